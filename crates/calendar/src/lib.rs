@@ -1,0 +1,27 @@
+//! When a recurring or dated message falls due.
+//!
+//! Nothing here reads a clock or a file: instants come in as epoch milliseconds, and the time zone database is
+//! compiled in, so every host gives the same answers.
+
+mod cron;
+
+pub use cron::{Cron, CronError};
+
+/// The first of `due_ms`, `due_ms + every_ms`, `due_ms + 2 * every_ms`, ... that is strictly after `now_ms`.
+///
+/// Counting from the due time keeps lateness from adding up, and skips the periods that were missed. A period of 0
+/// counts as 1, and the result saturates at `u64::MAX`.
+pub fn next_period(due_ms: u64, every_ms: u64, now_ms: u64) -> u64 {
+    let Some(late_ms) = now_ms.checked_sub(due_ms) else { return due_ms };
+    let every_ms = every_ms.max(1);
+    now_ms.saturating_add(every_ms - late_ms % every_ms)
+}
+
+/// Epoch milliseconds of a text such as `2030-01-01T09:00:00+01:00`, rounded up so that nothing acts early.
+///
+/// `None` if the text is not a date and time with `Z` or an offset. Space around it is ignored.
+pub fn parse_rfc3339(text: &str) -> Option<i64> {
+    const NANOS_PER_MS: i128 = 1_000_000;
+    let nanos = text.trim().parse::<jiff::Timestamp>().ok()?.as_nanosecond();
+    (nanos + NANOS_PER_MS - 1).div_euclid(NANOS_PER_MS).try_into().ok()
+}
