@@ -1,0 +1,8 @@
+//! The client side of AMQP: where a broker is, and a connection to it.
+
+mod broker;
+mod connection;
+mod inbox;
+
+pub use broker::{Broker, Secret};
+pub use connection::{CHANNEL, Connection, HEARTBEAT_SECONDS, check_refusal};

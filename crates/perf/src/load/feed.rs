@@ -1,0 +1,177 @@
+//! The one source of messages that all publishers of a step draw from: how many may go when, and with which stamps.
+
+use anyhow::{Result, ensure};
+
+use super::batch::{Batch, Cargo, Patch};
+use super::ledger::{Ledger, Stamp};
+use crate::client::Connection;
+use crate::shape::{Shape, Timing};
+use crate::topology::{Share, Topology};
+
+const MILLI_NS: u64 = 1_000_000;
+const SECOND_NS: u128 = 1_000_000_000;
+
+/// Holds work to a shape's count, duration and rate.
+pub struct Quota {
+    pub start_ns: u64,
+    end_ns: u64,
+    count: u64,
+    rate: u64,
+    pub issued: u64,
+}
+
+impl Quota {
+    pub fn new(shape: &Shape, start_ns: u64) -> Self {
+        let end_ns = shape.limit.duration.map_or(u64::MAX, |duration| start_ns + duration.as_nanos() as u64);
+        Self { start_ns, end_ns, count: shape.limit.count.unwrap_or(u64::MAX), rate: shape.rate, issued: 0 }
+    }
+
+    pub fn is_spent(&self, now_ns: u64) -> bool {
+        self.issued == self.count || now_ns >= self.end_ns
+    }
+
+    /// How many may be issued now.
+    pub fn allowance(&self, now_ns: u64) -> u64 {
+        let paced = match self.rate {
+            _ if now_ns >= self.end_ns => return 0,
+            0 => u128::MAX,
+            rate => u128::from(now_ns - self.start_ns) * u128::from(rate) / SECOND_NS + 1,
+        };
+        paced.min(self.count.into()) as u64 - self.issued
+    }
+
+    /// When the rate lets the next one go.
+    pub fn next_ns(&self) -> u64 {
+        match self.rate {
+            0 => self.start_ns,
+            rate => self.start_ns + (u128::from(self.issued) * SECOND_NS).div_ceil(rate.into()) as u64,
+        }
+    }
+}
+
+pub struct Feed {
+    pub quota: Quota,
+    batch: Batch,
+    cargo: Cargo,
+    timing: Timing,
+    priorities: u8,
+    random: fastrand::Rng,
+    pub confirmed: u64,
+    pub last_confirm_ns: u64,
+    pub last_due_ns: u64,
+}
+
+impl Feed {
+    /// Encodes the batch, and then starts the clock of the quota.
+    pub fn new(shape: &Shape, topology: &Topology, cargo: Cargo, frame_max: u32, ledger: &Ledger) -> Self {
+        // One write takes a quarter of all that may be in flight, so that the broker can sync one part while it reads
+        // the next and the generator can consume in between.
+        let in_flight = if shape.transaction > 0 { shape.transaction } else { shape.window };
+        let per_write = in_flight.saturating_mul(shape.publishers().into()).div_ceil(4);
+        let batch = Batch::new(shape, topology, cargo, frame_max, per_write);
+        let start_ns = ledger.now_ns();
+        Self {
+            quota: Quota::new(shape, start_ns),
+            batch,
+            cargo,
+            timing: shape.timing,
+            priorities: shape.priorities,
+            random: fastrand::Rng::new(),
+            confirmed: 0,
+            last_confirm_ns: start_ns,
+            last_due_ns: start_ns,
+        }
+    }
+
+    /// Writes up to `most` messages to the targets of `share` from turn `turn` on, and returns how many.
+    ///
+    /// The clock is read just before the write, so a stamp is never later than the true send time and an early arrival
+    /// is never a false alarm. A message that the socket does not take is not queued with its ageing stamp, which
+    /// could hide earliness: it is stamped afresh for a later write.
+    pub fn publish(
+        &mut self,
+        connection: &mut Connection,
+        ledger: &mut Ledger,
+        most: u64,
+        share: Share,
+        turn: u64,
+    ) -> Result<u64> {
+        let now_ns = ledger.now_ns();
+        let count = most.min(self.batch.capacity).min(self.quota.allowance(now_ns));
+        if count == 0 {
+            return Ok(0);
+        }
+        let (min_ms, max_ms) = self.waits(now_ns)?;
+        let message_len = self.batch.message_len;
+        let bytes = self.batch.fill(count, |index| {
+            let wait_ms = if min_ms == max_ms { min_ms } else { self.random.u64(min_ms..=max_ms) };
+            let serial = match self.cargo {
+                Cargo::Cancels => cancelled_serial(self.quota.issued + index),
+                Cargo::Messages | Cargo::KeyedMessages => ledger.sent + index,
+            };
+            let priority = if self.priorities == 0 { 0 } else { self.random.u8(..=self.priorities) };
+            let stamp = Stamp { serial, due_ns: now_ns + wait_ms * MILLI_NS };
+            Patch { stamp, target: share.nth(turn + index), wait_ms, priority }
+        });
+        let written = connection.write_direct(bytes)?;
+        let begun = written.div_ceil(message_len);
+        connection.outbox.extend_from_slice(&bytes[written..begun * message_len]);
+
+        self.quota.issued += begun as u64;
+        self.last_due_ns = now_ns + max_ms * MILLI_NS;
+        if self.cargo != Cargo::Cancels {
+            ledger.sent += begun as u64;
+        }
+        Ok(begun as u64)
+    }
+
+    /// The shortest and the longest wait of a message sent now.
+    fn waits(&self, now_ns: u64) -> Result<(u64, u64)> {
+        Ok(match self.timing {
+            Timing::Immediate | Timing::Storm(None) => (0, 0),
+            Timing::QueueTtl(ms) => (ms, ms),
+            Timing::MessageTtl(span) | Timing::Delay(span) => (span.min_ms, span.max_ms),
+            Timing::Storm(Some(lead_ms)) => {
+                let left_ms = lead_ms.saturating_sub((now_ns - self.quota.start_ns) / MILLI_NS);
+                ensure!(
+                    left_ms > 0,
+                    "only {} messages were published when the storm fell due after {lead_ms} ms; give a longer --delay",
+                    self.quota.issued
+                );
+                (left_ms, left_ms)
+            }
+        })
+    }
+}
+
+/// The serial that cancel number `index` aims at: all but every tenth.
+fn cancelled_serial(index: u64) -> u64 {
+    index / 9 * 10 + index % 9 + 1
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::shape::Limit;
+
+    #[test]
+    fn a_rate_spreads_the_count_evenly() {
+        let mut quota = Quota::new(&Shape { rate: 1_000, limit: Limit::count(5), ..Shape::default() }, 7);
+        assert_eq!(quota.allowance(7), 1);
+        quota.issued = 1;
+        assert_eq!((quota.allowance(quota.next_ns() - 1), quota.allowance(quota.next_ns())), (0, 1));
+        assert_eq!((quota.next_ns(), quota.allowance(60_000 * MILLI_NS)), (7 + MILLI_NS, 4));
+    }
+
+    #[test]
+    fn nothing_is_allowed_once_the_duration_is_over() {
+        let quota = Quota::new(&Shape::default(), 0);
+        assert!(quota.allowance(5_000 * MILLI_NS - 1) > 0);
+        assert_eq!((quota.allowance(5_000 * MILLI_NS), quota.is_spent(5_000 * MILLI_NS)), (0, true));
+    }
+
+    #[test]
+    fn cancels_spare_every_tenth_message() {
+        assert!((0..90).map(cancelled_serial).eq((0..100).filter(|serial| serial % 10 != 0)));
+    }
+}
