@@ -262,7 +262,7 @@ impl Overrides {
             keep: self.keep,
             timeout: self.timeout.unwrap_or(own.timeout),
         };
-        ensure!(workload != Workload::Storm || shape.limit.count.is_some(), "it needs --count, not only --duration");
+        ensure!(workload != Workload::Storm || self.duration.is_none(), "it takes --count and --delay, not --duration");
         Ok(shape)
     }
 

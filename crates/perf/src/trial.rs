@@ -171,13 +171,7 @@ impl Trial<'_> {
     }
 
     fn storm(&mut self) -> Result<()> {
-        let lead_ms = match self.shape.timing {
-            Timing::Storm(Some(lead_ms)) => lead_ms,
-            _ => self.storm_lead_ms()?,
-        };
-        let outcome = self.step(&Shape { timing: Timing::Storm(Some(lead_ms)), ..self.shape.clone() }, Roles::Both)?;
-        let due_ns = outcome.start_ns + lead_ms * 1_000_000;
-        ensure!(outcome.last_confirm_ns < due_ns, "the storm fell due before it was confirmed; give a longer --delay");
+        let (outcome, due_ns) = self.gather_storm()?;
         let from_ns = due_ns.min(self.ledger.first_arrival_ns);
         self.rate(Metric::DrainPerSecond, self.ledger.arrived, from_ns, self.ledger.last_arrival_ns);
         self.cost(outcome.cpu_before, outcome.cpu_after, outcome.confirmed);
@@ -186,6 +180,31 @@ impl Trial<'_> {
             self.time(Metric::LongestSilenceMs, pulse.longest_silence);
         }
         Ok(())
+    }
+
+    /// Runs the storm, and returns the moment it fell due. If that came before all was confirmed and the time was only
+    /// an estimate, it tries again with more: some brokers slow down as they fill.
+    fn gather_storm(&mut self) -> Result<(Outcome, u64)> {
+        let (mut lead_ms, mut retries) = match self.shape.timing {
+            Timing::Storm(Some(lead_ms)) => (lead_ms, 0),
+            _ => (self.storm_lead_ms()?, 2),
+        };
+        loop {
+            let limit = Limit { duration: Some(Duration::from_millis(lead_ms)), ..self.shape.limit };
+            let shape = Shape { limit, timing: Timing::Storm(Some(lead_ms)), ..self.shape.clone() };
+            let outcome = self.step(&shape, Roles::Both)?;
+            let due_ns = outcome.start_ns + lead_ms * 1_000_000;
+            if Some(outcome.confirmed) == limit.count && outcome.last_confirm_ns < due_ns {
+                return Ok((outcome, due_ns));
+            }
+            ensure!(
+                retries > 0,
+                "the storm fell due after {lead_ms} ms, before all was confirmed; give a longer --delay"
+            );
+            ensure!(self.ledger.missing() + self.ledger.repeated == 0, "messages were lost or repeated in a first try");
+            (lead_ms, retries) = (lead_ms * 3, retries - 1);
+            self.ledger = Ledger::new(shape.copies());
+        }
     }
 
     /// Times a tenth of the storm, off the books, and allows the whole three times what that suggests.

@@ -1,6 +1,6 @@
 //! The one source of messages that all publishers of a step draw from: how many may go when, and with which stamps.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::batch::{Batch, Cargo, Patch};
 use super::ledger::{Ledger, Stamp};
@@ -101,7 +101,7 @@ impl Feed {
         if count == 0 {
             return Ok(0);
         }
-        let (min_ms, max_ms) = self.waits(now_ns)?;
+        let (min_ms, max_ms) = self.waits(now_ns);
         let message_len = self.batch.message_len;
         let bytes = self.batch.fill(count, |index| {
             let wait_ms = if min_ms == max_ms { min_ms } else { self.random.u64(min_ms..=max_ms) };
@@ -126,21 +126,16 @@ impl Feed {
     }
 
     /// The shortest and the longest wait of a message sent now.
-    fn waits(&self, now_ns: u64) -> Result<(u64, u64)> {
-        Ok(match self.timing {
+    fn waits(&self, now_ns: u64) -> (u64, u64) {
+        match self.timing {
             Timing::Immediate | Timing::Storm(None) => (0, 0),
             Timing::QueueTtl(ms) => (ms, ms),
             Timing::MessageTtl(span) | Timing::Delay(span) => (span.min_ms, span.max_ms),
             Timing::Storm(Some(lead_ms)) => {
                 let left_ms = lead_ms.saturating_sub((now_ns - self.quota.start_ns) / MILLI_NS);
-                ensure!(
-                    left_ms > 0,
-                    "only {} messages were published when the storm fell due after {lead_ms} ms; give a longer --delay",
-                    self.quota.issued
-                );
                 (left_ms, left_ms)
             }
-        })
+        }
     }
 }
 

@@ -28,7 +28,7 @@ const BARS: [RGBColor; 5] = [
 
 pub fn chart(results: &Results) -> Result<String> {
     let mut rows = results.rows();
-    rows.retain(is_charted);
+    rows.retain(|row| row.metric.is_headline_of(row.workload));
     ensure!(!rows.is_empty(), "there are no figures to chart");
     let (columns, lines) = (rows.len().min(COLUMNS), rows.len().div_ceil(COLUMNS));
     let panel_height = TITLE_HEIGHT + BAR_PITCH * results.brokers().len() as i32;
@@ -44,16 +44,6 @@ pub fn chart(results: &Results) -> Result<String> {
         canvas.present()?;
     }
     Ok(svg)
-}
-
-/// Some workloads run at a fixed rate, or are there for another figure than their rate.
-fn is_charted(row: &Row<'_>) -> bool {
-    match (row.workload, row.metric) {
-        ("latency", metric) => metric == Metric::LatencyP99Ms,
-        ("mixed-ttl", metric) => metric == Metric::LateP99Ms,
-        ("hold" | "keyed", Metric::PeakMemoryBytes) => true,
-        (_, metric) => metric.is_headline(),
-    }
 }
 
 fn draw_panel(panel: &DrawingArea<SVGBackend<'_>, Shift>, row: &Row<'_>, results: &Results) -> Result<()> {

@@ -98,8 +98,13 @@ impl Metric {
     }
 
     /// Whether the figure sums a run up, for the chart and the line after each run.
-    pub fn is_headline(self) -> bool {
-        self <= Self::PurgeMs || self == Self::LateP99Ms
+    pub fn is_headline_of(self, workload: &str) -> bool {
+        match (workload, self) {
+            // These two run at a fixed rate.
+            ("latency" | "mixed-ttl", _) => matches!(self, Self::LatencyP99Ms | Self::LateP99Ms),
+            ("hold" | "keyed", Self::PeakMemoryBytes) => true,
+            _ => self <= Self::PurgeMs || self == Self::LateP99Ms,
+        }
     }
 
     pub fn format(self, value: f64) -> String {

@@ -31,7 +31,7 @@ pub struct Run {
 impl Run {
     /// The run in one line.
     pub fn outline(&self) -> String {
-        let headlines = self.figures.iter().filter(|(metric, _)| metric.is_headline());
+        let headlines = self.figures.iter().filter(|(metric, _)| metric.is_headline_of(&self.workload));
         let mut parts: Vec<_> =
             headlines.map(|(metric, value)| format!("{} {}", metric.label(), metric.format(*value))).collect();
         parts.extend(self.kept.iter().map(|prefix| format!("kept {prefix}*")));
