@@ -13,7 +13,7 @@ const PANEL_WIDTH: i32 = 480;
 const TITLE_HEIGHT: i32 = 38;
 const BAR_PITCH: i32 = 22;
 const BAR_LEFT: i32 = 130;
-const BAR_ROOM: f64 = 210.0;
+const BAR_ROOM: f64 = 190.0;
 const MARGIN: i32 = 14;
 
 const INK: RGBColor = RGBColor(36, 41, 47);
