@@ -1,0 +1,103 @@
+//! The unit of reading and checksumming in a run file: entries in key order, then a CRC-32.
+//!
+//! An entry is its key (16 bytes), its value's length (4; the top bit announces a deadline), the deadline
+//! (8, optional) and the value. All numbers are little-endian.
+
+use std::ops::Range;
+
+use bytes::{Buf, BufMut, Bytes};
+use serde::{Deserialize, Serialize};
+
+use crate::entry::{Entry, Key, NEVER};
+
+const HAS_DEADLINE: u32 = 1 << 31;
+
+/// Where a block is in its file. The length includes the checksum.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct BlockRef {
+    pub offset: u64,
+    pub len: u32,
+}
+
+/// What an index block says about one block below it. Its entry has that block's last key and latest deadline.
+pub(crate) struct Child {
+    pub block: BlockRef,
+    pub weight: i64,
+}
+
+impl Child {
+    pub fn encode(&self) -> [u8; 20] {
+        let mut bytes = [0; 20];
+        let mut out = &mut bytes[..];
+        out.put_u64_le(self.block.offset);
+        out.put_u32_le(self.block.len);
+        out.put_i64_le(self.weight);
+        bytes
+    }
+
+    pub fn decode(mut bytes: &[u8]) -> Self {
+        Self { block: BlockRef { offset: bytes.get_u64_le(), len: bytes.get_u32_le() }, weight: bytes.get_i64_le() }
+    }
+}
+
+#[inline]
+pub(crate) fn put_entry(block: &mut Vec<u8>, key: Key, deadline: u64, value: &[u8]) {
+    block.extend_from_slice(&u128::from(key).to_le_bytes());
+    if deadline == NEVER {
+        block.extend_from_slice(&(value.len() as u32).to_le_bytes());
+    } else {
+        block.extend_from_slice(&(value.len() as u32 | HAS_DEADLINE).to_le_bytes());
+        block.extend_from_slice(&deadline.to_le_bytes());
+    }
+    block.extend_from_slice(value);
+}
+
+/// An entry whose value is still a range of its block.
+pub(crate) struct Slot {
+    pub key: Key,
+    pub deadline: u64,
+    pub value: Range<usize>,
+}
+
+/// Walks the entries of a block whose checksum was verified.
+#[derive(Clone, Default)]
+pub(crate) struct Block {
+    bytes: Bytes,
+    at: usize,
+}
+
+impl Block {
+    pub fn new(bytes: Bytes) -> Self {
+        Self { bytes, at: 0 }
+    }
+
+    pub fn value(&self, slot: &Slot) -> &[u8] {
+        &self.bytes[slot.value.clone()]
+    }
+
+    #[inline]
+    pub fn entry(&self, slot: Slot) -> Entry {
+        Entry { key: slot.key, deadline: slot.deadline, value: self.bytes.slice(slot.value) }
+    }
+
+    /// Moves past the next entry at or after `from` whose deadline is not before `alive_at`.
+    #[inline]
+    pub fn seek(&mut self, from: Key, alive_at: u64) -> Option<Slot> {
+        self.find(|slot| slot.key >= from && slot.deadline >= alive_at)
+    }
+}
+
+impl Iterator for Block {
+    type Item = Slot;
+
+    #[inline]
+    fn next(&mut self) -> Option<Slot> {
+        let (key, rest) = self.bytes[self.at..].split_first_chunk()?;
+        let (len, mut rest) = rest.split_first_chunk()?;
+        let len = u32::from_le_bytes(*len);
+        let deadline = if len & HAS_DEADLINE == 0 { NEVER } else { rest.get_u64_le() };
+        let start = self.bytes.len() - rest.len();
+        self.at = start + (len & !HAS_DEADLINE) as usize;
+        Some(Slot { key: u128::from_le_bytes(*key).into(), deadline, value: start..self.at })
+    }
+}

@@ -1,0 +1,198 @@
+//! Reading run files. An extent is one lane's share of a file: a static B-tree of blocks.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use quick_cache::Weighter;
+use quick_cache::sync::Cache;
+use serde::{Deserialize, Serialize};
+
+use crate::block::{Block, BlockRef, Child};
+use crate::entry::{Entry, Key};
+use crate::error::{During, Result, StoreError};
+use crate::filter;
+use crate::folder::File;
+
+const INDEX_CACHE_BYTES: u64 = 16 << 20;
+/// Extents whose filters do not fit are searched on disk.
+pub(crate) const FILTER_BYTES: u64 = 48 << 20;
+const READ_AHEAD: u64 = 256 << 10;
+
+#[derive(Clone)]
+struct ByLength;
+
+impl Weighter<(u64, u64), Bytes> for ByLength {
+    fn weight(&self, _: &(u64, u64), block: &Bytes) -> u64 {
+        block.len() as u64 + 128
+    }
+}
+
+/// The memory that all readers of one folder share.
+pub(crate) struct ReadMemory {
+    index_blocks: Cache<(u64, u64), Bytes, ByLength>,
+    filter_bytes: AtomicU64,
+    /// Bytes of entries read since the lanes last let go of their blocks.
+    pub leaf_bytes: AtomicU64,
+}
+
+impl Default for ReadMemory {
+    fn default() -> Self {
+        let index_blocks = Cache::with_weighter(4096, INDEX_CACHE_BYTES, ByLength);
+        Self { index_blocks, filter_bytes: AtomicU64::new(0), leaf_bytes: AtomicU64::new(0) }
+    }
+}
+
+pub(crate) struct RunFile {
+    pub number: u64,
+    pub size: u64,
+    pub handle: Arc<dyn File>,
+    pub memory: Arc<ReadMemory>,
+}
+
+impl RunFile {
+    pub const SUFFIX: &str = ".run";
+
+    pub fn name_of(number: u64) -> String {
+        format!("{number:010}{}", Self::SUFFIX)
+    }
+
+    pub fn name(&self) -> String {
+        Self::name_of(self.number)
+    }
+
+    /// The checksum covers the block's address too, so that a block in the wrong place is noticed.
+    pub fn checksum(number: u64, offset: u64, content: &[u8]) -> u32 {
+        let mut hasher = crc32fast::Hasher::new_with_initial((number as u32).rotate_left(16) ^ offset as u32);
+        hasher.update(content);
+        hasher.finalize()
+    }
+
+    fn read(&self, block: BlockRef) -> Result<Bytes> {
+        let mut bytes = vec![0; block.len as usize];
+        self.handle.read_at(&mut bytes, block.offset).or_else(|error| Err(error).during("read", &self.name()))?;
+        match bytes.split_last_chunk() {
+            Some((content, sum)) if u32::from_le_bytes(*sum) == Self::checksum(self.number, block.offset, content) => {
+                Ok(Bytes::from(bytes).slice(..block.len as usize - 4))
+            }
+            _ => Err(StoreError::damaged(&self.name(), format!("wrong checksum in the block at byte {}", block.offset))),
+        }
+    }
+
+    fn index(&self, block: BlockRef) -> Result<Block> {
+        self.memory.index_blocks.get_or_insert_with(&(self.number, block.offset), || self.read(block)).map(Block::new)
+    }
+
+    fn leaf(&self, block: BlockRef) -> Result<Block> {
+        self.memory.leaf_bytes.fetch_add(block.len.into(), Relaxed);
+        self.read(block).map(Block::new)
+    }
+}
+
+/// An extent as the manifest describes it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Layout {
+    pub file: u64,
+    pub root: BlockRef,
+    /// Levels of index blocks above the entries.
+    pub height: u8,
+    pub filter: Option<BlockRef>,
+    pub first: Key,
+    pub last: Key,
+    pub entries: u64,
+    pub value_bytes: u64,
+    pub file_bytes: u64,
+    /// How many rounds of merging made it.
+    pub tier: u8,
+}
+
+pub(crate) struct Extent {
+    pub layout: Layout,
+    pub file: Arc<RunFile>,
+    filter: OnceLock<Bytes>,
+}
+
+impl Extent {
+    pub fn new(layout: Layout, file: Arc<RunFile>) -> Arc<Self> {
+        Arc::new(Self { layout, file, filter: OnceLock::new() })
+    }
+
+    /// The first entry at or after `from` whose deadline is not before `alive_at`, and the rest of its block.
+    pub fn seek(&self, from: Key, alive_at: u64) -> Result<Option<(Entry, Block)>> {
+        self.descend(self.layout.root, self.layout.height, from, alive_at)
+    }
+
+    fn descend(&self, node: BlockRef, height: u8, from: Key, alive_at: u64) -> Result<Option<(Entry, Block)>> {
+        if height == 0 {
+            let end = node.offset + u64::from(node.len);
+            if node.offset / READ_AHEAD != end / READ_AHEAD && self.layout.file_bytes > READ_AHEAD {
+                self.file.handle.prefetch(end, 2 * READ_AHEAD);
+            }
+            let mut leaf = self.file.leaf(node)?;
+            return Ok(leaf.seek(from, alive_at).map(|slot| (leaf.entry(slot), leaf)));
+        }
+        let mut index = self.file.index(node)?;
+        while let Some(slot) = index.seek(from, alive_at) {
+            if let Some(found) = self.descend(Child::decode(index.value(&slot)).block, height - 1, from, alive_at)? {
+                return Ok(Some(found));
+            }
+        }
+        Ok(None)
+    }
+
+    #[inline]
+    pub fn may_contain(&self, key: Key) -> Result<bool> {
+        let in_range = (self.layout.first..=self.layout.last).contains(&key);
+        Ok(in_range && self.filter()?.is_none_or(|bits| filter::may_contain(bits, key)))
+    }
+
+    /// The leaf in which `key` would be, and the weight of all leaves before it.
+    pub fn leaf_of(&self, key: Key) -> Result<(Block, i64)> {
+        let (mut node, mut before) = (self.layout.root, 0);
+        for _ in 0..self.layout.height {
+            let mut index = self.file.index(node)?;
+            loop {
+                let Some(slot) = index.next() else { return Ok((Block::default(), before)) };
+                let child = Child::decode(index.value(&slot));
+                if slot.key >= key {
+                    node = child.block;
+                    break;
+                }
+                before += child.weight;
+            }
+        }
+        Ok((self.file.leaf(node)?, before))
+    }
+
+    /// The summed weight of the entries below `key`.
+    pub fn rank(&self, key: Key) -> Result<i64> {
+        if key <= self.layout.first {
+            return Ok(0);
+        }
+        let (leaf, before) = self.leaf_of(key)?;
+        let inside = leaf.clone().take_while(|slot| slot.key < key).map(|slot| Entry::weight(leaf.value(&slot)));
+        Ok(before + inside.sum::<i64>())
+    }
+
+    /// The Bloom filter, read on first use if there is room for it.
+    #[inline]
+    pub fn filter(&self) -> Result<Option<&Bytes>> {
+        let resident = &self.file.memory.filter_bytes;
+        if self.filter.get().is_none()
+            && let Some(block) = self.layout.filter
+            && resident.load(Relaxed) + u64::from(block.len) <= FILTER_BYTES
+            && self.filter.set(self.file.read(block)?).is_ok()
+        {
+            resident.fetch_add(block.len.into(), Relaxed);
+        }
+        Ok(self.filter.get())
+    }
+}
+
+impl Drop for Extent {
+    fn drop(&mut self) {
+        if let (Some(_), Some(block)) = (self.filter.get(), self.layout.filter) {
+            self.file.memory.filter_bytes.fetch_sub(block.len.into(), Relaxed);
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! A blocked Bloom filter over keys that are already hashes. A probe touches one cache line.
+//!
+//! It is written here because its bits are part of the stored format.
+
+use crate::entry::Key;
+
+const LINE: usize = 64;
+const BITS_PER_KEY: u64 = 10;
+const PROBES: u32 = 6;
+
+/// The size in bytes of a filter for this many keys.
+pub(crate) fn size_for(keys: u64) -> usize {
+    ((keys * BITS_PER_KEY / 8) as usize + 1).next_multiple_of(LINE)
+}
+
+fn bits(size: usize, key: Key) -> impl Iterator<Item = (usize, u8)> {
+    let line = ((u128::from(key.major) * (size / LINE) as u128) >> 64) as usize * LINE;
+    (0..PROBES).map(move |probe| {
+        let bit = (key.minor >> (9 * probe)) as usize % (LINE * 8);
+        (line + bit / 8, 1 << (bit % 8))
+    })
+}
+
+pub(crate) fn add(filter: &mut [u8], key: Key) {
+    bits(filter.len(), key).for_each(|(byte, mask)| filter[byte] |= mask);
+}
+
+#[inline]
+pub(crate) fn may_contain(filter: &[u8], key: Key) -> bool {
+    bits(filter.len(), key).fold(true, |all, (byte, mask)| all & (filter[byte] & mask != 0))
+}
