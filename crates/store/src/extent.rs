@@ -75,7 +75,9 @@ impl RunFile {
             Some((content, sum)) if u32::from_le_bytes(*sum) == Self::checksum(self.number, block.offset, content) => {
                 Ok(Bytes::from(bytes).slice(..block.len as usize - 4))
             }
-            _ => Err(StoreError::damaged(&self.name(), format!("wrong checksum in the block at byte {}", block.offset))),
+            _ => {
+                Err(StoreError::damaged(&self.name(), format!("wrong checksum in the block at byte {}", block.offset)))
+            }
         }
     }
 

@@ -44,7 +44,14 @@ pub struct Journal {
 impl Journal {
     pub(crate) fn new(position: LogPosition, bytes_since_freeze: u64) -> Self {
         let committed = BatchIndex(position.index.0 - 1);
-        Self { open: vec![0; HEADER_LEN], spare: Vec::new(), position, committed, demanded: committed, bytes_since_freeze }
+        Self {
+            open: vec![0; HEADER_LEN],
+            spare: Vec::new(),
+            position,
+            committed,
+            demanded: committed,
+            bytes_since_freeze,
+        }
     }
 
     /// The open batch, to append records to.

@@ -30,7 +30,11 @@ impl LogPosition {
     pub const START: Self = Self { file: 0, offset: 0, index: BatchIndex(1) };
 
     pub fn after(self, batch_len: usize) -> Self {
-        Self { offset: self.offset + batch_len.next_multiple_of(PAGE) as u64, index: BatchIndex(self.index.0 + 1), ..self }
+        Self {
+            offset: self.offset + batch_len.next_multiple_of(PAGE) as u64,
+            index: BatchIndex(self.index.0 + 1),
+            ..self
+        }
     }
 
     pub fn in_other_file(self) -> Self {

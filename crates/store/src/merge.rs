@@ -44,7 +44,15 @@ impl Group {
         let extents = lane.extents[range.clone()].to_vec();
         let tiers = || extents.iter().map(|extent| extent.layout.tier);
         let tier = tiers().max()?.saturating_add(u8::from(extents.len() > 1 && tiers().min() == tiers().max()));
-        Some(Self { lane: lane.token, extents, keys: lane.keys, floor: lane.floor, survivors, older: range.start > 0, tier })
+        Some(Self {
+            lane: lane.token,
+            extents,
+            keys: lane.keys,
+            floor: lane.floor,
+            survivors,
+            older: range.start > 0,
+            tier,
+        })
     }
 
     pub fn input_bytes(&self) -> u64 {
@@ -59,7 +67,8 @@ impl Group {
 
     fn write(&self, writer: &mut RunWriter) -> Result<()> {
         let stored = self.extents.iter().map(|extent| extent.layout.entries).sum::<u64>();
-        let mut out = writer.extent(self.keys, if self.older { stored } else { stored.min(self.survivors.entries) }, self.tier);
+        let mut out =
+            writer.extent(self.keys, if self.older { stored } else { stored.min(self.survivors.entries) }, self.tier);
         let mut reader = Reader::new(&self.extents, None);
         while let Some(newest) = reader.pop(self.floor)? {
             let mut hides_another = false;

@@ -77,7 +77,8 @@ pub(crate) struct Reader {
 impl Reader {
     /// `extents` go from oldest to newest, and `frozen` is newer still.
     pub fn new(extents: &[Arc<Extent>], frozen: Option<&Arc<Memtable>>) -> Self {
-        let stored = extents.iter().map(|extent| (Source::Extent(extent.clone(), Block::default()), extent.layout.first));
+        let stored =
+            extents.iter().map(|extent| (Source::Extent(extent.clone(), Block::default()), extent.layout.first));
         let frozen = frozen.map(|memtable| (Source::Frozen(memtable.clone()), Key::MIN));
         let parts = stored.chain(frozen).enumerate();
         Self { parts: parts.map(|(age, (source, bound))| Box::new(Part { source, head: None, bound, age })).collect() }

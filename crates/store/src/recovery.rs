@@ -105,5 +105,6 @@ fn create(folder: &dyn Folder, names: &[String], sizes: &Sizes, salt: u32) -> Re
     }
     log::create(folder, sizes.log_step)?;
     let (runs, lanes, state) = Default::default();
-    Manifest { salt, log: LogPosition::START, least_log_size: sizes.log_step, next_run: 1, runs, lanes, state }.write(folder)
+    Manifest { salt, log: LogPosition::START, least_log_size: sizes.log_step, next_run: 1, runs, lanes, state }
+        .write(folder)
 }

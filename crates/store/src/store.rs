@@ -128,9 +128,28 @@ pub struct Store {
 }
 
 impl Store {
-    pub(crate) fn new(journal: Journal, sizes: Sizes, manifest: Manifest, target: NewRun, runs: Vec<Arc<RunFile>>) -> Self {
+    pub(crate) fn new(
+        journal: Journal,
+        sizes: Sizes,
+        manifest: Manifest,
+        target: NewRun,
+        runs: Vec<Arc<RunFile>>,
+    ) -> Self {
         let (phase, merging, urgent) = (Phase::Idle, false, false);
-        Self { journal, sizes, manifest, target, runs, phase, merging, charged: 0, second: 0, frozen_at: 0, urgent, owed: 2 }
+        Self {
+            journal,
+            sizes,
+            manifest,
+            target,
+            runs,
+            phase,
+            merging,
+            charged: 0,
+            second: 0,
+            frozen_at: 0,
+            urgent,
+            owed: 2,
+        }
     }
 
     /// Counts the memory of new entries. `unlogged` is the part of it whose bytes the log does not show.
@@ -289,7 +308,8 @@ impl Store {
                 Some(backup)
             }
             Outcome::Merged(groups, run) => {
-                let mut merged: HashMap<_, _> = groups.iter().zip(run.extents).map(|pair| (pair.0.lane, pair)).collect();
+                let mut merged: HashMap<_, _> =
+                    groups.iter().zip(run.extents).map(|pair| (pair.0.lane, pair)).collect();
                 for lane in lanes.filter(|lane| !lane.extents.is_empty()) {
                     if let Some((group, extent)) = merged.remove(&lane.token) {
                         group.install(lane, extent);

@@ -1,0 +1,212 @@
+//! The queue arguments and policy keys that mean something: their values, and which of them wins.
+
+use duemq_wire::{Table, Value};
+
+use crate::definition::Policy;
+use crate::refusal::{Result, quoted, refuse, shown};
+
+/// RabbitMQ's limit for a TTL or a lease: ten years.
+pub(crate) const MOST_TTL_MS: i64 = 315_360_000_000;
+
+#[derive(Clone, Copy)]
+enum Rule {
+    /// An integer in this range. Where several are set, the lowest wins.
+    Limit(i64, i64),
+    /// An integer in this range. The argument wins.
+    Number(i64, i64),
+    Choice(&'static [&'static str]),
+    Name,
+    Flag,
+    /// Accepted for programs and definitions that were written for RabbitMQ. It changes nothing.
+    Ignored,
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Scope {
+    Argument,
+    Policy,
+    OperatorPolicy,
+}
+
+/// Each key without its `x-`, and the widest scope in which it may be set.
+const KEYS: &[(&str, Rule, Scope)] = &[
+    ("message-ttl", Rule::Limit(0, MOST_TTL_MS), Scope::OperatorPolicy),
+    ("expires", Rule::Limit(1, MOST_TTL_MS), Scope::OperatorPolicy),
+    ("max-length", Rule::Limit(0, i64::MAX), Scope::OperatorPolicy),
+    ("max-length-bytes", Rule::Limit(0, i64::MAX), Scope::OperatorPolicy),
+    ("overflow", Rule::Choice(&["drop-head", "reject-publish", "reject-publish-dlx"]), Scope::OperatorPolicy),
+    ("delivery-limit", Rule::Limit(i64::MIN, i64::MAX), Scope::OperatorPolicy),
+    ("consumer-timeout", Rule::Limit(0, MOST_TTL_MS), Scope::Policy),
+    ("dead-letter-exchange", Rule::Name, Scope::Policy),
+    ("dead-letter-routing-key", Rule::Name, Scope::Policy),
+    ("dead-letter-strategy", Rule::Choice(&["at-most-once", "at-least-once"]), Scope::Policy),
+    ("delayed-retry-type", Rule::Choice(&["disabled", "all", "failed", "returned"]), Scope::OperatorPolicy),
+    ("delayed-retry-min", Rule::Number(1, MOST_TTL_MS), Scope::OperatorPolicy),
+    ("delayed-retry-max", Rule::Number(1, MOST_TTL_MS), Scope::OperatorPolicy),
+    ("delayed-retry-backoff", Rule::Choice(&["linear", "exponential"]), Scope::OperatorPolicy),
+    ("max-priority", Rule::Number(0, 255), Scope::Argument),
+    ("single-active-consumer", Rule::Flag, Scope::Argument),
+    ("alternate-exchange", Rule::Name, Scope::Policy),
+    ("queue-mode", Rule::Ignored, Scope::Policy),
+    ("queue-version", Rule::Ignored, Scope::OperatorPolicy),
+    ("queue-leader-locator", Rule::Ignored, Scope::Policy),
+    ("queue-master-locator", Rule::Ignored, Scope::Policy),
+    ("target-group-size", Rule::Ignored, Scope::OperatorPolicy),
+    ("initial-cluster-size", Rule::Ignored, Scope::Policy),
+    ("max-in-memory-length", Rule::Ignored, Scope::OperatorPolicy),
+    ("max-in-memory-bytes", Rule::Ignored, Scope::OperatorPolicy),
+];
+
+impl Rule {
+    /// What was expected, if the value does not fit.
+    fn objection(self, value: Value) -> Option<String> {
+        let (number, text) = (value.as_integer(), value.as_text());
+        match self {
+            Self::Limit(least, most) | Self::Number(least, most)
+                if !number.is_some_and(|n| (least..=most).contains(&n)) =>
+            {
+                Some(match (least, most) {
+                    (i64::MIN, _) => "an integer".to_owned(),
+                    (_, i64::MAX) => format!("an integer of {least} or more"),
+                    _ => format!("an integer from {least} to {most}"),
+                })
+            }
+            Self::Choice(words) if !words.iter().any(|word| Some(word.as_bytes()) == text) => {
+                Some(format!("one of {}", words.join(", ")))
+            }
+            Self::Name if text.is_none_or(|name| name.len() > 255) => Some("a string of up to 255 bytes".to_owned()),
+            Self::Flag if !matches!(value, Value::Bool(_)) => Some("a boolean".to_owned()),
+            _ => None,
+        }
+    }
+}
+
+fn known(key: &[u8]) -> Option<(Rule, Scope)> {
+    KEYS.iter().find(|(name, ..)| name.as_bytes() == key).map(|(_, rule, scope)| (*rule, *scope))
+}
+
+/// The argument `x-{key}`.
+pub(crate) fn argument<'a>(arguments: Table<'a>, key: &str) -> Option<Value<'a>> {
+    arguments.iter().find(|(name, _)| name.strip_prefix(b"x-") == Some(key.as_bytes())).map(|(_, value)| value)
+}
+
+fn retry_problem(get: impl Fn(&str) -> Option<i64>, kind: Option<Value>) -> Option<&'static str> {
+    match (get("delayed-retry-min"), get("delayed-retry-max")) {
+        (None, _) if kind.is_some_and(|kind| kind.as_text() != Some(b"disabled")) => {
+            Some("delayed-retry-type needs a delayed-retry-min")
+        }
+        (Some(least), Some(most)) if most < least => Some("delayed-retry-max is below delayed-retry-min"),
+        _ => None,
+    }
+}
+
+/// `subject` is, for example, "queue 'orders' in vhost '/'".
+pub(crate) fn check_queue_arguments(arguments: Table, subject: &dyn Fn() -> String) -> Result<()> {
+    for (name, value) in arguments.iter() {
+        if let Some(expected) = name.strip_prefix(b"x-").and_then(known).and_then(|(rule, _)| rule.objection(value)) {
+            let (name, kind) = (shown(name), value.type_name());
+            refuse!(
+                PreconditionFailed,
+                "invalid arg '{name}' for {}: expected {expected}, got {kind} {}",
+                subject(),
+                quoted(value)
+            );
+        }
+    }
+    let get = |key: &str| argument(arguments, key);
+    if get("dead-letter-routing-key").is_some() && get("dead-letter-exchange").is_none() {
+        refuse!(
+            PreconditionFailed,
+            "invalid arg 'x-dead-letter-routing-key' for {}: it needs an 'x-dead-letter-exchange'",
+            subject()
+        );
+    }
+    if let Some(problem) = retry_problem(|key| get(key)?.as_integer(), get("delayed-retry-type")) {
+        refuse!(PreconditionFailed, "invalid args for {}: {problem}", subject());
+    }
+    Ok(())
+}
+
+/// Checks the keys and values of a policy's definition.
+pub fn check_policy(definition: Table, operator: bool) -> Result<()> {
+    let (scope, what) = if operator { (Scope::OperatorPolicy, "operator policy") } else { (Scope::Policy, "policy") };
+    if definition.is_empty() {
+        refuse!(PreconditionFailed, "the {what} has an empty definition");
+    }
+    for (name, value) in definition.iter() {
+        let Some((rule, _)) = known(name).filter(|(_, widest)| *widest >= scope) else {
+            refuse!(PreconditionFailed, "'{}' is not a recognised {what} setting", shown(name));
+        };
+        if let Some(expected) = rule.objection(value) {
+            refuse!(
+                PreconditionFailed,
+                "invalid {what} setting '{}': expected {expected}, got {}",
+                shown(name),
+                quoted(value)
+            );
+        }
+    }
+    match retry_problem(|key| definition.get(key)?.as_integer(), definition.get("delayed-retry-type")) {
+        Some(problem) => refuse!(PreconditionFailed, "invalid {what}: {problem}"),
+        None => Ok(()),
+    }
+}
+
+/// Integers are equal whatever their width.
+pub(crate) fn equivalent(first: Value, second: Value) -> bool {
+    first == second || first.as_integer().is_some_and(|number| Some(number) == second.as_integer())
+}
+
+pub(crate) fn check_same(
+    name: &str,
+    received: Option<Value>,
+    current: Option<Value>,
+    subject: &dyn Fn() -> String,
+) -> Result<()> {
+    if received.zip(current).map_or(received == current, |(received, current)| equivalent(received, current)) {
+        return Ok(());
+    }
+    let [received, current] = [received, current].map(|value| value.map_or("none".to_owned(), quoted));
+    refuse!(
+        PreconditionFailed,
+        "inequivalent arg '{name}' for {}: received {received} but current is {current}",
+        subject()
+    )
+}
+
+/// A redeclare may not change, add or drop an argument that means something.
+pub(crate) fn check_same_queue_arguments(received: Table, current: Table, subject: &dyn Fn() -> String) -> Result<()> {
+    if received == current {
+        return Ok(());
+    }
+    KEYS.iter().filter(|(_, rule, _)| !matches!(rule, Rule::Ignored)).try_for_each(|(key, ..)| {
+        check_same(&format!("x-{key}"), argument(received, key), argument(current, key), subject)
+    })
+}
+
+/// Where the value in effect comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Argument,
+    Policy,
+    OperatorPolicy,
+}
+
+/// The value in effect for a key: the lowest of a limit, otherwise the argument before the policies.
+pub(crate) fn resolve<'a>(
+    key: &str,
+    argument: Option<Value<'a>>,
+    policy: Option<&'a Policy>,
+    operator_policy: Option<&'a Policy>,
+) -> Option<(Value<'a>, Origin)> {
+    let of = |policy: Option<&'a Policy>| policy?.definition.as_table().get(key);
+    let candidates =
+        [(argument, Origin::Argument), (of(operator_policy), Origin::OperatorPolicy), (of(policy), Origin::Policy)];
+    let mut set = candidates.into_iter().filter_map(|(value, origin)| Some((value?, origin))).peekable();
+    set.peek()?;
+    match known(key.as_bytes()) {
+        // A negative limit means none, and turns into a huge number here.
+        Some((Rule::Limit(..), _)) => set.min_by_key(|(value, _)| value.as_integer().map(i64::cast_unsigned)),
+        _ => set.next(),
+    }
+}

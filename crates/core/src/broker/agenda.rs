@@ -1,0 +1,174 @@
+//! Who is to be woken when, and the slices of timed work that make up a turn.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::Broker;
+use crate::ids::{ExchangeId, QueueId};
+use crate::time::{ClockReading, Moment};
+
+/// Deadlines that one turn acts on, and messages that it delivers or drops.
+const TURN_STEPS: u32 = 2048;
+/// While behind, this many of the sleepers that fell due last still get a small slice in each turn.
+const LATEST_SLEEPERS: usize = 16;
+
+/// Each sleeper has one entry at most, and remembers its time. Waking too early does no harm.
+pub(crate) struct Agenda<T>(BTreeSet<(Moment, T)>);
+
+impl<T> Default for Agenda<T> {
+    fn default() -> Self {
+        Self(BTreeSet::new())
+    }
+}
+
+impl<T: Copy + Ord> Agenda<T> {
+    pub fn set(&mut self, sleeper: T, wake: &mut Moment, to: Moment) {
+        if *wake != to {
+            self.0.remove(&(*wake, sleeper));
+            if to != Moment::NEVER {
+                self.0.insert((to, sleeper));
+            }
+            *wake = to;
+        }
+    }
+
+    #[inline]
+    pub fn no_later_than(&mut self, sleeper: T, wake: &mut Moment, to: Moment) {
+        if to < *wake {
+            self.set(sleeper, wake, to);
+        }
+    }
+
+    pub fn next(&self) -> Moment {
+        self.0.first().map_or(Moment::NEVER, |(moment, _)| *moment)
+    }
+
+    pub fn due(&self, now: Moment) -> Option<T> {
+        self.0.first().filter(|(moment, _)| *moment <= now).map(|(_, sleeper)| *sleeper)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Sleeper {
+    Exchange(ExchangeId),
+    Queue(QueueId),
+}
+
+/// What is left of a slice of work.
+pub(crate) struct Budget(u32);
+
+impl Budget {
+    /// For a client's request that needs the queue up to date.
+    pub fn generous() -> Self {
+        Self(16 * TURN_STEPS)
+    }
+
+    #[inline]
+    pub fn is_spent(&self) -> bool {
+        self.0 == 0
+    }
+
+    /// Pays for one message. Large ones cost more.
+    #[inline]
+    pub fn spend(&mut self, bytes: usize) {
+        self.0 = self.0.saturating_sub(1 + (bytes / 1024) as u32);
+    }
+}
+
+impl Broker {
+    /// To be called after input was read and before it is passed in, so that no deadline starts too early.
+    #[inline]
+    pub fn set_time(&mut self, reading: ClockReading) {
+        self.clock.set(reading);
+    }
+
+    /// Does one slice of everything that is due: deadlines, deliveries and upkeep.
+    pub fn advance(&mut self) {
+        self.note_clock_step();
+        if self.timers_may_run() {
+            self.wake_earliest();
+            self.wake_latest();
+        }
+        self.serve_listed();
+        self.tend_connections();
+        self.keep_house();
+    }
+
+    /// How long [`Self::advance`] has nothing to do, unless something comes in.
+    pub fn idle_for(&self) -> Duration {
+        if !self.to_serve.is_empty() || self.sessions.has_events() {
+            return Duration::ZERO;
+        }
+        let timers = if self.timers_may_run() { self.agenda.next() } else { Moment::NEVER };
+        self.clock.until(timers.min(self.sessions.agenda.next()).min(self.next_upkeep()))
+    }
+
+    /// Whether deadlines are slipping, so that publishers should get only a small share of each turn.
+    pub fn is_behind(&self) -> bool {
+        self.agenda.next().0.saturating_add(2) < self.clock.now().0
+    }
+
+    /// In due order across queues and exchanges: each goes as far as the next one's time.
+    fn wake_earliest(&mut self) {
+        let (now, mut budget) = (self.clock.now(), Budget(TURN_STEPS));
+        while let Some(sleeper) = self.agenda.due(now).filter(|_| !budget.is_spent()) {
+            let until = self.agenda.0.iter().nth(1).map_or(now, |(next, _)| now.min(*next));
+            budget.spend(0);
+            self.wake(sleeper, until, &mut budget);
+        }
+    }
+
+    /// Keeps a storm in one place from making all others late. What fell due before the start stays in order.
+    fn wake_latest(&mut self) {
+        let now = self.clock.now();
+        if !(self.started..=now).contains(&self.agenda.next()) {
+            return;
+        }
+        let due = self.agenda.0.range(..(Moment(now.0 + 1), Sleeper::Exchange(ExchangeId(0))));
+        let latest: Vec<_> = due.rev().take(LATEST_SLEEPERS).map(|(_, sleeper)| *sleeper).collect();
+        for sleeper in latest.into_iter().rev() {
+            self.wake(sleeper, now, &mut Budget(TURN_STEPS / LATEST_SLEEPERS as u32));
+        }
+    }
+
+    fn wake(&mut self, sleeper: Sleeper, until: Moment, budget: &mut Budget) {
+        match sleeper {
+            Sleeper::Exchange(id) if self.state.exchanges.contains_key(&id) => self.release_due(id, until, budget),
+            Sleeper::Queue(id) if self.state.queues.contains_key(&id) => self.tend_queue(id, until, budget),
+            // Deleted earlier in this turn.
+            _ => {}
+        }
+    }
+
+    /// A queue that is not finished goes to the back of the list.
+    fn serve_listed(&mut self) {
+        let mut budget = Budget(2 * TURN_STEPS);
+        while !budget.is_spent()
+            && let Some(id) = self.to_serve.pop_front()
+        {
+            if let Some(queue) = self.state.queues.get_mut(&id) {
+                queue.listed = false;
+                self.serve(id, &mut budget);
+            }
+        }
+    }
+
+    /// Has the queue served before the turn ends.
+    #[inline]
+    pub(crate) fn list(&mut self, id: QueueId) {
+        if let Some(queue) = self.state.queues.get_mut(&id)
+            && !std::mem::replace(&mut queue.listed, true)
+        {
+            self.to_serve.push_back(id);
+        }
+    }
+
+    pub(super) fn wake_queue_by(&mut self, id: QueueId, moment: Moment) {
+        self.agenda.no_later_than(Sleeper::Queue(id), &mut self.state.queue(id).wake, moment);
+    }
+
+    #[inline]
+    pub(super) fn wake_exchange_by(&mut self, id: ExchangeId, moment: Moment) {
+        self.agenda.no_later_than(Sleeper::Exchange(id), &mut self.state.exchange(id).wake, moment);
+    }
+}

@@ -1,0 +1,204 @@
+//! Consumers, and whose turn it is.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use duemq_wire::{Table, TableBuf};
+
+use super::{Broker, Caller, Resource};
+use crate::ids::{ChannelId, ConsumerId, QueueId};
+use crate::refusal::{Result, quoted, refuse};
+use crate::time::Span;
+
+/// What keeps a consumer from its turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Waiting {
+    Nothing,
+    /// Another one is the single active consumer.
+    Activation,
+    OwnPrefetch,
+    /// The channel's prefetch, or the connection's output.
+    Session,
+}
+
+pub struct Consumer {
+    pub queue: QueueId,
+    pub channel: ChannelId,
+    pub tag: Box<[u8]>,
+    pub no_ack: bool,
+    pub exclusive: bool,
+    /// 0 means no limit.
+    pub prefetch: u16,
+    pub arguments: TableBuf,
+    pub unacknowledged: u32,
+    pub(crate) timeout: Option<Span>,
+    pub(crate) waiting: Waiting,
+    priority: i64,
+}
+
+impl Consumer {
+    pub fn is_active(&self) -> bool {
+        self.waiting != Waiting::Activation
+    }
+
+    #[inline]
+    pub(crate) fn is_full(&self) -> bool {
+        self.prefetch > 0 && self.unacknowledged >= self.prefetch.into()
+    }
+}
+
+/// A queue's consumers.
+#[derive(Default)]
+pub struct Audience {
+    /// In the order of subscription.
+    all: BTreeSet<ConsumerId>,
+    /// Those who wait for nothing, in rounds by priority, the highest first.
+    rounds: Vec<(i64, VecDeque<ConsumerId>)>,
+    /// Deliveries in a row from a quorum queue's high priority.
+    pub(super) high_streak: u8,
+}
+
+impl Audience {
+    pub fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    pub fn consumers(&self) -> impl Iterator<Item = ConsumerId> {
+        self.all.iter().copied()
+    }
+
+    #[inline]
+    fn current_round(&mut self) -> Option<&mut VecDeque<ConsumerId>> {
+        self.rounds.iter_mut().map(|(_, round)| round).find(|round| !round.is_empty())
+    }
+
+    /// Sends the consumer whose turn it was to the back of its round.
+    #[inline]
+    pub(super) fn end_turn(&mut self) {
+        if let Some(round) = self.current_round().filter(|round| round.len() > 1) {
+            round.rotate_left(1);
+        }
+    }
+
+    #[inline]
+    fn join(&mut self, id: ConsumerId, priority: i64) {
+        let at = self.rounds.binary_search_by(|(own, _)| priority.cmp(own)).unwrap_or_else(|at| {
+            self.rounds.insert(at, (priority, VecDeque::new()));
+            at
+        });
+        self.rounds[at].1.push_back(id);
+    }
+}
+
+pub(crate) struct Subscription<'a> {
+    pub queue: &'a [u8],
+    pub channel: ChannelId,
+    pub tag: &'a [u8],
+    pub no_ack: bool,
+    pub exclusive: bool,
+    pub prefetch: u16,
+    pub arguments: Table<'a>,
+}
+
+impl Broker {
+    pub fn consumer(&self, id: ConsumerId) -> Option<&Consumer> {
+        self.sessions.consumers.get(&id)
+    }
+
+    pub fn consumers(&self) -> impl ExactSizeIterator<Item = &Consumer> {
+        self.sessions.consumers.values()
+    }
+
+    /// The first delivery comes at the end of the turn.
+    pub(crate) fn subscribe(&mut self, caller: &Caller, request: Subscription) -> Result<ConsumerId> {
+        let Subscription { queue: name, channel, tag, no_ack, exclusive, prefetch, arguments } = request;
+        let queue = self.readable_queue(caller, name)?;
+        let subject = || self.describe(caller, Resource::Queue(name));
+        let integer = |key: &str| match arguments.get(key) {
+            Some(value) if value.as_integer().is_none() => {
+                refuse!(
+                    PreconditionFailed,
+                    "invalid arg '{key}' for {}: expected an integer, got {}",
+                    subject(),
+                    quoted(value)
+                )
+            }
+            value => Ok(value.and_then(|value| value.as_integer())),
+        };
+        let (priority, timeout) = (integer("x-priority")?.unwrap_or(0), integer("x-consumer-timeout")?);
+        let (audience, settings) = (&self.state.queues[&queue].audience, &self.state.queues[&queue].settings);
+        let first = audience.consumers().next().map(|id| &self.sessions.consumers[&id]);
+        if first.is_some_and(|first| exclusive || first.exclusive) || (exclusive && settings.single_active_consumer) {
+            refuse!(AccessRefused, "{} in exclusive use", subject());
+        }
+        if self.sessions.consumers.len() >= self.config.limits.max_channels {
+            refuse!(ResourceError, "the broker has reached its limit of {} consumers", self.config.limits.max_channels);
+        }
+        let is_active = first.is_none() || !settings.single_active_consumer;
+        self.catch_up(queue);
+
+        let id = ConsumerId(self.sessions.next_id());
+        let consumer = Consumer {
+            queue,
+            channel,
+            tag: tag.into(),
+            no_ack,
+            exclusive,
+            prefetch,
+            arguments: arguments.into(),
+            unacknowledged: 0,
+            timeout: timeout.and_then(|ms| u64::try_from(ms).ok()).map(Span),
+            waiting: Waiting::Activation,
+            priority,
+        };
+        self.sessions.consumers.insert(id, consumer);
+        self.state.queue(queue).audience.all.insert(id);
+        if is_active {
+            self.resume_consumer(id, Waiting::Activation);
+        }
+        Ok(id)
+    }
+
+    /// What the consumer has not acknowledged stays with its channel.
+    pub(crate) fn unsubscribe(&mut self, id: ConsumerId) {
+        let Some(consumer) = self.sessions.consumers.remove(&id) else { return };
+        let queue = self.state.queue(consumer.queue);
+        queue.audience.all.remove(&id);
+        queue.audience.rounds.retain_mut(|(_, round)| {
+            round.retain(|own| *own != id);
+            !round.is_empty()
+        });
+        match queue.audience.all.first().copied() {
+            Some(successor) => self.resume_consumer(successor, Waiting::Activation),
+            None if queue.definition.auto_delete && !self.upkeep.stopping => self.remove_queue(consumer.queue),
+            None => self.renew_lease(consumer.queue),
+        }
+    }
+
+    /// Gives a consumer its turns back if this is what it waited for.
+    #[inline]
+    pub(crate) fn resume_consumer(&mut self, id: ConsumerId, over: Waiting) {
+        if let Some(consumer) = self.sessions.consumers.get_mut(&id).filter(|consumer| consumer.waiting == over) {
+            consumer.waiting = Waiting::Nothing;
+            let queue = consumer.queue;
+            self.state.queue(queue).audience.join(id, consumer.priority);
+            self.list(queue);
+        }
+    }
+
+    /// The consumer whose turn it is, and whether it acknowledges. Those who cannot take a message are set aside.
+    #[inline]
+    pub(super) fn free_consumer(&mut self, queue: QueueId) -> Option<(ConsumerId, bool)> {
+        let audience = &mut self.state.queue(queue).audience;
+        loop {
+            let round = audience.current_round()?;
+            if let Some(acknowledges) = self.sessions.admit_delivery(round[0]) {
+                return Some((round[0], acknowledges));
+            }
+            round.pop_front();
+        }
+    }
+}

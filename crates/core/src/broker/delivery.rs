@@ -1,0 +1,230 @@
+//! Taking messages from a queue, and settling them.
+
+use bytes::Bytes;
+use duemq_store::BatchIndex;
+use duemq_wire::Value;
+
+use super::agenda::Budget;
+use super::dead_letter::Death;
+use super::{Broker, Caller};
+use crate::definition::QueueKind;
+use crate::ids::QueueId;
+use crate::message::{Editor, Message, Size};
+use crate::record::{Record, Source};
+use crate::refusal::Result;
+use crate::settings::Overflow;
+use crate::state::{Attempts, DeathReason, Position, Queued, Standing};
+use crate::time::{Moment, Span};
+
+/// An offer runs this far ahead of the deliveries at most, so that they seldom wait for a sync.
+/// After a crash, as many messages may be marked redelivered without having been delivered.
+const OFFER_AHEAD: u64 = 8192;
+const DELIVERY_COUNT: &str = "x-delivery-count";
+
+/// A message on its way to a client.
+pub struct Taken {
+    pub queue: QueueId,
+    pub position: Position,
+    /// For [`Message::decode`].
+    pub stored: Bytes,
+    pub redelivered: bool,
+    /// The client must not see it before this batch is committed.
+    pub(crate) after: BatchIndex,
+    pub(crate) timeout: Option<Span>,
+}
+
+/// What a client says about a delivery.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Acknowledge,
+    /// Requeue it: a `basic.nack`, or a look at it.
+    Return,
+    /// Requeue it as a failed attempt: a `basic.reject`, or a lost channel.
+    Fail,
+    /// Drop or dead-letter it.
+    Reject,
+}
+
+impl Broker {
+    /// Delivers what consumers can take, then drops what is over the limits.
+    pub(super) fn serve(&mut self, id: QueueId, budget: &mut Budget) {
+        if !(self.dispatch(id, budget) && self.shed(id, budget)) {
+            self.list(id);
+        }
+    }
+
+    /// Only delivers, so it is safe in the middle of a move from another queue. Returns whether it finished.
+    pub(super) fn dispatch(&mut self, id: QueueId, budget: &mut Budget) -> bool {
+        while let Some((consumer, acknowledges)) = self.free_consumer(id) {
+            if budget.is_spent() {
+                return false;
+            }
+            let Some(taken) = self.take(id, acknowledges) else { break };
+            budget.spend(taken.stored.len());
+            self.state.queue(id).audience.end_turn();
+            self.deliver(consumer, taken);
+        }
+        true
+    }
+
+    fn shed(&mut self, id: QueueId, budget: &mut Budget) -> bool {
+        let settings = &self.state.queue(id).settings;
+        if settings.overflow != Overflow::DropHead {
+            return true;
+        }
+        let most_stored = (settings.undeliverable && settings.max_bytes.is_none()).then(|| self.undeliverable_share());
+        loop {
+            let queue = self.state.queue(id);
+            let is_over =
+                queue.exceeds_limit(0, 0) || most_stored.is_some_and(|most| queue.backlog.stored_bytes() > most);
+            let Some(head) = is_over.then(|| queue.backlog.next(false, true)).flatten() else { return true };
+            if budget.is_spent() {
+                return false;
+            }
+            budget.spend(head.stored.len());
+            let from = head.source(id, Size::of(&head.stored));
+            self.bury(Death { queue: id, from, reason: DeathReason::Overflow }, |_| head.stored);
+        }
+    }
+
+    /// `basic.get`. Also gives the number of messages that are left. Settle it if it `acknowledges`.
+    pub fn get(&mut self, caller: &Caller, queue: &[u8], acknowledges: bool) -> Result<Option<(Taken, u64)>> {
+        let id = self.readable_queue(caller, queue)?;
+        self.use_queue(id);
+        Ok(self.take(id, acknowledges).map(|taken| (taken, self.state.queue(id).backlog.counts().ready.messages)))
+    }
+
+    /// Takes the next message. An expired one blocks the way until the agenda gets to it.
+    #[inline]
+    fn take(&mut self, id: QueueId, acknowledges: bool) -> Option<Taken> {
+        let queue = self.state.queue(id);
+        let quorum = queue.definition.kind == QueueKind::Quorum;
+        let has_room = !acknowledges || queue.backlog.outstanding_count() < self.config.limits.max_outstanding;
+        // A quorum queue gives every third turn to its normal priority.
+        let next = queue.backlog.next(quorum && queue.audience.high_streak >= 2, has_room)?;
+        if next.deadline <= self.clock.now() {
+            return None;
+        }
+        let (position, size) = (next.position, Size::of(&next.stored));
+        queue.audience.high_streak =
+            if position.priority() > 0 { queue.audience.high_streak.saturating_add(1) } else { 0 };
+        queue.traffic.delivered += 1;
+        queue.traffic.redelivered += u64::from(next.redelivered);
+        self.statistics.delivered += 1;
+        self.statistics.redelivered += u64::from(next.redelivered);
+        let timeout = queue.settings.consumer_timeout;
+        let after = if queue.definition.survives_restart() { self.offer(id, position) } else { BatchIndex::default() };
+
+        self.commit(match next.attempts {
+            _ if !acknowledges => Record::discard(next.source(id, size)),
+            None => Record::Take { queue: id, position, size, deadline: next.deadline },
+            Some(attempts) => Record::Stand { queue: id, position, standing: Standing::Unacknowledged, attempts },
+        });
+        let Queued { mut stored, redelivered, attempts, .. } = next;
+        if let Some(Attempts { returns, .. }) = attempts.filter(|_| quorum) {
+            stored = self.with_delivery_count(&stored, returns);
+        }
+        Some(Taken { queue: id, position, stored, redelivered, after, timeout })
+    }
+
+    /// Gives the batch that says, durably, that this message exists and may have been delivered.
+    #[inline]
+    fn offer(&mut self, id: QueueId, position: Position) -> BatchIndex {
+        let queue = self.state.queue(id);
+        let ahead = OFFER_AHEAD.min(queue.traffic.delivered / 8);
+        let level = queue.backlog.level(position.priority());
+        if position.sequence() < level.marks.offered {
+            return level.offered_in;
+        }
+        let below = level.position(level.marks.tail.min(position.sequence() + 1 + ahead));
+        self.commit(Record::Offer { queue: id, below });
+        let batch = self.store.journal.latest();
+        self.state.queue(id).backlog.level(position.priority()).offered_in = batch;
+        batch
+    }
+
+    fn with_delivery_count(&mut self, stored: &[u8], returns: u32) -> Bytes {
+        let (message, mut editor) = (Message::decode(stored), Editor::default());
+        let add = |headers: &mut duemq_wire::TableBuf| headers.push(DELIVERY_COUNT, Value::I64(returns.into()));
+        let properties = editor.edit(&message.parsed_properties(), |name| name != DELIVERY_COUNT.as_bytes(), add);
+        self.arena.store(&Message { properties, ..message })
+    }
+
+    /// Settles a message that was taken to be acknowledged. Its queue may be gone by now.
+    #[inline]
+    pub fn settle(&mut self, id: QueueId, position: Position, verdict: Verdict) {
+        let Some(queue) = self.state.queues.get_mut(&id) else { return };
+        let was_at_limit = queue.backlog.outstanding_count() >= self.config.limits.max_outstanding;
+        match verdict {
+            Verdict::Acknowledge => {
+                queue.traffic.acknowledged += 1;
+                self.statistics.acknowledged += 1;
+                self.commit(Record::discard(Source::Outstanding { queue: id, position }));
+            }
+            Verdict::Reject => self.bury_outstanding(id, position, DeathReason::Rejected),
+            Verdict::Return | Verdict::Fail => self.requeue(id, position, verdict == Verdict::Fail),
+        }
+        if was_at_limit {
+            self.list(id);
+        }
+    }
+
+    fn bury_outstanding(&mut self, queue: QueueId, position: Position, reason: DeathReason) {
+        let death = Death { queue, from: Source::Outstanding { queue, position }, reason };
+        self.bury(death, |broker| broker.state.queue(queue).backlog.stored(position));
+    }
+
+    fn requeue(&mut self, id: QueueId, position: Position, failed: bool) {
+        let queue = self.state.queue(id);
+        let mut outstanding = *queue.backlog.outstanding(position);
+        let Attempts { returns, failures } = outstanding.attempts;
+        let attempts =
+            Attempts { returns: returns.saturating_add(1), failures: failures.saturating_add(failed.into()) };
+        if queue.settings.delivery_limit.is_some_and(|limit| u64::from(attempts.returns) > limit.returns) {
+            return self.bury_outstanding(id, position, DeathReason::DeliveryLimit);
+        }
+        outstanding.standing =
+            match queue.settings.back_off.and_then(|back_off| back_off.wait(failed, attempts.failures)) {
+                Some(wait) => Standing::BackingOff { until: self.clock.now().after(wait) },
+                None => Standing::Requeued,
+            };
+        self.commit(Record::Stand { queue: id, position, standing: outstanding.standing, attempts });
+        self.wake_queue_by(id, outstanding.alarm().unwrap_or(Moment::NEVER).max(self.started));
+        self.list(id);
+    }
+
+    /// Shows ready messages in the order of delivery, from just after a position, and changes nothing.
+    /// `visit` says whether to go on.
+    pub fn browse(
+        &mut self,
+        caller: &Caller,
+        queue: &[u8],
+        after: Option<Position>,
+        visit: impl FnMut(Queued) -> bool,
+    ) -> Result<()> {
+        let id = self.readable_queue(caller, queue)?;
+        self.catch_up(id);
+        self.state.queue(id).backlog.browse(after, visit);
+        Ok(())
+    }
+
+    /// The message at a position, if it is ready, and how it would leave from there.
+    pub(super) fn pick(&mut self, queue: QueueId, position: Position) -> Option<(Queued, Source)> {
+        let backlog = &mut self.state.queue(queue).backlog;
+        let queued = backlog.ready_at(position)?;
+        let size = Size::of(&queued.stored);
+        let is_next = backlog.next(false, true).is_some_and(|next| next.position == position);
+        let from = if is_next || queued.attempts.is_some() {
+            queued.source(queue, size)
+        } else {
+            Source::Picked { queue, position, size }
+        };
+        Some((queued, from))
+    }
+
+    /// Removes one ready message from anywhere in its queue. Returns whether it was there.
+    pub fn discard(&mut self, caller: &Caller, queue: &[u8], position: Position) -> Result<bool> {
+        let id = self.readable_queue(caller, queue)?;
+        Ok(self.pick(id, position).map(|(_, from)| self.commit(Record::discard(from))).is_some())
+    }
+}

@@ -1,0 +1,310 @@
+//! Publishing: a plan is made, which can fail and changes nothing, and then carried out.
+
+use std::collections::BTreeMap;
+
+use duemq_store::Key;
+use duemq_wire::{Properties, Value};
+use smallvec::SmallVec;
+
+use super::arrival::Arrival;
+use super::release::stamp_schedule;
+use super::walk::{Address, Route, Scratch};
+use super::{Access, Broker, Caller, Resource};
+use crate::ids::ExchangeId;
+use crate::message::Message;
+use crate::record::{Record, Source};
+use crate::refusal::{Refusal, Result, refusal, refuse, shown};
+use crate::state::{Exchange, Pending};
+use crate::time::Span;
+use crate::timing::{DELAY, ScheduleAction, Timing, When, is_instruction};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Publication<'a> {
+    pub exchange: &'a [u8],
+    pub routing_key: &'a [u8],
+    /// In wire form.
+    pub properties: &'a [u8],
+    pub body: &'a [u8],
+    pub mandatory: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Published {
+    /// It is queued or held, or it did what its schedule headers ask.
+    Accepted,
+    /// It reached nothing, or there was nothing to cancel.
+    Unroutable,
+    /// A full queue refused it. Other queues may have their copy.
+    Rejected,
+}
+
+/// A publication that was read and authorized.
+struct Request<'a> {
+    message: Message<'a>,
+    properties: Properties<'a>,
+    exchange: ExchangeId,
+    address: Address<'a>,
+    timing: Timing<'a>,
+    arrival: Arrival,
+    /// The hashes of the schedule id and of the routing key.
+    id: Option<(Key, u32)>,
+}
+
+/// What happens beside the route to queues.
+#[derive(Default)]
+struct Plan {
+    holders: SmallVec<[(ExchangeId, When); 1]>,
+    /// Pending messages with the request's id.
+    namesakes: SmallVec<[(ExchangeId, Pending); 1]>,
+    delay_was_read: bool,
+}
+
+impl Plan {
+    /// Decides what one exchange does with the request. Returns whether it goes on from there.
+    #[inline]
+    fn visit(&mut self, request: &Request, exchange: &mut Exchange) -> Result<bool> {
+        let (timing, definition) = (&request.timing, &exchange.definition);
+        if let Some((id, key_hash)) = request.id
+            && let Some(pending) = exchange.held.as_mut().and_then(|held| held.pending(id))
+        {
+            if definition.name.is_empty() && pending.routing_key_hash != key_hash {
+                return Err(request.clash());
+            }
+            self.namesakes.push((definition.id, pending));
+            if timing.action != ScheduleAction::Replace {
+                return Ok(false);
+            }
+        }
+        if timing.action == ScheduleAction::Cancel {
+            return Ok(true);
+        }
+        let delay =
+            timing.delay.filter(|_| definition.delayed).map(|value| When::from_delay(DELAY, value)).transpose()?;
+        self.delay_was_read |= definition.delayed;
+        let when = match (definition.id == request.exchange, timing.when.or(delay), timing.first) {
+            (false, ..) => delay,
+            // A recurring message is always held, since its next occurrence comes from there.
+            (true, Some(When::Now), Some(_)) => Some(When::After(Span::ZERO)),
+            (true, asked, first) => asked.or(first),
+        };
+        let hold = when.filter(|when| *when != When::Now);
+        self.holders.extend(hold.map(|when| (definition.id, when)));
+        Ok(hold.is_none())
+    }
+}
+
+impl Request<'_> {
+    fn clash(&self) -> Refusal {
+        refusal!(
+            PreconditionFailed,
+            "schedule id '{}' is pending on the default exchange with another routing key than '{}'",
+            shown(self.timing.id.as_deref().unwrap_or_default().as_bytes()),
+            shown(self.message.routing_key)
+        )
+    }
+}
+
+impl Broker {
+    #[inline]
+    pub fn publish(&mut self, caller: &Caller, publication: Publication) -> Result<Published> {
+        self.publish_parsed(caller, publication, Properties::parse(publication.properties)?)
+    }
+
+    #[inline]
+    pub(crate) fn publish_parsed<'a>(
+        &mut self,
+        caller: &Caller,
+        publication: Publication<'a>,
+        properties: Properties<'a>,
+    ) -> Result<Published> {
+        let request = self.read_request(caller, publication, properties)?;
+        let outcome = self.with_scratch(|broker, scratch| {
+            let plan = broker.plan(&request, &mut scratch.route)?;
+            Ok::<_, Refusal>(broker.carry_out(&request, &plan, publication.mandatory, scratch))
+        })?;
+        self.statistics.published += 1;
+        match (outcome, publication.mandatory) {
+            (Published::Unroutable, true) => self.statistics.unroutable_returned += 1,
+            (Published::Unroutable, false) if request.timing.action != ScheduleAction::Cancel => {
+                self.statistics.unroutable_dropped += 1
+            }
+            _ => {}
+        }
+        Ok(outcome)
+    }
+
+    /// Says whether all of these could be published now, one after the other.
+    pub fn check_publications<'a>(
+        &mut self,
+        caller: &Caller,
+        all: impl IntoIterator<Item = Publication<'a>>,
+    ) -> Result<()> {
+        // The routing key that each id has on the default exchange after the publications so far.
+        let mut claimed = BTreeMap::new();
+        for publication in all {
+            let request = self.read_request(caller, publication, Properties::parse(publication.properties)?)?;
+            let reaches_default = self.with_scratch(|broker, scratch| {
+                let plan = broker.plan(&request, &mut scratch.route)?;
+                let exchanges = plan.holders.iter().map(|(id, _)| *id).chain([request.exchange]);
+                Ok::<_, Refusal>(exchanges.into_iter().any(|id| broker.state.exchanges[&id].definition.name.is_empty()))
+            })?;
+            if let Some((id, key_hash)) = request.id.filter(|_| reaches_default)
+                && *claimed.entry(id).or_insert(key_hash) != key_hash
+            {
+                return Err(request.clash());
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn read_request<'a>(
+        &self,
+        caller: &Caller,
+        publication: Publication<'a>,
+        properties: Properties<'a>,
+    ) -> Result<Request<'a>> {
+        let Publication { exchange: name, routing_key, body, .. } = publication;
+        self.check_body_size(body.len() as u64)?;
+        let found = self.find_exchange(caller, name);
+        if found.as_ref().ok().is_none_or(|id| caller.writable.get() != Some(*id)) {
+            self.authorize(caller, Access::Write, Resource::Exchange(name))?;
+        }
+        let exchange = found?;
+        caller.writable.set(Some(exchange));
+        let definition = &self.state.exchanges[&exchange].definition;
+        if definition.internal {
+            refuse!(AccessRefused, "cannot publish to internal {}", self.describe(caller, Resource::Exchange(name)));
+        }
+        if let Some(claimed) = properties.user_id {
+            self.check_user_id(caller, claimed)?;
+        }
+        let address = Address::read(routing_key, properties.headers)?;
+        address.keys.iter().try_for_each(|key| self.authorize_topic(caller, Access::Write, definition, key))?;
+        let message =
+            Message { exchange: name, routing_key, properties: publication.properties, body, ..Message::default() };
+        let timing = Timing::read(address.headers, self.clock.epoch_ms())?;
+        let id = timing.id.as_deref().map(|id| self.schedule_hashes(id, routing_key));
+        Ok(Request {
+            arrival: Arrival::read(&message, &properties)?,
+            message,
+            properties,
+            exchange,
+            address,
+            timing,
+            id,
+        })
+    }
+
+    #[inline]
+    pub(crate) fn check_body_size(&self, size: u64) -> Result<()> {
+        match self.config.limits.max_message_size {
+            most if size > most => {
+                refuse!(PreconditionFailed, "message size {size} is larger than configured max size {most}")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_user_id(&self, caller: &Caller, claimed: &[u8]) -> Result<()> {
+        let may_claim = |user: &str| {
+            user.as_bytes() == claimed || self.state.users.get(user).is_some_and(|it| it.has_tag("impersonator"))
+        };
+        match caller.user.as_deref().filter(|user| !may_claim(user)) {
+            Some(user) => {
+                let (claimed, user) = (shown(claimed), shown(user.as_bytes()));
+                refuse!(PreconditionFailed, "user_id property set to '{claimed}' but authenticated user was '{user}'")
+            }
+            None => Ok(()),
+        }
+    }
+
+    #[inline(always)]
+    fn plan(&mut self, request: &Request, route: &mut Route) -> Result<Plan> {
+        let mut plan = Plan::default();
+        self.walk(request.exchange, &request.address, route, |exchange| plan.visit(request, exchange))?;
+        Ok(plan)
+    }
+
+    #[inline(always)]
+    fn carry_out(&mut self, request: &Request, plan: &Plan, mandatory: bool, scratch: &mut Scratch) -> Published {
+        let Request { timing, address, .. } = request;
+        self.count_publish(request, plan);
+        match timing.action {
+            ScheduleAction::Keep if !plan.namesakes.is_empty() => return Published::Accepted,
+            ScheduleAction::Cancel if plan.namesakes.is_empty() => return Published::Unroutable,
+            ScheduleAction::Cancel => {}
+            // A message that is returned replaces nothing.
+            _ if mandatory && scratch.route.is_empty() && !self.leads_anywhere(plan, address) => {
+                return Published::Unroutable;
+            }
+            _ => {}
+        }
+        for (exchange, Pending { timer, stored, .. }) in plan.namesakes.iter().copied() {
+            self.cancel_timer(Source::Held { exchange, timer, stored, id: request.id.map(|(id, _)| id) });
+        }
+        let mut outcome = Published::Accepted;
+        if timing.action != ScheduleAction::Cancel {
+            for (exchange, when) in plan.holders.iter().copied() {
+                let message = Message { schedule: timing.schedule(), ..request.message };
+                self.hold(Source::Outside, exchange, when, message, &request.properties, &mut scratch.editor);
+            }
+            if !scratch.route.is_empty() {
+                outcome = self.deliver_now(request, scratch);
+            } else if plan.holders.is_empty() {
+                outcome = Published::Unroutable;
+            }
+        }
+        if !plan.namesakes.is_empty() {
+            self.remove_if_unused(plan.namesakes.iter().map(|(exchange, _)| *exchange));
+        }
+        outcome
+    }
+
+    pub(super) fn cancel_timer(&mut self, timer: Source) {
+        self.commit(Record::discard(timer));
+        self.upkeep.messages_in = self.store.journal.latest();
+        self.statistics.cancelled += 1;
+    }
+
+    /// Whether a held copy would reach a queue if it were due now.
+    fn leads_anywhere(&mut self, plan: &Plan, address: &Address) -> bool {
+        let mut route = Route::default();
+        plan.holders.iter().any(|(holder, _)| {
+            self.walk_through(*holder, address, &mut route);
+            !route.is_empty()
+        })
+    }
+
+    #[inline(always)]
+    fn deliver_now(&mut self, request: &Request, scratch: &mut Scratch) -> Published {
+        let Scratch { route, editor, table, .. } = scratch;
+        let mut message = request.message;
+        if request.timing.has_instructions || request.address.has_bcc {
+            let id = request.timing.id.as_deref();
+            message.properties =
+                stamp_schedule(editor, table, &request.properties, id, self.clock.epoch_ms(), is_instruction);
+        }
+        route.requesters.iter().for_each(|channel| self.reply_directly(*channel, &message));
+        let stored = self.arena.store(&message);
+        let refused = self.enqueue(Source::Outside, Some(stored), &route.queues, request.arrival);
+        if refused.any { Published::Rejected } else { Published::Accepted }
+    }
+
+    #[inline]
+    fn count_publish(&mut self, request: &Request, plan: &Plan) {
+        let exchange = self.state.exchange(request.exchange);
+        exchange.traffic.publish_in += 1;
+        let asks_to_wait = |delay: Value| When::from_delay(DELAY, delay).ok() != Some(When::Now);
+        if !plan.delay_was_read && plan.holders.is_empty() && request.timing.delay.is_some_and(asks_to_wait) {
+            exchange.traffic.ignored_delays += 1;
+            self.statistics.ignored_delays += 1;
+            if exchange.traffic.ignored_delays == 1 {
+                tracing::warn!(
+                    exchange = ?exchange.definition.name,
+                    "x-delay does nothing on this exchange; declare it as x-delayed-message, or send x-opt-delivery-delay"
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! What the whole broker has done since it started.
+
+/// Counts durations in fixed buckets.
+#[derive(Clone, Debug, Default)]
+pub struct Histogram {
+    /// One for each bound, and one for the rest.
+    pub counts: [u64; Self::BOUNDS_MICROS.len() + 1],
+    pub sum_micros: u64,
+}
+
+impl Histogram {
+    /// The upper ends of the buckets.
+    pub const BOUNDS_MICROS: [u64; 15] = [
+        250, 500, 1_000, 2_000, 3_000, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000, 5_000_000,
+        30_000_000,
+    ];
+
+    #[inline]
+    pub fn record(&mut self, micros: u64) {
+        self.counts[Self::BOUNDS_MICROS.iter().take_while(|bound| **bound < micros).count()] += 1;
+        self.sum_micros = self.sum_micros.saturating_add(micros);
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Statistics {
+    pub published: u64,
+    pub confirmed: u64,
+    /// Copies that entered a queue.
+    pub routed: u64,
+    pub unroutable_dropped: u64,
+    pub unroutable_returned: u64,
+    /// To consumers and by `basic.get`, repeats included.
+    pub delivered: u64,
+    pub redelivered: u64,
+    pub acknowledged: u64,
+    pub expired: u64,
+    pub dead_lettered: u64,
+    pub held: u64,
+    pub released: u64,
+    /// Schedules that were cancelled or replaced.
+    pub cancelled: u64,
+    pub undeliverable: u64,
+    /// Undeliverable messages that went because of their age or their queue's size.
+    pub undeliverable_dropped: u64,
+    /// Publishes with an `x-delay` that no delayed exchange saw.
+    pub ignored_delays: u64,
+    /// From a deadline to the moment when it was acted on.
+    pub lateness: Histogram,
+    /// Writing and syncing one batch.
+    pub sync_time: Histogram,
+    pub connections_opened: u64,
+    pub connections_closed: u64,
+    pub channels_opened: u64,
+    pub channels_closed: u64,
+    pub queues_declared: u64,
+    pub queues_created: u64,
+    pub queues_deleted: u64,
+}

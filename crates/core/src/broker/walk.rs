@@ -1,0 +1,139 @@
+//! Follows a message through exchanges, their bindings and their alternates, to queues.
+
+use duemq_wire::{ArrayBuf, Table, TableBuf, Value};
+use smallvec::SmallVec;
+
+use super::Broker;
+use crate::definition::{Destination, UNDELIVERABLE_QUEUE};
+use crate::ids::{ChannelId, ExchangeId, QueueId};
+use crate::message::Editor;
+use crate::refusal::{Result, refuse};
+use crate::state::Exchange;
+
+/// What routing looks at.
+pub(super) struct Address<'a> {
+    /// The routing key, then those in `CC`, then those in `BCC`.
+    pub keys: SmallVec<[&'a [u8]; 2]>,
+    pub headers: Table<'a>,
+    pub has_bcc: bool,
+}
+
+impl<'a> Address<'a> {
+    #[inline]
+    pub fn read(routing_key: &'a [u8], headers: Option<Table<'a>>) -> Result<Self> {
+        let mut address = Self { keys: SmallVec::new(), headers: headers.unwrap_or(Table::EMPTY), has_bcc: false };
+        address.keys.push(routing_key);
+        for (name, value) in address.headers.iter().filter(|(name, _)| matches!(*name, b"CC" | b"BCC")) {
+            let Value::Array(keys) = value else {
+                refuse!(
+                    PreconditionFailed,
+                    "invalid header '{}': expected an array of routing keys, got {}",
+                    name.escape_ascii(),
+                    value.type_name()
+                );
+            };
+            address.has_bcc |= name == b"BCC";
+            address.keys.extend(keys.iter().filter_map(|key| key.as_text()));
+        }
+        Ok(address)
+    }
+
+    /// For a message whose headers were checked when it was published.
+    #[inline]
+    pub fn of_stored(routing_key: &'a [u8], headers: Option<Table<'a>>) -> Self {
+        Self::read(routing_key, headers).expect("headers are checked before a message is stored")
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Route {
+    /// Each once.
+    pub queues: Vec<QueueId>,
+    /// Channels that wait for a direct reply.
+    pub requesters: Vec<ChannelId>,
+    found: Vec<Destination>,
+    to_visit: Vec<ExchangeId>,
+}
+
+impl Route {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.queues.is_empty() && self.requesters.is_empty()
+    }
+}
+
+/// Buffers that an operation borrows from the broker, so that it allocates nothing.
+#[derive(Default)]
+pub(super) struct Scratch {
+    pub route: Route,
+    pub editor: Editor,
+    pub table: TableBuf,
+    pub arrays: [ArrayBuf; 2],
+}
+
+impl Broker {
+    #[inline]
+    pub(super) fn with_scratch<T>(&mut self, work: impl FnOnce(&mut Self, &mut Scratch) -> T) -> T {
+        let mut scratch = self.scratch.take().unwrap_or_default();
+        let result = work(self, &mut scratch);
+        self.scratch = Some(scratch);
+        result
+    }
+
+    /// Visits each exchange once, `start` first. The message goes on from those where it `passes`.
+    #[inline]
+    pub(super) fn walk<E>(
+        &mut self,
+        start: ExchangeId,
+        address: &Address,
+        route: &mut Route,
+        mut passes: impl FnMut(&mut Exchange) -> std::result::Result<bool, E>,
+    ) -> std::result::Result<(), E> {
+        self.counter += 1;
+        route.queues.clear();
+        route.requesters.clear();
+        route.to_visit.clear();
+        route.to_visit.push(start);
+        while let Some(id) = route.to_visit.pop() {
+            let exchange = self.state.exchanges.get_mut(&id).expect("bindings go with their exchange");
+            if std::mem::replace(&mut exchange.last_walk, self.counter) == self.counter || !passes(exchange)? {
+                continue;
+            }
+            let vhost = || &self.state.vhosts[&exchange.definition.vhost];
+            if exchange.definition.name.is_empty() {
+                for key in address.keys.iter().filter(|key| **key != UNDELIVERABLE_QUEUE.as_bytes()) {
+                    match vhost().queues.get(*key) {
+                        Some(queue) => route.queues.push(*queue),
+                        None => route.requesters.extend(self.sessions.requester(exchange.definition.vhost, key)),
+                    }
+                }
+                continue;
+            }
+            exchange.router.route(&address.keys, address.headers, &mut route.found);
+            if route.found.is_empty() {
+                route.to_visit.extend(exchange.alternate.as_ref().and_then(|name| vhost().exchanges.get(name)));
+            } else {
+                exchange.traffic.publish_out += 1;
+            }
+            for destination in route.found.drain(..) {
+                match destination {
+                    Destination::Queue(queue) => route.queues.push(queue),
+                    Destination::Exchange(next) => route.to_visit.push(next),
+                }
+            }
+        }
+        if route.queues.len() + route.requesters.len() > 1 {
+            route.queues.sort_unstable();
+            route.queues.dedup();
+            route.requesters.sort_unstable();
+            route.requesters.dedup();
+        }
+        Ok(())
+    }
+
+    /// Routes a message that no exchange may hold.
+    #[inline]
+    pub(super) fn walk_through(&mut self, start: ExchangeId, address: &Address, route: &mut Route) {
+        let Ok(()) = self.walk(start, address, route, |_| Ok::<_, std::convert::Infallible>(true));
+    }
+}

@@ -1,0 +1,70 @@
+//! What an operator can set.
+
+use duemq_store::Sizes;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The `product` and `version` that clients are told. Frameworks switch features on by them.
+    pub product: String,
+    pub version: String,
+    pub cluster_name: String,
+    /// Users who may log in only from this machine.
+    pub loopback_users: Vec<String>,
+    pub limits: Limits,
+    pub sizes: Sizes,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            product: "RabbitMQ".into(),
+            version: "4.2.0".into(),
+            cluster_name: "duemq".into(),
+            loopback_users: vec!["guest".into()],
+            limits: Limits::default(),
+            sizes: Sizes::default(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    /// Bytes in a message body.
+    pub max_message_size: u64,
+    pub frame_max: u32,
+    pub channel_max: u16,
+    /// Seconds between heartbeats, as offered to clients.
+    pub heartbeat: u16,
+    pub handshake_timeout_ms: u64,
+    pub max_connections: usize,
+    /// Open channels, and consumers, on all connections together.
+    pub max_channels: usize,
+    /// Bytes that one open transaction holds, beside one message of any size.
+    pub max_transaction_bytes: u64,
+    /// Bytes in half-received messages and open transactions, on all connections together.
+    pub max_pending_bytes: u64,
+    /// Messages of one queue that were delivered and are not settled: unacknowledged, requeued or backing off.
+    pub max_outstanding: u64,
+    /// Publishers are blocked while less disk than this is free. On a small volume a quarter of it is enough.
+    pub disk_free_limit: u64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_message_size: 16 << 20,
+            frame_max: 131_072,
+            channel_max: 2047,
+            heartbeat: 60,
+            handshake_timeout_ms: 10_000,
+            max_connections: 65_536,
+            max_channels: 500_000,
+            max_transaction_bytes: 128 << 20,
+            max_pending_bytes: 512 << 20,
+            max_outstanding: 1_000_000,
+            disk_free_limit: 1 << 30,
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! Identities. None is ever used twice, so a stale one finds nothing instead of a stranger.
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! ids {
+    ($($name:ident),*) => {$(
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub struct $name(pub u64);
+    )*};
+}
+
+ids!(VhostId, ExchangeId, QueueId, ConnectionId, ConsumerId);
+
+/// A channel, by its connection and its number there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ChannelId {
+    pub connection: ConnectionId,
+    pub number: u16,
+}
+
+/// A map with keys that clients cannot choose. Its order is the same in every run.
+pub(crate) type IdMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
+
+/// A map with keys that clients choose. Its order is random, so no decision may depend on it.
+pub(crate) type NameMap<V> = foldhash::HashMap<Box<[u8]>, V>;

@@ -1,0 +1,78 @@
+//! Which destinations of one exchange a message matches.
+
+mod headers;
+mod topic;
+
+use std::sync::Arc;
+
+use duemq_wire::Table;
+
+pub(crate) use self::headers::MatchMode;
+use self::topic::Trie;
+use crate::definition::{Binding, Destination, ExchangeKind};
+use crate::ids::NameMap;
+
+/// An index of an exchange's bindings. A destination is in it once for each of its bindings.
+pub(crate) enum Router {
+    Direct(NameMap<Vec<Destination>>),
+    Fanout(Vec<Destination>),
+    Topic(Box<Trie>),
+    Headers(Vec<(MatchMode, Arc<Binding>)>),
+}
+
+impl Router {
+    pub fn new(kind: ExchangeKind) -> Self {
+        match kind {
+            ExchangeKind::Direct => Self::Direct(NameMap::default()),
+            ExchangeKind::Fanout => Self::Fanout(Vec::new()),
+            ExchangeKind::Topic => Self::Topic(Box::default()),
+            ExchangeKind::Headers => Self::Headers(Vec::new()),
+        }
+    }
+
+    pub fn add(&mut self, binding: &Arc<Binding>) {
+        let Binding { routing_key, destination, arguments, .. } = &**binding;
+        match self {
+            Self::Direct(by_key) => by_key.entry(routing_key[..].into()).or_default().push(*destination),
+            Self::Fanout(all) => all.push(*destination),
+            Self::Topic(trie) => trie.add(routing_key, *destination),
+            Self::Headers(all) => all.push((MatchMode::of(arguments.as_table()).unwrap_or_default(), binding.clone())),
+        }
+    }
+
+    pub fn remove(&mut self, binding: &Binding) {
+        let Binding { routing_key, destination, .. } = binding;
+        match self {
+            Self::Direct(by_key) => {
+                if by_key.get_mut(&routing_key[..]).is_some_and(|all| remove_one(all, *destination)) {
+                    by_key.remove(&routing_key[..]);
+                }
+            }
+            Self::Fanout(all) => _ = remove_one(all, *destination),
+            Self::Topic(trie) => trie.remove(routing_key, *destination),
+            Self::Headers(all) => all.retain(|(_, own)| **own != *binding),
+        }
+    }
+
+    /// Appends the matches to `found`.
+    #[inline]
+    pub fn route(&mut self, keys: &[&[u8]], headers: Table, found: &mut Vec<Destination>) {
+        match self {
+            Self::Direct(by_key) => keys.iter().filter_map(|key| by_key.get(*key)).for_each(|all| found.extend(all)),
+            Self::Fanout(all) => found.extend(&*all),
+            Self::Topic(trie) => keys.iter().for_each(|key| trie.route(key, found)),
+            Self::Headers(all) => {
+                let matching = all.iter().filter(|(mode, binding)| mode.matches(binding.arguments.as_table(), headers));
+                found.extend(matching.map(|(_, binding)| binding.destination));
+            }
+        }
+    }
+}
+
+/// Returns whether none is left.
+fn remove_one(all: &mut Vec<Destination>, destination: Destination) -> bool {
+    if let Some(at) = all.iter().position(|own| *own == destination) {
+        all.swap_remove(at);
+    }
+    all.is_empty()
+}

@@ -1,0 +1,95 @@
+//! A queue: its definition, its messages, and what is going on at it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use duemq_wire::Value;
+
+use super::Backlog;
+use crate::arguments::{Origin, argument};
+use crate::broker::Audience;
+use crate::definition::{Binding, QueueDefinition, QueueKind};
+use crate::ids::ConnectionId;
+use crate::settings::{Policies, QueueSettings};
+use crate::time::Moment;
+
+/// Counted since the start of the process.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct QueueTraffic {
+    pub published: u64,
+    /// To consumers and by `basic.get`, repeats included.
+    pub delivered: u64,
+    pub redelivered: u64,
+    pub acknowledged: u64,
+    pub expired: u64,
+    pub dead_lettered: u64,
+}
+
+pub struct Queue {
+    pub definition: Arc<QueueDefinition>,
+    pub policies: Policies,
+    pub settings: QueueSettings,
+    pub backlog: Backlog,
+    /// The bindings that lead here.
+    pub inbound: BTreeSet<Arc<Binding>>,
+
+    // The rest is not stored.
+    pub traffic: QueueTraffic,
+    pub audience: Audience,
+    /// The connection that an exclusive queue belongs to.
+    pub owner: Option<ConnectionId>,
+    /// When its `x-expires` lease began.
+    pub(crate) last_used: Moment,
+    /// Its entry in the agenda.
+    pub(crate) wake: Moment,
+    /// Whether it is on the list of queues to serve.
+    pub(crate) listed: bool,
+}
+
+impl Queue {
+    pub(crate) fn new(definition: Arc<QueueDefinition>, policies: Policies) -> Self {
+        Self {
+            settings: QueueSettings::new(&definition, &policies),
+            definition,
+            policies,
+            backlog: Backlog::default(),
+            inbound: BTreeSet::new(),
+            traffic: QueueTraffic::default(),
+            audience: Audience::default(),
+            owner: None,
+            last_used: Moment::default(),
+            wake: Moment::NEVER,
+            listed: false,
+        }
+    }
+
+    /// The value in effect for a policy key such as `message-ttl`, and what set it.
+    pub fn setting(&self, key: &str) -> Option<(Value<'_>, Origin)> {
+        self.policies.resolve(key, argument(self.definition.arguments.as_table(), key))
+    }
+
+    /// A quorum queue knows two priorities: up to 4, and above.
+    #[inline]
+    pub(crate) fn rank(&self, priority: u8) -> u8 {
+        match self.definition.kind {
+            QueueKind::Classic => priority.min(self.settings.max_priority),
+            QueueKind::Quorum => u8::from(priority > 4),
+        }
+    }
+
+    /// Whether this many more messages and bytes would be past a limit.
+    #[inline]
+    pub(crate) fn exceeds_limit(&self, messages: u64, bytes: u64) -> bool {
+        let ready = self.backlog.counts().ready;
+        self.settings.max_length.is_some_and(|most| ready.messages + messages > most)
+            || self.settings.max_bytes.is_some_and(|most| ready.bytes + bytes > most)
+    }
+
+    /// When the queue is deleted unless somebody uses it.
+    pub(crate) fn lease_end(&self) -> Moment {
+        match self.settings.expires {
+            Some(lease) if self.audience.is_empty() => self.last_used.after(lease),
+            _ => Moment::NEVER,
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! Broker time: milliseconds that start at the system clock's value and then run steadily, whatever it does.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// An instant in broker time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Moment(pub u64);
+
+impl Moment {
+    pub const NEVER: Self = Self(duemq_store::NEVER);
+
+    /// The first moment that is surely a whole `span` later. This one may be almost a millisecond old.
+    #[inline]
+    pub fn after(self, span: Span) -> Self {
+        Self(self.0.saturating_add(span.0).saturating_add(1))
+    }
+}
+
+/// A length of time in milliseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Span(pub u64);
+
+impl Span {
+    pub const ZERO: Self = Self(0);
+    pub const SECOND: Self = Self(1000);
+    pub const DAY: Self = Self(86_400_000);
+}
+
+/// What the host's two clocks showed at one instant.
+#[derive(Clone, Copy, Debug)]
+pub struct ClockReading {
+    /// From any origin. It never steps.
+    pub steady: Duration,
+    /// The system clock, since the Unix epoch.
+    pub system: Duration,
+}
+
+/// The relation of the two clocks as it was last logged. It carries broker time across a restart.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct StoredClock {
+    pub latest: Moment,
+    /// Broker time minus system time.
+    pub lead_micros: i64,
+}
+
+pub(crate) struct Clock {
+    /// Broker time minus the steady clock.
+    origin_micros: i64,
+    broker_micros: i64,
+    system_micros: i64,
+    now: Moment,
+}
+
+impl Clock {
+    /// Time passed while the broker was down, but it did not run backwards.
+    pub fn resume(stored: StoredClock, reading: ClockReading) -> Self {
+        let by_system_clock = micros(reading.system) + stored.lead_micros;
+        let start = by_system_clock.max(stored.latest.0 as i64 * 1000);
+        if start > by_system_clock {
+            tracing::warn!(
+                "the system clock is {} ms behind the stored time; delays and TTLs go on from the stored time",
+                (start - by_system_clock) / 1000
+            );
+        }
+        let origin_micros = start - micros(reading.steady);
+        let mut clock = Self { origin_micros, broker_micros: start, system_micros: 0, now: Moment(0) };
+        clock.set(reading);
+        clock
+    }
+
+    #[inline]
+    pub fn set(&mut self, reading: ClockReading) {
+        self.broker_micros = self.broker_micros.max(self.origin_micros + micros(reading.steady));
+        self.system_micros = micros(reading.system);
+        self.now = Moment(self.broker_micros as u64 / 1000);
+    }
+
+    #[inline]
+    pub fn now(&self) -> Moment {
+        self.now
+    }
+
+    /// The system clock in whole milliseconds.
+    #[inline]
+    pub fn epoch_ms(&self) -> u64 {
+        self.system_micros as u64 / 1000
+    }
+
+    pub fn stored(&self) -> StoredClock {
+        StoredClock { latest: self.now, lead_micros: self.broker_micros - self.system_micros }
+    }
+
+    fn lead_ms(&self) -> i64 {
+        (self.broker_micros - self.system_micros + 500).div_euclid(1000)
+    }
+
+    /// The nearest moment to a system time, as the clocks stand now.
+    #[inline]
+    pub fn moment_of(&self, epoch_ms: u64) -> Moment {
+        Moment(epoch_ms.saturating_add_signed(self.lead_ms()))
+    }
+
+    pub fn epoch_ms_of(&self, moment: Moment) -> u64 {
+        moment.0.saturating_add_signed(-self.lead_ms())
+    }
+
+    pub fn until(&self, moment: Moment) -> Duration {
+        Duration::from_micros(moment.0.saturating_mul(1000).saturating_sub(self.broker_micros as u64))
+    }
+
+    #[inline]
+    pub fn micros_since(&self, moment: Moment) -> u64 {
+        (self.broker_micros as u64).saturating_sub(moment.0.saturating_mul(1000))
+    }
+}
+
+#[inline]
+fn micros(duration: Duration) -> i64 {
+    duration.as_secs() as i64 * 1_000_000 + i64::from(duration.subsec_micros())
+}
