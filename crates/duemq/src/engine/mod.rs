@@ -1,0 +1,50 @@
+//! Runs the core on real sockets, clocks and threads.
+//!
+//! One thread owns the broker and all AMQP sockets. Three more write the log, checkpoints and merges.
+//! Everything else reaches the broker through a [`Handle`].
+
+mod clock;
+mod handle;
+mod reactor;
+mod sockets;
+mod workers;
+
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use duemq_core::{Broker, Config};
+use duemq_store::DiskFolder;
+
+pub use self::handle::Handle;
+use self::reactor::Reactor;
+use crate::passwords::Passwords;
+
+/// The exit code after a failed sync, damaged data or a broken invariant.
+const FATAL: i32 = 70;
+
+/// Recovers the folder and starts the threads. The one returned ends after [`Broker::stop`].
+pub fn start(
+    folder: Arc<DiskFolder>,
+    config: Config,
+    passwords: Arc<Passwords>,
+) -> anyhow::Result<(Handle, JoinHandle<()>)> {
+    let mut random = [0; 20];
+    getrandom::fill(&mut random)?;
+    let (broker, log) = Broker::open(folder.clone(), config, random, clock::read)?;
+    let (reactor, handle) = Reactor::new(broker, log, folder, passwords)?;
+    Ok((handle, spawn("broker", move || reactor.run())?))
+}
+
+/// Starts a thread that the process cannot do without.
+fn spawn(name: &str, work: impl FnOnce() -> anyhow::Result<()> + Send + 'static) -> std::io::Result<JoinHandle<()>> {
+    std::thread::Builder::new().name(name.into()).spawn(move || {
+        match std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)) {
+            Ok(Ok(())) => return,
+            Ok(Err(error)) => tracing::error!("{error}"),
+            // The panic has printed its message.
+            Err(_) => {}
+        }
+        tracing::error!("stopping at once, so that nothing is confirmed that may not be on disk");
+        std::process::exit(FATAL)
+    })
+}

@@ -1,0 +1,201 @@
+//! The broker's thread. Each turn takes in mail and input, advances the broker, and starts its output and disk work.
+
+use std::collections::VecDeque;
+use std::io::ErrorKind;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use duemq_core::{Broker, Event, Login};
+use duemq_store::{Backup, BatchIndex, DiskFolder, LogWriter};
+use mio::{Events, Poll, Token, Waker};
+use tokio::sync::oneshot;
+
+use super::clock;
+use super::handle::{Handle, Mail, Reply};
+use super::sockets::Sockets;
+use super::workers::Workers;
+use crate::passwords::Passwords;
+
+const WAKER: Token = Token(usize::MAX);
+/// A turn reads this much at most, from this many connections, before timers get theirs.
+const TURN_BYTES: usize = 256 << 10;
+const TURN_READS: usize = 128;
+/// Likewise for requests from other threads.
+const TURN_MAIL_TIME: Duration = Duration::from_micros(500);
+const SPACE_INTERVAL: Duration = Duration::from_millis(50);
+/// A lone small batch on a fast disk is written on this thread. Waking another would take as long as the sync.
+const INLINE_BYTES: usize = 4 << 10;
+const INLINE_SYNC_TIME: Duration = Duration::from_micros(500);
+
+pub(super) struct Reactor {
+    broker: Broker,
+    poll: Poll,
+    sockets: Sockets,
+    workers: Workers,
+    mailbox: mpsc::Receiver<Mail>,
+    has_more_mail: bool,
+    handle: Handle,
+    folder: Arc<DiskFolder>,
+    passwords: Arc<Passwords>,
+    runtime: tokio::runtime::Handle,
+    replies: VecDeque<(BatchIndex, Reply)>,
+    /// Those who wait for a backup, and the one whose checkpoint is under way.
+    backups: (VecDeque<oneshot::Sender<Backup>>, Option<oneshot::Sender<Backup>>),
+    last_sync_time: Duration,
+    space_read_at: Instant,
+}
+
+impl Reactor {
+    pub fn new(
+        mut broker: Broker,
+        log: LogWriter,
+        folder: Arc<DiskFolder>,
+        passwords: Arc<Passwords>,
+    ) -> std::io::Result<(Self, Handle)> {
+        let poll = Poll::new()?;
+        let (sender, mailbox) = mpsc::channel();
+        let handle = Handle { mailbox: sender, waker: Arc::new(Waker::new(poll.registry(), WAKER)?) };
+        broker.set_space(folder.space()?);
+        let reactor = Self {
+            broker,
+            poll,
+            sockets: Sockets::default(),
+            workers: Workers::start(log, &handle)?,
+            mailbox,
+            has_more_mail: false,
+            handle: handle.clone(),
+            folder,
+            passwords,
+            runtime: tokio::runtime::Handle::current(),
+            replies: VecDeque::new(),
+            backups: Default::default(),
+            last_sync_time: Duration::ZERO,
+            space_read_at: Instant::now(),
+        };
+        Ok((reactor, handle))
+    }
+
+    pub fn run(mut self) -> anyhow::Result<()> {
+        let mut events = Events::with_capacity(1024);
+        while !(self.broker.has_stopped() && self.broker.connections().len() == 0) {
+            self.broker.set_time(clock::read());
+            let timeout = if self.has_input() { Duration::ZERO } else { self.broker.idle_for() };
+            match self.poll.poll(&mut events, Some(timeout)) {
+                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+                polled => polled?,
+            }
+            self.broker.set_time(clock::read());
+            events.iter().for_each(|event| self.sockets.on_ready(&mut self.broker, event));
+            self.take_mail();
+            self.start_disk_work(false)?;
+            self.pass_on_events();
+            self.read_sockets();
+            self.broker.advance();
+            self.start_disk_work(true)?;
+            self.pass_on_events();
+            if self.space_read_at.elapsed() >= SPACE_INTERVAL {
+                self.space_read_at = Instant::now();
+                self.broker.set_space(self.folder.space()?);
+            }
+        }
+        Ok(())
+    }
+
+    fn has_input(&self) -> bool {
+        self.has_more_mail || self.sockets.waiting() > 0
+    }
+
+    fn take_mail(&mut self) {
+        let start = Instant::now();
+        self.has_more_mail = false;
+        while !self.has_more_mail
+            && let Ok(mail) = self.mailbox.try_recv()
+        {
+            // A request's delay must not start before the request was made.
+            self.broker.set_time(clock::read());
+            self.open(mail);
+            self.has_more_mail = start.elapsed() >= TURN_MAIL_TIME;
+        }
+    }
+
+    fn open(&mut self, mail: Mail) {
+        match mail {
+            Mail::Read(work) => work(&mut self.broker),
+            Mail::Write(work) => {
+                let reply = work(&mut self.broker);
+                self.replies.push_back((self.broker.sync_point(), reply));
+            }
+            Mail::Backup(sender) => self.backups.0.push_back(sender),
+            Mail::Socket(socket, endpoints) => {
+                self.sockets.attach(&mut self.broker, self.poll.registry(), socket, endpoints)
+            }
+            Mail::Committed(batch, took) => {
+                self.last_sync_time = took;
+                self.broker.committed(batch, took);
+            }
+            Mail::Finished(job, done) => {
+                if let Some(backup) = self.broker.finished(done)
+                    && let Some(sender) = self.backups.1.take()
+                {
+                    let _ = sender.send(backup);
+                }
+                self.workers.dispose(job);
+            }
+        }
+    }
+
+    fn read_sockets(&mut self) {
+        let mut bytes = 0;
+        for _ in 0..self.sockets.waiting().min(TURN_READS) {
+            bytes += self.sockets.read_next(&mut self.broker);
+            if bytes >= TURN_BYTES {
+                break;
+            }
+        }
+    }
+
+    fn start_disk_work(&mut self, may_block: bool) -> anyhow::Result<()> {
+        if !self.backups.0.is_empty() && !self.broker.is_checkpointing() {
+            self.backups.1 = self.backups.0.pop_front();
+            self.broker.request_checkpoint();
+        }
+        if let Some(mut batch) = self.broker.poll_batch() {
+            let is_lone = may_block && !self.has_input() && batch.records().len() <= INLINE_BYTES;
+            let inline = is_lone && self.last_sync_time <= INLINE_SYNC_TIME;
+            match if inline { self.workers.write_now(&mut batch)? } else { None } {
+                Some(took) => self.open(Mail::Committed(batch, took)),
+                None => self.workers.write_later(batch),
+            }
+        }
+        while let Some(job) = self.broker.poll_job() {
+            self.workers.run(job);
+        }
+        Ok(())
+    }
+
+    fn pass_on_events(&mut self) {
+        while let Some(event) = self.broker.poll_event() {
+            match event {
+                Event::Output(id) => self.sockets.write(&mut self.broker, id),
+                Event::Resume(id) => self.sockets.resume(id),
+                Event::Close(id) => self.sockets.close(id),
+                Event::Login(login) => self.check_password(login),
+            }
+        }
+        let committed = self.broker.last_committed();
+        while let Some((_, reply)) = self.replies.pop_front_if(|(batch, _)| *batch <= committed) {
+            reply();
+        }
+    }
+
+    fn check_password(&mut self, login: Box<Login>) {
+        if self.passwords.is_known_to_match(login.user.as_deref(), &login.password) {
+            return self.broker.logged_in(&login, true);
+        }
+        let (passwords, handle) = (self.passwords.clone(), self.handle.clone());
+        self.runtime.spawn(async move {
+            let matches = passwords.matches(login.user.as_deref(), &login.password).await;
+            handle.post(Mail::Read(Box::new(move |broker| broker.logged_in(&login, matches))));
+        });
+    }
+}
