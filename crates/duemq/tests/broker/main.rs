@@ -1,0 +1,22 @@
+//! Tests of the real `duemq` binary through lapin: what needs a process to start, stop or kill.
+//!
+//! They form one test binary, so that they are linked once. `process` and `client` are the harness, and every other
+//! module is a scenario.
+
+mod client;
+mod process;
+
+mod crash;
+mod programs;
+mod restart;
+mod schedules;
+mod shutdown;
+mod startup;
+
+use std::time::Duration;
+
+/// How long to wait for something that must happen. No test asserts that anything is fast.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// A wait in milliseconds that does not end during a test.
+const HOUR: i64 = 3_600_000;
