@@ -7,7 +7,7 @@ use axum::{Json, Router};
 use duemq_core::DiskState;
 use serde_json::{Value, json};
 
-use crate::engine::Handle;
+use duemq_engine::Handle;
 
 pub fn router(handle: Handle) -> Router {
     Router::new().route("/api/health/checks/alarms", get(alarms)).with_state(handle)

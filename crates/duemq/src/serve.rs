@@ -13,9 +13,9 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::engine::{self, Handle};
 use crate::http;
-use crate::passwords::{self, Passwords};
+use duemq_engine::Handle;
+use duemq_engine::passwords::{self, Passwords};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,7 +46,7 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     let amqp = listen(args.amqp_listen, "AMQP", "--amqp-listen")?;
     let http = listen(args.http_listen, "HTTP", "--http-listen")?;
     let passwords = Arc::new(Passwords::new()?);
-    let (handle, thread) = engine::start(folder, Config::default(), passwords)
+    let (handle, thread) = duemq_engine::start(folder, Config::default(), passwords)
         .with_context(|| format!("cannot open the data folder {}", args.data_dir.display()))?;
     handle.write(set_up_if_new).await??;
 

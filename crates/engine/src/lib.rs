@@ -5,6 +5,7 @@
 
 mod clock;
 mod handle;
+pub mod passwords;
 mod reactor;
 mod sockets;
 mod workers;
@@ -15,7 +16,7 @@ use std::thread::JoinHandle;
 use duemq_core::{Broker, Config};
 use duemq_store::DiskFolder;
 
-pub use self::handle::Handle;
+pub use self::handle::{Handle, Stopped};
 use self::reactor::Reactor;
 use crate::passwords::Passwords;
 
