@@ -22,4 +22,8 @@ pub struct ChannelId {
 pub(crate) type IdMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
 
 /// A map with keys that clients choose. Its order is random, so no decision may depend on it.
-pub(crate) type NameMap<V> = foldhash::HashMap<Box<[u8]>, V>;
+pub(crate) type NameMap<V> = foldhash::HashMap<Name, V>;
+
+/// An exchange name or routing key that is compared for every message. It is often empty, and an empty `Box`
+/// points nowhere, which makes glibc's vectorized `memcmp` take some 100 ns on it.
+pub type Name = std::sync::Arc<[u8]>;

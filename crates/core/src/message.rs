@@ -1,6 +1,6 @@
 //! A message, and its stored form. Properties stay raw bytes unless they have to change.
 
-use bytes::{BufMut, Bytes, BytesMut};
+use bytes::{Bytes, BytesMut};
 use duemq_wire::{Properties, Table, TableBuf};
 use serde::{Deserialize, Serialize};
 
@@ -8,21 +8,22 @@ use crate::time::Span;
 
 const CHUNK_BYTES: usize = 64 << 10;
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+/// The stored form starts with whether it was dead-lettered (1 byte) and the lengths of the exchange (1), the
+/// routing key (1), the properties (4) and the body (4), little-endian. Those four follow, then any schedule
+/// in postcard. It is read several times on each delivery, so it is not all left to serde.
+const HEAD_LEN: usize = 11;
+
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Message<'a> {
-    #[serde(with = "serde_bytes")]
+    /// At most 255 bytes, like the routing key.
     pub exchange: &'a [u8],
-    #[serde(with = "serde_bytes")]
     pub routing_key: &'a [u8],
     /// In wire form.
-    #[serde(with = "serde_bytes")]
     pub properties: &'a [u8],
-    #[serde(with = "serde_bytes")]
     pub body: &'a [u8],
     /// Whether its `x-death` header is the broker's own. One that a client sent along is no history.
     pub dead_lettered: bool,
     /// Only while an exchange holds it.
-    #[serde(borrow)]
     pub schedule: Option<Schedule<'a>>,
 }
 
@@ -40,24 +41,28 @@ pub enum Repeat<'a> {
 }
 
 impl<'a> Message<'a> {
-    /// Reads the stored form.
-    #[inline]
+    /// Reads the stored form of a message that passed its checksum.
+    #[inline(always)]
     pub fn decode(stored: &'a [u8]) -> Self {
-        postcard::from_bytes(stored).expect("a stored message is whole")
+        Self::try_decode(stored).expect("a stored message is whole")
+    }
+
+    #[inline(always)]
+    pub fn try_decode(stored: &'a [u8]) -> Option<Self> {
+        let (&[dead_lettered, exchange, routing_key, p0, p1, p2, p3, b0, b1, b2, b3], rest) =
+            stored.split_first_chunk::<HEAD_LEN>()?;
+        let (exchange, rest) = rest.split_at_checked(exchange.into())?;
+        let (routing_key, rest) = rest.split_at_checked(routing_key.into())?;
+        let (properties, rest) = rest.split_at_checked(u32::from_le_bytes([p0, p1, p2, p3]) as usize)?;
+        let (body, rest) = rest.split_at_checked(u32::from_le_bytes([b0, b1, b2, b3]) as usize)?;
+        let schedule = if rest.is_empty() { None } else { Some(postcard::from_bytes(rest).ok()?) };
+        Some(Self { exchange, routing_key, properties, body, dead_lettered: dead_lettered != 0, schedule })
     }
 
     /// The properties of a stored message.
     #[inline]
     pub fn parsed_properties(&self) -> Properties<'a> {
         Properties::parse(self.properties).expect("properties are checked before a message is stored")
-    }
-
-    fn most_bytes(&self) -> usize {
-        let schedule = self.schedule.map_or(0, |schedule| match schedule.repeat {
-            Some(Repeat::Cron { expression, zone }) => schedule.id.len() + expression.len() + zone.map_or(0, str::len),
-            _ => schedule.id.len(),
-        });
-        self.exchange.len() + self.routing_key.len() + self.properties.len() + self.body.len() + schedule + 48
     }
 }
 
@@ -76,51 +81,61 @@ impl Size {
 }
 
 /// Lets postcard append to a buffer that is already there.
-pub(crate) struct Append<'a, B>(pub &'a mut B);
+pub(crate) struct Append<'a>(pub &'a mut Vec<u8>);
 
-macro_rules! append_to {
-    ($buffer:ty, $push:ident) => {
-        impl postcard::ser_flavors::Flavor for Append<'_, $buffer> {
-            type Output = ();
+impl postcard::ser_flavors::Flavor for Append<'_> {
+    type Output = ();
 
-            #[inline(always)]
-            fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
-                self.0.$push(byte);
-                Ok(())
-            }
+    #[inline(always)]
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.0.push(byte);
+        Ok(())
+    }
 
-            #[inline(always)]
-            fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
-                match bytes {
-                    [byte] => self.0.$push(*byte),
-                    _ => self.0.extend_from_slice(bytes),
-                }
-                Ok(())
-            }
-
-            fn finalize(self) -> postcard::Result<()> {
-                Ok(())
-            }
+    #[inline(always)]
+    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+        // Most fields are numbers of a few bytes, for which a call to copy them costs more than a loop.
+        match bytes.len() {
+            ..=4 => bytes.iter().for_each(|byte| self.0.push(*byte)),
+            _ => self.0.extend_from_slice(bytes),
         }
-    };
-}
+        Ok(())
+    }
 
-append_to!(Vec<u8>, push);
-append_to!(BytesMut, put_u8);
+    fn finalize(self) -> postcard::Result<()> {
+        Ok(())
+    }
+}
 
 /// Puts small messages side by side in shared chunks, so that storing one needs no allocation.
 #[derive(Default)]
-pub(crate) struct Arena(BytesMut);
+pub(crate) struct Arena {
+    chunk: BytesMut,
+    schedule: Vec<u8>,
+}
 
 impl Arena {
     #[inline]
     pub fn store(&mut self, message: &Message) -> Bytes {
-        let needed = message.most_bytes();
-        if self.0.capacity() < needed {
-            self.0 = BytesMut::with_capacity(if needed > CHUNK_BYTES / 8 { needed } else { CHUNK_BYTES });
+        let Message { exchange, routing_key, properties, body, dead_lettered, schedule } = *message;
+        self.schedule.clear();
+        if let Some(schedule) = schedule {
+            postcard::serialize_with_flavor(&schedule, Append(&mut self.schedule))
+                .expect("a schedule has only plain data");
         }
-        postcard::serialize_with_flavor(message, Append(&mut self.0)).expect("a message has only plain data");
-        self.0.split().freeze()
+        let [exchange_len, key_len] =
+            [exchange, routing_key].map(|name| u8::try_from(name.len()).expect("names are checked"));
+        let ([p0, p1, p2, p3], [b0, b1, b2, b3]) =
+            ((properties.len() as u32).to_le_bytes(), (body.len() as u32).to_le_bytes());
+        let head = [dead_lettered.into(), exchange_len, key_len, p0, p1, p2, p3, b0, b1, b2, b3];
+        let parts = [exchange, routing_key, properties, body, &self.schedule];
+        let needed = HEAD_LEN + parts.iter().map(|part| part.len()).sum::<usize>();
+        if self.chunk.capacity() < needed {
+            self.chunk = BytesMut::with_capacity(if needed > CHUNK_BYTES / 8 { needed } else { CHUNK_BYTES });
+        }
+        self.chunk.extend_from_slice(&head);
+        parts.into_iter().filter(|part| !part.is_empty()).for_each(|part| self.chunk.extend_from_slice(part));
+        self.chunk.split().freeze()
     }
 }
 
@@ -148,5 +163,11 @@ impl Editor {
         self.properties.clear();
         Properties { headers: Some(self.headers.as_table()), ..*properties }.write(&mut self.properties);
         &self.properties
+    }
+
+    /// The result of the last edit, and its headers.
+    #[inline]
+    pub fn edited(&self) -> (&[u8], Table<'_>) {
+        (&self.properties, self.headers.as_table())
     }
 }

@@ -6,6 +6,7 @@ use duemq_wire::Value;
 
 use crate::arguments::{Origin, argument, resolve};
 use crate::definition::{Policy, QueueDefinition, QueueKind, UNDELIVERABLE_QUEUE};
+use crate::ids::Name;
 use crate::time::Span;
 
 const DEFAULT_DELIVERY_LIMIT: u64 = 20;
@@ -41,8 +42,8 @@ pub enum Overflow {
 
 #[derive(Debug)]
 pub struct DeadLettering {
-    pub exchange: Box<[u8]>,
-    pub routing_key: Option<Box<[u8]>>,
+    pub exchange: Name,
+    pub routing_key: Option<Name>,
     pub at_least_once: bool,
 }
 
@@ -108,7 +109,7 @@ impl QueueSettings {
         };
         let dead_lettering = text("dead-letter-exchange").map(|exchange| DeadLettering {
             exchange: exchange.into(),
-            routing_key: text("dead-letter-routing-key").map(Box::from),
+            routing_key: text("dead-letter-routing-key").map(Name::from),
             at_least_once: text("dead-letter-strategy") == Some(b"at-least-once"),
         });
         let back_off = text("delayed-retry-type").zip(number("delayed-retry-min")).map(|(kind, least)| BackOff {

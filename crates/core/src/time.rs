@@ -82,6 +82,12 @@ impl Clock {
         self.now
     }
 
+    /// Broker time, finer.
+    #[inline]
+    pub fn micros(&self) -> u64 {
+        self.broker_micros as u64
+    }
+
     /// The system clock in whole milliseconds.
     #[inline]
     pub fn epoch_ms(&self) -> u64 {
@@ -107,12 +113,12 @@ impl Clock {
     }
 
     pub fn until(&self, moment: Moment) -> Duration {
-        Duration::from_micros(moment.0.saturating_mul(1000).saturating_sub(self.broker_micros as u64))
+        Duration::from_micros(moment.0.saturating_mul(1000).saturating_sub(self.micros()))
     }
 
     #[inline]
     pub fn micros_since(&self, moment: Moment) -> u64 {
-        (self.broker_micros as u64).saturating_sub(moment.0.saturating_mul(1000))
+        self.micros().saturating_sub(moment.0.saturating_mul(1000))
     }
 }
 

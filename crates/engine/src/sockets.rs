@@ -125,7 +125,8 @@ impl Sockets {
         let input = &self.buffer[..kept + count];
         let received = broker.receive(id, input);
         socket.leftover = input[received.consumed..].to_vec();
-        socket.is_paused = received.paused;
+        broker.set_time(clock::read());
+        socket.is_paused = broker.pace(id) || received.paused;
         if is_at_end && !received.paused {
             self.lose(broker, id);
         } else if socket.may_have_input {

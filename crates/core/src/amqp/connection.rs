@@ -46,6 +46,8 @@ pub(super) enum Pause {
     Throttled,
     /// The disk is nearly full, and the client was told.
     Blocked,
+    /// Its deadlines are too dense. See [`super::pacing`].
+    Paced(Moment),
 }
 
 #[derive(Default)]
@@ -256,8 +258,10 @@ impl Broker {
     }
 
     pub(super) fn set_wake(&mut self, id: ConnectionId) {
-        let liveness = &mut self.sessions.connections.get_mut(&id).expect("the connection exists").liveness;
-        let next = liveness.next_tick.min(liveness.next_timeout.unwrap_or(Moment::NEVER));
+        let Connection { liveness, pause, .. } =
+            &mut **self.sessions.connections.get_mut(&id).expect("the connection exists");
+        let resume = if let Some(Pause::Paced(until)) = pause { *until } else { Moment::NEVER };
+        let next = liveness.next_tick.min(liveness.next_timeout.unwrap_or(Moment::NEVER)).min(resume);
         self.sessions.agenda.set(id, liveness.wake.get_or_insert(Moment::NEVER), next);
     }
 
@@ -269,10 +273,11 @@ impl Broker {
     pub(crate) fn tend_connections(&mut self) {
         let now = self.clock.now();
         while let Some(id) = self.sessions.agenda.due(now) {
-            if self.sessions.connection(id).liveness.next_tick <= now {
-                self.tick(id);
-            } else {
-                self.check_consumer_timeouts(id);
+            let connection = self.sessions.connection(id);
+            match connection.pause {
+                Some(Pause::Paced(until)) if until <= now => self.end_pace(id),
+                _ if connection.liveness.next_tick <= now => self.tick(id),
+                _ => self.check_consumer_timeouts(id),
             }
         }
         if !self.sessions.throttled.is_empty() {
@@ -290,7 +295,7 @@ impl Broker {
         }
         // What a throttled publisher sends is not read, so its silence means nothing.
         connection.liveness.silent_ticks +=
-            u8::from(!matches!(connection.pause, Some(Pause::Throttled | Pause::Blocked)));
+            u8::from(!matches!(connection.pause, Some(Pause::Throttled | Pause::Blocked | Pause::Paced(_))));
         if connection.liveness.silent_ticks > MOST_SILENT_TICKS {
             tracing::warn!(
                 connection = connection.name(),

@@ -38,6 +38,7 @@ impl Broker {
         };
         connection.liveness.silent_ticks = 0;
         let (mut caller, mut was_running) = (connection.caller.clone(), connection.phase == Phase::Running);
+        self.start_booking();
         let mut rest = input;
         while let Some(connection) = self.sessions.connections.get_mut(&id).filter(|it| it.pause.is_none()) {
             match connection.phase {

@@ -7,6 +7,7 @@ mod frames;
 mod handshake;
 mod methods;
 mod output;
+mod pacing;
 mod publishing;
 mod reply_to;
 mod transaction;
@@ -18,6 +19,8 @@ use std::sync::Arc;
 pub use self::channel::{Channel, ChannelTraffic};
 pub use self::connection::Connection;
 pub use self::frames::Received;
+pub(crate) use self::pacing::Chore;
+use self::pacing::Pacing;
 use crate::broker::{Agenda, Broker, Consumer};
 use crate::definition::User;
 use crate::ids::{ChannelId, ConnectionId, ConsumerId, IdMap, NameMap};
@@ -56,6 +59,7 @@ pub(crate) struct Sessions {
     connections: IdMap<ConnectionId, Box<Connection>>,
     pub consumers: IdMap<ConsumerId, Consumer>,
     pub agenda: Agenda<ConnectionId>,
+    pub pacing: Pacing,
     /// The channels that wait for direct replies, by their address.
     requesters: NameMap<ChannelId>,
     events: VecDeque<Event>,

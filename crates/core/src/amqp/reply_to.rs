@@ -5,7 +5,7 @@ use duemq_wire::{Method, Properties, write_content};
 
 use super::Sessions;
 use crate::broker::{Broker, Caller};
-use crate::ids::{ChannelId, VhostId};
+use crate::ids::{ChannelId, Name, VhostId};
 use crate::message::Message;
 use crate::refusal::{Result, refuse};
 
@@ -15,7 +15,7 @@ const MOST_UNREAD_BYTES: usize = 32 << 20;
 
 pub(super) struct ReplyConsumer {
     pub tag: Box<[u8]>,
-    address: Box<[u8]>,
+    address: Name,
 }
 
 impl Sessions {
@@ -40,7 +40,7 @@ impl Broker {
         if self.sessions.channel(id).reply_consumer.is_some() {
             refuse!(PreconditionFailed, "reply consumer already set");
         }
-        let address: Box<[u8]> = self.generate_name("amq.rabbitmq.reply-to.").into_bytes().into();
+        let address: Name = self.generate_name("amq.rabbitmq.reply-to.").into_bytes().into();
         self.sessions.requesters.insert(address.clone(), id);
         self.sessions.channel(id).reply_consumer = Some(Box::new(ReplyConsumer { tag: tag.into(), address }));
         Ok(())

@@ -7,8 +7,8 @@ use super::Broker;
 use crate::ids::{ExchangeId, QueueId};
 use crate::time::{ClockReading, Moment};
 
-/// Deadlines that one turn acts on, and messages that it delivers or drops.
-const TURN_STEPS: u32 = 2048;
+/// Deadlines that one turn acts on. Deliveries get more, so that consumers keep up with timers.
+const TURN_STEPS: u32 = 384;
 /// While behind, this many of the sleepers that fell due last still get a small slice in each turn.
 const LATEST_SLEEPERS: usize = 16;
 
@@ -60,7 +60,7 @@ pub(crate) struct Budget(u32);
 impl Budget {
     /// For a client's request that needs the queue up to date.
     pub fn generous() -> Self {
-        Self(16 * TURN_STEPS)
+        Self(64 * TURN_STEPS)
     }
 
     #[inline]
@@ -142,7 +142,7 @@ impl Broker {
 
     /// A queue that is not finished goes to the back of the list.
     fn serve_listed(&mut self) {
-        let mut budget = Budget(2 * TURN_STEPS);
+        let mut budget = Budget(8 * TURN_STEPS);
         while !budget.is_spent()
             && let Some(id) = self.to_serve.pop_front()
         {

@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 
 use super::Broker;
 use super::agenda::{Budget, Sleeper};
+use crate::amqp::Chore;
 use crate::ids::QueueId;
 use crate::message::Message;
 use crate::record::{Record, Source, Target, Targets};
@@ -100,6 +101,9 @@ impl Broker {
             to.push(Target::Queue { queue: id, priority: queue.rank(arrival.priority), deadline });
             if let Some(deadline) = deadline {
                 self.agenda.no_later_than(Sleeper::Queue(id), &mut queue.wake, deadline);
+                if queue.audience.is_empty() && queue.settings.dead_lettering.is_some() {
+                    self.sessions.pacing.promise(Chore::DeadLetter, deadline);
+                }
             }
             if !std::mem::replace(&mut queue.listed, true) {
                 self.to_serve.push_back(id);

@@ -78,20 +78,12 @@ impl Broker {
         let before = original.parsed_properties();
         let event = Event { queue: queue.name.as_bytes(), reason: death.reason, seconds: self.clock.epoch_ms() / 1000 };
         event.write_history(&original, &before, table, keys, history);
-        let message = Message {
-            exchange: &target.exchange,
-            routing_key: target.routing_key.as_deref().unwrap_or(original.routing_key),
-            properties: event.write_properties(
-                &original,
-                &before,
-                history.as_array(),
-                target.routing_key.is_some(),
-                editor,
-            ),
-            dead_lettered: true,
-            ..original
-        };
-        let properties = message.parsed_properties();
+        event.write_properties(&original, &before, history.as_array(), target.routing_key.is_some(), editor);
+        let (raw, headers) = editor.edited();
+        let properties = Properties { headers: Some(headers), expiration: None, ..before };
+        let routing_key = target.routing_key.as_deref().unwrap_or(original.routing_key);
+        let message =
+            Message { exchange: &target.exchange, routing_key, properties: raw, dead_lettered: true, ..original };
         let mut arrival = Arrival::of_stored(&message, &properties);
         arrival.leaving = Some(death.queue);
 
@@ -227,14 +219,14 @@ impl Event<'_> {
         entries(earlier).filter(|past| !is_same(past)).for_each(|past| history.push(Value::Table(past)));
     }
 
-    fn write_properties<'e>(
+    fn write_properties(
         &self,
         message: &Message,
         properties: &Properties,
         history: Array,
         new_key: bool,
-        editor: &'e mut Editor,
-    ) -> &'e [u8] {
+        editor: &mut Editor,
+    ) {
         let is_first = !message.dead_lettered;
         let keep = |name: &[u8]| {
             let replaced = name == b"x-death"
@@ -251,7 +243,7 @@ impl Event<'_> {
                     headers.push(name, Value::Text(value));
                 }
             }
-        })
+        });
     }
 }
 

@@ -166,6 +166,13 @@ impl Broker {
     ) -> Result<Request<'a>> {
         let Publication { exchange: name, routing_key, body, .. } = publication;
         self.check_body_size(body.len() as u64)?;
+        if routing_key.len() > 255 {
+            refuse!(
+                PreconditionFailed,
+                "a routing key may have 255 bytes at most, and this one has {}",
+                routing_key.len()
+            );
+        }
         let found = self.find_exchange(caller, name);
         if found.as_ref().ok().is_none_or(|id| caller.writable.get() != Some(*id)) {
             self.authorize(caller, Access::Write, Resource::Exchange(name))?;

@@ -11,6 +11,7 @@ use super::agenda::{Budget, Sleeper};
 use super::arrival::Arrival;
 use super::undeliverable::Undeliverable;
 use super::walk::{Address, Scratch};
+use crate::amqp::Chore;
 use crate::ids::ExchangeId;
 use crate::message::{Editor, Message, Repeat};
 use crate::record::{Record, Source, Target};
@@ -101,7 +102,9 @@ impl Broker {
         let message = Some(self.arena.store(message));
         self.commit(Record::Move { from, message, to: smallvec![Target::Held { exchange, clock, due, id }] });
         self.upkeep.messages_in = self.store.journal.latest();
-        self.wake_exchange_by(exchange, self.moment_of(clock, due));
+        let moment = self.moment_of(clock, due);
+        self.wake_exchange_by(exchange, moment);
+        self.sessions.pacing.promise(Chore::Release, moment);
     }
 
     #[inline]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::Held;
 use crate::definition::{Binding, ExchangeDefinition};
+use crate::ids::Name;
 use crate::routing::Router;
 use crate::settings::Policies;
 use crate::time::Moment;
@@ -21,7 +22,7 @@ pub struct ExchangeTraffic {
 pub struct Exchange {
     pub definition: Arc<ExchangeDefinition>,
     pub policies: Policies,
-    pub alternate: Option<Box<[u8]>>,
+    pub alternate: Option<Name>,
     /// Shared with checkpoints and listings, and copied if it changes while they hold it.
     pub bindings: Arc<BTreeSet<Arc<Binding>>>,
     /// The bindings that lead here.
@@ -59,7 +60,7 @@ impl Exchange {
     pub(crate) fn reconfigure(&mut self) {
         const KEY: &str = "alternate-exchange";
         let value = self.policies.resolve(KEY, self.definition.arguments.as_table().get(KEY));
-        self.alternate = value.and_then(|(name, _)| name.as_text()).map(Box::from);
+        self.alternate = value.and_then(|(name, _)| name.as_text()).map(Name::from);
     }
 
     pub fn messages_delayed(&self) -> u64 {
