@@ -1,0 +1,270 @@
+//! The broker as a whole: its totals, and its node.
+
+use duemq_core::{DELAYED_EXCHANGE_TYPE, DiskState, ExchangeKind, UNDELIVERABLE_QUEUE};
+use rustix::process::{Resource, getrlimit};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::{QueueRow, cluster_name};
+use crate::rates::{Rates, Subject, depth_counts, queue_counts};
+use crate::{BrokerStats, ChurnRates, Depth, Identity, Management, MessageStats, Result, Role};
+
+/// A monitor gets the figures of the whole broker, and another user those of their vhosts and connections.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct Overview {
+    pub cluster_name: String,
+    pub node: String,
+    /// What clients are told, as are the three versions after it.
+    pub product_name: String,
+    pub product_version: String,
+    pub rabbitmq_version: String,
+    pub management_version: String,
+    pub duemq_version: &'static str,
+    /// Text that says there is none, for clients that need the field.
+    pub erlang_version: &'static str,
+    pub erlang_full_version: &'static str,
+    pub rates_mode: &'static str,
+    pub disable_stats: bool,
+    pub enable_queue_totals: bool,
+    pub is_op_policy_updating_enabled: bool,
+    pub default_queue_type: &'static str,
+    pub statistics_db_event_queue: u64,
+    pub exchange_types: Vec<ExchangeType>,
+    pub object_totals: ObjectTotals,
+    pub queue_totals: Depth,
+    /// Held by exchanges until they are due.
+    pub messages_delayed: u64,
+    pub messages_undeliverable: u64,
+    pub message_stats: OverviewStats,
+    pub churn_rates: ChurnRates,
+    pub disk_free_alarm: bool,
+    /// Empty unless the user is a monitor.
+    pub listeners: Vec<ListenerView>,
+}
+
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct OverviewStats {
+    #[serde(flatten)]
+    pub flow: MessageStats,
+    /// Only for a monitor.
+    #[serde(flatten)]
+    pub broker: Option<BrokerStats>,
+}
+
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct ExchangeType {
+    pub name: &'static str,
+    pub description: String,
+    pub enabled: bool,
+}
+
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct ObjectTotals {
+    pub connections: usize,
+    pub channels: usize,
+    pub exchanges: usize,
+    pub queues: usize,
+    pub consumers: usize,
+}
+
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct ListenerView {
+    pub node: String,
+    pub protocol: &'static str,
+    pub ip_address: String,
+    pub port: u16,
+    pub tls: bool,
+}
+
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct NodeView {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub kind: &'static str,
+    pub running: bool,
+    pub being_drained: bool,
+    pub partitions: Vec<String>,
+    pub os_pid: String,
+    /// Milliseconds.
+    pub uptime: u64,
+    pub processors: usize,
+    /// Resident bytes.
+    pub mem_used: u64,
+    /// The machine's memory. The backlog lives on disk, so there is no watermark and no memory alarm.
+    pub mem_limit: u64,
+    pub mem_alarm: bool,
+    pub disk_free: u64,
+    pub disk_total: u64,
+    pub disk_free_limit: u64,
+    pub disk_free_alarm: bool,
+    /// Bytes in run files.
+    pub disk_used: u64,
+    pub fd_used: u64,
+    pub fd_total: u64,
+    pub sockets_used: usize,
+    pub sockets_total: usize,
+    pub db_dir: String,
+    pub rates_mode: &'static str,
+    pub rabbitmq_version: String,
+    pub enabled_plugins: Vec<String>,
+    pub exchange_types: Vec<ExchangeType>,
+}
+
+/// Sums over queues: counts, each with its rate.
+#[derive(Default)]
+pub(crate) struct Totals {
+    pub depth: [(u64, f64); 7],
+    pub traffic: [(u64, f64); 7],
+    pub consumers: usize,
+    pub undeliverable: u64,
+}
+
+impl Totals {
+    pub fn add(&mut self, row: &QueueRow, rates: &Rates) {
+        let id = row.definition.id;
+        let depth = (&mut self.depth, rates.of(Subject::QueueDepth(id), depth_counts(row.counts)));
+        for (sums, own) in [depth, (&mut self.traffic, rates.of(Subject::Queue(id), queue_counts(row.traffic)))] {
+            sums.iter_mut().zip(own).for_each(|(sum, (count, rate))| *sum = (sum.0 + count, sum.1 + rate));
+        }
+        self.consumers += row.consumers;
+        if row.definition.name == UNDELIVERABLE_QUEUE {
+            self.undeliverable += row.counts.ready.messages;
+        }
+    }
+}
+
+fn exchange_types() -> Vec<ExchangeType> {
+    let plain = ExchangeKind::ALL.map(|kind| (kind.name(), format!("AMQP {} exchange", kind.name())));
+    let delayed = (DELAYED_EXCHANGE_TYPE, "Holds each message for its x-delay".to_owned());
+    plain
+        .into_iter()
+        .chain([delayed])
+        .map(|(name, description)| ExchangeType { name, description, enabled: true })
+        .collect()
+}
+
+/// A line of a file under /proc that counts kilobytes, in bytes.
+fn kernel_figure(file: &str, name: &str) -> u64 {
+    let text = std::fs::read_to_string(file).unwrap_or_default();
+    let kilobytes = text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok());
+    kilobytes.unwrap_or(0u64) * 1024
+}
+
+impl Management {
+    pub async fn overview(&self, who: &Identity) -> Result<Overview> {
+        let survey = self.read(who, Role::Management, |broker, who| {
+            let seen = broker.connections().filter(|connection| who.sees_connection(connection));
+            let sessions =
+                seen.fold((0, 0), |(connections, channels), it| (connections + 1, channels + it.channels().len()));
+            let about = (cluster_name(broker), broker.config().product.clone(), broker.config().version.clone());
+            Ok((who.has(Role::Monitoring), about, sessions, broker.statistics().clone(), broker.disk_state()))
+        });
+        let (is_monitor, (cluster_name, product_name, version), (connections, channels), now, disk) = survey.await?;
+        let scope = if is_monitor { &Identity::Operator } else { who };
+        let (queues, exchanges) = (self.queue_rows(scope, None).await?, self.exchange_rows(scope, None).await?);
+        let (mut totals, rates) = (Totals::default(), self.sampler.rates());
+        queues.iter().for_each(|row| totals.add(row, &rates));
+        let flow = rates.of_broker(&now, |it| {
+            [it.published, it.delivered, it.delivered, it.acknowledged, it.redelivered, it.expired, it.dead_lettered]
+        });
+        let broker = rates.of_broker(&now, |it| {
+            [it.confirmed, it.unroutable_returned, it.unroutable_dropped, it.held, it.released, it.undeliverable]
+        });
+        let churn = rates.of_broker(&now, |it| {
+            let (opened, closed) = (it.connections_opened, it.connections_closed);
+            [
+                opened,
+                closed,
+                it.channels_opened,
+                it.channels_closed,
+                it.queues_declared,
+                it.queues_created,
+                it.queues_deleted,
+            ]
+        });
+        let consumers = totals.consumers;
+        Ok(Overview {
+            cluster_name,
+            node: self.settings.node.clone(),
+            product_name,
+            product_version: version.clone(),
+            rabbitmq_version: version.clone(),
+            management_version: version,
+            duemq_version: env!("CARGO_PKG_VERSION"),
+            erlang_version: "none",
+            erlang_full_version: "none (DueMQ is written in Rust)",
+            rates_mode: "basic",
+            disable_stats: false,
+            enable_queue_totals: false,
+            is_op_policy_updating_enabled: true,
+            default_queue_type: "classic",
+            statistics_db_event_queue: 0,
+            exchange_types: exchange_types(),
+            object_totals: ObjectTotals {
+                connections,
+                channels,
+                exchanges: exchanges.len(),
+                queues: queues.len(),
+                consumers,
+            },
+            queue_totals: Depth::new(totals.depth),
+            messages_delayed: exchanges.iter().map(|row| row.delayed).sum(),
+            messages_undeliverable: totals.undeliverable,
+            message_stats: OverviewStats {
+                flow: MessageStats::new(if is_monitor { flow } else { totals.traffic }),
+                broker: is_monitor.then(|| BrokerStats::new(broker)),
+            },
+            churn_rates: ChurnRates::new(churn),
+            disk_free_alarm: disk != DiskState::Roomy,
+            listeners: if is_monitor { self.listeners() } else { Vec::new() },
+        })
+    }
+
+    pub(crate) fn listeners(&self) -> Vec<ListenerView> {
+        let views = self.settings.listeners.iter().map(|listener| ListenerView {
+            node: self.settings.node.clone(),
+            protocol: listener.protocol,
+            ip_address: listener.address.ip().to_string(),
+            port: listener.address.port(),
+            tls: matches!(listener.protocol, "amqp/ssl" | "https"),
+        });
+        views.collect()
+    }
+
+    pub async fn node(&self, who: &Identity) -> Result<NodeView> {
+        let survey = self.read(who, Role::Monitoring, |broker, _| {
+            let disk = (broker.space().unwrap_or_default(), broker.disk_free_limit(), broker.disk_state());
+            let sockets = (broker.connections().len(), broker.config().limits.max_connections);
+            Ok((disk, broker.run_bytes(), sockets, broker.config().version.clone()))
+        });
+        let ((space, disk_free_limit, disk), disk_used, (sockets_used, sockets_total), rabbitmq_version) =
+            survey.await?;
+        Ok(NodeView {
+            name: self.settings.node.clone(),
+            kind: "disc",
+            running: true,
+            being_drained: false,
+            partitions: Vec::new(),
+            os_pid: std::process::id().to_string(),
+            uptime: self.started.elapsed().as_millis() as u64,
+            processors: std::thread::available_parallelism().map_or(1, usize::from),
+            mem_used: kernel_figure("/proc/self/status", "VmRSS:"),
+            mem_limit: kernel_figure("/proc/meminfo", "MemTotal:"),
+            mem_alarm: false,
+            disk_free: space.free,
+            disk_total: space.total,
+            disk_free_limit,
+            disk_free_alarm: disk != DiskState::Roomy,
+            disk_used,
+            fd_used: std::fs::read_dir("/proc/self/fd").map_or(0, |all| all.count() as u64),
+            fd_total: getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX),
+            sockets_used,
+            sockets_total,
+            db_dir: self.settings.data_dir.display().to_string(),
+            rates_mode: "basic",
+            rabbitmq_version,
+            enabled_plugins: Vec::new(),
+            exchange_types: exchange_types(),
+        })
+    }
+}

@@ -1,0 +1,268 @@
+//! Held messages: list, look up, create, move, cancel, purge and count by due time.
+
+use duemq_core::{Caller, Message, Repeat, ScheduleQuery, Scheduled, When};
+use duemq_wire::Value as Field;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{Encoding, MessageView, NewMessage, Slice, exchange_id, exchange_ids, own, page_limit, wire_name};
+use crate::error::{found, invalid};
+use crate::management::aside;
+use crate::{Error, Identity, Management, Result, Role, json};
+
+const MOST_BUCKETS: u64 = 1000;
+/// Exchanges whose count one visit to the broker's thread starts.
+const CENSUS_SLICE: usize = 64;
+
+#[derive(Clone, Debug, Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct SchedulesQuery {
+    /// The earliest due time, in epoch milliseconds.
+    pub from: Option<u64>,
+    /// The latest due time.
+    pub to: Option<u64>,
+    /// 100 unless given, and 1,000 at most.
+    pub limit: Option<usize>,
+    /// The `next` of the page before.
+    pub cursor: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct ScheduleView {
+    /// Its schedule id, or a handle that works in place of one.
+    pub id: String,
+    /// Epoch milliseconds.
+    pub due: u64,
+    pub routing_key: String,
+    pub payload_bytes: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub every: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cron: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timezone: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct ScheduleDetail {
+    #[serde(flatten)]
+    pub schedule: ScheduleView,
+    /// The one that it was published to, which may be another than the one that holds it.
+    pub exchange: String,
+    pub properties: Value,
+    pub payload: String,
+    pub payload_encoding: Encoding,
+}
+
+/// Either of the two. Numbers may come as text.
+#[derive(Clone, Debug, Default, Deserialize, ToSchema)]
+pub struct Due {
+    /// Milliseconds from now.
+    pub delay: Option<Value>,
+    /// Epoch milliseconds, or RFC 3339 text with an offset.
+    pub at: Option<Value>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, ToSchema)]
+pub struct NewSchedule {
+    #[serde(flatten)]
+    pub message: NewMessage,
+    #[serde(flatten)]
+    pub due: Due,
+    /// Repeat every so many milliseconds.
+    pub every: Option<Value>,
+    pub cron: Option<String>,
+    pub timezone: Option<String>,
+}
+
+/// Equal steps of time.
+#[derive(Clone, Copy, Debug, Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct TimelineQuery {
+    /// Epoch milliseconds. Now unless given.
+    pub from: Option<u64>,
+    /// Milliseconds in a bucket. A minute unless given.
+    pub step: Option<u64>,
+    /// 60 unless given, and 1,000 at most.
+    pub buckets: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct Timeline {
+    pub from: u64,
+    pub step: u64,
+    /// The held messages that fall due in each step.
+    pub counts: Vec<u64>,
+}
+
+impl ScheduleView {
+    fn of(scheduled: &Scheduled) -> Self {
+        let message = Message::decode(&scheduled.stored);
+        let (every, cron, timezone) = match message.schedule.and_then(|schedule| schedule.repeat) {
+            None => (None, None, None),
+            Some(Repeat::Every(period)) => (Some(period.0), None, None),
+            Some(Repeat::Cron { expression, zone }) => (None, Some(expression.into()), zone.map(String::from)),
+        };
+        let (routing_key, payload_bytes) = (json::text(message.routing_key), message.body.len());
+        Self { id: scheduled.id.clone(), due: scheduled.due, routing_key, payload_bytes, every, cron, timezone }
+    }
+}
+
+impl NewSchedule {
+    /// The message with the headers that ask for this schedule.
+    fn into_message(self, id: &str) -> Result<NewMessage> {
+        let Self { mut message, due: Due { delay, at }, every, cron, timezone } = self;
+        match (&delay, &at, &every, &cron) {
+            (None, None, None, None) => invalid!("say when it is due, with 'delay', 'at', 'every' or 'cron'"),
+            (Some(_), Some(_), ..) => invalid!("give 'delay' or 'at', not both"),
+            _ => {}
+        }
+        json::to_properties(&message.properties)?;
+        let mut properties = message.properties.as_object().cloned().unwrap_or_default();
+        let mut headers = properties.get("headers").and_then(Value::as_object).cloned().unwrap_or_default();
+        headers.retain(|name, _| !name.starts_with("x-schedule-") && !name.starts_with("x-opt-delivery-"));
+        let wanted = [
+            ("x-schedule-id", Some(id.into())),
+            ("x-opt-delivery-delay", delay),
+            ("x-opt-delivery-time", at),
+            ("x-schedule-every", every),
+            ("x-schedule-cron", cron.map(Value::from)),
+            ("x-schedule-timezone", timezone.map(Value::from)),
+        ];
+        headers.extend(wanted.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))));
+        properties.insert("headers".into(), headers.into());
+        message.properties = properties.into();
+        Ok(message)
+    }
+}
+
+impl Management {
+    /// A page in due order. One that is not the last may be short, or even empty.
+    pub async fn schedules(
+        &self,
+        who: &Identity,
+        vhost: &str,
+        exchange: &str,
+        query: SchedulesQuery,
+    ) -> Result<Slice<ScheduleView>> {
+        own!(vhost, exchange);
+        let limit = page_limit(query.limit)?;
+        let page = self.read(who, Role::Management, move |broker, who| {
+            let cursor = query.cursor.as_deref().filter(|cursor| !cursor.is_empty());
+            let query = ScheduleQuery { from: query.from, to: query.to, cursor, limit };
+            Ok(broker.schedules(&who.caller(broker, &vhost)?, wire_name(&exchange), query)?)
+        });
+        let page = page.await?;
+        Ok(Slice { items: page.items.iter().map(ScheduleView::of).collect(), next: page.next })
+    }
+
+    pub async fn schedule(&self, who: &Identity, vhost: &str, exchange: &str, id: &str) -> Result<ScheduleDetail> {
+        own!(vhost, exchange, id);
+        let scheduled = self.read(who, Role::Management, move |broker, who| {
+            let scheduled = broker.schedule(&who.caller(broker, &vhost)?, wire_name(&exchange), &id)?;
+            scheduled.ok_or_else(|| Error::missing("pending schedule", &id))
+        });
+        let scheduled = scheduled.await?;
+        let MessageView { exchange, properties, payload, payload_encoding, .. } =
+            MessageView::of(&scheduled.stored, Encoding::String, None);
+        Ok(ScheduleDetail { schedule: ScheduleView::of(&scheduled), exchange, properties, payload, payload_encoding })
+    }
+
+    /// Creates or replaces one, by a publish.
+    pub async fn set_schedule(
+        &self,
+        who: &Identity,
+        vhost: &str,
+        exchange: &str,
+        id: &str,
+        schedule: NewSchedule,
+    ) -> Result<bool> {
+        let message = schedule.into_message(id)?;
+        Ok(!self.publish_as(who, vhost, exchange, message, false, Some(id.into())).await?.1)
+    }
+
+    /// A delay of 0 fires it now.
+    pub async fn move_schedule(&self, who: &Identity, vhost: &str, exchange: &str, id: &str, due: Due) -> Result<()> {
+        own!(vhost, exchange, id);
+        if due.delay.is_some() == due.at.is_some() {
+            invalid!("say when it is due, with either 'delay' or 'at'");
+        }
+        let fields = json::to_table("the request", &json!({"delay": due.delay, "at": due.at}))?;
+        self.wait_for_room().await?;
+        self.write(who, Role::Management, move |broker, who| {
+            let field = |name| fields.as_table().get(name).unwrap_or(Field::Void);
+            let when = match field("at") {
+                Field::Void => When::from_delay("delay", field("delay")),
+                at => When::from_time("at", at, broker.epoch_ms()),
+            };
+            let was_pending = broker.move_schedule(&who.caller(broker, &vhost)?, wire_name(&exchange), &id, when?)?;
+            found(was_pending, "pending schedule", &id)
+        })
+        .await
+    }
+
+    pub async fn cancel_schedule(&self, who: &Identity, vhost: &str, exchange: &str, id: &str) -> Result<()> {
+        own!(vhost, exchange, id);
+        self.write(who, Role::Management, move |broker, who| {
+            let was_pending = broker.cancel_schedule(&who.caller(broker, &vhost)?, wire_name(&exchange), &id)?;
+            found(was_pending, "pending schedule", &id)
+        })
+        .await
+    }
+
+    /// Gives the number of messages that it removed.
+    pub async fn purge_schedules(&self, who: &Identity, vhost: &str, exchange: &str) -> Result<u64> {
+        own!(vhost, exchange);
+        self.write(who, Role::Management, move |broker, who| {
+            Ok(broker.purge_schedules(&who.caller(broker, &vhost)?, wire_name(&exchange))?)
+        })
+        .await
+    }
+
+    /// Counts what falls due at one exchange, or at all whose schedules the caller may read. No message is read.
+    pub async fn timeline(
+        &self,
+        who: &Identity,
+        vhost: Option<&str>,
+        exchange: Option<&str>,
+        query: TimelineQuery,
+    ) -> Result<Timeline> {
+        let (vhost, exchange) = (vhost.map(String::from), exchange.map(String::from));
+        let survey = self.read(who, Role::Management, move |broker, who| {
+            let Some((vhost, name)) = vhost.as_deref().zip(exchange.as_deref()) else {
+                return Ok((broker.epoch_ms(), exchange_ids(broker, who, vhost.as_deref())?));
+            };
+            if !broker.may_see_all_schedules(&who.caller(broker, vhost)?, wire_name(name)) {
+                return Err(Error::Forbidden(format!("read access to exchange '{}' refused", name.escape_debug())));
+            }
+            Ok((broker.epoch_ms(), vec![exchange_id(broker, who, vhost, name)?]))
+        });
+        let (now, ids) = survey.await?;
+        let (from, step, buckets) =
+            (query.from.unwrap_or(now), query.step.unwrap_or(60_000), query.buckets.unwrap_or(60));
+        let end = step.checked_mul(buckets).and_then(|span| from.checked_add(span)).filter(|end| *end < 1 << 53);
+        if step == 0 || !(1..=MOST_BUCKETS).contains(&buckets) || end.is_none() {
+            invalid!("a timeline has 1 to {MOST_BUCKETS} buckets of 1 ms or more, not {buckets} of {step} from {from}");
+        }
+        let holders = self.gather(ids, |broker, id, holders| {
+            let exchange = broker.state().exchanges.get(&id).filter(|it| it.messages_delayed() > 0)?;
+            holders.push(exchange.definition.clone());
+            Some(())
+        });
+        let mut counts = vec![0; buckets as usize];
+        for slice in holders.await?.chunks(CENSUS_SLICE).map(<[_]>::to_vec) {
+            let bounds: Vec<_> = (0..=buckets).map(|bucket| from + bucket * step).collect();
+            let census = self.read(who, Role::Management, move |broker, who| {
+                let caller = |vhost| Caller::new(vhost, who.name().map(Into::into));
+                let readable =
+                    slice.iter().filter(|it| broker.may_see_all_schedules(&caller(it.vhost), it.name.as_bytes()));
+                Ok(broker.schedule_census(readable.map(|it| it.id), &bounds))
+            });
+            let census = census.await?;
+            let found = aside(|| census.finish().map_err(|error| Error::Unavailable(error.to_string()))).await?;
+            counts.iter_mut().zip(found).for_each(|(sum, count)| *sum += count);
+        }
+        Ok(Timeline { from, step, counts })
+    }
+}

@@ -1,0 +1,122 @@
+//! Users. All of this takes an administrator.
+
+use duemq_core::User;
+use duemq_engine::passwords;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use super::{check_name, own};
+use crate::error::{found, invalid};
+use crate::management::aside;
+use crate::{Error, Identity, Management, Result, Role, json};
+
+#[derive(Clone, Serialize, ToSchema)]
+pub struct UserView {
+    pub name: String,
+    pub password_hash: String,
+    pub hashing_algorithm: String,
+    pub tags: Vec<String>,
+    /// Always empty: there are no limits by user.
+    pub limits: Value,
+}
+
+/// With neither a password nor a hash, a user keeps the password that they have, if any.
+#[derive(Clone, Default, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct NewUser {
+    pub password: Option<String>,
+    /// Empty for a user who cannot log in with a password.
+    pub password_hash: Option<String>,
+    pub hashing_algorithm: Option<String>,
+    /// A list, or one text with commas. It must be given.
+    #[serde(deserialize_with = "json::tags")]
+    pub tags: Option<Vec<String>>,
+}
+
+impl UserView {
+    fn of(user: &User) -> Self {
+        let User { name, password_hash, hashing_algorithm, tags } = user.clone();
+        Self { name, password_hash, hashing_algorithm, tags, limits: Value::Object(Default::default()) }
+    }
+}
+
+/// A user who is ready to be stored.
+pub(crate) struct CheckedUser {
+    pub user: User,
+    keeps_password: bool,
+}
+
+impl CheckedUser {
+    /// Returns whether the user is new.
+    pub fn store(self, broker: &mut duemq_core::Broker) -> bool {
+        let existing = broker.state().users.get(&self.user.name).cloned();
+        broker.set_user(match existing.as_deref().filter(|_| self.keeps_password) {
+            Some(existing) => User { tags: self.user.tags, ..existing.clone() },
+            None => self.user,
+        });
+        existing.is_none()
+    }
+}
+
+impl NewUser {
+    /// Hashing a password takes long.
+    pub(crate) fn checked(self, name: &str) -> Result<CheckedUser> {
+        check_name("user", name)?;
+        let Some(tags) = self.tags else { invalid!("tags_not_present") };
+        let keeps_password = self.password.is_none() && self.password_hash.is_none();
+        let user = match (self.password.filter(|it| !it.is_empty()), self.password_hash.unwrap_or_default()) {
+            (Some(password), hash) if hash.is_empty() => passwords::user(name, password.as_bytes(), tags),
+            (Some(_), _) => invalid!("both_password_and_password_hash_are_provided"),
+            (None, hash) => Ok(User {
+                name: name.into(),
+                password_hash: hash,
+                hashing_algorithm: self.hashing_algorithm.unwrap_or_default(),
+                tags,
+            }),
+        };
+        Ok(CheckedUser { user: user.map_err(|error| Error::Invalid(format!("{error:#}")))?, keeps_password })
+    }
+}
+
+impl Management {
+    pub async fn users(&self, who: &Identity) -> Result<Vec<UserView>> {
+        let all = self.read(who, Role::Administrator, |broker, _| Ok(broker.state().users.values().cloned().collect()));
+        let all: Vec<_> = all.await?;
+        Ok(all.iter().map(|user| UserView::of(user)).collect())
+    }
+
+    pub async fn users_without_permissions(&self, who: &Identity) -> Result<Vec<UserView>> {
+        let permitted = self.permissions(who, None, None).await?.into_iter().map(|permission| permission.user);
+        let permitted: std::collections::BTreeSet<_> = permitted.collect();
+        Ok(self.users(who).await?.into_iter().filter(|user| !permitted.contains(&user.name)).collect())
+    }
+
+    pub async fn user(&self, who: &Identity, name: &str) -> Result<UserView> {
+        own!(name);
+        self.read(who, Role::Administrator, move |broker, _| {
+            broker.state().users.get(&name).map(|user| UserView::of(user)).ok_or_else(|| Error::missing("user", &name))
+        })
+        .await
+    }
+
+    pub async fn set_user(&self, who: &Identity, name: &str, user: NewUser) -> Result<bool> {
+        own!(name);
+        self.authorize(who, Role::Administrator).await?;
+        let user = aside(move || user.checked(&name)).await?;
+        self.write(who, Role::Administrator, move |broker, _| Ok(user.store(broker))).await
+    }
+
+    /// Also closes the user's connections.
+    pub async fn delete_user(&self, who: &Identity, name: &str) -> Result<()> {
+        found(self.delete_users(who, vec![name.into()]).await? > 0, "user", name)
+    }
+
+    /// Passes over those that do not exist, and gives the number of the others.
+    pub async fn delete_users(&self, who: &Identity, names: Vec<String>) -> Result<usize> {
+        self.write(who, Role::Administrator, move |broker, _| {
+            Ok(names.iter().filter(|it| broker.delete_user(it)).count())
+        })
+        .await
+    }
+}

@@ -1,0 +1,118 @@
+//! Sends a dead letter or an undeliverable message back to where it came from.
+
+use duemq_wire::{Properties, Table, Value};
+
+use super::arrival::Arrival;
+use super::walk::{Address, Route};
+use super::{Access, Broker, Caller, Resource};
+use crate::ids::QueueId;
+use crate::message::{Editor, Message};
+use crate::refusal::Result;
+use crate::state::Position;
+
+const NOTE: &str = "x-undeliverable";
+
+/// Unless it was moved, the message is where it was.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Replayed {
+    Moved,
+    /// No message is ready at that position.
+    Gone,
+    /// The broker did not bring it here from another place.
+    NoOrigin,
+    /// Its queue or exchange is missing, or the exchange has no route for it.
+    NoTarget,
+    TargetFull,
+    /// The caller may not write to the target.
+    Forbidden,
+}
+
+/// Where a message was before, as the broker noted it.
+struct Origin<'a> {
+    /// Without one, the exchange routes the message again.
+    queue: Option<&'a [u8]>,
+    exchange: &'a [u8],
+    routing_key: &'a [u8],
+    expiration: Option<&'a [u8]>,
+}
+
+impl<'a> Origin<'a> {
+    fn of_undeliverable(headers: Table<'a>) -> Option<Self> {
+        let Value::Table(note) = headers.get(NOTE)? else { return None };
+        let text = |name| note.get(name)?.as_text();
+        let (exchange, routing_key) = (text("exchange")?, text("routing-key")?);
+        Some(Self { queue: text("queue"), exchange, routing_key, expiration: text("expiration") })
+    }
+
+    /// The queue of its latest death. Going there directly gives no second copy to that queue's siblings.
+    fn of_dead_letter(headers: Table<'a>) -> Option<Self> {
+        let Value::Array(history) = headers.get("x-death")? else { return None };
+        let Value::Table(death) = history.iter().next()? else { return None };
+        let Value::Array(keys) = death.get("routing-keys")? else { return None };
+        let text = |name| death.get(name)?.as_text();
+        Some(Self {
+            queue: Some(text("queue")?),
+            exchange: text("exchange")?,
+            routing_key: keys.iter().next()?.as_text()?,
+            expiration: text("original-expiration"),
+        })
+    }
+}
+
+impl Broker {
+    /// Moves one ready message back, with one record. It keeps its `x-death` and gets its `expiration` again.
+    pub fn replay(&mut self, caller: &Caller, queue: &[u8], position: Position) -> Result<Replayed> {
+        let id = self.readable_queue(caller, queue)?;
+        self.catch_up(id);
+        let Some((queued, from)) = self.pick(id, position) else { return Ok(Replayed::Gone) };
+        let message = Message::decode(&queued.stored);
+        let properties = message.parsed_properties();
+        let headers = properties.headers.unwrap_or(Table::EMPTY);
+        let is_undeliverable = self.state.queue(id).settings.undeliverable;
+        let origin = match is_undeliverable {
+            true => Origin::of_undeliverable(headers),
+            false => Origin::of_dead_letter(headers).filter(|_| message.dead_lettered),
+        };
+        let Some(origin) = origin.filter(|origin| origin.queue != Some(queue)) else { return Ok(Replayed::NoOrigin) };
+
+        let properties = Properties { expiration: origin.expiration.or(properties.expiration), ..properties };
+        let arrival = Arrival::read(&message, &properties)?;
+        let targets = match self.targets_of(caller, &origin, headers) {
+            Ok(targets) => targets,
+            Err(obstacle) => return Ok(obstacle),
+        };
+        if targets.iter().any(|target| self.refuses(*target, arrival)) {
+            return Ok(Replayed::TargetFull);
+        }
+        let mut editor = Editor::default();
+        let stored = self.arena.store(&Message {
+            exchange: if is_undeliverable { message.exchange } else { origin.exchange },
+            routing_key: origin.routing_key,
+            properties: editor.edit(&properties, |name| name != NOTE.as_bytes(), |_| ()),
+            ..message
+        });
+        self.enqueue(from, Some(stored), &targets, arrival);
+        Ok(Replayed::Moved)
+    }
+
+    fn targets_of(
+        &mut self,
+        caller: &Caller,
+        origin: &Origin,
+        headers: Table,
+    ) -> std::result::Result<Vec<QueueId>, Replayed> {
+        let target = origin.queue.map_or(Resource::Exchange(origin.exchange), Resource::Queue);
+        self.authorize(caller, Access::Write, target).map_err(|_| Replayed::Forbidden)?;
+        if let Some(name) = origin.queue {
+            return Ok(vec![*self.state.vhost(caller.vhost).queues.get(name).ok_or(Replayed::NoTarget)?]);
+        }
+        let exchange = self.find_exchange(caller, origin.exchange).map_err(|_| Replayed::NoTarget)?;
+        let (address, mut route) = (Address::of_stored(origin.routing_key, Some(headers)), Route::default());
+        for key in &address.keys {
+            self.authorize_topic(caller, Access::Write, &self.state.exchanges[&exchange].definition, key)
+                .map_err(|_| Replayed::Forbidden)?;
+        }
+        self.walk_through(exchange, &address, &mut route);
+        Some(route.queues).filter(|queues| !queues.is_empty()).ok_or(Replayed::NoTarget)
+    }
+}
