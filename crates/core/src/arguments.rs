@@ -2,7 +2,7 @@
 
 use duemq_wire::{Table, Value};
 
-use crate::definition::Policy;
+use crate::definition::{Policy, QueueKind};
 use crate::refusal::{Result, quoted, refuse, shown};
 
 /// RabbitMQ's limit for a TTL or a lease: ten years.
@@ -18,8 +18,13 @@ enum Rule {
     Name,
     Flag,
     /// Accepted for programs and definitions that were written for RabbitMQ. It changes nothing.
-    Ignored,
+    Ignored(&'static Rule),
 }
+
+const COUNT: Rule = Rule::Ignored(&Rule::Number(0, i64::MAX));
+const GROUP_SIZE: Rule = Rule::Ignored(&Rule::Number(1, i64::MAX));
+const LOCATOR: Rule =
+    Rule::Ignored(&Rule::Choice(&["client-local", "balanced", "random", "least-leaders", "min-masters"]));
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Scope {
@@ -47,14 +52,15 @@ const KEYS: &[(&str, Rule, Scope)] = &[
     ("max-priority", Rule::Number(0, 255), Scope::Argument),
     ("single-active-consumer", Rule::Flag, Scope::Argument),
     ("alternate-exchange", Rule::Name, Scope::Policy),
-    ("queue-mode", Rule::Ignored, Scope::Policy),
-    ("queue-version", Rule::Ignored, Scope::OperatorPolicy),
-    ("queue-leader-locator", Rule::Ignored, Scope::Policy),
-    ("queue-master-locator", Rule::Ignored, Scope::Policy),
-    ("target-group-size", Rule::Ignored, Scope::OperatorPolicy),
-    ("initial-cluster-size", Rule::Ignored, Scope::Policy),
-    ("max-in-memory-length", Rule::Ignored, Scope::OperatorPolicy),
-    ("max-in-memory-bytes", Rule::Ignored, Scope::OperatorPolicy),
+    ("queue-mode", Rule::Ignored(&Rule::Choice(&["default", "lazy"])), Scope::Policy),
+    ("queue-version", Rule::Ignored(&Rule::Number(1, 2)), Scope::OperatorPolicy),
+    ("queue-leader-locator", LOCATOR, Scope::Policy),
+    ("queue-master-locator", LOCATOR, Scope::Policy),
+    ("target-group-size", GROUP_SIZE, Scope::OperatorPolicy),
+    ("quorum-initial-group-size", GROUP_SIZE, Scope::Argument),
+    ("initial-cluster-size", GROUP_SIZE, Scope::Policy),
+    ("max-in-memory-length", COUNT, Scope::OperatorPolicy),
+    ("max-in-memory-bytes", COUNT, Scope::OperatorPolicy),
 ];
 
 impl Rule {
@@ -76,6 +82,7 @@ impl Rule {
             }
             Self::Name if text.is_none_or(|name| name.len() > 255) => Some("a string of up to 255 bytes".to_owned()),
             Self::Flag if !matches!(value, Value::Bool(_)) => Some("a boolean".to_owned()),
+            Self::Ignored(rule) => rule.objection(value),
             _ => None,
         }
     }
@@ -101,8 +108,13 @@ fn retry_problem(get: impl Fn(&str) -> Option<i64>, kind: Option<Value>) -> Opti
 }
 
 /// `subject` is, for example, "queue 'orders' in vhost '/'".
-pub(crate) fn check_queue_arguments(arguments: Table, subject: &dyn Fn() -> String) -> Result<()> {
+pub(crate) fn check_queue_arguments(arguments: Table, kind: QueueKind, subject: &dyn Fn() -> String) -> Result<()> {
     for (name, value) in arguments.iter() {
+        let is_for_streams = name == b"x-max-age" || name.starts_with(b"x-stream-");
+        if is_for_streams || (kind == QueueKind::Quorum && matches!(name, b"x-max-priority" | b"x-queue-mode")) {
+            let (name, kind) = (shown(name), kind.name());
+            refuse!(PreconditionFailed, "invalid arg '{name}' for {}: a {kind} queue does not take it", subject());
+        }
         if let Some(expected) = name.strip_prefix(b"x-").and_then(known).and_then(|(rule, _)| rule.objection(value)) {
             let (name, kind) = (shown(name), value.type_name());
             refuse!(
@@ -175,13 +187,14 @@ pub(crate) fn check_same(
 }
 
 /// A redeclare may not change, add or drop an argument that means something.
+/// As in RabbitMQ, the consumer timeout is not compared.
 pub(crate) fn check_same_queue_arguments(received: Table, current: Table, subject: &dyn Fn() -> String) -> Result<()> {
     if received == current {
         return Ok(());
     }
-    KEYS.iter().filter(|(_, rule, _)| !matches!(rule, Rule::Ignored)).try_for_each(|(key, ..)| {
-        check_same(&format!("x-{key}"), argument(received, key), argument(current, key), subject)
-    })
+    KEYS.iter().filter(|(key, rule, _)| !matches!(rule, Rule::Ignored(_)) && *key != "consumer-timeout").try_for_each(
+        |(key, ..)| check_same(&format!("x-{key}"), argument(received, key), argument(current, key), subject),
+    )
 }
 
 /// Where the value in effect comes from.

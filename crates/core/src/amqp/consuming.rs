@@ -1,6 +1,6 @@
 //! The consuming side of a channel: deliveries, their tags, prefetch and the consumer timeout.
 
-use duemq_wire::{Method, Table, write_content};
+use duemq_wire::{Method, Table, Value, write_content};
 
 use super::Sessions;
 use super::channel::{Channel, Mode};
@@ -110,6 +110,13 @@ impl Broker {
         let channel = self.sessions.channel(id);
         *if global { &mut channel.global_prefetch } else { &mut channel.consumer_prefetch } = count;
         self.say(id, Method::BasicQosOk);
+        // Celery raises its prefetch for each task that waits for its ETA. From kombu 5.7 on it does so without
+        // `global` on a broker of version 4, and takes it to reach the running consumers. Else the worker starves.
+        let product = self.sessions.connection(id.connection).client_properties.as_table().get("product");
+        if !global && product == Some(Value::Text(b"py-amqp")) {
+            let consumers: Vec<_> = self.sessions.channel(id).consumers().collect();
+            consumers.into_iter().for_each(|consumer| self.stretch_prefetch(consumer, count));
+        }
         self.resume_stalled(id);
     }
 

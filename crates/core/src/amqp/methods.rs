@@ -89,10 +89,11 @@ impl Broker {
 
     fn exchange_method(&mut self, caller: &Caller, id: ChannelId, method: Method) -> Result<()> {
         let (no_wait, reply) = match method {
-            Method::ExchangeDeclare { exchange, passive: true, no_wait, .. } => {
+            Method::ExchangeDeclare { exchange: exchange @ [_, ..], passive: true, no_wait, .. } => {
                 self.find_exchange(caller, exchange)?;
                 (no_wait, Method::ExchangeDeclareOk)
             }
+            // This also refuses a passive declare of the default exchange.
             Method::ExchangeDeclare {
                 exchange: name,
                 kind: type_name,

@@ -28,6 +28,8 @@ pub struct Consumer {
     pub exclusive: bool,
     /// 0 means no limit.
     pub prefetch: u16,
+    /// What `prefetch` was when it subscribed.
+    first_prefetch: u16,
     pub arguments: TableBuf,
     pub unacknowledged: u32,
     pub(crate) timeout: Option<Span>,
@@ -128,6 +130,9 @@ impl Broker {
             }
             value => Ok(value.and_then(|value| value.as_integer())),
         };
+        if arguments.get("x-stream-offset").is_some() {
+            refuse!(PreconditionFailed, "invalid arg 'x-stream-offset' for {}: DueMQ has no streams", subject());
+        }
         let (priority, timeout) = (integer("x-priority")?.unwrap_or(0), integer("x-consumer-timeout")?);
         let (audience, settings) = (&self.state.queues[&queue].audience, &self.state.queues[&queue].settings);
         let first = audience.consumers().next().map(|id| &self.sessions.consumers[&id]);
@@ -148,6 +153,7 @@ impl Broker {
             no_ack,
             exclusive,
             prefetch,
+            first_prefetch: prefetch,
             arguments: arguments.into(),
             unacknowledged: 0,
             timeout: timeout.and_then(|ms| u64::try_from(ms).ok()).map(Span),
@@ -175,6 +181,14 @@ impl Broker {
             Some(successor) => self.resume_consumer(successor, Waiting::Activation),
             None if queue.definition.auto_delete && !self.upkeep.stopping => self.remove_queue(consumer.queue),
             None => self.renew_lease(consumer.queue),
+        }
+    }
+
+    /// Changes a running consumer's prefetch, but never to less than it subscribed with.
+    pub(crate) fn stretch_prefetch(&mut self, id: ConsumerId, count: u16) {
+        if let Some(consumer) = self.sessions.consumers.get_mut(&id).filter(|consumer| consumer.first_prefetch > 0) {
+            consumer.prefetch = if count == 0 { 0 } else { count.max(consumer.first_prefetch) };
+            self.resume_consumer(id, Waiting::OwnPrefetch);
         }
     }
 

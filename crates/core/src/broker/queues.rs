@@ -31,14 +31,18 @@ impl QueueRequest<'_> {
             [(!self.durable, "non-durable"), (self.exclusive, "exclusive-owner"), (self.auto_delete, "auto-delete")]
                 .into_iter()
                 .find_map(|(set, name)| set.then_some(name));
-        let kind = match (argument(self.arguments, "queue-type"), unfit_flag) {
-            (None | Some(Value::Void), None) => default_kind,
-            (None | Some(Value::Void | Value::Text(b"classic")), _) => QueueKind::Classic,
+        let unfit_flag = unfit_flag.or(self.name.is_empty().then_some("server-named"));
+        // RabbitMQ writes "undefined" into exported definitions.
+        let asked =
+            argument(self.arguments, "queue-type").filter(|it| !matches!(it, Value::Void | Value::Text(b"undefined")));
+        let kind = match (asked, unfit_flag) {
+            (None, None) => default_kind,
+            (None | Some(Value::Text(b"classic")), _) => QueueKind::Classic,
             (Some(Value::Text(b"quorum")), None) => QueueKind::Quorum,
             (Some(Value::Text(b"quorum")), Some(flag)) => {
                 refuse!(
                     PreconditionFailed,
-                    "invalid property '{flag}' for {}: a quorum queue is durable, shared and not auto-delete",
+                    "invalid property '{flag}' for {}: a quorum queue is named, durable, shared and not auto-delete",
                     subject()
                 )
             }
@@ -53,7 +57,7 @@ impl QueueRequest<'_> {
             if Resource::Queue(self.name).checked_name()?.starts_with("amq.") {
                 refuse!(AccessRefused, "queue name '{}' contains reserved prefix 'amq.*'", shown(self.name));
             }
-            return check_queue_arguments(self.arguments, &subject).map(|()| kind);
+            return check_queue_arguments(self.arguments, kind, &subject).map(|()| kind);
         };
         for (name, received, current) in [
             ("durable", Value::Bool(self.durable), Value::Bool(current.durable)),
