@@ -1,4 +1,4 @@
-//! The DueMQ server and its commands. The binary only parses the command line.
+//! The DueMQ server and its settings. The binary only parses the command line.
 
-mod http;
 pub mod serve;
+pub mod settings;

@@ -1,9 +1,11 @@
 //! The `duemq` command.
 
+use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use duemq::serve;
+use duemq::settings::{Settings, with_sources};
 
 /// A message broker that keeps time. Without a command, it serves.
 #[derive(Parser)]
@@ -12,24 +14,44 @@ struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
     #[command(flatten)]
-    serve: serve::Args,
+    settings: Settings,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Run the broker
-    Serve(serve::Args),
+    Serve(Box<Settings>),
     /// Measure any AMQP 0-9-1 broker
     Perf(Box<duemq_perf::Args>),
 }
 
-fn main() -> ExitCode {
-    let cli = Cli::parse();
-    let outcome = match cli.command.unwrap_or(Command::Serve(cli.serve)) {
-        Command::Serve(args) => serve::run(args).map(|()| ExitCode::SUCCESS),
+fn run() -> anyhow::Result<ExitCode> {
+    let mut command = parse(None)?;
+    if let Command::Serve(settings) = &command
+        && let Some(file) = &settings.config
+    {
+        command = parse(Some(file))?;
+    }
+    match command {
+        Command::Serve(settings) => serve::run(*settings),
         Command::Perf(args) => duemq_perf::run(*args),
-    };
-    outcome.unwrap_or_else(|error| {
+    }
+}
+
+/// The whole command line, with the values of a settings file as its defaults.
+fn command_line(file: Option<&Path>) -> anyhow::Result<clap::Command> {
+    let cli = with_sources(Cli::command(), file)?;
+    let serve = with_sources(cli.find_subcommand("serve").cloned().unwrap_or_default(), file)?;
+    Ok(cli.mut_subcommand("serve", |_| serve))
+}
+
+fn parse(file: Option<&Path>) -> anyhow::Result<Command> {
+    let cli = Cli::from_arg_matches(&command_line(file)?.get_matches())?;
+    Ok(cli.command.unwrap_or(Command::Serve(Box::new(cli.settings))))
+}
+
+fn main() -> ExitCode {
+    run().unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
         ExitCode::FAILURE
     })

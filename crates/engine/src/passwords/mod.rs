@@ -1,21 +1,17 @@
 //! Hashing and checking passwords.
 
+mod hashes;
+
 use std::collections::HashSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use argon2::{Argon2, PasswordHasher, PasswordVerifier};
 use duemq_core::User;
 use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
 
-const ALGORITHM: &str = "argon2id";
-const MOST_REMEMBERED: usize = 65_536;
+pub use self::hashes::{imported_user, user};
 
-/// A user with a new password. Hashing it takes some 20 ms.
-pub fn user(name: &str, password: &[u8], tags: Vec<String>) -> anyhow::Result<User> {
-    let password_hash = Argon2::default().hash_password(password)?.to_string();
-    Ok(User { name: name.into(), password_hash, hashing_algorithm: ALGORITHM.into(), tags })
-}
+const MOST_REMEMBERED: usize = 65_536;
 
 /// Argon2 is slow on purpose, so a password that matched is remembered, by a keyed hash, for the next login.
 pub struct Passwords {
@@ -57,8 +53,8 @@ impl Passwords {
             return true;
         }
         let Some(user) = user else { return false };
-        let (hash, given) = (user.password_hash.clone(), password.to_vec());
-        let check = move || Argon2::default().verify_password(&given, hash.as_str()).is_ok();
+        let (owner, given) = (user.clone(), password.to_vec());
+        let check = move || hashes::verify(Some(&owner), &given);
         let matches = tokio::task::spawn_blocking(check).await.unwrap_or(false);
         if matches {
             let mut matched = self.matched();

@@ -1,0 +1,81 @@
+//! Hands AMQP connections to the broker's thread. TLS ends here, so that its cost never delays a timer.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use duemq_core::Endpoints;
+use duemq_engine::Handle;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, Interest, copy_buf};
+use tokio::net::{TcpStream, UnixStream};
+
+use super::listener::Listener;
+use super::tls::Tls;
+
+/// The most that one TLS record holds.
+const RECORD_BYTES: usize = 16 << 10;
+/// How long a client has to take the broker's last words.
+const LINGER: Duration = Duration::from_secs(5);
+
+pub async fn serve(listener: Listener, handle: Handle) {
+    loop {
+        let (stream, peer) = listener.accept().await;
+        match stream.local_addr().and_then(|local| Ok((local, stream.into_std()?))) {
+            Ok((local, stream)) => handle.attach(stream.into(), Endpoints { peer, local, tls: false }),
+            Err(error) => tracing::debug!(%peer, "lost a new connection: {error}"),
+        }
+    }
+}
+
+pub async fn serve_tls(listener: Listener, tls: Arc<Tls>, handle: Handle, most: usize) {
+    listener.serve(most, |stream, peer| relay(stream, peer, tls.clone(), handle.clone())).await;
+}
+
+/// Carries bytes between the client and a socket pair, until the broker closes its end.
+async fn relay(stream: TcpStream, peer: SocketAddr, tls: Arc<Tls>, handle: Handle) -> io::Result<()> {
+    let endpoints = Endpoints { peer, local: stream.local_addr()?, tls: true };
+    let (mut from_client, mut to_client) = tokio::io::split(tls.accept(stream, peer).await?);
+    let (ours, brokers) = UnixStream::pair()?;
+    handle.attach(brokers.into_std()?.into(), endpoints);
+    let (mut from_broker, mut to_broker) = ours.into_split();
+    let inward = async {
+        // However the client goes, the broker sees the end of its input.
+        let _ = copy_buf(&mut BufReader::with_capacity(RECORD_BYTES, &mut from_client), &mut to_broker).await;
+        let _ = to_broker.shutdown().await;
+        std::future::pending().await
+    };
+    let outward = async {
+        let mut buffer = vec![0; RECORD_BYTES];
+        loop {
+            let count = from_broker.read(&mut buffer).await?;
+            let send = async {
+                to_client.write_all(&buffer[..count]).await?;
+                if count == 0 { to_client.shutdown().await } else { to_client.flush().await }
+            };
+            tokio::select! {
+                biased;
+                sent = send => sent?,
+                ended = given_up(from_broker.as_ref()) => return ended,
+            }
+            if count == 0 {
+                return Ok(());
+            }
+        }
+    };
+    tokio::select! {
+        ended = inward => ended,
+        ended = outward => ended,
+    }
+}
+
+/// Ends some time after the broker has closed its end, so that a client which never reads cannot keep its place.
+async fn given_up(socket: &UnixStream) -> io::Result<()> {
+    loop {
+        let is_closed = socket.ready(Interest::READABLE).await?.is_read_closed();
+        tokio::time::sleep(LINGER).await;
+        if is_closed {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
+    }
+}

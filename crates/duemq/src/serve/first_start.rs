@@ -1,0 +1,49 @@
+//! What a new data folder gets: the vhost `/` and its first administrator.
+
+use std::os::unix::ffi::OsStringExt;
+
+use anyhow::{Context, bail, ensure};
+use duemq_core::{Broker, Pattern, Permission, User, VhostDefinition};
+use duemq_engine::{Handle, passwords};
+
+use crate::settings::AccessSettings;
+
+/// Not a flag, because every user of the machine can read those.
+const PASSWORD_VARIABLE: &str = "DUEMQ_ADMIN_PASSWORD";
+
+pub async fn set_up(handle: &Handle, settings: &AccessSettings) -> anyhow::Result<()> {
+    if !handle.read(|broker| broker.is_new()).await? {
+        return Ok(());
+    }
+    let (name, password) = credentials(settings)?.unwrap_or(("guest", b"guest".to_vec()));
+    let user = passwords::user(name, &password, vec!["administrator".into()])?;
+    handle.write(|broker| install(broker, user)).await??;
+    tracing::info!(user = name, "created the first administrator");
+    Ok(())
+}
+
+fn credentials(settings: &AccessSettings) -> anyhow::Result<Option<(&str, Vec<u8>)>> {
+    let password = match (std::env::var_os(PASSWORD_VARIABLE), &settings.admin_password_file) {
+        (Some(password), _) => Some(password.into_vec()),
+        (None, Some(file)) => {
+            let text = std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
+            Some(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into())
+        }
+        (None, None) => None,
+    };
+    ensure!(password.as_ref().is_none_or(|password| !password.is_empty()), "the administrator's password is empty");
+    match (settings.admin_user.as_deref(), password) {
+        (Some(_), None) => bail!("admin_user needs a password, in {PASSWORD_VARIABLE} or admin_password_file"),
+        (None, Some(_)) => bail!("the administrator has a password but no name; set admin_user"),
+        (name, password) => Ok(name.zip(password)),
+    }
+}
+
+fn install(broker: &mut Broker, administrator: User) -> anyhow::Result<()> {
+    let all = Pattern::try_from(".*".to_owned())?;
+    let description = "Default virtual host".into();
+    let vhost = broker.set_vhost(VhostDefinition { name: "/".into(), description, ..VhostDefinition::default() });
+    let user = administrator.name.clone();
+    broker.set_user(administrator);
+    Ok(broker.set_permission(Permission { vhost, user, configure: all.clone(), write: all.clone(), read: all })?)
+}

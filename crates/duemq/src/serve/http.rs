@@ -1,0 +1,57 @@
+//! Serves the routes on HTTP connections.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::ConnectInfo;
+use axum::http::Extensions;
+use axum::http::uri::Scheme;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use super::listener::Listener;
+use super::tls::Tls;
+
+#[derive(Clone)]
+pub struct Site {
+    pub router: Router,
+    /// How long a connection may take to send the headers of its next request.
+    pub patience: Duration,
+    pub most_connections: usize,
+}
+
+impl Site {
+    /// Requests carry `ConnectInfo<SocketAddr>`, and the `Scheme` of the listener.
+    pub async fn serve(self, listener: Listener, tls: Option<Arc<Tls>>) {
+        let serve = |stream, peer| {
+            let (site, tls) = (self.clone(), tls.clone());
+            let mut facts = Extensions::new();
+            facts.insert(ConnectInfo(peer));
+            facts.insert(if tls.is_some() { Scheme::HTTPS } else { Scheme::HTTP });
+            async move {
+                match tls {
+                    Some(tls) => site.converse(tls.accept(stream, peer).await?, facts).await,
+                    None => site.converse(stream, facts).await,
+                }
+            }
+        };
+        listener.serve(self.most_connections, serve).await;
+    }
+
+    /// Answers the requests of one connection, and adds `facts` to each.
+    pub async fn converse(self, stream: impl AsyncRead + AsyncWrite + Unpin, facts: Extensions) -> io::Result<()> {
+        let routes = TowerToHyperService::new(self.router);
+        let service = service_fn(move |mut request: hyper::Request<_>| {
+            request.extensions_mut().extend(facts.clone());
+            routes.call(request)
+        });
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(self.patience).max_buf_size(128 << 10);
+        http.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
+    }
+}

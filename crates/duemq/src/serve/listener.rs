@@ -1,0 +1,75 @@
+//! A TCP listener that outlasts a lack of file descriptors, and can bound its connections.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::Semaphore;
+
+pub struct Listener {
+    socket: TcpListener,
+    scheme: &'static str,
+    pub address: SocketAddr,
+}
+
+/// Most likely there are no file descriptors left, which can pass.
+pub async fn pause_after(error: io::Error) {
+    tracing::warn!("cannot accept a connection: {error}");
+    tokio::time::sleep(Duration::from_millis(200)).await;
+}
+
+impl Listener {
+    pub fn bind(scheme: &'static str, address: SocketAddr) -> anyhow::Result<Self> {
+        let bind = || {
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(true)?;
+            socket.bind(address)?;
+            socket.listen(4096)
+        };
+        let socket = bind().with_context(|| {
+            format!("cannot listen on {scheme}://{address} (choose another address with --{scheme}-listen)")
+        })?;
+        let address = socket.local_addr()?;
+        tracing::info!("listening on {scheme}://{address}");
+        Ok(Self { socket, scheme, address })
+    }
+
+    pub async fn accept(&self) -> (TcpStream, SocketAddr) {
+        loop {
+            match self.socket.accept().await {
+                Ok((stream, peer)) if stream.set_nodelay(true).is_ok() => return (stream, peer),
+                Ok((_, peer)) => tracing::debug!(%peer, "lost a new connection"),
+                Err(error) => pause_after(error).await,
+            }
+        }
+    }
+
+    /// Serves each connection in a task of its own. Past `most` at a time, new ones are closed at once.
+    pub async fn serve<F>(self, most: usize, serve: impl Fn(TcpStream, SocketAddr) -> F)
+    where
+        F: Future<Output = io::Result<()>> + Send + 'static,
+    {
+        let (places, scheme) = (Arc::new(Semaphore::new(most.min(Semaphore::MAX_PERMITS))), self.scheme);
+        let mut was_full = false;
+        loop {
+            let (stream, peer) = self.accept().await;
+            let Ok(place) = places.clone().try_acquire_owned() else {
+                if !std::mem::replace(&mut was_full, true) {
+                    tracing::warn!(%peer, "refusing {scheme} connections: the limit is {most}");
+                }
+                continue;
+            };
+            was_full = false;
+            let connection = serve(stream, peer);
+            tokio::spawn(async move {
+                if let Err(error) = connection.await {
+                    tracing::debug!(%peer, "an {scheme} connection ended: {error}");
+                }
+                drop(place);
+            });
+        }
+    }
+}

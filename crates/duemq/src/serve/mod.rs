@@ -1,0 +1,81 @@
+//! `duemq serve`: opens the data folder and the listeners, and runs until a signal says stop.
+
+mod amqp;
+mod first_start;
+mod http;
+mod listener;
+mod logging;
+mod routes;
+mod tls;
+
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use duemq_core::Broker;
+use duemq_engine::passwords::Passwords;
+use duemq_store::DiskFolder;
+use rustix::process::{Resource, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+
+use self::listener::Listener;
+use self::tls::Tls;
+use crate::settings::Settings;
+
+pub fn run(settings: Settings) -> anyhow::Result<ExitCode> {
+    logging::start(settings.log_level, settings.log_format);
+    let mut open_files = getrlimit(Resource::Nofile);
+    open_files.current = open_files.maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, open_files) {
+        tracing::warn!("cannot raise the limit on open files: {error}");
+    }
+    tokio::runtime::Runtime::new()?.block_on(serve(settings))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn serve(settings: Settings) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut hangup = signal(SignalKind::hangup())?;
+    let config = settings.core()?;
+    let (limits, patience) = (config.limits, Duration::from_millis(config.limits.handshake_timeout_ms));
+    let tls = Tls::load(&settings.tls, patience)?;
+
+    let folder = Arc::new(DiskFolder::lock(&settings.data_dir)?);
+    let amqp = Listener::bind("amqp", settings.amqp_listen)?;
+    let http = Listener::bind("http", settings.http_listen)?;
+    let amqps = settings.tls.amqps_listen.map(|address| Listener::bind("amqps", address)).transpose()?;
+    let https = settings.tls.https_listen.map(|address| Listener::bind("https", address)).transpose()?;
+    let ready = format!("DueMQ is ready: amqp://{} http://{}", amqp.address, http.address);
+
+    let passwords = Arc::new(Passwords::new()?);
+    let (handle, thread) = duemq_engine::start(folder, config, passwords)
+        .with_context(|| format!("cannot open the data folder {}", settings.data_dir.display()))?;
+    first_start::set_up(&handle, &settings.access).await?;
+
+    let most_connections = settings.limits.max_http_connections.get();
+    let site = http::Site { router: routes::router(handle.clone()), patience, most_connections };
+    let mut listeners = JoinSet::new();
+    listeners.spawn(amqp::serve(amqp, handle.clone()));
+    listeners.spawn(site.clone().serve(http, None));
+    if let Some((amqps, tls)) = amqps.zip(tls.clone()) {
+        listeners.spawn(amqp::serve_tls(amqps, tls, handle.clone(), limits.max_connections));
+    }
+    if let Some(https) = https {
+        listeners.spawn(site.serve(https, tls.clone()));
+    }
+
+    println!("{ready}");
+    loop {
+        tokio::select! {
+            _ = hangup.recv() => tls.iter().for_each(|tls| tls.reload()),
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+        }
+    }
+    tracing::info!("stopping");
+    listeners.shutdown().await;
+    handle.read(Broker::stop).await?;
+    tokio::task::spawn_blocking(|| thread.join()).await?.map_err(|_| anyhow::anyhow!("the broker's thread failed"))
+}

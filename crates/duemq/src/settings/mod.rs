@@ -1,0 +1,104 @@
+//! Everything an operator can set. Each field is a flag, an environment variable and a key of the settings file.
+
+mod limits;
+mod sources;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use clap::ValueEnum;
+use clap::builder::NonEmptyStringValueParser;
+use duemq_core::Config;
+use tracing::level_filters::LevelFilter;
+
+use self::limits::LimitSettings;
+pub use self::sources::with_sources;
+
+#[derive(clap::Args)]
+pub struct Settings {
+    /// A TOML file with any of these settings. Environment variables and flags override it
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// The folder for all data. It is created if it is missing
+    #[arg(long, value_name = "DIR", default_value = "duemq-data")]
+    pub data_dir: PathBuf,
+    /// Where to serve AMQP
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:5672")]
+    pub amqp_listen: SocketAddr,
+    /// Where to serve HTTP
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:15672")]
+    pub http_listen: SocketAddr,
+    /// The least severe log messages to write: error, warn, info, debug or trace
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    pub log_level: LevelFilter,
+    /// The form of the log, which goes to standard error
+    #[arg(long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    pub log_format: LogFormat,
+    /// The name that clients and the API show for this broker
+    #[arg(long, value_name = "NAME", default_value = Config::default().cluster_name)]
+    pub cluster_name: String,
+    /// The product that clients are told. Frameworks switch features on by it
+    #[arg(long, value_name = "NAME", default_value = Config::default().product)]
+    pub announced_product: String,
+    /// The version that clients are told
+    #[arg(long, value_name = "VERSION", default_value = Config::default().version)]
+    pub announced_version: String,
+
+    #[command(flatten)]
+    pub access: AccessSettings,
+    #[command(flatten)]
+    pub tls: TlsSettings,
+    #[command(flatten)]
+    pub limits: LimitSettings,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Users")]
+pub struct AccessSettings {
+    /// The administrator that a new data folder gets instead of guest. The password is in DUEMQ_ADMIN_PASSWORD, or in
+    /// --admin-password-file
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    pub admin_user: Option<String>,
+    /// A file with that administrator's password
+    #[arg(long, value_name = "FILE")]
+    pub admin_password_file: Option<PathBuf>,
+    /// Users who may log in only from this machine
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', default_values = Config::default().loopback_users)]
+    pub loopback_users: Vec<String>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "TLS")]
+pub struct TlsSettings {
+    /// Where to serve AMQP over TLS, such as 0.0.0.0:5671
+    #[arg(long, value_name = "ADDR")]
+    pub amqps_listen: Option<SocketAddr>,
+    /// Where to serve HTTPS, such as 0.0.0.0:15671
+    #[arg(long, value_name = "ADDR")]
+    pub https_listen: Option<SocketAddr>,
+    /// The certificate chain, in PEM. SIGHUP reads it and its key again
+    #[arg(long, value_name = "FILE")]
+    pub tls_cert: Option<PathBuf>,
+    /// The certificate's private key, in PEM
+    #[arg(long, value_name = "FILE")]
+    pub tls_key: Option<PathBuf>,
+}
+
+impl Settings {
+    pub fn core(&self) -> anyhow::Result<Config> {
+        Ok(Config {
+            product: self.announced_product.clone(),
+            version: self.announced_version.clone(),
+            cluster_name: self.cluster_name.clone(),
+            loopback_users: self.access.loopback_users.iter().map(|name| name.trim().to_owned()).collect(),
+            limits: self.limits.core()?,
+            ..Config::default()
+        })
+    }
+}

@@ -1,0 +1,101 @@
+//! Where settings come from: a flag, else an environment variable, else the file, else the default.
+//!
+//! The file's values become the flags' defaults, so one parser checks a setting wherever it is written.
+
+use std::path::Path;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use clap::{Arg, Args, Command, ValueHint};
+use toml::{Table, Value};
+
+use super::Settings;
+
+/// Lets the flags of [`Settings`] in `command` come from the environment and from `file` as well.
+pub fn with_sources(mut command: Command, file: Option<&Path>) -> anyhow::Result<Command> {
+    let known = Settings::augment_args(Command::new("duemq"));
+    for arg in known.get_arguments() {
+        let variable = format!("DUEMQ_{}", key_of(arg).to_uppercase());
+        command = command.mut_arg(arg.get_id(), |arg| arg.env(variable).hide_env_values(true));
+    }
+    let Some(file) = file else { return Ok(command) };
+    let entries = read(&known, file).with_context(|| format!("in the settings file {}", file.display()))?;
+    Ok(entries.into_iter().fold(command, |command, (arg, values)| {
+        command.mut_arg(arg.get_id(), |arg| arg.default_values(values).hide_default_value(true))
+    }))
+}
+
+fn key_of(arg: &Arg) -> String {
+    arg.get_long().unwrap_or_default().replace('-', "_")
+}
+
+fn read<'a>(known: &'a Command, file: &Path) -> anyhow::Result<Vec<(&'a Arg, Vec<String>)>> {
+    let text = std::fs::read_to_string(file)?;
+    // The parser's own message quotes the line, which could hold a secret.
+    let table: Table = text.parse().map_err(|error: toml::de::Error| {
+        let start = error.span().map_or(0, |span| span.start);
+        anyhow!("line {}: {}", 1 + text.bytes().take(start).filter(|byte| *byte == b'\n').count(), error.message())
+    })?;
+    let mut entries: Vec<(&Arg, _)> = Vec::new();
+    for (key, value) in flatten("", table) {
+        let arg = find(known, &key)?;
+        ensure!(entries.iter().all(|(earlier, _)| *earlier != arg), "'{key}' is set twice");
+        entries.push((arg, values(arg, value, file).with_context(|| format!("bad value for '{key}'"))?));
+    }
+    Ok(entries)
+}
+
+/// `cert` in the table `tls` is `tls.cert`.
+fn flatten(prefix: &str, table: Table) -> Vec<(String, Value)> {
+    let entries = table.into_iter().map(|(key, value)| match value {
+        Value::Table(inner) => flatten(&format!("{prefix}{key}."), inner),
+        value => vec![(format!("{prefix}{key}"), value)],
+    });
+    entries.flatten().collect()
+}
+
+fn find<'a>(known: &'a Command, key: &str) -> anyhow::Result<&'a Arg> {
+    let wanted = key.replace(['.', '-'], "_");
+    let settings = || known.get_arguments().filter(|arg| arg.get_id() != "config");
+    settings().find(|arg| key_of(arg) == wanted).ok_or_else(|| {
+        let likeness = |name: &String| (strsim::jaro(name, &wanted.to_lowercase()) * 100.0) as u32;
+        let advice = match settings().map(key_of).max_by_key(likeness).filter(|name| likeness(name) > 75) {
+            Some(name) => format!("did you mean '{name}'?"),
+            None => "`duemq serve --help` lists the settings".into(),
+        };
+        anyhow!("unknown key '{}'; {advice}", key.escape_debug())
+    })
+}
+
+fn values(arg: &Arg, value: Value, file: &Path) -> anyhow::Result<Vec<String>> {
+    let items = match value {
+        Value::Array(items) if matches!(arg.get_action(), clap::ArgAction::Append) => items,
+        single => vec![single],
+    };
+    let checker = Command::new("duemq").no_binary_name(true).arg(
+        Arg::new("value")
+            .long("value")
+            .value_parser(arg.get_value_parser().clone())
+            .ignore_case(arg.is_ignore_case_set()),
+    );
+    let convert = |item| {
+        let text = match item {
+            Value::String(text) => text,
+            Value::Integer(number) => number.to_string(),
+            Value::Float(number) => number.to_string(),
+            Value::Boolean(truth) => truth.to_string(),
+            other => bail!("expected one text or number, not this {}", other.type_str()),
+        };
+        if let Err(error) = checker.clone().try_get_matches_from([format!("--value={text}")]) {
+            let choices: Vec<_> = arg.get_possible_values().iter().map(|choice| choice.get_name().to_owned()).collect();
+            match std::error::Error::source(&error) {
+                Some(cause) => bail!("{cause}"),
+                None if choices.is_empty() => bail!("{}", error.kind()),
+                None => bail!("expected one of {}", choices.join(", ")),
+            }
+        }
+        // A path means the same wherever the broker, or `duemq ctl`, is started.
+        let is_path = matches!(arg.get_value_hint(), ValueHint::AnyPath | ValueHint::FilePath | ValueHint::DirPath);
+        Ok(if is_path { file.with_file_name(text).to_string_lossy().into_owned() } else { text })
+    };
+    items.into_iter().map(convert).collect()
+}
