@@ -1,6 +1,6 @@
 //! Runs the core on real sockets, clocks and threads.
 //!
-//! One thread owns the broker and all AMQP sockets. Three more write the log, checkpoints and merges.
+//! One thread owns the broker and all AMQP sockets. Others write the log, checkpoints and merges.
 //! Everything else reaches the broker through a [`Handle`].
 
 mod clock;
@@ -26,11 +26,12 @@ const FATAL: i32 = 70;
 /// Recovers the folder and starts the threads. The one returned ends after [`Broker::stop`].
 pub fn start(
     folder: Arc<DiskFolder>,
-    config: Config,
+    mut config: Config,
     passwords: Arc<Passwords>,
 ) -> anyhow::Result<(Handle, JoinHandle<()>)> {
     let mut random = [0; 20];
     getrandom::fill(&mut random)?;
+    config.sizes = config.sizes.within(folder.space()?.total);
     let (broker, log) = Broker::open(folder.clone(), config, random, clock::read)?;
     let (reactor, handle) = Reactor::new(broker, log, folder, passwords)?;
     Ok((handle, spawn("broker", move || reactor.run())?))

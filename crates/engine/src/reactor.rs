@@ -6,7 +6,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use duemq_core::{Broker, Event, Login};
-use duemq_store::{Backup, BatchIndex, DiskFolder, LogWriter};
+use duemq_store::{Backup, BatchIndex, DiskFolder, LogWriter, Reserve};
 use mio::{Events, Poll, Token, Waker};
 use tokio::sync::oneshot;
 
@@ -36,18 +36,20 @@ pub(super) struct Reactor {
     has_more_mail: bool,
     handle: Handle,
     folder: Arc<DiskFolder>,
+    reserve: Arc<Reserve>,
     passwords: Arc<Passwords>,
     runtime: tokio::runtime::Handle,
     replies: VecDeque<(BatchIndex, Reply)>,
     /// Those who wait for a backup, and the one whose checkpoint is under way.
     backups: (VecDeque<oneshot::Sender<Backup>>, Option<oneshot::Sender<Backup>>),
     last_sync_time: Duration,
-    space_read_at: Instant,
+    /// `None` after a job, which changes it a lot.
+    space_read_at: Option<Instant>,
 }
 
 impl Reactor {
     pub fn new(
-        mut broker: Broker,
+        broker: Broker,
         log: LogWriter,
         folder: Arc<DiskFolder>,
         passwords: Arc<Passwords>,
@@ -55,22 +57,23 @@ impl Reactor {
         let poll = Poll::new()?;
         let (sender, mailbox) = mpsc::channel();
         let handle = Handle { mailbox: sender, waker: Arc::new(Waker::new(poll.registry(), WAKER)?) };
-        broker.set_space(folder.space()?);
+        let reserve = Arc::new(Reserve::open(folder.clone())?);
         let reactor = Self {
             broker,
             poll,
             sockets: Sockets::default(),
-            workers: Workers::start(log, &handle)?,
+            workers: Workers::start(log, &reserve, &handle)?,
             mailbox,
             has_more_mail: false,
             handle: handle.clone(),
             folder,
+            reserve,
             passwords,
             runtime: tokio::runtime::Handle::current(),
             replies: VecDeque::new(),
             backups: Default::default(),
             last_sync_time: Duration::ZERO,
-            space_read_at: Instant::now(),
+            space_read_at: None,
         };
         Ok((reactor, handle))
     }
@@ -87,16 +90,22 @@ impl Reactor {
             self.broker.set_time(clock::read());
             events.iter().for_each(|event| self.sockets.on_ready(&mut self.broker, event));
             self.take_mail();
+            self.measure_space()?;
             self.start_disk_work(false)?;
             self.pass_on_events();
             self.read_sockets();
             self.broker.advance();
             self.start_disk_work(true)?;
             self.pass_on_events();
-            if self.space_read_at.elapsed() >= SPACE_INTERVAL {
-                self.space_read_at = Instant::now();
-                self.broker.set_space(self.folder.space()?);
-            }
+        }
+        Ok(())
+    }
+
+    fn measure_space(&mut self) -> std::io::Result<()> {
+        if self.space_read_at.is_none_or(|at| at.elapsed() >= SPACE_INTERVAL) {
+            self.space_read_at = Some(Instant::now());
+            self.broker.set_space(self.folder.space()?);
+            self.broker.set_reserve(self.reserve.level());
         }
         Ok(())
     }
@@ -140,6 +149,7 @@ impl Reactor {
                     let _ = sender.send(backup);
                 }
                 self.workers.dispose(job);
+                self.space_read_at = None;
             }
         }
     }

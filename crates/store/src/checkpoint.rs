@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::backup::Backup;
 use crate::entry::{Entry, Key};
-use crate::error::{During, Result};
+use crate::error::{During, Result, unless_short};
 use crate::extent::{Extent, RunFile};
 use crate::lane::{Keys, Lane, LaneToken};
 use crate::log;
@@ -114,13 +114,15 @@ impl Checkpoint {
         let folder = &*self.target.folder;
         manifest.write(folder)?;
 
+        // From here on no error may lead to a second attempt, which would empty a run that the manifest names.
         for file in &self.obsolete {
-            folder.remove(&file.name()).during("remove", &file.name())?;
+            unless_short(folder.remove(&file.name()).during("remove", &file.name()))?;
         }
         if let Some(name) = self.shrink_log.map(|file| log::NAMES[file]) {
-            let file = folder.open(name).during("open", name)?;
-            file.truncate(manifest.least_log_size).during("shorten", name)?;
-            file.sync().during("sync", name)?;
+            unless_short(folder.open(name).during("open", name).and_then(|file| {
+                file.truncate(manifest.least_log_size).during("shorten", name)?;
+                file.sync().during("sync", name)
+            }))?;
         }
         let lanes = unwritten().map(|(_, (token, ..))| *token).collect();
         Ok(Checkpointed { lanes, run, backup: Backup { manifest, runs } })

@@ -10,7 +10,7 @@ use crate::error::{During, Result, StoreError};
 use crate::folder::{File, Folder};
 
 pub struct DiskFolder {
-    path: PathBuf,
+    pub(crate) path: PathBuf,
     /// The folder itself, which also carries the lock.
     handle: fs::File,
 }

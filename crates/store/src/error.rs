@@ -2,6 +2,8 @@
 
 use std::io;
 
+use rustix::io::Errno;
+
 use crate::FORMAT_VERSION;
 
 #[derive(Debug, thiserror::Error)]
@@ -10,7 +12,10 @@ pub enum StoreError {
     #[error("cannot {action} {file}: {source}")]
     Io { action: &'static str, file: String, source: io::Error },
     /// A file does not hold what was written to it.
-    #[error("{file} is damaged: {detail}")]
+    #[error(
+        "{file} is damaged: {detail}. `duemq check` lists all damage; \
+         then restore a backup, or save what is left with `duemq repair`"
+    )]
     Damaged { file: String, detail: String },
     /// The folder was written by a later version.
     #[error("the data has format version {0}, and this build reads version {FORMAT_VERSION}; use a newer DueMQ")]
@@ -30,6 +35,12 @@ impl StoreError {
         use io::ErrorKind::{QuotaExceeded, StorageFull};
         matches!(self, Self::Io { action, source, .. } if *action != "sync" && matches!(source.kind(), StorageFull | QuotaExceeded))
     }
+
+    /// Whether room or file descriptors were short. That can pass, and nothing on disk is in doubt.
+    pub fn is_shortage(&self) -> bool {
+        let lacks_descriptors = |source| matches!(Errno::from_io_error(source), Some(Errno::MFILE | Errno::NFILE));
+        self.is_disk_full() || matches!(self, Self::Io { source, .. } if lacks_descriptors(source))
+    }
 }
 
 pub(crate) type Result<T> = std::result::Result<T, StoreError>;
@@ -41,8 +52,18 @@ pub(crate) trait During<T> {
 
 impl<T> During<T> for io::Result<T> {
     fn during(self, action: &'static str, file: &str) -> Result<T> {
-        self.map_err(|source| StoreError::Io { action, file: file.to_owned(), source })
+        self.map_err(|source| match (action, source.kind()) {
+            ("open", io::ErrorKind::NotFound) => StoreError::damaged(file, "it is missing"),
+            ("read", io::ErrorKind::UnexpectedEof) => StoreError::damaged(file, "it was cut short"),
+            ("read", _) => StoreError::damaged(file, format!("it cannot be read: {source}")),
+            _ => StoreError::Io { action, file: file.to_owned(), source },
+        })
     }
+}
+
+/// For a step that can be left to the next checkpoint or start.
+pub(crate) fn unless_short(step: Result<()>) -> Result<()> {
+    step.or_else(|error| if error.is_shortage() { Ok(()) } else { Err(error) })
 }
 
 /// Ends the process. Going on without stored data would serve wrong answers.

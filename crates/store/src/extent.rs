@@ -101,7 +101,10 @@ pub(crate) struct Layout {
     pub filter: Option<BlockRef>,
     pub first: Key,
     pub last: Key,
+    /// Markers included.
     pub entries: u64,
+    /// Tells a repair whether a lost block may have hidden older entries.
+    pub markers: u64,
     pub value_bytes: u64,
     pub file_bytes: u64,
     /// How many rounds of merging made it.

@@ -24,6 +24,7 @@ mod memtable;
 mod merge;
 mod reader;
 mod recovery;
+mod reserve;
 mod run;
 mod store;
 
@@ -37,6 +38,7 @@ pub use journal::{Batch, BatchIndex, Journal};
 pub use lane::{Census, Keys, Lane};
 pub use log::LogWriter;
 pub use recovery::Recovery;
+pub use reserve::{Reserve, ReserveLevel};
 pub use store::{Done, Job, Pressure, Sizes, Store};
 
 /// The version of everything in a data folder: manifest, batches, runs and the records inside them.

@@ -2,7 +2,8 @@
 //!
 //! A batch starts on a page boundary, so a torn write cannot touch an earlier batch, and it is written only
 //! after the one before it is synced. So only the last batch can be torn, and a valid batch behind an invalid
-//! one proves damage.
+//! one proves damage. A file is made longer before a batch needs it, and each batch notes the length, so a
+//! file that was cut does not pass for one whose last write was lost.
 
 use std::sync::Arc;
 
@@ -16,7 +17,7 @@ use crate::journal::{Batch, BatchIndex};
 
 pub(crate) const NAMES: [&str; 2] = ["log-a", "log-b"];
 pub(crate) const HEADER_LEN: usize = 44;
-const STAGING_BYTES: usize = 1 << 20;
+pub(crate) const STAGING_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct LogPosition {
@@ -44,18 +45,18 @@ impl LogPosition {
 
 /// The checksums start from the folder's random salt, so that a message body left over from an earlier
 /// round cannot pass for a batch.
-fn checksum(salt: u32, bytes: &[u8]) -> u32 {
+pub(crate) fn checksum(salt: u32, bytes: &[u8]) -> u32 {
     let mut hasher = crc32fast::Hasher::new_with_initial(salt);
     hasher.update(bytes);
     hasher.finalize()
 }
 
-struct Header {
-    index: BatchIndex,
+pub(crate) struct Header {
+    pub index: BatchIndex,
     /// The file's durable size before this batch was written. A shorter file was cut.
-    file_size: u64,
-    records_len: u64,
-    records_sum: u32,
+    pub file_size: u64,
+    pub records_len: u64,
+    pub records_sum: u32,
 }
 
 impl Header {
@@ -74,7 +75,7 @@ impl Header {
         header[..4].copy_from_slice(&sum.to_le_bytes());
     }
 
-    fn decode(salt: u32, page: &[u8]) -> Option<Self> {
+    pub fn decode(salt: u32, page: &[u8]) -> Option<Self> {
         let mut fields = page.get(..HEADER_LEN)?;
         if fields.get_u32_le() != checksum(salt, fields) || fields.get_u32_le() != FORMAT_VERSION {
             return None;
@@ -103,6 +104,8 @@ pub struct LogWriter {
     files: [Arc<dyn File>; 2],
     /// The durable size of the file in use, once known.
     size: Option<u64>,
+    /// How much of it has been written to. The rest is a hole.
+    filled: u64,
     step: u64,
     salt: u32,
     staging: Vec<u8>,
@@ -111,25 +114,35 @@ pub struct LogWriter {
 impl LogWriter {
     pub(crate) fn open(folder: &dyn Folder, salt: u32, step: u64) -> Result<Self> {
         let [first, second] = NAMES.map(|name| folder.open_unbuffered(name).during("open", name));
-        Ok(Self { files: [first?, second?], size: None, step, salt, staging: vec![0; STAGING_BYTES + PAGE] })
+        Ok(Self { files: [first?, second?], size: None, filled: 0, step, salt, staging: vec![0; STAGING_BYTES + PAGE] })
     }
 
     /// Returns once the batch is durable. It may be called again only if the error says that the disk is full.
     pub fn write(&mut self, batch: &mut Batch) -> Result<()> {
         let LogPosition { file, offset, index } = batch.position;
         let (name, file) = (NAMES[file], &self.files[file]);
-        let size = match self.size {
+        let mut size = match self.size {
             Some(size) if offset > 0 => size,
-            _ => file.size().during("measure", name)?,
+            _ => {
+                self.filled = file.size().during("measure", name)?;
+                self.filled
+            }
         };
         self.size = Some(size);
+        let end = batch.position.after(batch.bytes.len()).offset;
+        if end >= size {
+            // This costs a sync of its own, so the steps get longer.
+            size = (end + 1).max(size + size / 2).next_multiple_of(self.step);
+            file.truncate(size).during("lengthen", name)?;
+            file.sync().during("sync", name)?;
+            self.size = Some(size);
+        }
         let records = batch.records();
         let (records_len, records_sum) = (records.len() as u64, checksum(self.salt, records));
         Header { index, file_size: size, records_len, records_sum }.encode(self.salt, &mut batch.bytes);
 
-        // A sync that changes no size or block map is the fastest, so the file grows by a step at a time.
-        let end = batch.position.after(batch.bytes.len()).offset;
-        let padded_end = if end < size { end } else { (end + 1).next_multiple_of(self.step) };
+        // A sync that changes no size or block map is the fastest, so the file is filled a step at a time.
+        let padded_end = if end < self.filled { end } else { (end + 1).next_multiple_of(self.step).min(size) };
         let aligned = self.staging.as_ptr().align_offset(PAGE);
         let mut rest = &batch.bytes[..];
         for at in (offset..padded_end).step_by(STAGING_BYTES) {
@@ -140,7 +153,7 @@ impl LogWriter {
             file.write_at(pages, at).during("write", name)?;
         }
         file.sync().during("sync", name)?;
-        self.size = Some(size.max(padded_end));
+        self.filled = self.filled.max(padded_end);
         Ok(())
     }
 }
@@ -167,7 +180,7 @@ impl LogReader {
         Ok(Self { files: [first?, second?], salt, start, position: start, bytes_read: 0, buffer: Vec::new() })
     }
 
-    fn check_size(name: &str, size: u64, expected: u64) -> Result<()> {
+    pub fn check_size(name: &str, size: u64, expected: u64) -> Result<()> {
         if size < expected {
             return Err(StoreError::damaged(name, format!("it was cut from {expected} bytes or more to {size}")));
         }
@@ -184,7 +197,12 @@ impl LogReader {
                 return Ok(Some(&self.buffer));
             }
         }
-        self.check_nothing_follows()?;
+        if self.check_nothing_follows()? {
+            tracing::warn!(
+                batch = self.position.index.0,
+                "left out the last batch of the log, which is incomplete, as a crash in the middle of a write leaves it"
+            );
+        }
         Ok(None)
     }
 
@@ -208,14 +226,20 @@ impl LogReader {
         Ok(checksum(self.salt, &self.buffer) == header.records_sum)
     }
 
-    fn check_nothing_follows(&mut self) -> Result<()> {
+    /// Returns whether the next batch was begun.
+    fn check_nothing_follows(&mut self) -> Result<bool> {
         let LogPosition { file: current, offset, index } = self.position;
+        let mut was_begun = false;
         for (number, (file, size)) in self.files.iter().enumerate() {
             for at in (if number == current { offset } else { 0 }..*size).step_by(STAGING_BYTES) {
                 self.buffer.resize(STAGING_BYTES.min((size - at) as usize), 0);
                 file.read_at(&mut self.buffer, at).during("read", NAMES[number])?;
                 let mut headers = self.buffer.chunks(PAGE).filter_map(|page| Header::decode(self.salt, page));
-                if let Some(later) = headers.find(|header| header.index > index) {
+                let later = headers.find(|header| {
+                    was_begun |= header.index == index;
+                    header.index > index
+                });
+                if let Some(later) = later {
                     let detail = format!(
                         "batch {} at byte {offset} cannot be read, although batch {} follows it in {}",
                         index.0, later.index.0, NAMES[number]
@@ -224,6 +248,6 @@ impl LogReader {
                 }
             }
         }
-        Ok(())
+        Ok(was_begun)
     }
 }

@@ -27,20 +27,20 @@ pub(crate) struct Group {
 }
 
 impl Group {
-    /// What is worth merging in this lane, if anything. `sparse_runs` are files that are mostly dead.
-    pub fn choose(lane: &mut Lane, sizes: &Sizes, sparse_runs: &HashSet<u64>, second: u64) -> Option<Self> {
-        let survivors = lane.survivors.clone()?;
-        let wasteful = is_wasteful(&lane.extents, &survivors, sizes);
+    /// What is worth merging in this lane and fits in `room`. `sparse_runs` are files that are mostly dead.
+    pub fn choose(lane: &mut Lane, sizes: &Sizes, sparse_runs: &HashSet<u64>, second: u64, room: u64) -> Option<Self> {
+        let wasteful = is_wasteful(&lane.extents, lane.survivors.as_ref()?, sizes);
         lane.wasteful_since = wasteful.then(|| lane.wasteful_since.unwrap_or(second));
         // A lane that is being drained frees its extents by itself, so it gets a little time.
-        let range = if lane.wasteful_since.is_some_and(|since| second >= since + sizes.patience_seconds) {
-            0..lane.extents.len()
-        } else {
-            full_tier(lane, sizes).or_else(|| {
-                let at = lane.extents.iter().position(|extent| sparse_runs.contains(&extent.layout.file))?;
-                Some(at..at + 1)
-            })?
-        };
+        let is_overdue = lane.wasteful_since.is_some_and(|since| second >= since + sizes.patience_seconds);
+        let all = is_overdue.then_some(0..lane.extents.len());
+        let sparse = (0..lane.extents.len()).filter(|at| sparse_runs.contains(&lane.extents[*at].layout.file));
+        let ranges = all.into_iter().chain(full_tier(lane, sizes)).chain(sparse.map(|at| at..at + 1));
+        ranges.filter_map(|range| Self::of(lane, range)).find(|group| group.output_bytes() <= room)
+    }
+
+    fn of(lane: &Lane, range: Range<usize>) -> Option<Self> {
+        let survivors = lane.survivors.clone()?;
         let extents = lane.extents[range.clone()].to_vec();
         let tiers = || extents.iter().map(|extent| extent.layout.tier);
         let tier = tiers().max()?.saturating_add(u8::from(extents.len() > 1 && tiers().min() == tiers().max()));

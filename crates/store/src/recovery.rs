@@ -32,7 +32,10 @@ impl Recovery {
         }
         // A killed process may have left a rename that the disk does not have yet.
         folder.sync().during("sync", "the data folder")?;
-        let manifest = Manifest::read(&*folder)?;
+        let manifest = Manifest::read(&*folder, manifest::NAME)?;
+        if let Err(StoreError::Damaged { file, detail }) = Manifest::read(&*folder, manifest::COPY_NAME) {
+            tracing::warn!("{file} is damaged: {detail}. Nothing is lost, and the next checkpoint writes it anew");
+        }
         let log = LogReader::open(&*folder, manifest.salt, manifest.log, manifest.least_log_size)?;
         let target = NewRun { folder, memory: Arc::default(), number: manifest.next_run, leaf_bytes: sizes.leaf };
         let runs = manifest.runs.iter().map(|&(number, size)| Ok((number, open_run(&target, number, size)?)));
@@ -78,7 +81,7 @@ impl Recovery {
     }
 }
 
-fn run_number(name: &str) -> Option<u64> {
+pub(crate) fn run_number(name: &str) -> Option<u64> {
     name.strip_suffix(RunFile::SUFFIX)?.parse().ok().filter(|number| RunFile::name_of(*number) == name)
 }
 
@@ -99,7 +102,9 @@ fn create(folder: &dyn Folder, names: &[String], sizes: &Sizes, salt: u32) -> Re
         let used_log = log::NAMES.contains(&name.as_str())
             && folder.open(name).during("open", name)?.read_at(&mut page, 0).is_ok()
             && page != [0; PAGE];
-        if used_log || run_number(name).is_some() {
+        let used_copy =
+            name == manifest::COPY_NAME && !Manifest::read(folder, name).is_ok_and(|copy| copy.state.is_empty());
+        if used_log || used_copy || run_number(name).is_some() {
             return Err(StoreError::damaged(manifest::NAME, format!("it is missing, although {name} holds data")));
         }
     }

@@ -67,6 +67,7 @@ impl<'a> RunWriter<'a> {
             levels: vec![Level::default()],
             first: None,
             entries: 0,
+            markers: 0,
             value_bytes: 0,
             tier,
             run: self,
@@ -137,6 +138,7 @@ pub(crate) struct ExtentWriter<'r, 'a> {
     levels: Vec<Level>,
     first: Option<Key>,
     entries: u64,
+    markers: u64,
     value_bytes: u64,
     tier: u8,
 }
@@ -147,6 +149,7 @@ impl ExtentWriter<'_, '_> {
     pub fn push(&mut self, entry: &Entry) -> Result<()> {
         self.first.get_or_insert(entry.key);
         self.entries += 1;
+        self.markers += u64::from(entry.is_marker());
         self.value_bytes += entry.value.len() as u64;
         if let Some(bits) = &mut self.filter {
             filter::add(bits, entry.key);
@@ -200,6 +203,7 @@ impl ExtentWriter<'_, '_> {
             first,
             last: self.levels[height].last,
             entries: self.entries,
+            markers: self.markers,
             value_bytes: self.value_bytes,
             file_bytes: self.run.offset() - self.start,
             tier: self.tier,

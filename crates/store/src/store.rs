@@ -55,6 +55,14 @@ impl Default for Sizes {
     }
 }
 
+impl Sizes {
+    /// No larger than lets both log files and two checkpoints fit into the last quarter of a small volume.
+    pub fn within(self, volume_bytes: u64) -> Self {
+        let memtable = self.memtable.min((volume_bytes / 48).max(self.log_step) as usize);
+        Self { memtable, log: self.log.min((volume_bytes / 32).max(self.log_step)), ..self }
+    }
+}
+
 /// How far the disk is behind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Pressure {
@@ -81,12 +89,27 @@ enum Outcome {
 /// The result of a [`Job`], for [`Store::finish`].
 pub struct Done(Outcome);
 
+impl Done {
+    /// Whether it is a merge that met a shortage and changed nothing.
+    pub fn gave_up(&self) -> bool {
+        matches!(&self.0, Outcome::Merged(groups, _) if groups.is_empty())
+    }
+}
+
 impl Job {
     pub fn is_merge(&self) -> bool {
         matches!(self.0, Work::Merge(_))
     }
 
-    /// After an error that says the disk is full, it may be run again. Freeing what a job holds takes a
+    /// No less than a merge will write. `None` for a checkpoint.
+    pub fn merge_bytes(&self) -> Option<u64> {
+        match &self.0 {
+            Work::Merge(merge) => Some(merge.groups.iter().map(Group::output_bytes).sum()),
+            Work::Checkpoint(_) => None,
+        }
+    }
+
+    /// After an error that tells of a shortage, it may be run again. Freeing what a job holds takes a
     /// while, so it is best dropped on its own thread, after its result was taken in.
     pub fn run(&self) -> Result<Done> {
         Ok(Done(match &self.0 {
@@ -94,7 +117,7 @@ impl Job {
             Work::Merge(merge) => match merge.run() {
                 Ok(run) => Outcome::Merged(merge.groups.clone(), run),
                 // A merge can wait, and the next plan knows how much room there is.
-                Err(error) if error.is_disk_full() => Outcome::Merged(Vec::new(), Run::default()),
+                Err(error) if error.is_shortage() => Outcome::Merged(Vec::new(), Run::default()),
                 Err(error) => return Err(error),
             },
         }))
@@ -171,6 +194,11 @@ impl Store {
             true if over(3) => Pressure::Full,
             true => Pressure::High,
         }
+    }
+
+    /// No less than the next checkpoint will write, beside its manifest.
+    pub fn unwritten_bytes(&self) -> usize {
+        self.charged
     }
 
     /// Bytes in run files.
@@ -262,8 +290,8 @@ impl Store {
         let sparse_runs = self.sparse_runs(&lanes);
         let (mut groups, mut input, mut room) = (Vec::new(), 0, free_bytes);
         for lane in lanes {
-            let group = Group::choose(lane, &self.sizes, &sparse_runs, self.second);
-            if let Some(group) = group.filter(|group| input < self.sizes.large_extent && group.output_bytes() <= room) {
+            let group = Group::choose(lane, &self.sizes, &sparse_runs, self.second, room);
+            if let Some(group) = group.filter(|_| input < self.sizes.large_extent) {
                 input += group.input_bytes();
                 room -= group.output_bytes();
                 groups.push(group);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use duemq_store::{Backup, Batch, BatchIndex, Done, Freeze, Job, Pressure, Space};
+use duemq_store::{Backup, Batch, BatchIndex, Done, Freeze, Job, Pressure, ReserveLevel, Space};
 
 use super::Broker;
 use crate::record::Record;
@@ -19,7 +19,7 @@ pub enum DiskState {
     Roomy,
     /// Publishers are blocked.
     Low,
-    /// Timers wait too. What is left is for acknowledgements and checkpoints.
+    /// Timers go in small steps, and wait once half of the reserve is used. The rest is for draining.
     Critical,
 }
 
@@ -30,6 +30,7 @@ pub(crate) struct Upkeep {
     /// The latest batch with a durable definition, or a purge.
     pub definitions_in: BatchIndex,
     pub space: Option<Space>,
+    reserve: ReserveLevel,
     pub disk: DiskState,
     pub stopping: bool,
     sync_by: Option<Moment>,
@@ -43,6 +44,9 @@ pub(crate) struct Upkeep {
 impl Broker {
     /// The next batch for the log. Pass it back to [`Self::committed`] once it is durable.
     pub fn poll_batch(&mut self) -> Option<Batch> {
+        if self.upkeep.disk == DiskState::Critical && self.has_made_a_small_step() {
+            self.store.request_checkpoint();
+        }
         let checkpoint = self.store.checkpoint_is_due(self.state.lanes());
         let now = self.clock.now();
         if self.store.journal.open_bytes() > 0
@@ -84,6 +88,8 @@ impl Broker {
             std::mem::take(&mut self.upkeep.merge_may_be_due).then_some(())?;
             let room =
                 self.upkeep.space.map_or(u64::MAX, |space| space.free.saturating_sub(self.disk_free_limit() / 3));
+            // On a full disk, a few live entries can pin files that only a merge sets free.
+            let room = room.max(self.room_above_reserve_quarters(1).min(self.upkeep.reserve.size / 2));
             self.store.plan_merge(self.state.lanes(), room)
         })
     }
@@ -139,6 +145,27 @@ impl Broker {
         }
     }
 
+    /// Tells the broker how much disk is set aside for when the volume is full.
+    pub fn set_reserve(&mut self, level: ReserveLevel) {
+        self.upkeep.reserve = level;
+    }
+
+    /// What can be written before only so many quarters of the reserve are left.
+    fn room_above_reserve_quarters(&self, quarters: u64) -> u64 {
+        let (ReserveLevel { held, size }, free) = (self.upkeep.reserve, self.upkeep.space.map_or(0, |it| it.free));
+        if size == 0 { 0 } else { (free + held).saturating_sub(size / 4 * quarters) }
+    }
+
+    fn has_made_a_small_step(&self) -> bool {
+        self.store.unwritten_bytes() >= self.config.sizes.memtable / 4
+    }
+
+    /// On a full disk, each small step is written and the room is measured before the next begins.
+    fn has_room_for_timers(&self) -> bool {
+        self.upkeep.disk != DiskState::Critical
+            || (self.room_above_reserve_quarters(2) > 0 && !self.has_made_a_small_step() && !self.is_checkpointing())
+    }
+
     /// Whether new messages are welcome. If not, that is for a moment, unless the disk is nearly full.
     #[inline]
     pub fn may_publish(&self) -> bool {
@@ -146,7 +173,7 @@ impl Broker {
     }
 
     pub(super) fn timers_may_run(&self) -> bool {
-        !self.upkeep.stopping && self.upkeep.disk != DiskState::Critical && self.store.pressure() != Pressure::Full
+        !self.upkeep.stopping && self.has_room_for_timers() && self.store.pressure() != Pressure::Full
     }
 
     pub(super) fn next_upkeep(&self) -> Moment {

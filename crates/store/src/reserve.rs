@@ -1,0 +1,110 @@
+//! Disk that is set aside, so that a volume which something else has filled can still be drained.
+//!
+//! Consuming frees space only after the log and a checkpoint were written. The reserve is an empty file with
+//! allocated blocks. It gives them up a step at a time, because whatever filled the volume may want them too.
+
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use rustix::fs::{FallocateFlags, fallocate};
+
+use crate::disk::DiskFolder;
+
+const NAME: &str = "reserve";
+/// Enough for the largest checkpoint and the log beside it.
+const MOST_BYTES: u64 = 128 << 20;
+const STEPS: u64 = 16;
+
+/// In bytes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ReserveLevel {
+    pub held: u64,
+    /// What it holds when it is whole.
+    pub size: u64,
+}
+
+pub struct Reserve {
+    folder: Arc<DiskFolder>,
+    size: u64,
+    /// Read without the lock, which is held across disk work.
+    held: AtomicU64,
+    /// Whether the latest attempt to refill failed.
+    has_failed: Mutex<bool>,
+}
+
+impl Reserve {
+    /// Takes over what an earlier process left. [`Self::refill`] makes the file.
+    pub fn open(folder: Arc<DiskFolder>) -> io::Result<Self> {
+        let size = MOST_BYTES.min(folder.space()?.total / 16);
+        // A copy of the file may be sparse.
+        let held = folder.path.join(NAME).metadata().map_or(0, |file| file.len().min(file.blocks() * 512));
+        Ok(Self { folder, size, held: AtomicU64::new(held), has_failed: Mutex::new(false) })
+    }
+
+    pub fn level(&self) -> ReserveLevel {
+        ReserveLevel { held: self.held.load(Relaxed), size: self.size }
+    }
+
+    /// Gives up one step after a write found no room. Returns whether there was any left.
+    pub fn release(&self) -> bool {
+        let _turn = self.turn();
+        let held = self.held.load(Relaxed);
+        if held >= self.size {
+            tracing::warn!("the volume is full; using the reserve of {held} bytes, so that consumers can go on");
+        }
+        held > 0 && self.shrink_to(held.saturating_sub(self.size / STEPS)).is_ok()
+    }
+
+    /// Makes room for a merge that writes this much, from all but the last quarter.
+    pub fn lend(&self, bytes: u64) {
+        let _turn = self.turn();
+        let (held, wanted) = (self.held.load(Relaxed), bytes + self.size / STEPS);
+        let lacking = self.folder.space().map_or(0, |space| wanted.saturating_sub(space.free));
+        let rest = held.saturating_sub(lacking).max(self.size / 4);
+        if rest < held {
+            // If this fails, so does the merge, which is planned again.
+            let _ = self.shrink_to(rest);
+        }
+    }
+
+    /// Takes back what is missing, as far as the volume has room to spare.
+    pub fn refill(&self) {
+        let mut has_failed = self.turn();
+        let held = self.held.load(Relaxed);
+        if held >= self.size {
+            return;
+        }
+        let grow = || -> io::Result<()> {
+            let wanted = self.size.min(held + self.folder.space()?.free.saturating_sub(self.size / 2));
+            if wanted > held {
+                fallocate(self.file()?, FallocateFlags::empty(), 0, wanted)?;
+                self.held.store(wanted, Relaxed);
+            }
+            Ok(())
+        };
+        let grown = grow();
+        if let (Err(error), false) = (&grown, *has_failed) {
+            tracing::warn!("cannot set disk aside: {error}; if the volume fills up completely, consumers will wait");
+        }
+        *has_failed = grown.is_err();
+    }
+
+    fn shrink_to(&self, bytes: u64) -> io::Result<()> {
+        let file = self.file()?;
+        file.set_len(bytes)?;
+        self.held.store(bytes, Relaxed);
+        // A journalling file system hands the blocks out again only once this is durable.
+        file.sync_all()
+    }
+
+    fn file(&self) -> io::Result<File> {
+        OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(self.folder.path.join(NAME))
+    }
+
+    fn turn(&self) -> MutexGuard<'_, bool> {
+        self.has_failed.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
