@@ -89,17 +89,18 @@ impl Lane {
     /// Like [`Self::push`], for an entry that is likely to be removed. With hashed keys it may replace one.
     pub fn put(&mut self, entry: Entry) {
         debug_assert!(entry.key >= self.floor);
-        self.active.put(entry);
+        match self.keys {
+            Keys::Unique => self.active.put(entry),
+            Keys::Hashed => self.active.set_hashed(entry.key, Some(entry)),
+        }
     }
 
     /// Removes an entry that exists. If it may be on disk, a marker hides it until a merge drops both.
     pub fn remove(&mut self, key: Key) {
-        let nothing_older = match (self.active.remove(key), self.keys) {
-            (removed, Keys::Unique) => removed.is_some(),
-            (_, Keys::Hashed) => self.frozen.is_none() && self.extents.is_empty(),
-        };
-        if !nothing_older {
-            self.active.put(Entry::marker(key));
+        let has_older = self.frozen.is_some() || !self.extents.is_empty();
+        match self.keys {
+            Keys::Unique => self.active.remove_or_mark(key),
+            Keys::Hashed => self.active.set_hashed(key, has_older.then(|| Entry::marker(key))),
         }
     }
 

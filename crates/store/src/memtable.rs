@@ -1,25 +1,47 @@
 //! The entries of a lane that are not in a run file yet.
 
-use std::collections::{BTreeMap, VecDeque};
-
-use bytes::Bytes;
+use std::collections::btree_map::Entry::{Occupied, Vacant};
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::hash::{BuildHasherDefault, Hasher};
 
 use crate::entry::{Entry, Key};
 
 /// Memory that an entry takes beside its value, with the slack of its container.
 pub(crate) const ENTRY_OVERHEAD: usize = 104;
 
+/// For keys that are hashes already.
+#[derive(Default)]
+struct Unmixed(u64);
+
+impl Hasher for Unmixed {
+    fn write(&mut self, bytes: &[u8]) {
+        bytes.iter().for_each(|byte| self.write_u64((*byte).into()));
+    }
+
+    #[inline]
+    fn write_u64(&mut self, word: u64) {
+        self.0 = self.0.rotate_left(8) ^ word;
+    }
+
+    #[inline]
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}
+
 /// Entries that come in key order, as all of a queue's and most timers do, skip the cost of the tree.
 #[derive(Default)]
 pub(crate) struct Memtable {
     ordered: VecDeque<Entry>,
     scattered: BTreeMap<Key, Entry>,
+    /// All entries of a lane with hashed keys. They are sorted only to be written, on the checkpoint's thread.
+    hashed: HashMap<Key, Entry, BuildHasherDefault<Unmixed>>,
     value_bytes: usize,
 }
 
 impl Memtable {
     pub fn len(&self) -> usize {
-        self.ordered.len() + self.scattered.len()
+        self.ordered.len() + self.scattered.len() + self.hashed.len()
     }
 
     pub fn memory(&self) -> usize {
@@ -37,22 +59,36 @@ impl Memtable {
         }
     }
 
-    /// Adds or replaces an entry where it can be removed cheaply.
+    /// Like [`Self::push`], but puts it where it can be removed cheaply.
     pub fn put(&mut self, entry: Entry) {
         self.value_bytes += entry.value.len();
-        if let Some(old) = self.scattered.insert(entry.key, entry) {
-            self.value_bytes -= old.value.len();
-        }
+        self.scattered.insert(entry.key, entry);
     }
 
-    pub fn remove(&mut self, key: Key) -> Option<Bytes> {
-        let entry = self.scattered.remove(&key).or_else(|| {
-            let at = self.position(key);
-            self.ordered.get(at).filter(|entry| entry.key == key)?;
-            self.ordered.remove(at)
-        })?;
-        self.value_bytes -= entry.value.len();
-        Some(entry.value)
+    /// Removes the entry with a unique key if it is here, and otherwise leaves a marker.
+    pub fn remove_or_mark(&mut self, key: Key) {
+        let at = self.position(key);
+        let removed = match self.scattered.entry(key) {
+            Occupied(slot) => Some(slot.remove()),
+            Vacant(_) if self.ordered.get(at).is_some_and(|entry| entry.key == key) => self.ordered.remove(at),
+            Vacant(slot) => {
+                slot.insert(Entry::marker(key));
+                None
+            }
+        };
+        self.value_bytes -= removed.map_or(0, |entry| entry.value.len());
+    }
+
+    /// Sets or removes the entry with a hashed key.
+    pub fn set_hashed(&mut self, key: Key, entry: Option<Entry>) {
+        let old = match entry {
+            Some(entry) => {
+                self.value_bytes += entry.value.len();
+                self.hashed.insert(key, entry)
+            }
+            None => self.hashed.remove(&key),
+        };
+        self.value_bytes -= old.map_or(0, |entry| entry.value.len());
     }
 
     /// Drops everything below `floor`.
@@ -80,12 +116,14 @@ impl Memtable {
 
     #[inline]
     pub fn get(&self, key: Key) -> Option<&Entry> {
-        self.ordered.get(self.position(key)).filter(|entry| entry.key == key).or_else(|| self.scattered.get(&key))
+        let ordered = self.ordered.get(self.position(key)).filter(|entry| entry.key == key);
+        ordered.or_else(|| self.scattered.get(&key)).or_else(|| self.hashed.get(&key))
     }
 
-    /// The first entry at or after `from`.
+    /// The first entry at or after `from`. It is not for hashed keys.
     #[inline]
     pub fn seek(&self, from: Key) -> Option<&Entry> {
+        debug_assert!(self.hashed.is_empty());
         let ordered = self.ordered.get(self.position(from));
         let scattered = match self.scattered.first_key_value() {
             None => return ordered,
@@ -98,10 +136,14 @@ impl Memtable {
     pub fn iter_from(&self, from: Key) -> impl Iterator<Item = &Entry> {
         let mut ordered = self.ordered.range(self.position(from)..).peekable();
         let mut scattered = self.scattered.range(from..).map(|(_, entry)| entry).peekable();
-        std::iter::from_fn(move || match (ordered.peek(), scattered.peek()) {
+        let mut hashed: Vec<_> =
+            self.hashed.iter().map(|(key, entry)| (*key, entry)).filter(|(key, _)| *key >= from).collect();
+        hashed.sort_unstable_by_key(|(key, _)| *key);
+        let merged = std::iter::from_fn(move || match (ordered.peek(), scattered.peek()) {
             (Some(first), Some(second)) if second.key < first.key => scattered.next(),
             _ => ordered.next().or_else(|| scattered.next()),
-        })
+        });
+        merged.chain(hashed.into_iter().map(|(_, entry)| entry))
     }
 }
 
