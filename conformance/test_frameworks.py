@@ -52,6 +52,14 @@ def test_amqplain_checks_the_password(wire):
 
 
 @pytest.mark.beyond
+@pytest.mark.parametrize("response", [b"operator", b"user:guest"])
+def test_the_login_of_a_shovels_local_end_is_not_open_to_clients(wire, response):
+    wire.greet()
+    wire.send(spec.Connection.StartOk({}, "EXTERNAL", response, "en_US"), 0)
+    wire.expect_close(503)
+
+
+@pytest.mark.beyond
 def test_amqp_1_0_is_answered_with_the_0_9_1_header(wire):
     wire.sock.sendall(b"AMQP\x03\x01\x00\x00")
     assert wire.reader.read(8) == b"AMQP\x00\x00\x09\x01"

@@ -11,7 +11,7 @@ use crate::error::invalid;
 use crate::{Error, Result};
 
 /// Reads a request or a file. No text at all stands for an empty object.
-pub(crate) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     if bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff") {
         invalid!("not_json: the text is UTF-16; save it as UTF-8");
     }
@@ -63,7 +63,7 @@ fn entries<'v>(what: &str, value: &'v Value) -> Result<impl Iterator<Item = (&'v
 }
 
 /// `what` is the name of the field, for the error.
-pub(crate) fn to_table(what: &str, value: &Value) -> Result<TableBuf> {
+pub fn to_table(what: &str, value: &Value) -> Result<TableBuf> {
     nested_table(what, value, 1)
 }
 
@@ -96,7 +96,7 @@ fn with_field(what: &str, value: &Value, depth: usize, take: &mut dyn FnMut(Fiel
 }
 
 /// Text that fits in an AMQP short string.
-pub(crate) fn short<'t>(what: &str, text: &'t str) -> Result<&'t [u8]> {
+pub fn short<'t>(what: &str, text: &'t str) -> Result<&'t [u8]> {
     match text.len() {
         ..=255 => Ok(text.as_bytes()),
         length => invalid!("{what} may have 255 bytes at most, and this one has {length}"),
@@ -131,7 +131,7 @@ pub(crate) fn from_properties(mut properties: Properties) -> Value {
 }
 
 /// The wire form. Names that are no property are ignored, as in RabbitMQ.
-pub(crate) fn to_properties(given: &Value) -> Result<Vec<u8>> {
+pub fn to_properties(given: &Value) -> Result<Vec<u8>> {
     let _ = entries("properties", given)?;
     let get = |name: &str| given.get(name).filter(|value| !value.is_null());
     let number = |name: &str, most: u64| {

@@ -5,7 +5,7 @@
 
 mod error;
 mod identity;
-mod json;
+pub mod json;
 mod listing;
 mod management;
 mod operations;

@@ -34,4 +34,4 @@ pub use refusal::Refusal;
 pub use settings::*;
 pub use state::*;
 pub use time::{ClockReading, Moment, Span};
-pub use timing::When;
+pub use timing::{When, is_instruction};

@@ -100,7 +100,7 @@ pub(crate) fn expiration(property: Option<&[u8]>) -> Result<Option<Span>> {
 
 /// Whether a header is an instruction to the broker, which must not act a second time.
 #[inline]
-pub(crate) fn is_instruction(name: &[u8]) -> bool {
+pub fn is_instruction(name: &[u8]) -> bool {
     name == DELIVERY_DELAY.as_bytes() || name == DELIVERY_TIME.as_bytes() || name.starts_with(SCHEDULE_PREFIX)
 }
 

@@ -90,7 +90,10 @@ pub struct Connection {
 impl Connection {
     /// As RabbitMQ names it: "127.0.0.1:50000 -> 127.0.0.1:5672".
     pub fn name(&self) -> String {
-        format!("{} -> {}", self.endpoints.peer, self.endpoints.local)
+        match self.endpoints.are_in_process() {
+            true => format!("internal.{}", self.id.0),
+            false => format!("{} -> {}", self.endpoints.peer, self.endpoints.local),
+        }
     }
 
     /// `None` before the login and after the close.

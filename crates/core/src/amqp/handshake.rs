@@ -119,6 +119,16 @@ impl Broker {
     fn start_login(&mut self, id: ConnectionId, properties: Table, mechanism: &[u8], response: &[u8]) -> Result<()> {
         let connection = self.sessions.connection(id);
         connection.client_properties = properties.into();
+        if mechanism == b"EXTERNAL" && connection.endpoints.are_in_process() {
+            connection.mechanism = "EXTERNAL";
+            let user = match response.strip_prefix(b"user:") {
+                Some(name) => Some(String::from_utf8_lossy(name).into()),
+                None if response == b"operator" => None,
+                None => refuse!(AccessRefused, "the EXTERNAL response names nobody"),
+            };
+            self.admit(id, user);
+            return Ok(());
+        }
         let (mechanism, name, password) = credentials(mechanism, response)?;
         let name = String::from_utf8_lossy(name).into_owned();
         connection.mechanism = mechanism;
@@ -159,11 +169,16 @@ impl Broker {
                 false => self.drop_connection(id),
             };
         }
-        let connection = self.sessions.connection(id);
-        connection.caller.user = Some(login.name.as_str().into());
-        connection.phase = Phase::AwaitingTuneOk;
-        connection.pause = None;
+        self.sessions.connection(id).pause = None;
         self.sessions.events.push_back(Event::Resume(id));
+        self.admit(id, Some(login.name.as_str().into()));
+    }
+
+    /// `None` is the operator.
+    fn admit(&mut self, id: ConnectionId, user: Option<std::sync::Arc<str>>) {
+        let connection = self.sessions.connection(id);
+        connection.caller.user = user;
+        connection.phase = Phase::AwaitingTuneOk;
         let crate::Limits { channel_max, frame_max, heartbeat, .. } = self.config.limits;
         self.say(control(id), Method::ConnectionTune { channel_max, frame_max, heartbeat });
     }
@@ -188,8 +203,8 @@ impl Broker {
         let Some(vhost) = str::from_utf8(name).ok().and_then(|name| self.state.vhost_named(name)) else {
             refuse!(NotAllowed, "vhost {} not found", shown(name));
         };
-        let user = connection.user().unwrap_or_default();
-        if !vhost.permissions.contains_key(user) {
+        let user = connection.caller.user.as_deref();
+        if let Some(user) = user.filter(|user| !vhost.permissions.contains_key(*user)) {
             refuse!(NotAllowed, "access to vhost '{}' refused for user '{}'", shown(name), shown(user.as_bytes()));
         }
         tracing::debug!(connection = connection.name(), ?user, vhost = ?vhost.definition.name, "opened a connection");

@@ -13,7 +13,7 @@ mod reply_to;
 mod transaction;
 
 use std::collections::VecDeque;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 pub use self::channel::{Channel, ChannelTraffic};
@@ -31,6 +31,25 @@ pub struct Endpoints {
     pub peer: SocketAddr,
     pub local: SocketAddr,
     pub tls: bool,
+}
+
+impl Endpoints {
+    /// For a client inside the broker's own process. No accepted socket has port 0 at its local end.
+    ///
+    /// Such a client needs no password. It uses the mechanism `EXTERNAL`, with [`Self::vouch_for`] as its response.
+    pub const IN_PROCESS: Self = {
+        let nowhere = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
+        Self { peer: nowhere, local: nowhere, tls: false }
+    };
+
+    /// `None` is the operator.
+    pub fn vouch_for(user: Option<&str>) -> String {
+        user.map_or("operator".into(), |name| format!("user:{name}"))
+    }
+
+    fn are_in_process(&self) -> bool {
+        self.local == Self::IN_PROCESS.local && self.peer == Self::IN_PROCESS.peer
+    }
 }
 
 /// A password to check, which takes too long for the broker's thread. Answer with [`Broker::logged_in`].
