@@ -130,12 +130,14 @@ impl Arena {
         let head = [dead_lettered.into(), exchange_len, key_len, p0, p1, p2, p3, b0, b1, b2, b3];
         let parts = [exchange, routing_key, properties, body, &self.schedule];
         let needed = HEAD_LEN + parts.iter().map(|part| part.len()).sum::<usize>();
-        if self.chunk.capacity() < needed {
-            self.chunk = BytesMut::with_capacity(if needed > CHUNK_BYTES / 8 { needed } else { CHUNK_BYTES });
+        let mut own = BytesMut::new();
+        let chunk = if needed > CHUNK_BYTES / 8 { &mut own } else { &mut self.chunk };
+        if chunk.capacity() < needed {
+            *chunk = BytesMut::with_capacity(if needed > CHUNK_BYTES / 8 { needed } else { CHUNK_BYTES });
         }
-        self.chunk.extend_from_slice(&head);
-        parts.into_iter().filter(|part| !part.is_empty()).for_each(|part| self.chunk.extend_from_slice(part));
-        self.chunk.split().freeze()
+        chunk.extend_from_slice(&head);
+        parts.into_iter().filter(|part| !part.is_empty()).for_each(|part| chunk.extend_from_slice(part));
+        chunk.split().freeze()
     }
 }
 

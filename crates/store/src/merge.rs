@@ -111,7 +111,9 @@ fn full_tier(lane: &Lane, sizes: &Sizes) -> Option<Range<usize>> {
     for (at, extent) in lane.extents.iter().map(|extent| &extent.layout).enumerate() {
         let follows_in_order = at > 0 && lane.extents[at - 1].layout.last < extent.first;
         let enough = if follows_in_order { sizes.small_extent } else { sizes.large_extent };
-        if lane.keys == Keys::Unique && extent.file_bytes >= enough {
+        // One whose keys are half passed will be gone before a merge pays off.
+        let is_fading = lane.floor.major > extent.first.major.midpoint(extent.last.major);
+        if lane.keys == Keys::Unique && (extent.file_bytes >= enough || is_fading) {
             start = at + 1;
         } else if extent.tier < lane.extents[start].layout.tier {
             start = at;

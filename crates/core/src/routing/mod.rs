@@ -3,6 +3,7 @@
 mod headers;
 mod topic;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use duemq_wire::Table;
@@ -17,7 +18,7 @@ pub(crate) enum Router {
     Direct(NameMap<Vec<Destination>>),
     Fanout(Vec<Destination>),
     Topic(Box<Trie>),
-    Headers(Vec<(MatchMode, Arc<Binding>)>),
+    Headers(BTreeMap<Arc<Binding>, MatchMode>),
 }
 
 impl Router {
@@ -26,7 +27,7 @@ impl Router {
             ExchangeKind::Direct => Self::Direct(NameMap::default()),
             ExchangeKind::Fanout => Self::Fanout(Vec::new()),
             ExchangeKind::Topic => Self::Topic(Box::default()),
-            ExchangeKind::Headers => Self::Headers(Vec::new()),
+            ExchangeKind::Headers => Self::Headers(BTreeMap::new()),
         }
     }
 
@@ -36,7 +37,9 @@ impl Router {
             Self::Direct(by_key) => by_key.entry(routing_key[..].into()).or_default().push(*destination),
             Self::Fanout(all) => all.push(*destination),
             Self::Topic(trie) => trie.add(routing_key, *destination),
-            Self::Headers(all) => all.push((MatchMode::of(arguments.as_table()).unwrap_or_default(), binding.clone())),
+            Self::Headers(all) => {
+                _ = all.insert(binding.clone(), MatchMode::of(arguments.as_table()).unwrap_or_default())
+            }
         }
     }
 
@@ -50,7 +53,7 @@ impl Router {
             }
             Self::Fanout(all) => _ = remove_one(all, *destination),
             Self::Topic(trie) => trie.remove(routing_key, *destination),
-            Self::Headers(all) => all.retain(|(_, own)| **own != *binding),
+            Self::Headers(all) => _ = all.remove(binding),
         }
     }
 
@@ -62,8 +65,8 @@ impl Router {
             Self::Fanout(all) => found.extend(&*all),
             Self::Topic(trie) => keys.iter().for_each(|key| trie.route(key, found)),
             Self::Headers(all) => {
-                let matching = all.iter().filter(|(mode, binding)| mode.matches(binding.arguments.as_table(), headers));
-                found.extend(matching.map(|(_, binding)| binding.destination));
+                let matching = all.iter().filter(|(binding, mode)| mode.matches(binding.arguments.as_table(), headers));
+                found.extend(matching.map(|(binding, _)| binding.destination));
             }
         }
     }
