@@ -4,6 +4,7 @@
 //! - `http` puts RabbitMQ's paths and status codes on them.
 
 mod error;
+pub mod http;
 mod identity;
 pub mod json;
 mod listing;
@@ -12,6 +13,7 @@ mod operations;
 mod rates;
 
 pub use error::{Error, Result};
+pub use http::{guard, operator_router, router};
 pub use identity::{Client, Identity, Role};
 pub use listing::{ListQuery, Page};
 pub use management::{Component, Listener, Management, Settings};

@@ -42,6 +42,19 @@ pub struct Page<T> {
     pub total_count: usize,
 }
 
+impl<T> Page<T> {
+    pub(crate) fn whole(items: Vec<T>) -> Self {
+        let all = items.len();
+        Self { filtered_count: all, item_count: all, items, page: 1, page_count: 1, page_size: all, total_count: all }
+    }
+
+    pub(crate) fn map<U>(self, change: impl FnMut(T) -> U) -> Page<U> {
+        let Self { filtered_count, item_count, items, page, page_count, page_size, total_count } = self;
+        let items = items.into_iter().map(change).collect();
+        Page { filtered_count, item_count, items, page, page_count, page_size, total_count }
+    }
+}
+
 pub(crate) trait Row {
     /// The vhost and the name, which are the usual order.
     fn names(&self) -> (&str, &str);

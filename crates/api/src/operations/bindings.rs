@@ -84,10 +84,10 @@ impl BindingEnds {
 }
 
 fn properties_key(routing_key: &[u8], arguments: &TableBuf) -> String {
-    let key = percent_encode(routing_key, ESCAPED);
+    let key = percent_encode(routing_key, ESCAPED).to_string().replace("%20", "+");
     match (routing_key, arguments.as_table().as_bytes()) {
         ([], []) => "~".into(),
-        (_, []) => key.to_string(),
+        (_, []) => key,
         (_, arguments) => format!("{key}~{}", BASE64_URL_SAFE_NO_PAD.encode(&Sha256::digest(arguments)[..9])),
     }
 }

@@ -138,6 +138,9 @@ fn connection_ids(broker: &Broker, who: &Identity, filter: &ConnectionFilter) ->
     };
     Ok(match filter {
         ConnectionFilter::All => ids(&|_| true),
+        ConnectionFilter::User(name) if !who.has(Role::Monitoring) && who.name() != Some(name) => {
+            return Err(Error::Forbidden("User not authorised to access object".into()));
+        }
         ConnectionFilter::User(name) => ids(&|it| it.user() == Some(name)),
         ConnectionFilter::Vhost(name) => {
             let monitored = broker.state().vhost_named(name).filter(|_| who.has(Role::Monitoring));

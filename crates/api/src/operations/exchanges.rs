@@ -45,7 +45,7 @@ pub struct ExchangeView {
 pub struct NewExchange {
     #[serde(rename = "type", default = "direct")]
     pub kind: String,
-    #[serde(default = "json::yes", deserialize_with = "json::flag")]
+    #[serde(default, deserialize_with = "json::flag")]
     pub durable: bool,
     #[serde(default, deserialize_with = "json::flag")]
     pub auto_delete: bool,

@@ -70,7 +70,7 @@ pub struct QueueDetail {
 
 #[derive(Clone, Debug, Deserialize, Serialize, ToSchema)]
 pub struct NewQueue {
-    #[serde(default = "json::yes", deserialize_with = "json::flag")]
+    #[serde(default, deserialize_with = "json::flag")]
     pub durable: bool,
     #[serde(default, deserialize_with = "json::flag")]
     pub auto_delete: bool,

@@ -68,12 +68,7 @@ impl NewUser {
         let user = match (self.password.filter(|it| !it.is_empty()), self.password_hash.unwrap_or_default()) {
             (Some(password), hash) if hash.is_empty() => passwords::user(name, password.as_bytes(), tags),
             (Some(_), _) => invalid!("both_password_and_password_hash_are_provided"),
-            (None, hash) => Ok(User {
-                name: name.into(),
-                password_hash: hash,
-                hashing_algorithm: self.hashing_algorithm.unwrap_or_default(),
-                tags,
-            }),
+            (None, hash) => passwords::imported_user(name, &hash, self.hashing_algorithm.as_deref(), tags),
         };
         Ok(CheckedUser { user: user.map_err(|error| Error::Invalid(format!("{error:#}")))?, keeps_password })
     }

@@ -43,6 +43,11 @@ impl Broker {
         self.state.last_id + 1
     }
 
+    /// The kind of an exchange that every vhost has.
+    pub fn standard_exchange(name: &str) -> Option<ExchangeKind> {
+        STANDARD_EXCHANGES.into_iter().find_map(|(own, kind, _)| (own == name).then_some(kind))
+    }
+
     /// Creates a vhost or changes its description. The id in `definition` is not looked at.
     pub fn set_vhost(&mut self, definition: VhostDefinition) -> VhostId {
         let existing = self.state.vhost_ids.get(&definition.name).copied();

@@ -13,9 +13,13 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_io_timeout::TimeoutStream;
 
 use super::listener::Listener;
 use super::tls::Tls;
+
+/// How long a client may leave an answer unread.
+const STALLED_WRITE_TIME: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Site {
@@ -50,8 +54,10 @@ impl Site {
             request.extensions_mut().extend(facts.clone());
             routes.call(request)
         });
+        let mut stream = TimeoutStream::new(stream);
+        stream.set_write_timeout(Some(STALLED_WRITE_TIME));
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(self.patience).max_buf_size(128 << 10);
-        http.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
+        http.serve_connection(TokioIo::new(Box::pin(stream)), service).await.map_err(io::Error::other)
     }
 }

@@ -50,12 +50,19 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
     let ready = format!("DueMQ is ready: amqp://{} http://{}", amqp.address, http.address);
 
     let passwords = Arc::new(Passwords::new()?);
-    let (handle, thread) = duemq_engine::start(folder, config, passwords)
+    let (handle, thread) = duemq_engine::start(folder, config, passwords.clone())
         .with_context(|| format!("cannot open the data folder {}", settings.data_dir.display()))?;
     first_start::set_up(&handle, &settings.access).await?;
 
+    let bound = [("amqp", Some(&amqp)), ("http", Some(&http)), ("amqp/ssl", amqps.as_ref()), ("https", https.as_ref())];
+    let bound = bound.into_iter().filter_map(|(protocol, listener)| {
+        let certificate_ends =
+            tls.as_ref().filter(|_| !matches!(protocol, "amqp" | "http")).map(|tls| tls.ends.clone());
+        Some(duemq_api::Listener { protocol, address: listener?.address, certificate_ends })
+    });
+    let management = routes::management(handle.clone(), passwords, &settings, bound.collect());
     let most_connections = settings.limits.max_http_connections.get();
-    let site = http::Site { router: routes::router(handle.clone()), patience, most_connections };
+    let site = http::Site { router: routes::router(management), patience, most_connections };
     let mut listeners = JoinSet::new();
     listeners.spawn(amqp::serve(amqp, handle.clone()));
     listeners.spawn(site.clone().serve(http, None));

@@ -1,23 +1,27 @@
-//! The HTTP listener's routes.
+//! What the HTTP listeners serve.
 
-use axum::extract::State;
-use axum::http::StatusCode;
-use axum::routing::get;
-use axum::{Json, Router};
-use duemq_core::DiskState;
-use serde_json::{Value, json};
+use std::sync::Arc;
 
+use axum::Router;
+use duemq_api::Management;
 use duemq_engine::Handle;
+use duemq_engine::passwords::Passwords;
 
-pub fn router(handle: Handle) -> Router {
-    Router::new().route("/api/health/checks/alarms", get(alarms)).with_state(handle)
+use crate::settings::Settings;
+
+pub fn management(
+    handle: Handle,
+    passwords: Arc<Passwords>,
+    settings: &Settings,
+    listeners: Vec<duemq_api::Listener>,
+) -> Management {
+    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_else(|_| "localhost".into());
+    let allowed_hosts = settings.http_allowed_hosts.iter().chain([&host]).map(|name| name.trim().to_owned()).collect();
+    let (node, data_dir) = (format!("duemq@{}", host.trim()), settings.data_dir.clone());
+    let components = Default::default();
+    Management::start(handle, passwords, duemq_api::Settings { node, listeners, data_dir, allowed_hosts, components })
 }
 
-async fn alarms(State(handle): State<Handle>) -> (StatusCode, Json<Value>) {
-    let reason = match handle.read(|broker| broker.disk_state()).await {
-        Ok(DiskState::Roomy) => return (StatusCode::OK, Json(json!({"status": "ok"}))),
-        Ok(_) => "the disk is nearly full".to_owned(),
-        Err(stopped) => stopped.to_string(),
-    };
-    (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": "failed", "reason": reason})))
+pub fn router(management: Management) -> Router {
+    duemq_api::router(management)
 }

@@ -28,6 +28,9 @@ pub struct Settings {
     /// Where to serve HTTP
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:15672")]
     pub http_listen: SocketAddr,
+    /// Host names by which the HTTP listener is reached from this machine, as through a proxy, beside localhost
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    pub http_allowed_hosts: Vec<String>,
     /// The least severe log messages to write: error, warn, info, debug or trace
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     pub log_level: LevelFilter,

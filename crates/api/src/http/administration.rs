@@ -1,0 +1,152 @@
+//! The endpoints of vhosts, users, permissions, policies, parameters and definitions.
+
+use bytes::Bytes;
+use serde::Deserialize;
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use super::{Body, Call, Json, Routes};
+use crate::error::found;
+use crate::{Error, Grant, NewPolicy, NewUser, NewVhost, PolicyKind, TopicGrant};
+
+#[derive(Deserialize, ToSchema)]
+struct UserNames {
+    users: Vec<String>,
+}
+
+#[derive(Deserialize, ToSchema)]
+struct NewParameter {
+    value: Value,
+}
+
+pub(super) fn add(routes: &mut Routes) {
+    add_vhosts(routes);
+    add_users(routes);
+    add_permissions(routes);
+    add_policies::<false>(routes, "/policies");
+    add_policies::<true>(routes, "/operator-policies");
+    add_parameters(routes);
+    const DEFINITIONS: &str = "/definitions /definitions/{vhost} /all-configuration";
+    routes.get(DEFINITIONS, "Export definitions", |c: Call| async move {
+        c.ops.export_definitions(&c.who, c.path.get("vhost")).await.map(Json)
+    });
+    routes.post(DEFINITIONS, "Import definitions, whole or not at all", |c: Call<(), Bytes>| async move {
+        c.ops.import_definitions(&c.who, c.path.get("vhost"), c.body).await.map(drop)
+    });
+}
+
+fn add_vhosts(routes: &mut Routes) {
+    const ONE: &str = "/vhosts/{vhost}";
+    routes.get("/vhosts", "Vhosts", |c: Call| async move { c.ops.vhosts(&c.who).await });
+    routes.get(ONE, "A vhost", |c: Call| async move { c.ops.vhost(&c.who, &c.path["vhost"]).await.map(Json) });
+    routes.put(ONE, "Create or change a vhost", |c: Call<(), Body<NewVhost>>| async move {
+        c.ops.set_vhost(&c.who, &c.path["vhost"], c.body.0).await
+    });
+    routes.delete(ONE, "Delete a vhost", |c: Call| async move { c.ops.delete_vhost(&c.who, &c.path["vhost"]).await });
+    let limits = "/vhost-limits /vhost-limits/{vhost} /user-limits /user-limits/{user}";
+    routes.get(limits, "Limits by vhost or user: DueMQ has none", |_: Call| async { Ok(Vec::<Value>::new()) });
+    routes.put("/vhost-limits/{vhost}/{limit} /user-limits/{user}/{limit}", "Refused", |_: Call| async {
+        Err::<(), _>(Error::Invalid("DueMQ has no limits by vhost or user, only those in its settings".into()))
+    });
+}
+
+fn add_users(routes: &mut Routes) {
+    const ONE: &str = "/users/{user}";
+    routes.get("/users", "Users", |c: Call| async move { c.ops.users(&c.who).await });
+    routes.get("/users/without-permissions", "Users who may enter no vhost", |c: Call| async move {
+        c.ops.users_without_permissions(&c.who).await
+    });
+    routes.post("/users/bulk-delete", "Delete users", |c: Call<(), Body<UserNames>>| async move {
+        c.ops.delete_users(&c.who, c.body.0.users).await.map(drop)
+    });
+    routes.get(ONE, "A user", |c: Call| async move { c.ops.user(&c.who, &c.path["user"]).await.map(Json) });
+    routes.put(ONE, "Create or change a user", |c: Call<(), Body<NewUser>>| async move {
+        c.ops.set_user(&c.who, &c.path["user"], c.body.0).await
+    });
+    routes.delete(ONE, "Delete a user", |c: Call| async move { c.ops.delete_user(&c.who, &c.path["user"]).await });
+}
+
+fn add_permissions(routes: &mut Routes) {
+    const ONE: &str = "/permissions/{vhost}/{user}";
+    const TOPIC: &str = "/topic-permissions/{vhost}/{user}";
+    routes.get(
+        "/permissions /vhosts/{vhost}/permissions /users/{user}/permissions",
+        "Permissions",
+        |c: Call| async move { c.ops.permissions(&c.who, c.path.get("vhost"), c.path.get("user")).await },
+    );
+    routes.get(ONE, "A user's permission in a vhost", |c: Call| async move {
+        c.ops.permission(&c.who, &c.path["vhost"], &c.path["user"]).await.map(Json)
+    });
+    routes.put(ONE, "Set a permission", |c: Call<(), Body<Grant>>| async move {
+        c.ops.set_permission(&c.who, &c.path["vhost"], &c.path["user"], c.body.0).await
+    });
+    routes.delete(ONE, "Clear a permission", |c: Call| async move {
+        c.ops.clear_permission(&c.who, &c.path["vhost"], &c.path["user"]).await
+    });
+    let lists = "/topic-permissions /vhosts/{vhost}/topic-permissions /users/{user}/topic-permissions";
+    routes.get(lists, "Topic permissions", |c: Call| async move {
+        c.ops.topic_permissions(&c.who, c.path.get("vhost"), c.path.get("user")).await
+    });
+    routes.get(TOPIC, "A user's topic permissions in a vhost", |c: Call| async move {
+        let all = c.ops.topic_permissions(&c.who, c.path.get("vhost"), c.path.get("user")).await?;
+        found(!all.is_empty(), "topic permission for", &c.path["user"]).map(|()| all)
+    });
+    routes.put(TOPIC, "Set a topic permission", |c: Call<(), Body<TopicGrant>>| async move {
+        c.ops.set_topic_permission(&c.who, &c.path["vhost"], &c.path["user"], c.body.0).await
+    });
+    routes.delete(&format!("{TOPIC} {TOPIC}/{{exchange}}"), "Clear topic permissions", |c: Call| async move {
+        c.ops.clear_topic_permissions(&c.who, &c.path["vhost"], &c.path["user"], c.path.get("exchange")).await
+    });
+}
+
+fn add_policies<const OPERATOR: bool>(routes: &mut Routes, base: &str) {
+    const fn kind(operator: bool) -> PolicyKind {
+        if operator { PolicyKind::Operator } else { PolicyKind::Ordinary }
+    }
+    let one = &format!("{base}/{{vhost}}/{{name}}");
+    routes.get(&format!("{base} {base}/{{vhost}}"), "Policies", |c: Call| async move {
+        c.ops.policies(&c.who, kind(OPERATOR), c.path.get("vhost")).await
+    });
+    routes.get(one, "A policy", |c: Call| async move {
+        c.ops.policy(&c.who, kind(OPERATOR), &c.path["vhost"], &c.path["name"]).await.map(Json)
+    });
+    routes.put(one, "Set a policy", |c: Call<(), Body<NewPolicy>>| async move {
+        c.ops.set_policy(&c.who, kind(OPERATOR), &c.path["vhost"], &c.path["name"], c.body.0).await
+    });
+    routes.delete(one, "Clear a policy", |c: Call| async move {
+        c.ops.clear_policy(&c.who, kind(OPERATOR), &c.path["vhost"], &c.path["name"]).await
+    });
+}
+
+fn add_parameters(routes: &mut Routes) {
+    const ONE: &str = "/parameters/{component}/{vhost}/{name}";
+    const GLOBAL: &str = "/global-parameters/{name}";
+    routes.get(
+        "/parameters /parameters/{component} /parameters/{component}/{vhost}",
+        "Parameters",
+        |c: Call| async move { c.ops.parameters(&c.who, c.path.get("component"), c.path.get("vhost")).await },
+    );
+    routes.get(ONE, "A parameter", |c: Call| async move {
+        c.ops.parameter(&c.who, &c.path["component"], &c.path["vhost"], &c.path["name"]).await.map(Json)
+    });
+    routes.put(ONE, "Set a parameter", |c: Call<(), Body<NewParameter>>| async move {
+        c.ops.set_parameter(&c.who, &c.path["component"], &c.path["vhost"], &c.path["name"], &c.body.0.value).await
+    });
+    routes.delete(ONE, "Clear a parameter", |c: Call| async move {
+        c.ops.clear_parameter(&c.who, &c.path["component"], &c.path["vhost"], &c.path["name"]).await
+    });
+    routes.get(
+        "/global-parameters",
+        "Global parameters",
+        |c: Call| async move { c.ops.global_parameters(&c.who).await },
+    );
+    routes.get(GLOBAL, "A global parameter", |c: Call| async move {
+        c.ops.global_parameter(&c.who, &c.path["name"]).await.map(Json)
+    });
+    routes.put(GLOBAL, "Set a global parameter", |c: Call<(), Body<NewParameter>>| async move {
+        c.ops.set_global_parameter(&c.who, &c.path["name"], &c.body.0.value).await
+    });
+    routes.delete(GLOBAL, "Clear a global parameter", |c: Call| async move {
+        c.ops.clear_global_parameter(&c.who, &c.path["name"]).await
+    });
+}

@@ -1,0 +1,38 @@
+//! The HTTP API: RabbitMQ's paths and status codes on top of the operations. Nothing is authorized here.
+
+mod access;
+mod administration;
+mod answer;
+mod call;
+mod messages;
+mod routes;
+mod status;
+mod topology;
+
+use axum::{Extension, Router};
+
+pub use self::access::guard;
+pub use self::answer::{Answer, Json, Shape};
+pub use self::call::{Body, Call, Input, Parameters, PathValues};
+pub use self::routes::{Routes, Schemas};
+use crate::Management;
+
+/// All of this crate's endpoints. More can be added, and are then in the OpenAPI document too.
+pub fn routes() -> Routes {
+    let mut routes = Routes::default();
+    status::add(&mut routes);
+    topology::add(&mut routes);
+    messages::add(&mut routes);
+    administration::add(&mut routes);
+    routes
+}
+
+/// For TCP. Requests need a `ConnectInfo<SocketAddr>`.
+pub fn router(management: Management) -> Router {
+    routes().into_router(management)
+}
+
+/// The same routes for a socket that only the broker's own user can open: every request is the operator's.
+pub fn operator_router(router: Router) -> Router {
+    router.layer(Extension(access::Trusted))
+}

@@ -1,0 +1,202 @@
+//! The endpoints that say how the broker is: overview, node, health, metrics, connections, channels and consumers.
+
+use std::time::Duration;
+
+use axum::extract::{Query, State};
+use axum::http::header::CONTENT_TYPE;
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodFilter, get};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use utoipa::openapi::path::{HttpMethod, Parameter};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{Body, Call, Json, Parameters, PathValues, Routes};
+use crate::error::{found, invalid};
+use crate::{ConnectionFilter, Error, HealthCheck, Identity, Management, Result, Role, Scrape};
+
+#[derive(Deserialize, Serialize, ToSchema)]
+struct ClusterName {
+    name: String,
+}
+
+#[derive(Serialize, ToSchema)]
+struct WhoAmI {
+    /// Null on the broker's own socket.
+    name: Option<String>,
+    tags: Vec<String>,
+    is_internal_user: bool,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Age {
+    /// Seconds. 600 unless given, and an hour is kept.
+    age: Option<u64>,
+}
+
+#[derive(IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Families {
+    /// Such as `queue_coarse_metrics`.
+    family: Vec<String>,
+    #[param(required = false)]
+    vhost: Vec<String>,
+}
+
+impl Parameters for Families {
+    fn read(request: &Parts) -> Result<Self> {
+        let pairs = Query::<Vec<(String, String)>>::try_from_uri(&request.uri);
+        let pairs = pairs.map_err(|rejection| Error::Invalid(rejection.body_text()))?;
+        let all = |name: &str| pairs.iter().filter(|(key, _)| key == name).map(|(_, value)| value.clone()).collect();
+        Ok(Self { family: all("family"), vhost: all("vhost") })
+    }
+
+    fn describe() -> Vec<Parameter> {
+        Self::into_params(|| None)
+    }
+}
+
+pub(super) fn add(routes: &mut Routes) {
+    add_broker(routes);
+    add_health(routes);
+    add_metrics(routes);
+    add_connections(routes);
+}
+
+fn add_broker(routes: &mut Routes) {
+    routes.get("/overview", "Totals and versions", |c: Call| async move { c.ops.overview(&c.who).await.map(Json) });
+    routes.get("/history", "Rates, backlog and lateness, every two seconds", |c: Call<Query<Age>>| async move {
+        c.ops.history(&c.who, Duration::from_secs(c.query.age.unwrap_or(600))).await
+    });
+    routes.get("/version", "The RabbitMQ version that clients are told", |c: Call| async move {
+        c.ops.read(&c.who, Role::Management, |broker, _| Ok(Json(json!(broker.config().version)))).await
+    });
+    routes.get("/cluster-name", "The cluster's name", |c: Call| async move {
+        Ok(Json(ClusterName { name: c.ops.cluster_name(&c.who).await? }))
+    });
+    routes.put("/cluster-name", "Name the cluster", |c: Call<(), Body<ClusterName>>| async move {
+        c.ops.set_cluster_name(&c.who, &c.body.0.name).await
+    });
+    routes.get("/nodes", "The nodes", |c: Call| async move { Ok(vec![c.ops.node(&c.who).await?]) });
+    routes.get("/nodes/{node}", "A node", |c: Call| async move {
+        let node = c.ops.node(&c.who).await?;
+        found(node.name == c.path["node"], "node", &c.path["node"]).map(|()| Json(node))
+    });
+    routes.get("/whoami", "The user of this request", |c: Call| async move {
+        let tags = if let Identity::User(user) = &c.who { user.tags.clone() } else { vec!["administrator".into()] };
+        Ok(Json(WhoAmI { name: c.who.name().map(String::from), tags, is_internal_user: true }))
+    });
+    routes.get("/extensions", "Extensions of the console: none", |_: Call| async { Ok(Vec::<Value>::new()) });
+    routes.get("/feature-flags", "Feature flags", |c: Call| async move { c.ops.feature_flags(&c.who).await });
+    routes.put("/feature-flags/{name}/enable", "Enable a feature flag", |c: Call| async move {
+        c.ops.enable_feature_flag(&c.who, &c.path["name"]).await
+    });
+    routes.get("/deprecated-features", "What RabbitMQ has deprecated", |c: Call| async move {
+        c.ops.deprecated_features(&c.who).await
+    });
+    routes.get("/deprecated-features/used", "Deprecated features in use", |c: Call| async move {
+        c.ops.deprecated_features_in_use(&c.who).await
+    });
+}
+
+fn number<T: std::str::FromStr>(path: &PathValues, name: &str) -> Result<T> {
+    path[name].parse().map_err(|_| Error::Invalid(format!("invalid {name} '{}'", path[name].escape_debug())))
+}
+
+fn add_health(routes: &mut Routes) {
+    let running = "/health/checks/virtual-hosts /health/checks/is-in-service /health/checks/metadata-store/initialized
+        /health/checks/metadata-store/initialized/with-data /healthchecks/node /healthchecks/node/{node}";
+    routes.get(running, "Whether the broker answers", |c: Call| async move {
+        c.ops.health(&c.who, HealthCheck::Running).await
+    });
+    routes.get(
+        "/health/checks/alarms /health/checks/local-alarms",
+        "Whether the disk has room",
+        |c: Call| async move { c.ops.health(&c.who, HealthCheck::Alarms).await },
+    );
+    let limit = "/health/checks/below-node-connection-limit /health/checks/ready-to-serve-clients";
+    routes.get(limit, "Whether there is room for a connection", |c: Call| async move {
+        c.ops.health(&c.who, HealthCheck::ConnectionLimit).await
+    });
+    let quorum = "/health/checks/node-is-quorum-critical /health/checks/quorum-queues-without-elected-leaders
+        /health/checks/quorum-queues-without-elected-leaders/all-vhosts";
+    routes.get(quorum, "Whether quorums are safe", |c: Call| async move {
+        c.ops.health(&c.who, HealthCheck::QuorumCritical).await
+    });
+    routes.get("/health/checks/port-listener/{port}", "Whether a port is listened on", |c: Call| async move {
+        c.ops.health(&c.who, HealthCheck::Port(number(&c.path, "port")?)).await
+    });
+    routes.get("/health/checks/protocol-listener/{protocols}", "Whether protocols are served", |c: Call| async move {
+        c.ops.health(&c.who, HealthCheck::Protocols(c.path["protocols"].split(',').map(String::from).collect())).await
+    });
+    routes.get(
+        "/health/checks/certificate-expiration/{within}/{unit}",
+        "Whether certificates last",
+        |c: Call| async move {
+            let days: u64 = match c.path["unit"].to_lowercase().as_str() {
+                "days" => 1,
+                "weeks" => 7,
+                "months" => 30,
+                "years" => 365,
+                _ => invalid!("Time unit not recognised. Supported units: days, weeks, months, years."),
+            };
+            c.ops
+                .health(&c.who, HealthCheck::Certificates((days * 86_400).saturating_mul(number(&c.path, "within")?)))
+                .await
+        },
+    );
+    routes.get("/aliveness-test/{vhost}", "Whether a vhost is served", |c: Call| async move {
+        c.ops.aliveness(&c.who, &c.path["vhost"]).await
+    });
+}
+
+async fn scrape(management: &Management, who: &Identity, scrape: Scrape) -> Result<Response> {
+    let text = management.metrics(who, scrape).await?;
+    Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text).into_response())
+}
+
+fn add_metrics(routes: &mut Routes) {
+    const GET: (MethodFilter, HttpMethod) = (MethodFilter::GET, HttpMethod::Get);
+    let totals = |State(ops): State<Management>| async move { scrape(&ops, &Identity::Operator, Scrape::Totals).await };
+    routes.open("/metrics", "Prometheus metrics: totals, which name no object", get(totals));
+    routes.add(GET, "/metrics/per-object", "Prometheus metrics for each queue and exchange", |c: Call| async move {
+        scrape(&c.ops, &c.who, Scrape::PerObject).await
+    });
+    routes.add(GET, "/metrics/detailed", "Chosen families of Prometheus metrics", |c: Call<Families>| async move {
+        scrape(&c.ops, &c.who, Scrape::Detailed { families: c.query.family, vhosts: c.query.vhost }).await
+    });
+}
+
+fn filter(path: &PathValues) -> ConnectionFilter {
+    let named = |name, filter: fn(String) -> ConnectionFilter| path.get(name).map(|value| filter(value.into()));
+    let filter = named("vhost", ConnectionFilter::Vhost).or(named("user", ConnectionFilter::User));
+    filter.or(named("connection", ConnectionFilter::Named)).unwrap_or(ConnectionFilter::All)
+}
+
+fn add_connections(routes: &mut Routes) {
+    let lists = "/connections /vhosts/{vhost}/connections /connections/username/{user}";
+    routes.get(
+        lists,
+        "Connections",
+        |c: Call| async move { c.ops.connections(&c.who, filter(&c.path), &c.list).await },
+    );
+    routes.get("/connections/{connection}", "A connection", |c: Call| async move {
+        c.ops.connection(&c.who, &c.path["connection"]).await.map(Json)
+    });
+    let closed = "/connections/{connection} /connections/username/{user}";
+    routes.delete(closed, "Close connections, with the header X-Reason as the reason", |c: Call| async move {
+        let reason = c.headers.get("x-reason").map(|reason| String::from_utf8_lossy(reason.as_bytes()));
+        let reason = reason.as_deref().unwrap_or("Closed via management plugin");
+        c.ops.close_connections(&c.who, filter(&c.path), reason).await.map(drop)
+    });
+    let lists = "/channels /vhosts/{vhost}/channels /connections/{connection}/channels";
+    routes.get(lists, "Channels", |c: Call| async move { c.ops.channels(&c.who, filter(&c.path), &c.list).await });
+    routes.get("/channels/{channel}", "A channel", |c: Call| async move {
+        c.ops.channel(&c.who, &c.path["channel"]).await.map(Json)
+    });
+    routes.get("/consumers /consumers/{vhost}", "Consumers", |c: Call| async move {
+        c.ops.consumers(&c.who, c.path.get("vhost")).await
+    });
+}

@@ -1,0 +1,70 @@
+//! Feature flags and deprecated features, which clients ask about. None of them can be switched.
+
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::ConnectionFilter;
+use crate::error::found;
+use crate::{Identity, ListQuery, Management, Result, Role};
+
+const FLAGS: [(&str, &str); 7] = [
+    ("detailed_queues_endpoint", "The list of queues at /api/queues/detailed"),
+    ("implicit_default_bindings", "Every queue is bound to the default exchange"),
+    ("message_containers", "Dead-lettering with the headers of RabbitMQ 4"),
+    ("quorum_queue", "Queues of type quorum"),
+    ("rabbitmq_4.0.0", "The behaviour of RabbitMQ 4"),
+    ("stream_queue", "Listed because frameworks require it. DueMQ has no streams"),
+    ("virtual_host_metadata", "Descriptions and tags on vhosts"),
+];
+const DEPRECATED: [(&str, &str); 2] = [
+    ("global_qos", "One prefetch limit for a whole channel"),
+    ("transient_nonexcl_queues", "Queues that are neither durable nor exclusive"),
+];
+
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct Feature {
+    pub name: &'static str,
+    pub desc: &'static str,
+    pub doc_url: &'static str,
+    pub state: &'static str,
+    pub provided_by: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stability: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deprecation_phase: Option<&'static str>,
+}
+
+fn feature((name, desc): (&'static str, &'static str), state: &'static str) -> Feature {
+    Feature { name, desc, doc_url: "", state, provided_by: "duemq", stability: None, deprecation_phase: None }
+}
+
+impl Management {
+    pub async fn feature_flags(&self, who: &Identity) -> Result<Vec<Feature>> {
+        self.authorize(who, Role::Management).await?;
+        Ok(FLAGS.map(|flag| Feature { stability: Some("required"), ..feature(flag, "enabled") }).into())
+    }
+
+    /// Succeeds for a flag that exists, since all are enabled.
+    pub async fn enable_feature_flag(&self, who: &Identity, name: &str) -> Result<()> {
+        self.authorize(who, Role::Administrator).await?;
+        found(name == "all" || FLAGS.iter().any(|(flag, _)| *flag == name), "feature flag", name)
+    }
+
+    /// What RabbitMQ has deprecated and DueMQ permits.
+    pub async fn deprecated_features(&self, who: &Identity) -> Result<Vec<Feature>> {
+        self.authorize(who, Role::Management).await?;
+        let phase = Some("permitted_by_default");
+        Ok(DEPRECATED.map(|it| Feature { deprecation_phase: phase, ..feature(it, "permitted") }).into())
+    }
+
+    pub async fn deprecated_features_in_use(&self, who: &Identity) -> Result<Vec<Feature>> {
+        let channels = self.channels(who, ConnectionFilter::All, &ListQuery::default()).await?.items;
+        let queues = self.queue_rows(who, None).await?;
+        let used = [
+            channels.iter().any(|channel| channel.global_prefetch_count > 0),
+            queues.iter().any(|row| !row.definition.durable && !row.definition.exclusive),
+        ];
+        let all = self.deprecated_features(who).await?.into_iter().zip(used);
+        Ok(all.filter_map(|(feature, is_used)| is_used.then_some(feature)).collect())
+    }
+}

@@ -1,0 +1,229 @@
+//! Prometheus metrics, under RabbitMQ's names where it has them and under `duemq_` otherwise.
+
+use std::fmt;
+
+use duemq_core::{Histogram, Statistics, UNDELIVERABLE_QUEUE};
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet};
+use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
+use prometheus_client::registry::Registry;
+
+use super::{ExchangeRow, NodeView, QueueRow, cluster_name};
+use crate::listing::Row;
+use crate::management::aside;
+use crate::rates::depth_counts;
+use crate::{Error, Identity, Management, Result, Role};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Scrape {
+    /// Sums, which name no vhost, queue or exchange.
+    Totals,
+    PerObject,
+    /// Only objects, under `rabbitmq_detailed_`: those of RabbitMQ's families that are named, in these vhosts or all.
+    Detailed {
+        families: Vec<String>,
+        vhosts: Vec<String>,
+    },
+}
+
+/// RabbitMQ's family, the name, the help, the type, and the value.
+type Metric<T> = (&'static str, &'static str, &'static str, MetricType, fn(&T) -> u64);
+
+#[rustfmt::skip]
+const QUEUES: [Metric<QueueRow>; 13] = [
+    ("queue_coarse_metrics", "rabbitmq_queue_messages", "Messages in all states", Gauge, |it| depth_counts(it.counts)[0]),
+    ("queue_coarse_metrics", "rabbitmq_queue_messages_ready", "Messages ready for delivery", Gauge, |it| it.counts.ready.messages),
+    ("queue_coarse_metrics", "rabbitmq_queue_messages_unacked", "Messages not yet acknowledged", Gauge, |it| it.counts.unacknowledged.messages),
+    ("queue_consumer_count", "rabbitmq_queue_consumers", "Consumers", Gauge, |it| it.consumers as u64),
+    ("queue_metrics", "rabbitmq_queue_messages_bytes", "Bytes in bodies", Gauge, QueueRow::bytes),
+    ("queue_metrics", "rabbitmq_queue_messages_ready_bytes", "Bytes in ready bodies", Gauge, |it| it.counts.ready.bytes),
+    ("queue_metrics", "rabbitmq_queue_messages_unacked_bytes", "Bytes in unacknowledged bodies", Gauge, |it| it.counts.unacknowledged.bytes),
+    ("queue_metrics", "duemq_queue_messages_backing_off", "Messages that wait for a retry", Gauge, |it| it.counts.backing_off.messages),
+    ("queue_exchange_metrics", "rabbitmq_queue_messages_published", "Messages that entered", Counter, |it| it.traffic.published),
+    ("queue_delivery_metrics", "rabbitmq_queue_messages_delivered", "Deliveries of every kind", Counter, |it| it.traffic.delivered),
+    ("queue_delivery_metrics", "rabbitmq_queue_messages_acked", "Acknowledgements", Counter, |it| it.traffic.acknowledged),
+    ("queue_delivery_metrics", "rabbitmq_queue_messages_redelivered", "Repeated deliveries", Counter, |it| it.traffic.redelivered),
+    ("queue_delivery_metrics", "duemq_queue_messages_dead_lettered", "Dead letters that left", Counter, |it| it.traffic.dead_lettered),
+];
+
+#[rustfmt::skip]
+const EXCHANGES: [Metric<ExchangeRow>; 2] = [
+    ("exchange_metrics", "rabbitmq_exchange_messages_published", "Messages published", Counter, |it| it.traffic.publish_in),
+    ("exchange_metrics", "duemq_messages_held", "Messages that wait for their time", Gauge, |it| it.delayed),
+];
+
+struct Snapshot {
+    scrape: Scrape,
+    node: NodeView,
+    cluster: String,
+    statistics: Statistics,
+    channels: usize,
+    queues: Vec<QueueRow>,
+    exchanges: Vec<ExchangeRow>,
+}
+
+impl fmt::Debug for Snapshot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.scrape.fmt(f)
+    }
+}
+
+/// The encoder writes label values as they are.
+fn escaped(value: &str) -> String {
+    value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n")
+}
+
+fn number(mut encoder: MetricEncoder, kind: MetricType, value: u64) -> fmt::Result {
+    match kind {
+        Counter => encoder.encode_counter::<NoLabelSet, _, u64>(&value, None),
+        _ => encoder.encode_gauge(&(value.min(i64::MAX as u64) as i64)),
+    }
+}
+
+fn histogram(out: &mut DescriptorEncoder, name: &str, help: &str, it: &Histogram) -> fmt::Result {
+    let bounds = Histogram::BOUNDS_MICROS.map(|micros| micros as f64 / 1e6).into_iter().chain([f64::MAX]);
+    let (buckets, sum): (Vec<_>, _) = (bounds.zip(it.counts).collect(), it.sum_micros as f64 / 1e6);
+    let mut encoder = out.encode_descriptor(name, help, None, MetricType::Histogram)?;
+    encoder.encode_histogram::<NoLabelSet>(sum, it.counts.iter().sum(), &buckets, None)
+}
+
+impl Snapshot {
+    fn objects<T: Row>(
+        &self,
+        out: &mut DescriptorEncoder,
+        label: &str,
+        rows: &[T],
+        metrics: &[Metric<T>],
+    ) -> fmt::Result {
+        let is_listed = |row: &&T| match &self.scrape {
+            Scrape::Totals => false,
+            Scrape::PerObject => true,
+            Scrape::Detailed { vhosts, .. } => vhosts.is_empty() || vhosts.iter().any(|name| name == row.names().0),
+        };
+        let labels = |row: &T| [("vhost", escaped(row.names().0)), (label, escaped(row.names().1))];
+        let listed: Vec<_> = rows.iter().filter(is_listed).map(|row| (labels(row), row)).collect();
+        for (family, name, help, kind, value) in metrics {
+            let name = match &self.scrape {
+                Scrape::Detailed { families, .. } if !families.iter().any(|name| name == family) => continue,
+                Scrape::Detailed { .. } => name.replacen('_', "_detailed_", 1),
+                _ => name.to_string(),
+            };
+            let mut encoder = out.encode_descriptor(&name, help, None, *kind)?;
+            match self.scrape {
+                Scrape::Totals => number(encoder, *kind, rows.iter().map(value).sum())?,
+                _ => listed
+                    .iter()
+                    .try_for_each(|(labels, row)| number(encoder.encode_family(labels)?, *kind, value(row)))?,
+            }
+        }
+        Ok(())
+    }
+
+    #[rustfmt::skip]
+    fn gauges(&self) -> [(&'static str, &'static str, u64); 15] {
+        let (node, queues) = (&self.node, self.queues.iter());
+        let undeliverable = queues.clone().filter(|it| it.definition.name == UNDELIVERABLE_QUEUE);
+        [
+            ("rabbitmq_connections", "Open connections", node.sockets_used as u64),
+            ("rabbitmq_channels", "Open channels", self.channels as u64),
+            ("rabbitmq_consumers", "Consumers", queues.map(|it| it.consumers as u64).sum()),
+            ("rabbitmq_queues", "Queues", self.queues.len() as u64),
+            ("rabbitmq_process_resident_memory_bytes", "Resident memory", node.mem_used),
+            ("rabbitmq_resident_memory_limit_bytes", "The machine's memory", node.mem_limit),
+            ("rabbitmq_process_open_fds", "Open file descriptors", node.fd_used),
+            ("rabbitmq_process_max_fds", "The limit on file descriptors", node.fd_total),
+            ("rabbitmq_disk_space_available_bytes", "Free disk", node.disk_free),
+            ("rabbitmq_disk_space_available_limit_bytes", "Free disk below which publishers are blocked", node.disk_free_limit),
+            ("rabbitmq_alarms_free_disk_space_watermark", "1 while the disk is nearly full", node.disk_free_alarm.into()),
+            ("rabbitmq_alarms_memory_used_watermark", "Always 0: there is no memory alarm", node.mem_alarm.into()),
+            ("rabbitmq_erlang_uptime_seconds", "Time since the start", node.uptime / 1000),
+            ("duemq_disk_used_bytes", "Bytes in run files", node.disk_used),
+            ("duemq_undeliverable_messages", "Messages in amq.undeliverable", undeliverable.map(|it| it.counts.ready.messages).sum()),
+        ]
+    }
+
+    #[rustfmt::skip]
+    fn counters(&self) -> [(&'static str, &'static str, u64); 23] {
+        let it = &self.statistics;
+        [
+            ("rabbitmq_connections_opened", "Connections opened", it.connections_opened),
+            ("rabbitmq_connections_closed", "Connections closed", it.connections_closed),
+            ("rabbitmq_channels_opened", "Channels opened", it.channels_opened),
+            ("rabbitmq_channels_closed", "Channels closed", it.channels_closed),
+            ("rabbitmq_queues_declared", "Queue declarations", it.queues_declared),
+            ("rabbitmq_queues_created", "Queues created", it.queues_created),
+            ("rabbitmq_queues_deleted", "Queues deleted", it.queues_deleted),
+            ("rabbitmq_global_messages_received", "Messages published", it.published),
+            ("rabbitmq_global_messages_confirmed", "Messages confirmed", it.confirmed),
+            ("rabbitmq_global_messages_routed", "Copies that entered a queue", it.routed),
+            ("rabbitmq_global_messages_unroutable_dropped", "Unroutable and not mandatory", it.unroutable_dropped),
+            ("rabbitmq_global_messages_unroutable_returned", "Unroutable and returned", it.unroutable_returned),
+            ("rabbitmq_global_messages_delivered", "Deliveries of every kind", it.delivered),
+            ("rabbitmq_global_messages_redelivered", "Repeated deliveries", it.redelivered),
+            ("rabbitmq_global_messages_acknowledged", "Acknowledgements", it.acknowledged),
+            ("duemq_messages_expired", "Messages whose TTL ran out", it.expired),
+            ("duemq_messages_dead_lettered", "Dead letters", it.dead_lettered),
+            ("duemq_timers_started", "Messages that an exchange began to hold", it.held),
+            ("duemq_timers_fired", "Held messages that fell due", it.released),
+            ("duemq_timers_cancelled", "Schedules that were cancelled or replaced", it.cancelled),
+            ("duemq_messages_undeliverable", "Messages that had nowhere to go", it.undeliverable),
+            ("duemq_undeliverable_dropped", "Undeliverable messages past their age or size limit", it.undeliverable_dropped),
+            ("duemq_ignored_delays", "Publishes with an x-delay that no delayed exchange saw", it.ignored_delays),
+        ]
+    }
+}
+
+impl Collector for Snapshot {
+    fn encode(&self, mut out: DescriptorEncoder) -> fmt::Result {
+        let identity = [("rabbitmq_node", escaped(&self.node.name)), ("rabbitmq_cluster", escaped(&self.cluster))];
+        let version = escaped(&self.node.rabbitmq_version);
+        let build = [("rabbitmq_version", version), ("duemq_version", env!("CARGO_PKG_VERSION").into())];
+        for (name, help, labels) in
+            [("rabbitmq_identity_info", "Names", identity), ("rabbitmq_build_info", "Versions", build)]
+        {
+            number(out.encode_descriptor(name, help, None, Gauge)?.encode_family(&labels)?, Gauge, 1)?;
+        }
+        if !matches!(self.scrape, Scrape::Detailed { .. }) {
+            for (name, help, value) in self.gauges() {
+                number(out.encode_descriptor(name, help, None, Gauge)?, Gauge, value)?;
+            }
+            for (name, help, value) in self.counters() {
+                let mut encoder = out.encode_descriptor(name, help, None, Counter)?;
+                match name.starts_with("rabbitmq_global_") {
+                    true => number(encoder.encode_family(&[("protocol", "amqp091")])?, Counter, value)?,
+                    false => number(encoder, Counter, value)?,
+                }
+            }
+            histogram(
+                &mut out,
+                "duemq_lateness_seconds",
+                "From a deadline to acting on it",
+                &self.statistics.lateness,
+            )?;
+            histogram(&mut out, "duemq_sync_seconds", "Writing and syncing one batch", &self.statistics.sync_time)?;
+        }
+        self.objects(&mut out, "queue", &self.queues, &QUEUES)?;
+        self.objects(&mut out, "exchange", &self.exchanges, &EXCHANGES)
+    }
+}
+
+impl Management {
+    /// In the OpenMetrics text format. It covers all vhosts, so it needs `Role::Monitoring`.
+    pub async fn metrics(&self, who: &Identity, scrape: Scrape) -> Result<String> {
+        let survey = self.read(who, Role::Monitoring, |broker, _| {
+            Ok((cluster_name(broker), broker.statistics().clone(), broker.channel_count()))
+        });
+        let ((cluster, statistics, channels), all) = (survey.await?, &Identity::Operator);
+        let (queues, exchanges) = (self.queue_rows(all, None).await?, self.exchange_rows(all, None).await?);
+        let snapshot =
+            Snapshot { scrape, node: self.node(all).await?, cluster, statistics, channels, queues, exchanges };
+        aside(move || {
+            let (mut registry, mut text) = (Registry::default(), String::new());
+            registry.register_collector(Box::new(snapshot));
+            prometheus_client::encoding::text::encode(&mut text, &registry)
+                .map_err(|error| Error::Unavailable(error.to_string()))?;
+            Ok(text)
+        })
+        .await
+    }
+}
