@@ -50,6 +50,8 @@ pub(crate) struct Clock {
     origin_micros: i64,
     broker_micros: i64,
     system_micros: i64,
+    /// Taken off the system clock, which is this far ahead of the others in its cluster.
+    pub setback_micros: i64,
     now: Moment,
 }
 
@@ -64,16 +66,25 @@ impl Clock {
                 (start - by_system_clock) / 1000
             );
         }
-        let origin_micros = start - micros(reading.steady);
-        let mut clock = Self { origin_micros, broker_micros: start, system_micros: 0, now: Moment(0) };
+        Self::carry_on(start - micros(reading.steady), stored.latest, reading)
+    }
+
+    /// Broker time is the steady clock plus `origin_micros`, unless that is before `latest`.
+    pub fn carry_on(origin_micros: i64, latest: Moment, reading: ClockReading) -> Self {
+        let origin_micros = origin_micros.max(latest.0 as i64 * 1000 - micros(reading.steady));
+        let mut clock = Self { origin_micros, broker_micros: 0, system_micros: 0, setback_micros: 0, now: Moment(0) };
         clock.set(reading);
         clock
+    }
+
+    pub fn origin_micros(&self) -> i64 {
+        self.origin_micros
     }
 
     #[inline]
     pub fn set(&mut self, reading: ClockReading) {
         self.broker_micros = self.broker_micros.max(self.origin_micros + micros(reading.steady));
-        self.system_micros = micros(reading.system);
+        self.system_micros = micros(reading.system) - self.setback_micros;
         self.now = Moment(self.broker_micros as u64 / 1000);
     }
 

@@ -9,13 +9,18 @@ use duemq_store::{Backup, Batch, Done, Job};
 use mio::Waker;
 use tokio::sync::oneshot;
 
+use crate::replica::Order;
+
+/// In a cluster this can pass: the node may lead again.
 #[derive(Debug, thiserror::Error)]
-#[error("the broker is stopping")]
+#[error("the broker is stopping, or this node does not lead its cluster")]
 pub struct Stopped;
 
 pub(super) type Reply = Box<dyn FnOnce() + Send>;
 
 pub(super) enum Mail {
+    Inspect(Box<dyn FnOnce(&Broker) + Send>),
+    Order(Order),
     Read(Box<dyn FnOnce(&mut Broker) + Send>),
     /// Gives what is to be called once its changes are durable.
     Write(Box<dyn FnOnce(&mut Broker) -> Reply + Send>),
@@ -39,6 +44,16 @@ impl Handle {
         if self.mailbox.send(mail).is_ok() {
             self.waker.wake().expect("a waker can always be written to");
         }
+    }
+
+    /// Unlike [`Self::read`], it also works on a node that follows another, whose copy may lag.
+    pub async fn inspect<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Broker) -> T + Send + 'static,
+    ) -> Result<T, Stopped> {
+        let (sender, receiver) = oneshot::channel();
+        self.post(Mail::Inspect(Box::new(move |broker| _ = sender.send(work(broker)))));
+        receiver.await.map_err(|_| Stopped)
     }
 
     /// Returns as soon as `work` has run.

@@ -3,10 +3,11 @@
 //! One thread owns the broker and all AMQP sockets. Others write the log, checkpoints and merges.
 //! Everything else reaches the broker through a [`Handle`].
 
-mod clock;
+pub mod clock;
 mod handle;
 pub mod passwords;
 mod reactor;
+mod replica;
 mod sockets;
 mod workers;
 
@@ -18,6 +19,7 @@ use duemq_store::DiskFolder;
 
 pub use self::handle::{Handle, Stopped};
 use self::reactor::Reactor;
+pub use self::replica::{Proposals, Records, Replica};
 use crate::passwords::Passwords;
 
 /// The exit code after a failed sync, damaged data or a broken invariant.
@@ -46,7 +48,12 @@ fn spawn(name: &str, work: impl FnOnce() -> anyhow::Result<()> + Send + 'static)
             // The panic has printed its message.
             Err(_) => {}
         }
-        tracing::error!("stopping at once, so that nothing is confirmed that may not be on disk");
-        std::process::exit(FATAL)
+        stop_at_once()
     })
+}
+
+/// Ends the process after a failure that was logged.
+pub fn stop_at_once() -> ! {
+    tracing::error!("stopping at once, so that nothing is confirmed that may not be on disk");
+    std::process::exit(FATAL)
 }

@@ -1,15 +1,18 @@
 //! The broker's thread. Each turn takes in mail and input, advances the broker, and starts its output and disk work.
 
+mod replication;
+
 use std::collections::VecDeque;
 use std::io::ErrorKind;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use duemq_core::{Broker, Event, Login};
+use duemq_core::{Broker, Event, Login, Role};
 use duemq_store::{Backup, BatchIndex, DiskFolder, LogWriter, Reserve};
 use mio::{Events, Poll, Token, Waker};
 use tokio::sync::oneshot;
 
+use self::replication::Replication;
 use super::clock;
 use super::handle::{Handle, Mail, Reply};
 use super::sockets::Sockets;
@@ -36,12 +39,13 @@ pub(super) struct Reactor {
     has_more_mail: bool,
     handle: Handle,
     folder: Arc<DiskFolder>,
-    reserve: Arc<Reserve>,
+    pub reserve: Arc<Reserve>,
     passwords: Arc<Passwords>,
     runtime: tokio::runtime::Handle,
     replies: VecDeque<(BatchIndex, Reply)>,
     /// Those who wait for a backup, and the one whose checkpoint is under way.
     backups: (VecDeque<oneshot::Sender<Backup>>, Option<oneshot::Sender<Backup>>),
+    replication: Replication,
     last_sync_time: Duration,
     /// `None` after a job, which changes it a lot.
     space_read_at: Option<Instant>,
@@ -72,6 +76,7 @@ impl Reactor {
             runtime: tokio::runtime::Handle::current(),
             replies: VecDeque::new(),
             backups: Default::default(),
+            replication: Replication::default(),
             last_sync_time: Duration::ZERO,
             space_read_at: None,
         };
@@ -89,7 +94,7 @@ impl Reactor {
             }
             self.broker.set_time(clock::read());
             events.iter().for_each(|event| self.sockets.on_ready(&mut self.broker, event));
-            self.take_mail();
+            self.take_mail()?;
             self.measure_space()?;
             self.start_disk_work(false)?;
             self.pass_on_events();
@@ -114,7 +119,7 @@ impl Reactor {
         self.has_more_mail || self.sockets.waiting() > 0
     }
 
-    fn take_mail(&mut self) {
+    fn take_mail(&mut self) -> anyhow::Result<()> {
         let start = Instant::now();
         self.has_more_mail = false;
         while !self.has_more_mail
@@ -122,17 +127,23 @@ impl Reactor {
         {
             // A request's delay must not start before the request was made.
             self.broker.set_time(clock::read());
-            self.open(mail);
+            self.open(mail)?;
             self.has_more_mail = start.elapsed() >= TURN_MAIL_TIME;
         }
+        Ok(())
     }
 
-    fn open(&mut self, mail: Mail) {
+    fn open(&mut self, mail: Mail) -> anyhow::Result<()> {
         match mail {
+            Mail::Inspect(work) => work(&self.broker),
+            Mail::Order(order) => self.obey(order)?,
+            // Even a read may decide something, such as an expiry.
+            Mail::Read(_) | Mail::Write(_) | Mail::Socket(..) if self.broker.role() == Role::Replica => {}
             Mail::Read(work) => work(&mut self.broker),
             Mail::Write(work) => {
                 let reply = work(&mut self.broker);
-                self.replies.push_back((self.broker.sync_point(), reply));
+                let latest = self.broker.sync_point();
+                self.replies.push_back((self.broker.vouch_for(latest), reply));
             }
             Mail::Backup(sender) => self.backups.0.push_back(sender),
             Mail::Socket(socket, endpoints) => {
@@ -143,7 +154,8 @@ impl Reactor {
                 self.broker.committed(batch, took);
             }
             Mail::Finished(job, done) => {
-                if let Some(backup) = self.broker.finished(done)
+                self.replication.jobs_out -= 1;
+                if let Some(backup) = self.broker.finished(done).inspect(|backup| self.replication.report(backup))
                     && let Some(sender) = self.backups.1.take()
                 {
                     let _ = sender.send(backup);
@@ -152,6 +164,7 @@ impl Reactor {
                 self.space_read_at = None;
             }
         }
+        Ok(())
     }
 
     fn read_sockets(&mut self) {
@@ -169,17 +182,19 @@ impl Reactor {
             self.backups.1 = self.backups.0.pop_front();
             self.broker.request_checkpoint();
         }
-        if let Some(mut batch) = self.broker.poll_batch() {
+        if let Some(mut batch) = self.broker.poll_batch().and_then(|batch| self.replication.propose(batch)) {
             let is_lone = may_block && !self.has_input() && batch.records().len() <= INLINE_BYTES;
             let inline = is_lone && self.last_sync_time <= INLINE_SYNC_TIME;
             match if inline { self.workers.write_now(&mut batch)? } else { None } {
-                Some(took) => self.open(Mail::Committed(batch, took)),
+                Some(took) => self.open(Mail::Committed(batch, took))?,
                 None => self.workers.write_later(batch),
             }
         }
         while let Some(job) = self.broker.poll_job() {
+            self.replication.jobs_out += 1;
             self.workers.run(job);
         }
+        self.answer_applier();
         Ok(())
     }
 

@@ -28,7 +28,10 @@ pub(super) struct Workers {
 }
 
 /// Tries again while room or file descriptors are short. Every other error, and so every failed sync, is final.
-fn patiently<T>(reserve: &Reserve, mut write: impl FnMut() -> Result<T, StoreError>) -> Result<T, StoreError> {
+pub(super) fn patiently<T>(
+    reserve: &Reserve,
+    mut write: impl FnMut() -> Result<T, StoreError>,
+) -> Result<T, StoreError> {
     let mut pauses = 0;
     loop {
         match write() {

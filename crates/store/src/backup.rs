@@ -6,17 +6,30 @@ use crate::error::{During, Result};
 use crate::extent::RunFile;
 use crate::folder::Folder;
 use crate::log::{self, LogPosition};
-use crate::manifest::Manifest;
+use crate::manifest::{self, Manifest};
+use crate::recovery::run_number;
 
 const STEP: u64 = 4 << 20;
 
 /// A finished checkpoint. It holds its files open, so merges cannot take them away.
+#[derive(Clone)]
 pub struct Backup {
     pub(crate) manifest: Manifest,
     pub(crate) runs: Vec<Arc<RunFile>>,
 }
 
+/// Whether a file in a data folder is one that a backup replaces.
+pub fn owns(name: &str) -> bool {
+    let name = name.strip_suffix(".new").unwrap_or(name);
+    [manifest::NAME, manifest::COPY_NAME].contains(&name) || log::NAMES.contains(&name) || run_number(name).is_some()
+}
+
 impl Backup {
+    /// See [`crate::Store::set_bookmark`].
+    pub fn bookmark(&self) -> &[u8] {
+        &self.manifest.bookmark
+    }
+
     /// Makes an empty folder into a data folder, and returns the number of bytes of runs copied.
     /// The manifest comes last, so a copy that was cut short is refused at start.
     pub fn write_to(self, folder: &dyn Folder) -> Result<u64> {

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::error::{Result, StoreError};
 use crate::folder::PAGE;
 use crate::log::{HEADER_LEN, LogPosition};
 
@@ -100,6 +101,18 @@ impl Journal {
         self.position = self.position.after(batch.bytes.len());
         self.bytes_since_freeze += batch.bytes.len().next_multiple_of(PAGE) as u64;
         Some(batch)
+    }
+
+    /// Counts a batch that another node decided, and that is durable in the cluster's log.
+    pub fn follow(&mut self, index: BatchIndex, bytes: usize) -> Result<()> {
+        if index != self.position.index || self.open_bytes() > 0 {
+            let detail = format!("it has batch {} where {} is due", index.0, self.position.index.0);
+            return Err(StoreError::damaged("the cluster's log", detail));
+        }
+        self.position = self.position.after(HEADER_LEN + bytes);
+        self.bytes_since_freeze += (HEADER_LEN + bytes).next_multiple_of(PAGE) as u64;
+        self.committed = index;
+        Ok(())
     }
 
     /// Takes back a batch that is durable.

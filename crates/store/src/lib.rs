@@ -26,9 +26,10 @@ mod reader;
 mod recovery;
 mod reserve;
 mod run;
+mod segments;
 mod store;
 
-pub use backup::Backup;
+pub use backup::{Backup, owns};
 pub use checkpoint::{Freeze, LaneNumber, Survivors};
 pub use disk::{DiskFolder, Space};
 pub use entry::{Entry, Key, NEVER};
@@ -39,6 +40,7 @@ pub use lane::{Census, Keys, Lane};
 pub use log::LogWriter;
 pub use recovery::Recovery;
 pub use reserve::{Reserve, ReserveLevel};
+pub use segments::Segments;
 pub use store::{Done, Job, Pressure, Sizes, Store};
 
 /// The version of everything in a data folder: manifest, batches, runs and the records inside them.

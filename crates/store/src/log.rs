@@ -52,6 +52,8 @@ pub(crate) fn checksum(salt: u32, bytes: &[u8]) -> u32 {
 }
 
 pub(crate) struct Header {
+    /// The leader's term. A single node never has an election.
+    pub term: u64,
     pub index: BatchIndex,
     /// The file's durable size before this batch was written. A shorter file was cut.
     pub file_size: u64,
@@ -60,13 +62,10 @@ pub(crate) struct Header {
 }
 
 impl Header {
-    /// The leader's term. A single node never has an election.
-    const TERM: u64 = 0;
-
-    fn encode(&self, salt: u32, header: &mut [u8]) {
+    pub fn encode(&self, salt: u32, header: &mut [u8]) {
         let mut fields = &mut header[4..];
         fields.put_u32_le(FORMAT_VERSION);
-        fields.put_u64_le(Self::TERM);
+        fields.put_u64_le(self.term);
         fields.put_u64_le(self.index.0);
         fields.put_u64_le(self.file_size);
         fields.put_u64_le(self.records_len);
@@ -80,8 +79,8 @@ impl Header {
         if fields.get_u32_le() != checksum(salt, fields) || fields.get_u32_le() != FORMAT_VERSION {
             return None;
         }
-        let _term = fields.get_u64_le();
         Some(Self {
+            term: fields.get_u64_le(),
             index: BatchIndex(fields.get_u64_le()),
             file_size: fields.get_u64_le(),
             records_len: fields.get_u64_le(),
@@ -139,7 +138,7 @@ impl LogWriter {
         }
         let records = batch.records();
         let (records_len, records_sum) = (records.len() as u64, checksum(self.salt, records));
-        Header { index, file_size: size, records_len, records_sum }.encode(self.salt, &mut batch.bytes);
+        Header { term: 0, index, file_size: size, records_len, records_sum }.encode(self.salt, &mut batch.bytes);
 
         // A sync that changes no size or block map is the fastest, so the file is filled a step at a time.
         let padded_end = if end < self.filled { end } else { (end + 1).next_multiple_of(self.step).min(size) };

@@ -30,6 +30,8 @@ pub(crate) struct Manifest {
     /// The number and size of each run file in use.
     pub runs: Vec<(u64, u64)>,
     pub lanes: Vec<LaneLayout>,
+    /// Where the batches that it covers end in a cluster's log.
+    pub bookmark: Vec<u8>,
     /// The owner's state. Empty in a new folder.
     #[serde(with = "serde_bytes")]
     pub state: Vec<u8>,

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use crate::backup::Backup;
 use crate::checkpoint::LaneNumber;
 use crate::error::{During, Result, StoreError};
 use crate::extent::{Extent, RunFile};
@@ -45,6 +46,11 @@ impl Recovery {
     /// The owner's state at the checkpoint. It is empty in a new folder.
     pub fn state(&self) -> &[u8] {
         &self.manifest.state
+    }
+
+    /// The checkpoint that the folder has.
+    pub fn checkpoint(&self) -> Backup {
+        Backup { manifest: self.manifest.clone(), runs: self.runs.values().cloned().collect() }
     }
 
     pub fn lane(&self, number: LaneNumber) -> Result<Lane> {
@@ -109,7 +115,16 @@ fn create(folder: &dyn Folder, names: &[String], sizes: &Sizes, salt: u32) -> Re
         }
     }
     log::create(folder, sizes.log_step)?;
-    let (runs, lanes, state) = Default::default();
-    Manifest { salt, log: LogPosition::START, least_log_size: sizes.log_step, next_run: 1, runs, lanes, state }
-        .write(folder)
+    let (runs, lanes, bookmark, state) = Default::default();
+    Manifest {
+        salt,
+        log: LogPosition::START,
+        least_log_size: sizes.log_step,
+        next_run: 1,
+        runs,
+        lanes,
+        bookmark,
+        state,
+    }
+    .write(folder)
 }

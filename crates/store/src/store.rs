@@ -272,6 +272,16 @@ impl Store {
         }
     }
 
+    /// Says where the committed batches end in a cluster's log. A checkpoint of just those carries it.
+    pub fn set_bookmark(&mut self, bookmark: Vec<u8>) {
+        if let Phase::Waiting(index, checkpoint) = &mut self.phase
+            && *index == self.journal.committed()
+        {
+            checkpoint.manifest.bookmark.clone_from(&bookmark);
+        }
+        self.manifest.bookmark = bookmark;
+    }
+
     /// Moves the store's clock, which only has to be right to a second or so.
     pub fn set_second(&mut self, second: u64) {
         if self.second == 0 {

@@ -97,6 +97,10 @@ pub(crate) struct Sessions {
 }
 
 impl Sessions {
+    pub fn continue_ids_of(&mut self, earlier: &Self) {
+        self.last_id = earlier.last_id;
+    }
+
     pub fn next_id(&mut self) -> u64 {
         self.last_id += 1;
         self.last_id

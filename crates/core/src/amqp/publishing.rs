@@ -168,7 +168,8 @@ impl Broker {
         if mandatory {
             let (reply_code, reply_text) = (ReplyCode::NoRoute.code(), ReplyCode::NoRoute.name().as_bytes());
             // A cancel that comes back says that another one won, which has to be on disk first.
-            self.answer(id.connection, self.upkeep.messages_in, |out, frame_max| {
+            let after = self.vouch_for(self.upkeep.messages_in);
+            self.answer(id.connection, after, |out, frame_max| {
                 Method::BasicReturn { reply_code, reply_text, exchange, routing_key }.write_frame(id.number, out);
                 write_content(out, id.number, properties, body, frame_max);
             });
@@ -200,7 +201,8 @@ impl Broker {
                 let count = *published - std::mem::replace(answered, *published);
                 let ack = Method::BasicAck { delivery_tag: *published, multiple: count > 1 };
                 self.statistics.confirmed += count;
-                self.say_after(id, self.upkeep.messages_in.max(self.upkeep.definitions_in), ack);
+                let after = self.vouch_for(self.upkeep.messages_in.max(self.upkeep.definitions_in));
+                self.say_after(id, after, ack);
             }
         }
     }

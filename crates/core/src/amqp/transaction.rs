@@ -88,7 +88,8 @@ impl Broker {
         if !all_accepted {
             refuse!(PreconditionFailed, "partial tx completion: a full queue refused a message");
         }
-        self.say_after(id, self.store.journal.latest(), Method::TxCommitOk);
+        let after = self.vouch_for(self.store.journal.latest());
+        self.say_after(id, after, Method::TxCommitOk);
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::Broker;
+use super::{Broker, Role};
 use crate::ids::{ExchangeId, QueueId};
 use crate::time::{ClockReading, Moment};
 
@@ -84,6 +84,9 @@ impl Broker {
 
     /// Does one slice of everything that is due: deadlines, deliveries and upkeep.
     pub fn advance(&mut self) {
+        if self.upkeep.role == Role::Replica {
+            return self.keep_house();
+        }
         self.note_clock_step();
         if self.timers_may_run() {
             self.wake_earliest();

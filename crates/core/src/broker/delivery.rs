@@ -6,7 +6,7 @@ use duemq_wire::Value;
 
 use super::agenda::Budget;
 use super::dead_letter::Death;
-use super::{Broker, Caller};
+use super::{Broker, Caller, Role};
 use crate::definition::QueueKind;
 use crate::ids::QueueId;
 use crate::message::{Editor, Message, Size};
@@ -113,7 +113,9 @@ impl Broker {
         self.statistics.delivered += 1;
         self.statistics.redelivered += u64::from(next.redelivered);
         let timeout = queue.settings.consumer_timeout;
-        let after = if queue.definition.survives_restart() { self.offer(id, position) } else { BatchIndex::default() };
+        // A leader that was replaced without knowing it must not deliver a timer that its successor has cancelled.
+        let waits = queue.definition.survives_restart() || self.upkeep.role == Role::Leader;
+        let after = if waits { self.offer(id, position) } else { BatchIndex::default() };
 
         self.commit(match next.attempts {
             _ if !acknowledges => Record::discard(next.source(id, size)),

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use duemq_store::{Folder, LogWriter, Recovery, StoreError};
+use duemq_store::{Folder, LogWriter, Recovery, Store, StoreError};
 
-use super::{Broker, Verdict};
+use super::{Broker, Role, Verdict};
 use crate::config::Config;
 use crate::definition::Destination;
 use crate::ids::{ExchangeId, QueueId};
@@ -26,10 +26,15 @@ impl Broker {
         let [a, b, c, d, secret @ ..] = random;
         let (state, store, writer) =
             State::recover(Recovery::open(folder, config.sizes, u32::from_le_bytes([a, b, c, d]))?)?;
-        let clock = Clock::resume(state.clock, clock());
+        let mut broker = Self::assemble(config, Clock::resume(state.clock, clock()), state, store);
+        broker.resume(secret);
+        Ok((broker, writer))
+    }
+
+    pub(super) fn assemble(config: Config, clock: Clock, state: State, store: Store) -> Self {
         let (sessions, statistics, upkeep, agenda, to_serve, arena) = Default::default();
         let started = clock.now();
-        let mut broker = Self {
+        Self {
             config,
             clock,
             state,
@@ -43,15 +48,19 @@ impl Broker {
             scratch: None,
             started,
             counter: 0,
-        };
-        if broker.state.secret.is_none() {
-            broker.commit(Record::Secret(secret));
         }
-        broker.stamp();
-        broker.drop_transient();
-        broker.queue_ids().into_iter().for_each(|id| broker.resume_queue(id));
-        broker.wake_holders(Moment::default());
-        Ok((broker, writer))
+    }
+
+    /// Goes on from a state whose clients are gone.
+    pub(super) fn resume(&mut self, secret: [u8; 16]) {
+        self.started = self.clock.now();
+        if self.state.secret.is_none() {
+            self.commit(Record::Secret(secret));
+        }
+        self.stamp();
+        self.drop_transient();
+        self.queue_ids().into_iter().for_each(|id| self.resume_queue(id));
+        self.wake_holders(Moment::default());
     }
 
     /// Whether nothing was ever defined in this folder.
@@ -61,10 +70,16 @@ impl Broker {
 
     /// Closes every connection and asks for a last checkpoint. Go on until [`Self::has_stopped`].
     pub fn stop(&mut self) {
+        self.dismiss_clients("shutdown");
+        self.store.request_checkpoint();
+    }
+
+    /// Closes every connection, takes no more, and stops the timers.
+    pub fn dismiss_clients(&mut self, reason: &str) {
         self.upkeep.stopping = true;
         self.close_connections(
             |_| true,
-            &refusal!(ConnectionForced, "broker forced connection closure with reason 'shutdown'"),
+            &refusal!(ConnectionForced, "broker forced connection closure with reason '{reason}'"),
         );
         // Now it is known exactly what was delivered, so the next start need not suspect any more.
         for queue in self.queue_ids() {
@@ -74,11 +89,14 @@ impl Broker {
                 offers.map(|level| level.position(level.marks.cursor.max(level.marks.suspect))).collect();
             offers.into_iter().for_each(|below| self.commit(Record::Offer { queue, below }));
         }
-        self.store.request_checkpoint();
     }
 
+    /// A broker in a cluster never has, since it may go on as a replica.
     pub fn has_stopped(&self) -> bool {
-        self.upkeep.stopping && !self.is_checkpointing() && self.last_committed() == self.store.journal.latest()
+        self.upkeep.stopping
+            && self.upkeep.role == Role::Alone
+            && !self.is_checkpointing()
+            && self.last_committed() == self.store.journal.latest()
     }
 
     fn queue_ids(&self) -> Vec<QueueId> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use duemq_store::{Backup, Batch, BatchIndex, Done, Freeze, Job, Pressure, ReserveLevel, Space};
 
-use super::Broker;
+use super::{Broker, Role};
 use crate::record::Record;
 use crate::time::{Moment, Span};
 
@@ -33,8 +33,9 @@ pub(crate) struct Upkeep {
     reserve: ReserveLevel,
     pub disk: DiskState,
     pub stopping: bool,
+    pub role: Role,
     sync_by: Option<Moment>,
-    next_round: Moment,
+    pub next_round: Moment,
     /// The batch of the latest clock record.
     stamped_in: BatchIndex,
     merge_may_be_due: bool,
@@ -48,6 +49,10 @@ impl Broker {
             self.store.request_checkpoint();
         }
         let checkpoint = self.store.checkpoint_is_due(self.state.lanes());
+        if checkpoint && self.upkeep.role == Role::Leader {
+            // The checkpoint has passed timers without any record. No later leader may start at an earlier time.
+            self.stamp();
+        }
         let now = self.clock.now();
         if self.store.journal.open_bytes() > 0
             && (checkpoint || *self.upkeep.sync_by.get_or_insert(now.after(LAZY_SYNC)) <= now)
@@ -58,7 +63,8 @@ impl Broker {
         self.upkeep.sync_by.take_if(|_| batch.is_some());
         if checkpoint {
             let mut freeze = Freeze::default();
-            let snapshot = self.state.freeze(&mut freeze, self.clock.stored());
+            let clock = if self.upkeep.role == Role::Replica { self.state.clock } else { self.clock.stored() };
+            let snapshot = self.state.freeze(&mut freeze, clock);
             let encode = move || postcard::to_stdvec(&snapshot).expect("a snapshot has only plain data");
             self.store.begin_checkpoint(freeze, Box::new(encode));
         }
@@ -192,7 +198,7 @@ impl Broker {
         self.store.set_second(now.0 / 1000);
         self.sessions.shrink_buffers();
         // Besides keeping the time, this batch tells damage in the one before it from a torn write.
-        if self.store.journal.latest() > self.upkeep.stamped_in {
+        if self.store.journal.latest() > self.upkeep.stamped_in && self.upkeep.role != Role::Replica {
             self.stamp();
         }
         let dropped = self.statistics.undeliverable_dropped;

@@ -74,7 +74,7 @@ impl State {
         Ok((state, store, writer))
     }
 
-    fn replay(&mut self, mut records: &[u8], charge: &mut Charge) -> Result<(), StoreError> {
+    pub(crate) fn replay(&mut self, mut records: &[u8], charge: &mut Charge) -> Result<(), StoreError> {
         while !records.is_empty() {
             let record: Record;
             (record, records) =

@@ -1,0 +1,87 @@
+//! How a cluster drives the broker: the narrow interface to a log that is not the store's own.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use duemq_core::Config;
+use duemq_store::{Backup, BatchIndex, DiskFolder, Reserve, StoreError};
+use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::handle::{Handle, Mail, Stopped};
+use crate::passwords::Passwords;
+use crate::reactor::Reactor;
+use crate::{clock, spawn};
+
+/// The content of a batch.
+pub type Records = (BatchIndex, Bytes);
+/// What a leader has decided, one batch at a time: the next comes once this one was passed to [`Replica::apply`].
+pub type Proposals = mpsc::UnboundedReceiver<Records>;
+pub(crate) type Rearrange = Box<dyn FnOnce() -> std::io::Result<()> + Send>;
+
+pub(crate) enum Order {
+    Apply { batch: Option<Records>, bookmark: Vec<u8>, done: oneshot::Sender<()> },
+    Promote { origin_micros: Option<i64>, proposals: mpsc::UnboundedSender<Records>, done: oneshot::Sender<i64> },
+    Reload { rearrange: Rearrange, done: oneshot::Sender<()> },
+    SetBack(i64),
+}
+
+/// Its caller must await each call before it makes the next.
+#[derive(Clone)]
+pub struct Replica {
+    /// It stays valid whatever the role. Its operations fail unless the broker leads.
+    pub handle: Handle,
+    /// The latest checkpoint on disk.
+    pub checkpoint: watch::Receiver<Arc<Backup>>,
+    reserve: Arc<Reserve>,
+}
+
+impl Replica {
+    /// Reads the folder and starts the threads, which run as long as the process.
+    pub fn start(folder: Arc<DiskFolder>, mut config: Config, passwords: Arc<Passwords>) -> anyhow::Result<Self> {
+        config.sizes = config.sizes.within(folder.space()?.total);
+        let (broker, log, checkpoint) =
+            duemq_core::Broker::open_replica(folder.clone(), config, getrandom::u32()?, clock::read())?;
+        let (checkpoints, checkpoint) = watch::channel(Arc::new(checkpoint));
+        let (mut reactor, handle) = Reactor::new(broker, log, folder, passwords)?;
+        reactor.report_checkpoints(checkpoints);
+        let reserve = reactor.reserve.clone();
+        spawn("broker", move || reactor.run())?;
+        Ok(Self { handle, checkpoint, reserve })
+    }
+
+    /// Writes to the data folder's volume as the broker's own threads do, which outlast a full disk. It blocks.
+    pub fn patiently<T>(&self, write: impl FnMut() -> Result<T, StoreError>) -> Result<T, StoreError> {
+        crate::workers::patiently(&self.reserve, write)
+    }
+
+    /// Takes in a committed entry of the log. A leader must get no batch but the one that it proposed.
+    pub async fn apply(&self, batch: Option<Records>, bookmark: Vec<u8>) -> Result<(), Stopped> {
+        self.order(|done| Order::Apply { batch, bookmark, done }).await
+    }
+
+    /// See [`duemq_core::Broker::promote`].
+    pub async fn promote(&self, origin_micros: Option<i64>) -> Result<(i64, Proposals), Stopped> {
+        let (proposals, receiver) = mpsc::unbounded_channel();
+        Ok((self.order(|done| Order::Promote { origin_micros, proposals, done }).await?, receiver))
+    }
+
+    /// Closes all connections, lets `rearrange` change the folder while nothing writes to it, and goes on as a
+    /// replica from the checkpoint that is there.
+    pub async fn reload(
+        &self,
+        rearrange: impl FnOnce() -> std::io::Result<()> + Send + 'static,
+    ) -> Result<(), Stopped> {
+        self.order(|done| Order::Reload { rearrange: Box::new(rearrange), done }).await
+    }
+
+    /// Has dates follow a clock that is this far behind the system's. It may be called at any time.
+    pub fn set_clock_back(&self, micros: i64) {
+        self.handle.post(Mail::Order(Order::SetBack(micros)));
+    }
+
+    async fn order<T>(&self, order: impl FnOnce(oneshot::Sender<T>) -> Order) -> Result<T, Stopped> {
+        let (sender, receiver) = oneshot::channel();
+        self.handle.post(Mail::Order(order(sender)));
+        receiver.await.map_err(|_| Stopped)
+    }
+}
