@@ -1,0 +1,90 @@
+//! Who is who, and the types that openraft is set up with.
+
+use std::fmt;
+
+use bytes::Bytes;
+use openraft::type_config::alias;
+use serde::{Deserialize, Serialize};
+
+/// The number that an operator gives a node.
+pub type NodeId = u16;
+
+/// A node with one particular data folder. This is what votes, so a node that comes back with an empty disk is a
+/// stranger: it can neither vote twice in a term nor vouch for entries that it has lost.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct MemberId(u64);
+
+impl MemberId {
+    const RANDOM_BITS: u32 = 48;
+
+    pub fn new(node: NodeId, random: u64) -> Self {
+        Self(u64::from(node) << Self::RANDOM_BITS | random >> NodeId::BITS)
+    }
+
+    pub fn node(self) -> NodeId {
+        (self.0 >> Self::RANDOM_BITS) as NodeId
+    }
+}
+
+#[cfg(test)]
+impl From<u64> for MemberId {
+    fn from(number: u64) -> Self {
+        Self(number)
+    }
+}
+
+impl fmt::Display for MemberId {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "node {}", self.node())
+    }
+}
+
+/// A random number that the founding node drew.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ClusterId(pub u64);
+
+impl fmt::Display for ClusterId {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{:016x}", self.0)
+    }
+}
+
+/// One batch of the broker's records, which is one entry of the log.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Batch {
+    pub index: duemq_store::BatchIndex,
+    pub records: Bytes,
+}
+
+impl fmt::Display for Batch {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "batch {} of {} bytes", self.index.0, self.records.len())
+    }
+}
+
+/// Messages and password hashes stay out of every log line.
+impl fmt::Debug for Batch {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, out)
+    }
+}
+
+openraft::declare_raft_types!(pub(crate) Types: D = Batch, R = (), NodeId = MemberId);
+
+pub(crate) type Raft = openraft::Raft<Types, crate::machine::Machine>;
+pub(crate) type Metrics = openraft::RaftMetrics<Types>;
+pub(crate) type Entry = alias::EntryOf<Types>;
+pub(crate) type LogId = alias::LogIdOf<Types>;
+pub(crate) type Vote = alias::VoteOf<Types>;
+/// A term, and the member that won it.
+pub(crate) type Reign = alias::CommittedLeaderIdOf<Types>;
+/// The last entry that a state includes, and the members at that point.
+pub(crate) type Bookmark = alias::SnapshotMetaOf<Types>;
+
+/// About the memory that an entry takes.
+pub(crate) fn weight(entry: &Entry) -> usize {
+    match &entry.payload {
+        openraft::EntryPayload::Normal(batch) => 256 + batch.records.len(),
+        _ => 256,
+    }
+}

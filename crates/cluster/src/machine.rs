@@ -1,0 +1,211 @@
+//! The broker as Raft's state machine. Its checkpoints are the snapshots.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use duemq_engine::{Handle, Proposals, Replica};
+use duemq_store::Backup;
+use futures_util::{Stream, TryStreamExt};
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::type_config::alias::{SnapshotOf, StoredMembershipOf};
+use openraft::{EntryPayload, LogIdOptionExt, RaftSnapshotBuilder, StoredMembership};
+use tokio::sync::Mutex;
+
+use crate::ids::{Bookmark, Entry, LogId, Reign, Types};
+use crate::log::Log;
+use crate::snapshot::{self, Image};
+
+pub(crate) type Snapshot = SnapshotOf<Types, Image>;
+
+#[derive(Default)]
+struct Progress {
+    applied: Bookmark,
+    /// Set while the broker decides, and so is ahead of `applied`.
+    reign: Option<Reign>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Machine {
+    pub replica: Replica,
+    log: Log,
+    data_dir: PathBuf,
+    /// Held during each call to the replica.
+    progress: Arc<Mutex<Progress>>,
+}
+
+pub(crate) fn bookmark_of(checkpoint: &Backup) -> io::Result<Bookmark> {
+    match checkpoint.bookmark() {
+        [] => Ok(Bookmark::default()),
+        bytes => postcard::from_bytes(bytes).map_err(io::Error::other),
+    }
+}
+
+impl Machine {
+    pub async fn open(replica: Replica, log: Log, data_dir: PathBuf, is_member: bool) -> io::Result<Self> {
+        let machine = Self { replica, log, data_dir, progress: Arc::default() };
+        // A folder that was restored from a cluster's backup points into a log that is not this one.
+        if !is_member && !machine.checkpoint().bookmark().is_empty() {
+            machine.replica.apply(None, Vec::new()).await.map_err(io::Error::other)?;
+            machine.replica.handle.backup().await.map_err(io::Error::other)?;
+        }
+        machine.progress.lock().await.applied = bookmark_of(&machine.checkpoint())?;
+        Ok(machine)
+    }
+
+    pub fn checkpoint(&self) -> Arc<Backup> {
+        self.replica.checkpoint.borrow().clone()
+    }
+
+    /// Lets the broker decide. The caller knows that every entry before this reign's is applied.
+    pub async fn promote(&self, reign: Reign, origin_micros: Option<i64>) -> io::Result<Option<(i64, Proposals)>> {
+        let mut progress = self.progress.lock().await;
+        if progress.applied.last_log_id.is_none_or(|applied| applied.leader_id != reign) {
+            return Ok(None);
+        }
+        progress.reign = Some(reign);
+        self.replica.promote(origin_micros).await.map(Some).map_err(io::Error::other)
+    }
+
+    pub async fn demote(&self) -> io::Result<()> {
+        self.step_down(&mut *self.progress.lock().await).await
+    }
+
+    /// Drops the broker's clients and memory, and recovers from the checkpoint and the committed log.
+    async fn step_down(&self, progress: &mut Progress) -> io::Result<()> {
+        if progress.reign.take().is_none() {
+            return Ok(());
+        }
+        let applied = progress.applied.last_log_id;
+        self.replica.reload(|| Ok(())).await.map_err(io::Error::other)?;
+        progress.applied = bookmark_of(&self.checkpoint())?;
+        let mut entries = Box::pin(self.log.stream(progress.applied.last_log_id.next_index()..applied.next_index()));
+        while let Some(entry) = entries.try_next().await? {
+            self.apply_entry(progress, entry).await?;
+        }
+        match progress.applied.last_log_id == applied {
+            true => Ok(()),
+            false => Err(io::Error::other("the log lacks entries that were applied since the checkpoint")),
+        }
+    }
+
+    async fn apply_entry(&self, progress: &mut Progress, entry: Entry) -> io::Result<()> {
+        progress.applied.last_log_id = Some(entry.log_id);
+        let batch = match entry.payload {
+            EntryPayload::Normal(batch) => Some((batch.index, batch.records)),
+            EntryPayload::Blank => None,
+            EntryPayload::Membership(members) => {
+                progress.applied.last_membership = StoredMembership::new(Some(entry.log_id), members);
+                None
+            }
+        };
+        let bookmark = postcard::to_stdvec(&progress.applied).map_err(io::Error::other)?;
+        self.replica.apply(batch, bookmark).await.map_err(io::Error::other)
+    }
+}
+
+fn snapshot_of(checkpoint: Arc<Backup>) -> io::Result<Snapshot> {
+    Ok(Snapshot { meta: bookmark_of(&checkpoint)?, snapshot: Image::Checkpoint(checkpoint) })
+}
+
+pub(crate) enum SnapshotBuilder {
+    /// Chosen between two calls to `apply`, so that Raft knows of all that it includes.
+    Existing(Arc<Backup>),
+    Fresh(Handle),
+}
+
+impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
+    type SnapshotData = Image;
+
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
+        snapshot_of(match self {
+            Self::Existing(checkpoint) => checkpoint.clone(),
+            Self::Fresh(handle) => Arc::new(handle.backup().await.map_err(io::Error::other)?),
+        })
+    }
+}
+
+impl RaftStateMachine<Types> for Machine {
+    type SnapshotData = Image;
+    type SnapshotBuilder = SnapshotBuilder;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembershipOf<Types>)> {
+        let applied = self.progress.lock().await.applied.clone();
+        Ok((applied.last_log_id, applied.last_membership))
+    }
+
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        while let Some((entry, responder)) = entries.try_next().await? {
+            let mut progress = self.progress.lock().await;
+            if progress.reign != Some(entry.log_id.leader_id) {
+                self.step_down(&mut progress).await?;
+            }
+            self.apply_entry(&mut progress, entry).await?;
+            responder.into_iter().for_each(|responder| responder.send(()));
+        }
+        Ok(())
+    }
+
+    async fn try_create_snapshot_builder(&mut self, force: bool) -> Option<SnapshotBuilder> {
+        Some(if force { self.get_snapshot_builder().await } else { SnapshotBuilder::Existing(self.checkpoint()) })
+    }
+
+    async fn get_snapshot_builder(&mut self) -> SnapshotBuilder {
+        SnapshotBuilder::Fresh(self.replica.handle.clone())
+    }
+
+    async fn install_snapshot(&mut self, bookmark: &Bookmark, image: Image) -> io::Result<()> {
+        let mut progress = self.progress.lock().await;
+        let data_dir = self.data_dir.clone();
+        self.replica.reload(move || snapshot::install(&data_dir, image)).await.map_err(io::Error::other)?;
+        *progress = Progress { applied: bookmark_of(&self.checkpoint())?, reign: None };
+        match progress.applied == *bookmark {
+            true => Ok(()),
+            false => Err(io::Error::other("a snapshot is not of the entry that its sender named")),
+        }
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
+        Ok(Some(snapshot_of(self.checkpoint())?).filter(|snapshot| snapshot.meta.last_log_id.is_some()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use duemq_engine::passwords::Passwords;
+    use duemq_store::DiskFolder;
+    use openraft::StorageError;
+    use openraft::testing::log::{StoreBuilder, Suite};
+    use tempfile::TempDir;
+
+    use super::*;
+
+    struct OnDisk;
+
+    impl StoreBuilder<Types, Log, Machine, TempDir> for OnDisk {
+        async fn build(&self) -> Result<(TempDir, Log, Machine), StorageError<Types>> {
+            let dir = TempDir::new().unwrap();
+            // The broker's threads outlive the test and would write into the folder after it is deleted.
+            let mut config = duemq_core::Config::default();
+            config.sizes.patience_seconds = 3600;
+            let (folder, passwords) = (DiskFolder::lock(dir.path()).unwrap(), Passwords::new().unwrap());
+            let replica = Replica::start(Arc::new(folder), config, Arc::new(passwords)).unwrap();
+            let log = Log::open(
+                Arc::new(DiskFolder::lock(&dir.path().join(crate::identity::FOLDER)).unwrap()),
+                7,
+                replica.clone(),
+            );
+            let log = log.unwrap();
+            let machine = Machine::open(replica, log.clone(), dir.path().into(), true).await.unwrap();
+            Ok((dir, log, machine))
+        }
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn the_log_and_the_broker_pass_the_storage_suite_of_openraft() {
+        Suite::test_all(OnDisk).await.unwrap();
+    }
+}

@@ -1,0 +1,27 @@
+//! A small JSON file that is replaced whole, durably.
+
+use std::io;
+
+use duemq_store::{Folder, StoreError};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub(crate) fn read<T: DeserializeOwned>(folder: &dyn Folder, name: &str) -> io::Result<Option<T>> {
+    let file = match folder.open(name) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        opened => opened?,
+    };
+    let mut bytes = vec![0; file.size()? as usize];
+    file.read_at(&mut bytes, 0)?;
+    serde_json::from_slice(&bytes).map(Some).map_err(|error| io::Error::other(format!("{name} is damaged: {error}")))
+}
+
+pub(crate) fn write(folder: &dyn Folder, name: &str, value: &impl Serialize) -> Result<(), StoreError> {
+    let new_name = format!("{name}.new");
+    let failed = |action| move |source| StoreError::Io { action, file: name.into(), source };
+    let file = folder.create(&new_name).map_err(failed("create"))?;
+    file.write_at(&serde_json::to_vec(value).expect("a note has only plain data"), 0).map_err(failed("write"))?;
+    file.sync().map_err(failed("sync"))?;
+    folder.rename(&new_name, name).map_err(failed("rename"))?;
+    folder.sync().map_err(failed("sync"))
+}

@@ -1,0 +1,116 @@
+//! The cluster as this node sees it.
+
+use openraft::LogIdOptionExt;
+use serde::Serialize;
+
+use crate::Locked;
+use crate::ids::{MemberId, NodeId};
+use crate::node::Cluster;
+use crate::passage::Route;
+use crate::survey::addresses;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Status {
+    pub cluster: Option<String>,
+    /// The node that says this.
+    pub node: NodeId,
+    pub leader: Option<NodeId>,
+    pub term: u64,
+    /// Why this node cannot serve clients.
+    pub problem: Option<String>,
+    pub nodes: Vec<NodeStatus>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct NodeStatus {
+    pub id: NodeId,
+    pub address: String,
+    pub role: NodeRole,
+    /// Why it does not take part.
+    pub problem: Option<String>,
+    /// Entries of the log that it has applied.
+    pub applied: Option<u64>,
+    /// Committed entries that the leader does not know it to have.
+    pub lag: Option<u64>,
+    /// How far its system clock is ahead of this node's, beyond doubt.
+    pub clock_skew_ms: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum NodeRole {
+    Leader,
+    Follower,
+    /// It is still copying, and has no vote.
+    Learner,
+}
+
+impl Cluster {
+    /// Ends a sentence about a node that does not answer.
+    pub(crate) fn absence(&self, address: &str) -> String {
+        let failure = self.sightings.locked().get(address).and_then(|sighting| sighting.failure.clone());
+        format!("at {address} cannot be reached: {}", failure.as_deref().unwrap_or("it was not asked yet"))
+    }
+
+    pub fn status(&self) -> Status {
+        let (metrics, mut reports, own) = (self.metrics(), self.reports(), self.report());
+        let members = addresses(&metrics);
+        reports.extend(members.get(&own.member).map(|address| (address.clone(), own.clone())));
+        let leader = metrics.current_leader.filter(|_| *self.route.borrow() != Route::Nowhere);
+        let lags = reports.values().find(|report| Some(report.member) == leader).map(|report| &report.lags);
+        let describe = |(member, address): (&MemberId, &String)| {
+            let report = reports.get(address).filter(|report| report.member == *member);
+            let problem = match reports.get(address) {
+                _ if report.is_some() => None,
+                Some(other) if other.member.node() == member.node() => Some("has lost its data folder".into()),
+                Some(other) => Some(format!("is not at {address}, where {} runs", other.member)),
+                None => Some(self.absence(address)),
+            };
+            let role = match metrics.membership_config.voter_ids().any(|voter| voter == *member) {
+                _ if leader == Some(*member) => NodeRole::Leader,
+                true => NodeRole::Follower,
+                false => NodeRole::Learner,
+            };
+            let skew = self.sightings.locked().get(address).map(|sighting| sighting.skew_micros / 1000);
+            NodeStatus {
+                id: member.node(),
+                address: address.clone(),
+                role,
+                problem,
+                applied: report.map(|report| report.applied.map_or(0, |index| index + 1)),
+                lag: lags.and_then(|lags| lags.get(member).copied()),
+                clock_skew_ms: report.and(skew),
+            }
+        };
+        let nodes: Vec<_> = members.iter().map(describe).collect();
+        let leads_without_us = |report: &crate::protocol::Report| {
+            report.cluster == own.cluster && !report.lags.is_empty() && !report.members.contains_key(&own.member)
+        };
+        let problem = match leader {
+            Some(_) => None,
+            None if own.cluster.is_none() => Some(self.founders().err().unwrap_or("the cluster is forming".into())),
+            None if reports.values().any(leads_without_us) => Some("this node was removed from the cluster".into()),
+            None if metrics.last_applied.index().is_none() && members.is_empty() => {
+                Some("this node is copying the cluster's data".into())
+            }
+            None => Some(without_leader(&nodes)),
+        };
+        Status {
+            cluster: own.cluster.map(|cluster| cluster.to_string()),
+            node: own.member.node(),
+            leader: leader.map(MemberId::node),
+            term: metrics.current_term,
+            problem,
+            nodes,
+        }
+    }
+}
+
+fn without_leader(nodes: &[NodeStatus]) -> String {
+    let voters = || nodes.iter().filter(|node| node.role != NodeRole::Learner);
+    let absent: Vec<_> = voters().filter_map(|it| Some(format!("node {} {}", it.id, it.problem.as_ref()?))).collect();
+    match absent.len() * 2 >= voters().count() {
+        true => format!("the cluster has no majority: {}", absent.join("; ")),
+        false => "the cluster is electing a leader".into(),
+    }
+}

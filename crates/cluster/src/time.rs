@@ -1,0 +1,201 @@
+//! Time across nodes.
+//!
+//! Delays and TTLs run on broker time, which each leader hands on to the next without any system clock. A follower
+//! takes the time in the leader's messages as the time of their arrival, so it can be behind but never ahead.
+//! Dates follow the system clocks, whose differences are measured.
+
+use std::io;
+
+use duemq_core::ClockReading;
+use duemq_store::{Folder, StoreError};
+use serde::{Deserialize, Serialize};
+
+use crate::note;
+
+const NAME: &str = "clock";
+/// Two steady clocks drift apart by no more than one part in this many, which is as fast as NTP slews.
+const DRIFT: i64 = 2000;
+/// A smaller change between broker time and the system clock is not worth a write.
+const SAVED_WITHIN_MICROS: u64 = 2000;
+
+/// Both clocks of this host, in microseconds.
+#[derive(Clone, Copy)]
+pub(crate) struct Now {
+    pub steady: i64,
+    pub system: i64,
+}
+
+impl Now {
+    pub fn read() -> Self {
+        let ClockReading { steady, system } = duemq_engine::clock::read();
+        Self { steady: steady.as_micros() as i64, system: system.as_micros() as i64 }
+    }
+}
+
+/// The broker time of a term's leader was no less than this when the message was sent.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Stamp {
+    term: u64,
+    micros: i64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Source {
+    /// The system clock, which is all there is after a restart.
+    Restart,
+    /// Another node, at this steady time.
+    Heard(i64),
+    Own,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Saved {
+    term: u64,
+    /// Broker time minus this host's system clock.
+    lead_micros: i64,
+}
+
+/// What this node knows of broker time.
+#[derive(Default)]
+pub(crate) struct BrokerTime {
+    /// The term, and broker time minus the steady clock.
+    known: Option<(u64, i64, Source)>,
+    saved: Option<Saved>,
+}
+
+impl BrokerTime {
+    pub fn restore(folder: &dyn Folder, now: Now) -> io::Result<Self> {
+        let saved: Option<Saved> = note::read(folder, NAME)?;
+        let known = saved.map(|saved| (saved.term, now.system + saved.lead_micros - now.steady, Source::Restart));
+        Ok(Self { known, saved })
+    }
+
+    pub fn origin(&self, now: Now) -> Option<i64> {
+        self.known.map(|(_, origin, source)| match source {
+            Source::Heard(at) => origin - (now.steady - at) / DRIFT,
+            Source::Restart | Source::Own => origin,
+        })
+    }
+
+    pub fn stamp(&self, now: Now) -> Option<Stamp> {
+        Some(Stamp { term: self.known?.0, micros: self.origin(now)? + now.steady })
+    }
+
+    pub fn hear(&mut self, stamp: Stamp, now: Now) {
+        let mut origin = stamp.micros - now.steady;
+        match self.known {
+            Some((term, _, source)) if term > stamp.term || (term == stamp.term && source == Source::Own) => return,
+            // The quickest message gives the closest bound.
+            Some((term, _, Source::Heard(_))) if term == stamp.term => {
+                origin = self.origin(now).unwrap_or(origin).max(origin)
+            }
+            _ => {}
+        }
+        self.known = Some((stamp.term, origin, Source::Heard(now.steady)));
+    }
+
+    pub fn lead(&mut self, term: u64, origin: i64) {
+        self.known = Some((term, origin, Source::Own));
+    }
+
+    /// Has to be false before an entry is stored, so that no restart finds batches of a term without its time.
+    pub fn has_unsaved_term(&self) -> bool {
+        self.known.map(|(term, ..)| term) != self.saved.map(|saved| saved.term)
+    }
+
+    /// What is to be written, without a lock on this, and then passed to [`Self::mark_saved`].
+    pub fn to_save(&self, now: Now) -> Option<Unsaved> {
+        let stamp = self.stamp(now)?;
+        let lead_micros = stamp.micros - now.system;
+        let has_moved = self.saved.is_none_or(|saved| saved.lead_micros.abs_diff(lead_micros) > SAVED_WITHIN_MICROS);
+        (has_moved || self.has_unsaved_term()).then_some(Unsaved(Saved { term: stamp.term, lead_micros }))
+    }
+
+    pub fn mark_saved(&mut self, written: Unsaved) {
+        self.saved = Some(written.0);
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Unsaved(Saved);
+
+impl Unsaved {
+    /// It is written too low, so that it stays a lower bound until the next write.
+    pub fn write(self, folder: &dyn Folder) -> Result<(), StoreError> {
+        note::write(folder, NAME, &Saved { lead_micros: self.0.lead_micros - SAVED_WITHIN_MICROS as i64, ..self.0 })
+    }
+}
+
+/// How far another system clock is ahead of this one. It showed `theirs` between `sent` and `received`. The last
+/// result is changed only as far as that proves it wrong, so a slow answer changes nothing.
+pub(crate) fn skew(last: i64, sent: Now, theirs: i64, received: Now) -> i64 {
+    let least = theirs - received.system;
+    last.clamp(least, least + (received.steady - sent.steady).max(0))
+}
+
+/// How far this system clock is ahead of the cluster's, which is the middle one, or the slower of two in the middle.
+/// So one wrong clock of three changes nothing. A clock that is behind is left so.
+pub(crate) fn setback(skews: impl Iterator<Item = i64>) -> i64 {
+    let mut clocks: Vec<_> = skews.chain([0]).collect();
+    clocks.sort_unstable();
+    (-clocks[(clocks.len() - 1) / 2]).max(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: i64 = 1_000_000;
+
+    fn at(steady: i64) -> Now {
+        Now { steady, system: steady + 7000 * SECOND }
+    }
+
+    fn time(follower: &BrokerTime, steady: i64) -> i64 {
+        follower.stamp(at(steady)).unwrap().micros
+    }
+
+    #[test]
+    fn a_follower_is_never_ahead_of_the_leader_and_a_slow_message_does_not_set_it_back() {
+        let mut follower = BrokerTime::default();
+        follower.hear(Stamp { term: 1, micros: 50 * SECOND }, at(300));
+        follower.hear(Stamp { term: 1, micros: 51 * SECOND }, at(3 * SECOND));
+        let behind = 54 * SECOND - time(&follower, 4 * SECOND);
+        assert!((300..3000).contains(&behind), "{behind}");
+    }
+
+    #[test]
+    fn the_latest_term_counts_even_if_its_time_is_behind() {
+        let mut node = BrokerTime::default();
+        node.lead(1, 90 * SECOND);
+        node.hear(Stamp { term: 2, micros: 80 * SECOND }, at(0));
+        node.hear(Stamp { term: 1, micros: 90 * SECOND }, at(0));
+        assert_eq!(time(&node, 0), 80 * SECOND);
+    }
+
+    #[test]
+    fn after_a_restart_time_goes_on_by_the_own_system_clock_whatever_its_skew() {
+        let dir = tempfile::tempdir().unwrap();
+        let (folder, mut node) = (duemq_store::DiskFolder::lock(dir.path()).unwrap(), BrokerTime::default());
+        node.hear(Stamp { term: 3, micros: 50 * SECOND }, at(0));
+        node.to_save(at(0)).unwrap().write(&folder).unwrap();
+        let rebooted = Now { steady: 0, system: at(10 * SECOND).system };
+        assert_eq!(time(&BrokerTime::restore(&folder, rebooted).unwrap(), 0), 60 * SECOND - 2000);
+    }
+
+    #[test]
+    fn skew_is_only_what_an_answer_proves() {
+        let theirs = at(100).system;
+        assert_eq!(skew(0, at(0), theirs, at(200)), 0);
+        assert_eq!(skew(0, at(0), theirs - SECOND, at(200)), -SECOND + 100);
+        assert_eq!(skew(-SECOND, at(0), theirs - SECOND, at(5 * SECOND)), -SECOND);
+    }
+
+    #[test]
+    fn a_clock_that_is_ahead_of_most_is_set_back() {
+        assert_eq!(setback([-5 * SECOND, -4 * SECOND].into_iter()), 4 * SECOND);
+        assert_eq!(setback([-5 * SECOND].into_iter()), 5 * SECOND);
+        assert_eq!(setback([-5 * SECOND, 0].into_iter()), 0);
+        assert_eq!(setback([5 * SECOND, 5 * SECOND].into_iter()), 0);
+    }
+}
