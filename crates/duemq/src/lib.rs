@@ -1,4 +1,5 @@
 //! The DueMQ server and its settings. The binary only parses the command line.
 
+mod open_files;
 pub mod serve;
 pub mod settings;

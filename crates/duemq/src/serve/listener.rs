@@ -9,6 +9,8 @@ use anyhow::Context;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
 
+use crate::open_files;
+
 pub struct Listener {
     socket: TcpListener,
     scheme: &'static str,
@@ -38,8 +40,14 @@ impl Listener {
     }
 
     pub async fn accept(&self) -> (TcpStream, SocketAddr) {
+        let mut has_refused = false;
         loop {
             match self.socket.accept().await {
+                Ok((stream, peer)) if let Some(limit) = open_files::limit_reached_by(&stream) => {
+                    if !std::mem::replace(&mut has_refused, true) {
+                        tracing::warn!(%peer, "refusing connections: the limit of {limit} open files is near; raise it");
+                    }
+                }
                 Ok((stream, peer)) if stream.set_nodelay(true).is_ok() => return (stream, peer),
                 Ok((_, peer)) => tracing::debug!(%peer, "lost a new connection"),
                 Err(error) => pause_after(error).await,

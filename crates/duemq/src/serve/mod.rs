@@ -16,7 +16,6 @@ use anyhow::Context;
 use duemq_core::Broker;
 use duemq_engine::passwords::Passwords;
 use duemq_store::DiskFolder;
-use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
@@ -26,11 +25,7 @@ use crate::settings::Settings;
 
 pub fn run(settings: Settings) -> anyhow::Result<ExitCode> {
     logging::start(settings.log_level, settings.log_format);
-    let mut open_files = getrlimit(Resource::Nofile);
-    open_files.current = open_files.maximum;
-    if let Err(error) = setrlimit(Resource::Nofile, open_files) {
-        tracing::warn!("cannot raise the limit on open files: {error}");
-    }
+    crate::open_files::raise_limit();
     tokio::runtime::Runtime::new()?.block_on(serve(settings))?;
     Ok(ExitCode::SUCCESS)
 }
