@@ -78,7 +78,7 @@ impl Identity {
     }
 
     /// The vhost that is named, or else all that it may enter, by name.
-    pub(crate) fn vhosts<'b>(&self, broker: &'b Broker, name: Option<&str>) -> Result<Vec<&'b Vhost>> {
+    pub fn vhosts<'b>(&self, broker: &'b Broker, name: Option<&str>) -> Result<Vec<&'b Vhost>> {
         let state = broker.state();
         match name {
             Some(name) => Ok(vec![self.vhost(broker, name)?]),

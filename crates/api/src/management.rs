@@ -1,5 +1,6 @@
 //! The value that carries the operations, and their ways to the broker's thread.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -30,7 +31,7 @@ pub struct Listener {
 }
 
 /// What gives a meaning to the parameters of one component.
-pub trait Component: Send + Sync {
+pub trait Component: Any + Send + Sync {
     /// The error says what is wrong with the value.
     fn check(&self, value: &Value) -> std::result::Result<(), String>;
 
@@ -65,6 +66,15 @@ impl Management {
         let management = Self { handle, passwords, settings, sampler, started: Instant::now() };
         tokio::spawn(management.clone().keep_sampling());
         management
+    }
+
+    pub fn node_name(&self) -> &str {
+        &self.settings.node
+    }
+
+    /// One of the components in the settings, as its own type.
+    pub fn component<T: Component>(&self, name: &str) -> Option<&T> {
+        (&**self.settings.components.get(name)? as &dyn Any).downcast_ref()
     }
 
     /// Runs `work` on the broker's thread with the identity as it is then, if that has the role.

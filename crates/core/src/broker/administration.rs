@@ -25,11 +25,6 @@ const STANDARD_EXCHANGES: [(&str, ExchangeKind, bool); 7] = [
     ("amq.topic", ExchangeKind::Topic, false),
 ];
 
-/// Whether every vhost has an exchange of this name.
-pub fn is_standard_exchange(name: &str) -> bool {
-    STANDARD_EXCHANGES.iter().any(|(standard, ..)| *standard == name)
-}
-
 impl Broker {
     /// Commits a change of definitions. Replies wait for it if it is `durable`.
     pub(super) fn change(&mut self, record: Record, durable: bool) {

@@ -30,7 +30,6 @@ use duemq_store::{Key, Store};
 use siphasher::sip128::{Hasher128, SipHasher13};
 
 pub use self::access::{Access, Caller, Resource};
-pub use self::administration::is_standard_exchange;
 pub(crate) use self::agenda::Agenda;
 use self::agenda::Sleeper;
 pub use self::bindings::{BindingRequest, DestinationName};

@@ -6,6 +6,7 @@ use axum::Router;
 use duemq_api::Management;
 use duemq_engine::Handle;
 use duemq_engine::passwords::Passwords;
+use duemq_shovel::Shovels;
 
 use crate::settings::Settings;
 
@@ -18,10 +19,12 @@ pub fn management(
     let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_else(|_| "localhost".into());
     let allowed_hosts = settings.http_allowed_hosts.iter().chain([&host]).map(|name| name.trim().to_owned()).collect();
     let (node, data_dir) = (format!("duemq@{}", host.trim()), settings.data_dir.clone());
-    let components = Default::default();
+    let components = [(duemq_shovel::COMPONENT, Arc::new(Shovels::start(handle.clone())) as _)].into();
     Management::start(handle, passwords, duemq_api::Settings { node, listeners, data_dir, allowed_hosts, components })
 }
 
 pub fn router(management: Management) -> Router {
-    duemq_api::router(management)
+    let mut routes = duemq_api::http::routes();
+    duemq_shovel::add_routes(&mut routes);
+    routes.into_router(management)
 }

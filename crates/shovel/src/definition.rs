@@ -1,0 +1,233 @@
+//! A shovel's definition, with the keys of RabbitMQ's dynamic shovels.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use duemq_api::json;
+use duemq_wire::{TableBuf, Value as Field};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::target::Target;
+use crate::uri::{HIDDEN, Uri};
+
+const DEFAULT_PREFETCH: u16 = 1000;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+struct Keys {
+    src_protocol: Option<String>,
+    src_uri: Value,
+    src_queue: Option<String>,
+    src_queue_args: Value,
+    src_predeclared: bool,
+    src_exchange: Option<String>,
+    src_exchange_key: Option<String>,
+    src_consumer_args: Value,
+    #[serde(alias = "prefetch-count")]
+    src_prefetch_count: Option<u16>,
+    #[serde(alias = "delete-after")]
+    src_delete_after: Value,
+    dest_protocol: Option<String>,
+    dest_uri: Value,
+    dest_queue: Option<String>,
+    dest_queue_args: Value,
+    dest_predeclared: bool,
+    dest_exchange: Option<String>,
+    dest_exchange_key: Option<String>,
+    #[serde(alias = "publish-properties")]
+    dest_publish_properties: Value,
+    #[serde(alias = "add-forward-headers")]
+    dest_add_forward_headers: bool,
+    #[serde(alias = "add-timestamp-header")]
+    dest_add_timestamp_header: bool,
+    ack_mode: Option<String>,
+    reconnect_delay: Option<u32>,
+}
+
+/// The source or the destination.
+pub(crate) struct End {
+    /// Tried in turn.
+    pub uris: Vec<Uri>,
+    pub queue: Option<String>,
+    pub queue_arguments: TableBuf,
+    /// Whether a missing queue is waited for, and not declared.
+    pub is_predeclared: bool,
+    pub exchange: Option<String>,
+    pub exchange_key: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum DeleteAfter {
+    Never,
+    QueueLength,
+    Count(u64),
+}
+
+pub(crate) struct Definition {
+    pub source: End,
+    pub destination: End,
+    pub consumer_arguments: TableBuf,
+    pub prefetch: u16,
+    pub delete_after: DeleteAfter,
+    /// The first wait after a failure. Zero means not to try again.
+    pub reconnect_delay: Duration,
+    properties: Option<Vec<u8>>,
+    adds_forward_headers: bool,
+    adds_timestamp: bool,
+}
+
+impl Definition {
+    pub fn parse(text: &str) -> Result<Self> {
+        let keys: Keys = json::parse(text.as_bytes())?;
+        keys.check()?;
+        let delete_after = match (&keys.src_delete_after, keys.src_delete_after.as_u64()) {
+            (_, Some(count)) => DeleteAfter::Count(count),
+            (value, _) if value.is_null() || value == "never" => DeleteAfter::Never,
+            (value, _) if value == "queue-length" => DeleteAfter::QueueLength,
+            (value, _) => bail!("src-delete-after must be \"never\", \"queue-length\" or a count, not {value}"),
+        };
+        let properties = Some(&keys.dest_publish_properties).filter(|it| !it.is_null());
+        Ok(Self {
+            source: End {
+                uris: uris(&keys.src_uri).context("src-uri")?,
+                queue: keys.src_queue,
+                queue_arguments: json::to_table("src-queue-args", &keys.src_queue_args)?,
+                is_predeclared: keys.src_predeclared,
+                exchange: keys.src_exchange,
+                exchange_key: keys.src_exchange_key,
+            },
+            destination: End {
+                uris: uris(&keys.dest_uri).context("dest-uri")?,
+                queue: keys.dest_queue,
+                queue_arguments: json::to_table("dest-queue-args", &keys.dest_queue_args)?,
+                is_predeclared: keys.dest_predeclared,
+                exchange: keys.dest_exchange,
+                exchange_key: keys.dest_exchange_key,
+            },
+            consumer_arguments: json::to_table("src-consumer-args", &keys.src_consumer_args)?,
+            // To RabbitMQ 0 means no limit.
+            prefetch: keys
+                .src_prefetch_count
+                .map_or(DEFAULT_PREFETCH, |count| if count == 0 { u16::MAX } else { count }),
+            delete_after,
+            reconnect_delay: Duration::from_secs(keys.reconnect_delay.unwrap_or(1).into()),
+            properties: properties.map(json::to_properties).transpose().context("dest-publish-properties")?,
+            adds_forward_headers: keys.dest_add_forward_headers,
+            adds_timestamp: keys.dest_add_timestamp_header,
+        })
+    }
+
+    /// `about` has the first entries for the `x-shovelled` header.
+    pub fn target(&self, about: &[(&str, &str)]) -> Target {
+        let (from, to) = (&self.source, &self.destination);
+        let places = [
+            ("src-queue", &from.queue),
+            ("src-exchange", &from.exchange),
+            ("src-exchange-key", &from.exchange_key),
+            ("dest-queue", &to.queue),
+            ("dest-exchange", &to.exchange),
+            ("dest-exchange-key", &to.exchange_key),
+        ];
+        let entries = places.into_iter().filter_map(|(name, value)| Some((name, value.as_deref()?)));
+        let entries = about.iter().copied().chain(entries);
+        let entry = entries.fold(TableBuf::default(), |all, (name, text)| all.with(name, Field::Text(text.as_bytes())));
+        Target {
+            exchange: to.queue.as_ref().map(|_| String::new()).or(to.exchange.clone()),
+            routing_key: to.queue.clone().or(to.exchange_key.clone()),
+            mandatory: to.queue.is_some(),
+            leaves_timed: false,
+            properties: self.properties.clone(),
+            forward_entry: self.adds_forward_headers.then_some(entry),
+            adds_timestamp: self.adds_timestamp,
+        }
+    }
+}
+
+impl Keys {
+    fn check(&self) -> Result<()> {
+        for protocol in [&self.src_protocol, &self.dest_protocol].into_iter().flatten() {
+            ensure!(matches!(&**protocol, "amqp091" | "local"), "DueMQ's shovels speak amqp091, and not {protocol:?}");
+        }
+        if let Some(mode) = self.ack_mode.as_deref() {
+            ensure!(
+                matches!(mode, "on-confirm" | "on-publish" | "no-ack"),
+                "unknown ack-mode {mode:?}; use on-confirm"
+            );
+        }
+        ensure!(self.src_queue.is_some() != self.src_exchange.is_some(), "give either src-queue or src-exchange");
+        ensure!(
+            self.dest_queue.is_none() || self.dest_exchange.is_none(),
+            "give dest-queue or dest-exchange, not both"
+        );
+        ensure!(self.dest_publish_properties.get("headers").is_none(), "dest-publish-properties cannot set headers");
+        for (key, name) in [
+            ("src-queue", &self.src_queue),
+            ("src-exchange", &self.src_exchange),
+            ("src-exchange-key", &self.src_exchange_key),
+            ("dest-queue", &self.dest_queue),
+            ("dest-exchange", &self.dest_exchange),
+            ("dest-exchange-key", &self.dest_exchange_key),
+        ] {
+            json::short(key, name.as_deref().unwrap_or_default())?;
+            ensure!(!key.ends_with("queue") || name.as_deref() != Some(""), "{key} is empty");
+        }
+        Ok(())
+    }
+}
+
+fn uris(value: &Value) -> Result<Vec<Uri>> {
+    const EXPECTED: &str = "expected a URI or a list of URIs; amqp:// means this broker";
+    let all = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+    ensure!(!all.is_empty(), EXPECTED);
+    all.iter().map(|uri| Uri::parse(uri.as_str().context(EXPECTED)?)).collect()
+}
+
+pub(crate) fn hide_passwords(definition: &mut Value) {
+    fn hide(value: &mut Value) {
+        match value {
+            Value::Array(all) => all.iter_mut().for_each(hide),
+            Value::String(text) => *text = Uri::parse(text).map_or(HIDDEN.into(), |uri| uri.to_string()),
+            _ => {}
+        }
+    }
+    for key in ["src-uri", "dest-uri"] {
+        definition.get_mut(key).into_iter().for_each(hide);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_bad_definition_is_refused_by_the_name_of_its_key() {
+        for (key, value) in [
+            ("src-url", json!("amqp://a:4242@h")),
+            ("src-uri", json!("amqp://a:4242/@h")),
+            ("dest-uri", json!([])),
+            ("src-exchange", json!("beside a queue")),
+            ("src-prefetch-count", json!(-1)),
+            ("src-delete-after", json!("soon")),
+            ("ack-mode", json!("never")),
+            ("dest-queue", json!("q".repeat(256))),
+            ("dest-queue-args", json!(5)),
+            ("dest-publish-properties", json!({"priority": "high"})),
+        ] {
+            let mut definition = json!({"src-uri": "amqp://", "src-queue": "q", "dest-uri": "amqp://"});
+            assert!(Definition::parse(&definition.to_string()).is_ok());
+            definition[key] = value;
+            let error = format!("{:#}", Definition::parse(&definition.to_string()).err().expect(key));
+            assert!(error.contains(key) && !error.contains("4242"), "{error}");
+        }
+    }
+
+    #[test]
+    fn passwords_are_hidden_in_lists_and_in_what_is_no_uri() {
+        let mut definition = json!({"src-uri": ["amqp://a:4242@h/v", "amqp://"], "dest-uri": "a:4242/@h"});
+        hide_passwords(&mut definition);
+        assert_eq!(definition, json!({"src-uri": ["amqp://a:****@h/v", "amqp://"], "dest-uri": "****"}));
+    }
+}

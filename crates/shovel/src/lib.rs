@@ -1,0 +1,26 @@
+//! Shovels move messages between DueMQ and any AMQP 0-9-1 broker.
+//!
+//! - `link`, `target`, `ledger` and `mover` are the moving itself, which `duemq migrate` uses too.
+//! - `definition`, `shovel` and `supervisor` run the shovels that are stored as parameters.
+//! - `status` shows them.
+
+mod definition;
+mod ledger;
+mod link;
+mod mover;
+mod shovel;
+mod status;
+mod supervisor;
+mod target;
+mod tls;
+mod uri;
+
+pub use link::Link;
+pub use mover::{Ending, Move, Progress, Quota};
+pub use status::{ShovelStatus, add_routes, restart, statuses};
+pub use supervisor::Shovels;
+pub use target::Target;
+pub use uri::Uri;
+
+/// The component of a shovel's parameter.
+pub const COMPONENT: &str = "shovel";

@@ -1,0 +1,147 @@
+//! Turns deliveries into the frames that publish them again.
+
+use anyhow::{Result, bail, ensure};
+use duemq_wire::{ArrayBuf, ContentHeader, Frame, FrameKind, Method, Properties, TableBuf, Value, write_content};
+
+use crate::link::CHANNEL;
+
+/// RabbitMQ's own ceiling on a message.
+const MOST_BODY_BYTES: u64 = 512 << 20;
+const FORWARD_HEADER: &str = "x-shovelled";
+const TIMESTAMP_HEADER: &str = "x-shovelled-timestamp";
+
+/// Where messages go, and what changes on the way. By default nothing does.
+#[derive(Default)]
+pub struct Target {
+    pub exchange: Option<String>,
+    pub routing_key: Option<String>,
+    /// Whether a message that reaches no queue is a failure.
+    pub mandatory: bool,
+    /// Whether a message with one of DueMQ's delay or schedule headers stays at the source.
+    pub leaves_timed: bool,
+    /// Properties to overwrite, in wire form.
+    pub properties: Option<Vec<u8>>,
+    /// An entry for the `x-shovelled` header.
+    pub forward_entry: Option<TableBuf>,
+    pub adds_timestamp: bool,
+}
+
+/// A delivery as its frames come in. The buffers serve one message after another.
+#[derive(Default)]
+pub(crate) struct Delivery {
+    pub tag: u64,
+    exchange: Vec<u8>,
+    routing_key: Vec<u8>,
+    properties: Vec<u8>,
+    body: Vec<u8>,
+    expected: Expected,
+}
+
+#[derive(Clone, Copy, Default)]
+enum Expected {
+    #[default]
+    Method,
+    Header,
+    Body(u64),
+}
+
+impl Delivery {
+    pub fn begin(&mut self, tag: u64, exchange: &[u8], routing_key: &[u8]) {
+        (self.tag, self.expected) = (tag, Expected::Header);
+        exchange.clone_into(&mut self.exchange);
+        routing_key.clone_into(&mut self.routing_key);
+        self.body.clear();
+    }
+
+    /// Says whether this frame made the delivery whole.
+    pub fn add(&mut self, frame: Frame<'_>) -> Result<bool> {
+        let size = match (frame.kind, self.expected) {
+            (FrameKind::Heartbeat, _) => return Ok(false),
+            (FrameKind::Header, Expected::Header) => {
+                let header = ContentHeader::parse(frame.payload)?;
+                ensure!(header.body_size <= MOST_BODY_BYTES, "a message of {} bytes is too large", header.body_size);
+                header.properties.clone_into(&mut self.properties);
+                header.body_size
+            }
+            (FrameKind::Body, Expected::Body(size)) if (self.body.len() + frame.payload.len()) as u64 <= size => {
+                self.body.extend_from_slice(frame.payload);
+                size
+            }
+            (kind, _) => bail!("the broker sent a {kind:?} frame out of turn"),
+        };
+        let is_whole = self.body.len() as u64 == size;
+        self.expected = if is_whole { Expected::Method } else { Expected::Body(size) };
+        Ok(is_whole)
+    }
+}
+
+impl Target {
+    /// `None` if the message is to stay at the source.
+    pub(crate) fn frames(&self, delivery: &Delivery, frame_max: u32) -> Result<Option<Vec<u8>>> {
+        // Properties that cannot be read pass as they are. It is for the destination to judge them.
+        let properties = Properties::parse(&delivery.properties).ok();
+        let headers = properties.and_then(|it| it.headers).unwrap_or_default();
+        if self.leaves_timed && headers.iter().any(|(name, _)| duemq_core::is_instruction(name)) {
+            return Ok(None);
+        }
+        let is_edited = self.properties.is_some() || self.forward_entry.is_some() || self.adds_timestamp;
+        let edited = properties.filter(|_| is_edited).map(|properties| self.edit(properties)).transpose()?;
+        let properties = edited.as_ref().unwrap_or(&delivery.properties);
+
+        let exchange = self.exchange.as_ref().map_or(&*delivery.exchange, String::as_bytes);
+        let routing_key = self.routing_key.as_ref().map_or(&*delivery.routing_key, String::as_bytes);
+        // A cancel comes back when nothing was pending, which is no failure.
+        let mandatory = self.mandatory && headers.get("x-schedule-cancel").is_none();
+        let mut frames =
+            Vec::with_capacity(exchange.len() + routing_key.len() + properties.len() + delivery.body.len() + 64);
+        Method::BasicPublish { exchange, routing_key, mandatory, immediate: false }.write_frame(CHANNEL, &mut frames);
+        write_content(&mut frames, CHANNEL, properties, &delivery.body, frame_max);
+        Ok(Some(frames))
+    }
+
+    fn edit(&self, original: Properties<'_>) -> Result<Vec<u8>> {
+        let before = original.headers.unwrap_or_default();
+        let replaced =
+            [self.forward_entry.as_ref().map(|_| FORWARD_HEADER), self.adds_timestamp.then_some(TIMESTAMP_HEADER)];
+        let mut headers = TableBuf::default();
+        for (name, value) in
+            before.iter().filter(|(name, _)| !replaced.iter().flatten().any(|it| it.as_bytes() == *name))
+        {
+            headers.push(name, value);
+        }
+        if let Some(entry) = &self.forward_entry {
+            let mut entries = ArrayBuf::default().with(Value::Table(entry.as_table()));
+            if let Some(Value::Array(earlier)) = before.get(FORWARD_HEADER) {
+                earlier.iter().for_each(|entry| entries.push(entry));
+            }
+            headers.push(FORWARD_HEADER, Value::Array(entries.as_array()));
+        }
+        if self.adds_timestamp {
+            headers.push(TIMESTAMP_HEADER, Value::I64(jiff::Timestamp::now().as_second()));
+        }
+        let headers = Some(headers.as_table()).filter(|it| !it.is_empty()).or(original.headers);
+        let mut raw = Vec::new();
+        let changes = self.properties.as_deref().map(Properties::parse).transpose()?.unwrap_or_default();
+        overwritten(Properties { headers, ..original }, changes).write(&mut raw);
+        Ok(raw)
+    }
+}
+
+fn overwritten<'a>(original: Properties<'a>, changes: Properties<'a>) -> Properties<'a> {
+    Properties {
+        content_type: changes.content_type.or(original.content_type),
+        content_encoding: changes.content_encoding.or(original.content_encoding),
+        delivery_mode: changes.delivery_mode.or(original.delivery_mode),
+        priority: changes.priority.or(original.priority),
+        correlation_id: changes.correlation_id.or(original.correlation_id),
+        reply_to: changes.reply_to.or(original.reply_to),
+        expiration: changes.expiration.or(original.expiration),
+        message_id: changes.message_id.or(original.message_id),
+        timestamp: changes.timestamp.or(original.timestamp),
+        kind: changes.kind.or(original.kind),
+        user_id: changes.user_id.or(original.user_id),
+        app_id: changes.app_id.or(original.app_id),
+        cluster_id: changes.cluster_id.or(original.cluster_id),
+        headers: original.headers,
+    }
+}
