@@ -214,12 +214,12 @@ impl Reactor {
     }
 
     fn check_password(&mut self, login: Box<Login>) {
-        if self.passwords.is_known_to_match(login.user.as_deref(), &login.password) {
+        if self.passwords.is_known_to_match(&login.name, login.user.as_deref(), &login.password, login.peer.ip()) {
             return self.broker.logged_in(&login, true);
         }
         let (passwords, handle) = (self.passwords.clone(), self.handle.clone());
         self.runtime.spawn(async move {
-            let matches = passwords.matches(login.user.as_deref(), &login.password).await;
+            let matches = passwords.check(&login.name, login.user.as_deref(), &login.password, login.peer.ip()).await;
             handle.post(Mail::Read(Box::new(move |broker| broker.logged_in(&login, matches))));
         });
     }

@@ -1,68 +1,243 @@
-//! Hashing and checking passwords.
+//! Checks logins, for AMQP and HTTP alike.
+//!
+//! Argon2 is slow on purpose, so verdicts are remembered, by a keyed hash. A password that has worked from an
+//! address works again from there at once, whatever else goes on. Every other attempt queues: behind those with its
+//! address and user name, then behind those with its address, then for the one hash that is computed at a time. So
+//! a flood holds one place in each further queue. Only refusals are held back, never a right password.
 
 mod hashes;
 
-use std::collections::HashSet;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::collections::HashMap;
+use std::hash::{BuildHasher, Hash, RandomState};
+use std::net::{IpAddr, Ipv6Addr};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use duemq_core::User;
 use sha2::{Digest, Sha256};
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex as Queue, Semaphore};
+use tokio::time::{Instant, sleep, timeout};
 
 pub use self::hashes::{imported_user, user};
 
 const MOST_REMEMBERED: usize = 65_536;
+/// Addresses share this many queues and failure counts, by a keyed hash, so their memory is fixed.
+const SLOTS: usize = 4096;
+/// An attempt that waits longer, or behind more others from its address, is refused.
+const MOST_WAIT: Duration = Duration::from_secs(30);
+const MOST_WAITING: usize = 4096;
+const FREE_FAILURES: u32 = 3;
+const FIRST_PENALTY: Duration = Duration::from_millis(125);
+const MOST_PENALTY: Duration = Duration::from_secs(2);
+const FORGIVEN_AFTER: Duration = Duration::from_secs(60);
 
-/// Argon2 is slow on purpose, so a password that matched is remembered, by a keyed hash, for the next login.
+type Fingerprint = [u8; 32];
+
 pub struct Passwords {
     key: [u8; 32],
-    matched: Mutex<HashSet<[u8; 32]>>,
-    /// One check at a time bounds its memory and leaves the other cores to the broker.
-    turn: Semaphore,
+    slots: RandomState,
+    /// Kept apart from the verdicts, so that wrong passwords cannot push them out.
+    admitted: Memory<(IpAddr, Fingerprint), ()>,
+    verdicts: Memory<Fingerprint, bool>,
+    sources: Vec<Source>,
+    names: Vec<Queue<()>>,
+    /// One hash at a time bounds its memory and leaves the other cores to the broker.
+    hashing: Queue<()>,
+}
+
+struct Source {
+    places: Semaphore,
+    queue: Queue<()>,
+    /// How many, and when the last one was.
+    failures: Mutex<(u32, Instant)>,
+}
+
+impl Source {
+    fn new() -> Self {
+        Self { places: Semaphore::new(MOST_WAITING), queue: Queue::new(()), failures: Mutex::new((0, Instant::now())) }
+    }
+
+    /// Counts a failure, and says how long its answer is to be held back.
+    fn penalty(&self) -> Duration {
+        let mut failures = lock(&self.failures);
+        let earlier = if failures.1.elapsed() < FORGIVEN_AFTER { failures.0 } else { 0 };
+        *failures = (earlier.saturating_add(1), Instant::now());
+        let doublings = earlier.checked_sub(FREE_FAILURES);
+        doublings.map_or(Duration::ZERO, |doublings| MOST_PENALTY.min(FIRST_PENALTY * (1 << doublings.min(16))))
+    }
+}
+
+/// A map that starts afresh when it is full.
+struct Memory<K, V>(Mutex<HashMap<K, V>>);
+
+impl<K: Hash + Eq, V: Copy> Memory<K, V> {
+    fn get(&self, key: &K) -> Option<V> {
+        lock(&self.0).get(key).copied()
+    }
+
+    fn insert(&self, key: K, value: V) {
+        let mut map = lock(&self.0);
+        if map.len() >= MOST_REMEMBERED {
+            map.clear();
+        }
+        map.insert(key, value);
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// One IPv6 host commonly has a whole /64.
+fn origin(peer: IpAddr) -> IpAddr {
+    match peer.to_canonical() {
+        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+        address => address,
+    }
 }
 
 impl Passwords {
     pub fn new() -> anyhow::Result<Self> {
         let mut key = [0; 32];
         getrandom::fill(&mut key)?;
-        Ok(Self { key, matched: Mutex::default(), turn: Semaphore::new(1) })
+        Ok(Self {
+            key,
+            slots: RandomState::new(),
+            admitted: Memory(Mutex::default()),
+            verdicts: Memory(Mutex::default()),
+            sources: (0..SLOTS).map(|_| Source::new()).collect(),
+            names: (0..SLOTS).map(|_| Queue::new(())).collect(),
+            hashing: Queue::new(()),
+        })
     }
 
-    fn fingerprint(&self, user: &User, password: &[u8]) -> [u8; 32] {
-        Sha256::new()
-            .chain_update(self.key)
-            .chain_update(&user.password_hash)
-            .chain_update([0])
-            .chain_update(password)
-            .finalize()
-            .into()
+    fn fingerprint(&self, name: &str, user: Option<&User>, password: &[u8]) -> Fingerprint {
+        let (algorithm, hash) = user.map_or(("", ""), |user| (&user.hashing_algorithm, &user.password_hash));
+        let parts = [name.as_bytes(), algorithm.as_bytes(), hash.as_bytes(), password];
+        let add = |digest: Sha256, part: &[u8]| digest.chain_update(part.len().to_le_bytes()).chain_update(part);
+        parts.into_iter().fold(Sha256::new_with_prefix(self.key), add).finalize().into()
     }
 
-    fn matched(&self) -> MutexGuard<'_, HashSet<[u8; 32]>> {
-        self.matched.lock().unwrap_or_else(PoisonError::into_inner)
+    fn slot(&self, of: impl Hash) -> usize {
+        self.slots.hash_one(of) as usize % SLOTS
     }
 
-    /// A quick answer. `false` only means that [`Self::matches`] has to be asked.
-    pub fn is_known_to_match(&self, user: Option<&User>, password: &[u8]) -> bool {
-        user.is_some_and(|user| self.matched().contains(&self.fingerprint(user, password)))
+    /// A quick answer. `false` only means that [`Self::check`] has to be asked.
+    pub fn is_known_to_match(&self, name: &str, user: Option<&User>, password: &[u8], peer: IpAddr) -> bool {
+        password.len() <= hashes::MOST_PASSWORD_BYTES
+            && self.admitted.get(&(origin(peer), self.fingerprint(name, user, password))).is_some()
     }
 
-    pub async fn matches(&self, user: Option<&User>, password: &[u8]) -> bool {
-        let _turn = self.turn.acquire().await;
-        if self.is_known_to_match(user, password) {
+    /// Whether `password` is that of the `user` who was found under `name`. Repeated refusals come slowly.
+    pub async fn check(self: &Arc<Self>, name: &str, user: Option<&User>, password: &[u8], peer: IpAddr) -> bool {
+        if self.is_known_to_match(name, user, password, peer) {
             return true;
         }
-        let Some(user) = user else { return false };
-        let (owner, given) = (user.clone(), password.to_vec());
-        let check = move || hashes::verify(Some(&owner), &given);
-        let matches = tokio::task::spawn_blocking(check).await.unwrap_or(false);
-        if matches {
-            let mut matched = self.matched();
-            if matched.len() >= MOST_REMEMBERED {
-                matched.clear();
+        let origin = origin(peer);
+        let source = self.slot(origin);
+        if password.len() <= hashes::MOST_PASSWORD_BYTES {
+            let attempt = Attempt {
+                origin,
+                source,
+                name: self.slot((origin, name)),
+                fingerprint: self.fingerprint(name, user, password),
+                user: user.cloned(),
+                password: password.to_vec(),
+            };
+            // As a task of its own it keeps its place when the client hangs up, so hanging up buys no more guesses.
+            if let Ok(Some(true)) = tokio::spawn(self.clone().judge(attempt)).await {
+                return true;
             }
-            matched.insert(self.fingerprint(user, password));
         }
-        matches
+        sleep(self.sources[source].penalty()).await;
+        false
+    }
+
+    /// [`Self::check`] for a client whose address is not known.
+    pub async fn matches(self: &Arc<Self>, user: Option<&User>, password: &[u8]) -> bool {
+        self.check(user.map_or("", |user| &user.name), user, password, Ipv6Addr::UNSPECIFIED.into()).await
+    }
+
+    async fn judge(self: Arc<Self>, attempt: Attempt) -> Option<bool> {
+        let Attempt { origin, source, name, fingerprint, user, password } = attempt;
+        let source = &self.sources[source];
+        let _place = source.places.try_acquire().ok()?;
+        let queued = async { (self.names[name].lock().await, source.queue.lock().await) };
+        let _turns = timeout(MOST_WAIT, queued).await.ok()?;
+        let matches = match self.verdicts.get(&fingerprint) {
+            Some(verdict) => verdict,
+            None => self.compute(fingerprint, user, password).await?,
+        };
+        if matches {
+            self.admitted.insert((origin, fingerprint), ());
+        }
+        Some(matches)
+    }
+
+    async fn compute(&self, fingerprint: Fingerprint, user: Option<User>, password: Vec<u8>) -> Option<bool> {
+        let _turn = timeout(MOST_WAIT, self.hashing.lock()).await.ok()?;
+        // After a restart, many clients come at once with the same password.
+        if let Some(verdict) = self.verdicts.get(&fingerprint) {
+            return Some(verdict);
+        }
+        let verdict = tokio::task::spawn_blocking(move || hashes::verify(user.as_ref(), &password)).await.ok()?;
+        self.verdicts.insert(fingerprint, verdict);
+        Some(verdict)
+    }
+}
+
+struct Attempt {
+    origin: IpAddr,
+    /// The slots of its two queues.
+    source: usize,
+    name: usize,
+    fingerprint: Fingerprint,
+    user: Option<User>,
+    password: Vec<u8>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HERE: IpAddr = IpAddr::V4(std::net::Ipv4Addr::LOCALHOST);
+
+    #[tokio::test(start_paused = true)]
+    async fn refusals_slow_down_and_a_right_password_does_not() {
+        let (passwords, ann) = (Arc::new(Passwords::new().unwrap()), user("ann", b"right", Vec::new()).unwrap());
+        let timed = async |user, password: &[u8]| {
+            let start = Instant::now();
+            (passwords.check("ann", user, password, HERE).await, start.elapsed().as_millis())
+        };
+        for expected in [0, 0, 0, 125, 250, 500, 1000, 2000, 2000] {
+            assert_eq!(timed(Some(&ann), b"wrong").await, (false, expected));
+        }
+        assert_eq!(timed(Some(&ann), b"right").await, (true, 0));
+        assert_eq!(timed(None, b"right").await, (false, 2000));
+        sleep(FORGIVEN_AFTER).await;
+        assert_eq!(timed(Some(&ann), b"wrong").await, (false, 0));
+    }
+
+    #[tokio::test]
+    async fn a_first_login_overtakes_a_flood_of_guesses() {
+        let (passwords, ann) = (Arc::new(Passwords::new().unwrap()), user("ann", b"right", Vec::new()).unwrap());
+        let apart = |name: &String| passwords.slot((HERE, name.as_str())) != passwords.slot((HERE, "ann"));
+        let victim = (0..).map(|number| format!("user{number}")).find(apart).unwrap();
+        for guess in 0..200_u8 {
+            let (passwords, victim) = (passwords.clone(), victim.clone());
+            tokio::spawn(async move { passwords.check(&victim, None, &[guess], HERE).await });
+        }
+        sleep(Duration::ZERO).await;
+        assert!(passwords.check("ann", Some(&ann), b"right", HERE).await);
+        assert!(lock(&passwords.verdicts.0).len() < 10);
+    }
+
+    #[tokio::test]
+    async fn a_changed_password_is_forgotten() {
+        let passwords = Arc::new(Passwords::new().unwrap());
+        let [old, new] = [b"old", b"new"].map(|password| user("ann", password, Vec::new()).unwrap());
+        assert!(passwords.check("ann", Some(&old), b"old", HERE).await);
+        assert!(passwords.is_known_to_match("ann", Some(&old), b"old", HERE));
+        assert!(!passwords.check("ann", Some(&new), b"old", HERE).await);
     }
 }
