@@ -3,7 +3,7 @@
 //! This is stored format: postcard writes variants by number and fields in order.
 
 use bytes::Bytes;
-use duemq_store::Key;
+use duemq_store::{Key, StoreError};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
@@ -54,6 +54,17 @@ pub(crate) enum Record {
 }
 
 impl Record {
+    /// Hands over the records of a batch in turn.
+    pub fn each_in(mut records: &[u8], mut take: impl FnMut(Self)) -> Result<(), StoreError> {
+        while !records.is_empty() {
+            let record;
+            (record, records) =
+                postcard::take_from_bytes(records).map_err(|error| StoreError::damaged("the log", error))?;
+            take(record);
+        }
+        Ok(())
+    }
+
     #[inline]
     pub fn discard(from: Source) -> Self {
         Self::Move { from, message: None, to: Targets::new() }

@@ -4,8 +4,8 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use duemq::serve;
 use duemq::settings::{Settings, with_sources};
+use duemq::{repair, serve};
 
 /// A message broker that keeps time. Without a command, it serves.
 #[derive(Parser)]
@@ -21,6 +21,10 @@ struct Cli {
 enum Command {
     /// Run the broker
     Serve(Box<Settings>),
+    /// Verify a data folder and name any damage, without changing it
+    Check(repair::CheckArgs),
+    /// Save what can be read from a damaged data folder into a new one
+    Repair(repair::RepairArgs),
     /// Measure any AMQP 0-9-1 broker
     Perf(Box<duemq_perf::Args>),
 }
@@ -34,6 +38,8 @@ fn run() -> anyhow::Result<ExitCode> {
     }
     match command {
         Command::Serve(settings) => serve::run(*settings),
+        Command::Check(args) => repair::check(args),
+        Command::Repair(args) => repair::repair(args),
         Command::Perf(args) => duemq_perf::run(*args),
     }
 }

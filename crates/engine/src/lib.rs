@@ -31,12 +31,17 @@ pub fn start(
     mut config: Config,
     passwords: Arc<Passwords>,
 ) -> anyhow::Result<(Handle, JoinHandle<()>)> {
-    let mut random = [0; 20];
-    getrandom::fill(&mut random)?;
     config.sizes = config.sizes.within(folder.space()?.total);
-    let (broker, log) = Broker::open(folder.clone(), config, random, clock::read)?;
+    let (broker, log) = Broker::open(folder.clone(), config, random()?, clock::read)?;
     let (reactor, handle) = Reactor::new(broker, log, folder, passwords)?;
     Ok((handle, spawn("broker", move || reactor.run())?))
+}
+
+/// What [`Broker::open`] needs for a new folder.
+pub fn random() -> anyhow::Result<[u8; 20]> {
+    let mut random = [0; 20];
+    getrandom::fill(&mut random)?;
+    Ok(random)
 }
 
 /// Starts a thread that the process cannot do without.

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::entry::{Entry, Key, NEVER};
 
-const HAS_DEADLINE: u32 = 1 << 31;
+pub(crate) const HAS_DEADLINE: u32 = 1 << 31;
+pub(crate) const CHILD_LEN: usize = 20;
 
 /// Where a block is in its file. The length includes the checksum.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -26,8 +27,8 @@ pub(crate) struct Child {
 }
 
 impl Child {
-    pub fn encode(&self) -> [u8; 20] {
-        let mut bytes = [0; 20];
+    pub fn encode(&self) -> [u8; CHILD_LEN] {
+        let mut bytes = [0; CHILD_LEN];
         let mut out = &mut bytes[..];
         out.put_u64_le(self.block.offset);
         out.put_u32_le(self.block.len);

@@ -44,6 +44,9 @@ impl Survivors {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct LaneNumber(pub(crate) usize);
 
+/// Gives the stored lanes by their numbers.
+pub type StoredLanes<'a> = &'a dyn Fn(LaneNumber) -> Result<Lane>;
+
 struct FrozenLane {
     keys: Keys,
     floor: Key,

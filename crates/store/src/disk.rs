@@ -13,6 +13,7 @@ pub struct DiskFolder {
     pub(crate) path: PathBuf,
     /// The folder itself, which also carries the lock.
     handle: fs::File,
+    is_writable: bool,
 }
 
 /// The size of a volume, in bytes.
@@ -32,9 +33,18 @@ impl DiskFolder {
         for parent in path.ancestors().skip(1).take(missing) {
             fs::File::open(parent).and_then(|parent| parent.sync_all()).during("sync", &name)?;
         }
-        let handle = fs::File::open(&path).during("open", &name)?;
+        Ok(Self { is_writable: true, ..Self::lock_as(path, name)? })
+    }
+
+    /// Locks a folder that exists. Its files are opened for reading only.
+    pub fn lock_for_reading(path: &Path) -> Result<Self> {
+        Self::lock_as(path.to_owned(), path.display().to_string())
+    }
+
+    fn lock_as(path: PathBuf, name: String) -> Result<Self> {
+        let handle = fs::File::open(&path).during("open the data folder", &name)?;
         match handle.try_lock() {
-            Ok(()) => Ok(Self { path, handle }),
+            Ok(()) => Ok(Self { path, handle, is_writable: false }),
             Err(TryLockError::WouldBlock) => Err(StoreError::InUse(name)),
             Err(TryLockError::Error(error)) => Err(error).during("lock", &name),
         }
@@ -46,7 +56,7 @@ impl DiskFolder {
     }
 
     fn open_with(&self, name: &str, options: &mut OpenOptions) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(options.read(true).write(true).mode(0o600).open(self.path.join(name))?))
+        Ok(Arc::new(options.read(true).write(self.is_writable).mode(0o600).open(self.path.join(name))?))
     }
 }
 

@@ -17,6 +17,9 @@ pub enum StoreError {
          then restore a backup, or save what is left with `duemq repair`"
     )]
     Damaged { file: String, detail: String },
+    /// Neither copy of the manifest can be read. Each text says what is wrong with one.
+    #[error("nothing can be read without the manifest ({0}) or its copy ({1}); check the path, or restore a backup")]
+    NoManifest(String, String),
     /// The folder was written by a later version.
     #[error("the data has format version {0}, and this build reads version {FORMAT_VERSION}; use a newer DueMQ")]
     NewerFormat(u32),

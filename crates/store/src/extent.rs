@@ -62,13 +62,17 @@ impl RunFile {
     }
 
     /// The checksum covers the block's address too, so that a block in the wrong place is noticed.
+    pub fn hasher(number: u64, offset: u64) -> crc32fast::Hasher {
+        crc32fast::Hasher::new_with_initial((number as u32).rotate_left(16) ^ offset as u32)
+    }
+
     pub fn checksum(number: u64, offset: u64, content: &[u8]) -> u32 {
-        let mut hasher = crc32fast::Hasher::new_with_initial((number as u32).rotate_left(16) ^ offset as u32);
+        let mut hasher = Self::hasher(number, offset);
         hasher.update(content);
         hasher.finalize()
     }
 
-    fn read(&self, block: BlockRef) -> Result<Bytes> {
+    pub fn read(&self, block: BlockRef) -> Result<Bytes> {
         let mut bytes = vec![0; block.len as usize];
         self.handle.read_at(&mut bytes, block.offset).or_else(|error| Err(error).during("read", &self.name()))?;
         match bytes.split_last_chunk() {
@@ -109,6 +113,14 @@ pub(crate) struct Layout {
     pub file_bytes: u64,
     /// How many rounds of merging made it.
     pub tier: u8,
+}
+
+impl Layout {
+    /// The offset behind its last block.
+    pub fn end(&self) -> u64 {
+        let last = self.filter.unwrap_or(self.root);
+        last.offset + u64::from(last.len)
+    }
 }
 
 pub(crate) struct Extent {

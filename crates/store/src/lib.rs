@@ -26,11 +26,12 @@ mod reader;
 mod recovery;
 mod reserve;
 mod run;
+mod salvage;
 mod segments;
 mod store;
 
 pub use backup::{Backup, owns};
-pub use checkpoint::{Freeze, LaneNumber, Survivors};
+pub use checkpoint::{Freeze, LaneNumber, StoredLanes, Survivors};
 pub use disk::{DiskFolder, Space};
 pub use entry::{Entry, Key, NEVER};
 pub use error::{StoreError, stop};
@@ -40,6 +41,7 @@ pub use lane::{Census, Keys, Lane};
 pub use log::LogWriter;
 pub use recovery::Recovery;
 pub use reserve::{Reserve, ReserveLevel};
+pub use salvage::{Damage, LogPiece, Salvage};
 pub use segments::Segments;
 pub use store::{Done, Job, Pressure, Sizes, Store};
 

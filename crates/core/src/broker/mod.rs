@@ -14,6 +14,7 @@ mod expiry;
 mod lifecycle;
 mod publish;
 mod queues;
+mod rebuild;
 mod release;
 mod replay;
 mod replica;
@@ -26,7 +27,7 @@ mod walk;
 use std::collections::VecDeque;
 use std::hash::Hash;
 
-use duemq_store::{Key, Store};
+use duemq_store::Store;
 use siphasher::sip128::{Hasher128, SipHasher13};
 
 pub use self::access::{Access, Caller, Resource};
@@ -39,6 +40,7 @@ pub use self::delivery::{Taken, Verdict};
 pub use self::exchanges::ExchangeRequest;
 pub use self::publish::{Publication, Published};
 pub use self::queues::QueueRequest;
+pub use self::rebuild::Doubtful;
 pub use self::replay::Replayed;
 pub use self::replica::Role;
 pub use self::schedules::{ScheduleCensus, SchedulePage, ScheduleQuery, Scheduled};
@@ -98,11 +100,6 @@ impl Broker {
         let mut charge = Charge::default();
         self.state.apply(record, &mut charge);
         charge.book(&mut self.store);
-    }
-
-    /// A hash that clients can neither predict nor make collide.
-    fn secret_hash(&self, bytes: &[u8]) -> Key {
-        SipHasher13::new_with_key(&self.state.secret.unwrap_or_default()).hash(bytes).as_u128().into()
     }
 
     /// A name that nobody can guess.

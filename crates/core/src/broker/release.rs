@@ -45,7 +45,7 @@ pub(super) fn stamp_schedule<'e>(
 impl Broker {
     /// The keys of a schedule in an exchange's index.
     pub(super) fn schedule_hashes(&self, id: &str, routing_key: &[u8]) -> (Key, u32) {
-        (self.secret_hash(id.as_bytes()), self.secret_hash(routing_key).minor as u32)
+        (self.state.secret_hash(id.as_bytes()), self.state.secret_hash(routing_key).minor as u32)
     }
 
     /// Stores the message as its consumer will see it, so that most releases need not write it again.

@@ -143,7 +143,7 @@ impl Broker {
 
     /// Finds a pending message by its id or its handle, and says how it would leave.
     fn find_timer(&mut self, exchange: ExchangeId, id: &str) -> Option<(Timer, Bytes, Source)> {
-        let hash = self.secret_hash(id.as_bytes());
+        let hash = self.state.secret_hash(id.as_bytes());
         let held = self.state.exchange(exchange).held.as_mut()?;
         let named = held.pending(hash).map(|pending| pending.timer);
         let timer = named.or_else(|| timer_of(id))?;

@@ -17,6 +17,8 @@ pub(super) enum Undeliverable {
     NoExchange,
     Cycle,
     BadDelay,
+    /// A repair could not tell whether it had been cancelled.
+    InDoubt,
     QueueFull(QueueId),
     DeliveryLimit(QueueId),
 }
@@ -28,6 +30,7 @@ impl Undeliverable {
             Self::NoExchange => ("no_exchange", None),
             Self::Cycle => ("cycle", None),
             Self::BadDelay => ("bad_delay", None),
+            Self::InDoubt => ("in_doubt", None),
             Self::QueueFull(queue) => ("queue_full", Some(queue)),
             Self::DeliveryLimit(queue) => ("delivery_limit", Some(queue)),
         }

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
-use duemq_store::{Entry, Freeze, Key, Keys, Lane, LaneNumber, Recovery, StoreError, Survivors};
+use duemq_store::{Entry, Freeze, Key, Keys, Lane, LaneNumber, StoreError, StoredLanes, Survivors};
 use serde::{Deserialize, Serialize};
 
 use super::dying::{Dying, DyingMarks};
@@ -130,6 +130,15 @@ impl Backlog {
     pub(crate) fn outstanding_count(&self) -> u64 {
         let Counts { ready, unacknowledged, backing_off } = self.counts;
         ready.messages - self.fresh + unacknowledged.messages + backing_off.messages
+    }
+
+    /// Fresh messages with an expiry key below this are gone.
+    pub(crate) fn expired_below(&self) -> Key {
+        self.expiries.floor()
+    }
+
+    pub(crate) fn level_of(&self, priority: u8) -> Option<&Level> {
+        self.levels.iter().find(|level| level.marks.priority == priority)
     }
 
     pub(crate) fn levels(&mut self) -> &mut [Level] {
@@ -433,19 +442,19 @@ impl Backlog {
         Some(BacklogImage { counts: self.counts, levels, expiries, dying })
     }
 
-    pub(crate) fn restore(image: BacklogImage, recovery: &Recovery) -> Result<Self, StoreError> {
-        let mut backlog = Self { counts: image.counts, expiries: recovery.lane(image.expiries)?, ..Self::default() };
+    pub(crate) fn restore(image: BacklogImage, lanes: StoredLanes) -> Result<Self, StoreError> {
+        let mut backlog = Self { counts: image.counts, expiries: lanes(image.expiries)?, ..Self::default() };
         for LevelImage { marks, lane, outstanding } in image.levels {
             backlog.fresh += marks.fresh;
             backlog.levels.push(Level {
-                lane: recovery.lane(lane)?,
+                lane: lanes(lane)?,
                 outstanding: outstanding.iter().copied().collect(),
                 ..Level::new(marks)
             });
             outstanding.iter().for_each(|(sequence, it)| backlog.index(Position::new(marks.priority, *sequence), it));
         }
         if let Some((marks, lane)) = image.dying {
-            backlog.dying = Some(Box::new(Dying { marks, lane: recovery.lane(lane)?, ..Dying::default() }));
+            backlog.dying = Some(Box::new(Dying { marks, lane: lanes(lane)?, ..Dying::default() }));
         }
         Ok(backlog)
     }

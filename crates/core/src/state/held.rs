@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use duemq_store::{Entry, Freeze, Key, Keys, Lane, LaneNumber, Recovery, StoreError, Survivors};
+use duemq_store::{Entry, Freeze, Key, Keys, Lane, LaneNumber, StoreError, StoredLanes, Survivors};
 use serde::{Deserialize, Serialize};
 
 use crate::message::Message;
@@ -93,6 +93,10 @@ impl Held {
         &self.timers[clock as usize]
     }
 
+    pub fn next_serial(&self) -> u64 {
+        self.marks.next_serial
+    }
+
     pub fn pending(&mut self, id: Key) -> Option<Pending> {
         let pending = Pending::decode(&self.ids.get(id)?);
         (pending.timer.key >= self.lane(pending.timer.clock).floor()).then_some(pending)
@@ -176,8 +180,8 @@ impl Held {
         HeldImage { marks, timers, ids }
     }
 
-    pub fn restore(image: HeldImage, recovery: &Recovery) -> Result<Self, StoreError> {
-        let [steady, system] = image.timers.map(|lane| recovery.lane(lane));
-        Ok(Self { marks: image.marks, timers: [steady?, system?], ids: recovery.lane(image.ids)? })
+    pub fn restore(image: HeldImage, lanes: StoredLanes) -> Result<Self, StoreError> {
+        let [steady, system] = image.timers.map(lanes);
+        Ok(Self { marks: image.marks, timers: [steady?, system?], ids: lanes(image.ids)? })
     }
 }

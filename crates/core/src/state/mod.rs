@@ -14,7 +14,8 @@ mod vhost;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use duemq_store::Lane;
+use duemq_store::{Key, Lane};
+use siphasher::sip128::SipHasher13;
 
 pub(crate) use self::apply::Charge;
 pub(crate) use self::backlog::Due;
@@ -24,7 +25,7 @@ pub(crate) use self::dying::Dying;
 pub use self::exchange::{Exchange, ExchangeTraffic};
 pub(crate) use self::held::{Held, Pending, Timer, TimerClock};
 pub use self::level::Position;
-pub(crate) use self::level::{Attempts, Standing};
+pub(crate) use self::level::{Attempts, Level, Standing};
 pub use self::queue::{Queue, QueueTraffic};
 pub use self::vhost::Vhost;
 use crate::definition::{Parameter, User};
@@ -71,6 +72,11 @@ impl State {
 impl State {
     pub fn vhost_named(&self, name: &str) -> Option<&Vhost> {
         self.vhosts.get(self.vhost_ids.get(name)?)
+    }
+
+    /// A hash that clients can neither predict nor make collide.
+    pub(crate) fn secret_hash(&self, bytes: &[u8]) -> Key {
+        SipHasher13::new_with_key(&self.secret.unwrap_or_default()).hash(bytes).as_u128().into()
     }
 
     pub(crate) fn lanes(&mut self) -> impl Iterator<Item = &mut Lane> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use duemq_store::{Freeze, LogWriter, Recovery, Store, StoreError};
+use duemq_store::{Freeze, LogWriter, Recovery, Store, StoreError, StoredLanes};
 use serde::{Deserialize, Serialize};
 
 use super::apply::Charge;
@@ -35,7 +35,8 @@ struct ExchangeImage {
 }
 
 impl State {
-    pub(crate) fn freeze(&mut self, freeze: &mut Freeze, clock: StoredClock) -> Snapshot {
+    /// All but exchanges, queues and bindings, each after what it refers to.
+    pub(crate) fn definitions(&self) -> Vec<Definition> {
         let mut definitions: Vec<_> = self.users.values().cloned().map(Definition::User).collect();
         definitions.extend(self.global_parameters.values().cloned().map(Definition::Parameter));
         for vhost in self.vhosts.values() {
@@ -46,6 +47,11 @@ impl State {
             definitions.extend(topic_permissions.cloned().map(Definition::TopicPermission));
             definitions.extend(vhost.parameters.values().cloned().map(Definition::Parameter));
         }
+        definitions
+    }
+
+    pub(crate) fn freeze(&mut self, freeze: &mut Freeze, clock: StoredClock) -> Snapshot {
+        let definitions = self.definitions();
         let exchanges = self.exchanges.values_mut().map(|exchange| ExchangeImage {
             definition: exchange.definition.clone(),
             bindings: exchange.bindings.clone(),
@@ -59,11 +65,7 @@ impl State {
 
     /// The last checkpoint, with every committed batch since applied to it.
     pub(crate) fn recover(mut recovery: Recovery) -> Result<(Self, Store, LogWriter), StoreError> {
-        let snapshot = match recovery.state() {
-            [] => Snapshot::default(),
-            bytes => postcard::from_bytes(bytes).map_err(|error| StoreError::damaged("manifest", error))?,
-        };
-        let mut state = Self::restore(snapshot, &recovery)?;
+        let mut state = Self::at_checkpoint(recovery.state(), &|number| recovery.lane(number))?;
         let mut charge = Charge::default();
         while let Some(records) = recovery.next_batch()? {
             state.replay(records, &mut charge)?;
@@ -74,24 +76,22 @@ impl State {
         Ok((state, store, writer))
     }
 
-    pub(crate) fn replay(&mut self, mut records: &[u8], charge: &mut Charge) -> Result<(), StoreError> {
-        while !records.is_empty() {
-            let record: Record;
-            (record, records) =
-                postcard::take_from_bytes(records).map_err(|error| StoreError::damaged("the log", error))?;
-            self.apply(record, charge);
-        }
-        Ok(())
+    pub(crate) fn replay(&mut self, records: &[u8], charge: &mut Charge) -> Result<(), StoreError> {
+        Record::each_in(records, |record| self.apply(record, charge))
     }
 
-    fn restore(snapshot: Snapshot, recovery: &Recovery) -> Result<Self, StoreError> {
+    pub(crate) fn at_checkpoint(stored: &[u8], lanes: StoredLanes) -> Result<Self, StoreError> {
+        let snapshot = match stored {
+            [] => Snapshot::default(),
+            bytes => postcard::from_bytes(bytes).map_err(|error| StoreError::damaged("manifest", error))?,
+        };
         let Snapshot { last_id, clock, secret, definitions, exchanges, queues } = snapshot;
         let mut state = Self { last_id, clock, secret, ..Self::default() };
         definitions.into_iter().for_each(|definition| state.define(definition));
         for (definition, backlog) in queues {
             state.define(Definition::Queue(definition.clone()));
             if let Some(image) = backlog {
-                state.queue(definition.id).backlog = Backlog::restore(image, recovery)?;
+                state.queue(definition.id).backlog = Backlog::restore(image, lanes)?;
             }
         }
         exchanges.iter().for_each(|image| state.define(Definition::Exchange(image.definition.clone())));
@@ -99,7 +99,7 @@ impl State {
             bindings.iter().for_each(|binding| state.define(Definition::Binding(binding.clone())));
             let exchange = state.exchange(definition.id);
             exchange.was_bound = was_bound;
-            exchange.held = held.map(|image| Held::restore(image, recovery).map(Box::new)).transpose()?;
+            exchange.held = held.map(|image| Held::restore(image, lanes).map(Box::new)).transpose()?;
         }
         Ok(state)
     }

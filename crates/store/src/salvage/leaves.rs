@@ -1,0 +1,106 @@
+//! Verifies an extent, and finds the whole leaves of a damaged one without the help of its index.
+
+use std::ops::RangeInclusive;
+
+use bytes::Buf;
+
+use crate::block::{Block, BlockRef, CHILD_LEN, Child, HAS_DEADLINE};
+use crate::entry::Key;
+use crate::error::Result;
+use crate::extent::{Layout, RunFile};
+use crate::folder::PAGE;
+
+const READ_BYTES: usize = 1 << 20;
+
+pub(super) fn verify(file: &RunFile, extent: &Layout) -> Result<()> {
+    verify_tree(file, extent.root, extent.height)?;
+    extent.filter.map(|filter| file.read(filter)).transpose().map(drop)
+}
+
+fn verify_tree(file: &RunFile, node: BlockRef, height: u8) -> Result<()> {
+    let block = Block::new(file.read(node)?);
+    let Some(below) = height.checked_sub(1) else { return Ok(()) };
+    block.clone().try_for_each(|slot| verify_tree(file, Child::decode(block.value(&slot)).block, below))
+}
+
+/// Gives the whole leaves in order, and the keys between them that damaged bytes may have held.
+///
+/// A block does not state its length. But it ends after an entry, with a checksum that covers its address, so
+/// each byte can be tried as the start of one.
+pub(super) fn search(file: &RunFile, extent: &Layout) -> (Vec<Layout>, Vec<RangeInclusive<Key>>) {
+    let mut bytes = Bytes { file, end: extent.end().min(file.size), start: 0, buffer: Vec::new() };
+    let (mut leaves, mut gaps) = (Vec::new(), Vec::new());
+    let (mut at, mut from, mut skipped) = (extent.end() - extent.file_bytes, extent.first, false);
+    while at < bytes.end {
+        let Some((block, is_index)) = block_at(&mut bytes, at, extent) else {
+            (at, skipped) = (at + 1, true);
+            continue;
+        };
+        at += block.file_bytes;
+        if !is_index {
+            if std::mem::take(&mut skipped) && from < block.first {
+                gaps.push(from..=Key::from(u128::from(block.first) - 1));
+            }
+            from = block.last.next();
+            leaves.push(block);
+        }
+    }
+    gaps.push(from..=extent.last);
+    (leaves, gaps)
+}
+
+/// The block that starts here as an extent of its own, and whether it is part of the index.
+fn block_at(bytes: &mut Bytes, start: u64, extent: &Layout) -> Option<(Layout, bool)> {
+    let root = BlockRef { offset: start, len: 0 };
+    let mut block = Layout { root, height: 0, filter: None, entries: 0, markers: 0, value_bytes: 0, ..*extent };
+    let (mut at, mut from, mut is_index) = (start, extent.first, true);
+    let mut hasher = None;
+    loop {
+        let mut head = bytes.get(at, 20)?;
+        let (key, flagged_len) = (Key::from(head.get_u128_le()), head.get_u32_le());
+        let len = (flagged_len & !HAS_DEADLINE) as usize;
+        if !(from..=extent.last).contains(&key) || len as u64 > extent.value_bytes.max(CHILD_LEN as u64) {
+            return None;
+        }
+        let entry = bytes.get(at, if flagged_len & HAS_DEADLINE == 0 { 20 } else { 28 } + len)?;
+        let hasher = hasher.get_or_insert_with(|| RunFile::hasher(extent.file, start));
+        hasher.update(entry);
+        let points_back = |child: BlockRef| child.offset.saturating_add(child.len.into()) <= start;
+        is_index &= len == CHILD_LEN && points_back(Child::decode(&entry[entry.len() - len..]).block);
+        at += entry.len() as u64;
+        block.first = if block.entries == 0 { key } else { block.first };
+        (block.last, from) = (key, key.next());
+        block.entries += 1;
+        block.markers += u64::from(len == 0);
+        block.value_bytes += len as u64;
+        if bytes.get(at, 4)?.get_u32_le() == hasher.clone().finalize() {
+            block.file_bytes = at + 4 - start;
+            block.root.len = block.file_bytes as u32;
+            return Some((block, is_index));
+        }
+    }
+}
+
+/// A file up to `end`, with zeros for pages that cannot be read.
+struct Bytes<'a> {
+    file: &'a RunFile,
+    end: u64,
+    start: u64,
+    buffer: Vec<u8>,
+}
+
+impl Bytes<'_> {
+    fn get(&mut self, offset: u64, len: usize) -> Option<&[u8]> {
+        let until = Some(offset + len as u64).filter(|until| *until <= self.end)?;
+        if offset < self.start || until > self.start + self.buffer.len() as u64 {
+            self.start = offset - offset % PAGE as u64;
+            self.buffer.resize((self.end.min(until + READ_BYTES as u64) - self.start) as usize, 0);
+            for (page, at) in self.buffer.chunks_mut(PAGE).zip((self.start..).step_by(PAGE)) {
+                if self.file.handle.read_at(page, at).is_err() {
+                    page.fill(0);
+                }
+            }
+        }
+        Some(&self.buffer[(offset - self.start) as usize..][..len])
+    }
+}
