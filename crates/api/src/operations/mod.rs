@@ -8,6 +8,7 @@ mod export;
 mod features;
 mod health;
 mod import;
+mod lookups;
 mod messages;
 mod metrics;
 mod overview;

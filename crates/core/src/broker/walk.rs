@@ -4,7 +4,7 @@ use duemq_wire::{ArrayBuf, Table, TableBuf, Value};
 use smallvec::SmallVec;
 
 use super::Broker;
-use crate::definition::{Destination, UNDELIVERABLE_QUEUE};
+use crate::definition::{Destination, ExchangeKind, UNDELIVERABLE_QUEUE};
 use crate::ids::{ChannelId, ExchangeId, QueueId};
 use crate::message::Editor;
 use crate::refusal::{Result, refuse};
@@ -129,6 +129,18 @@ impl Broker {
             route.requesters.dedup();
         }
         Ok(())
+    }
+
+    /// The queues that a routing key leads to, unless headers decide on the way. Nothing is counted as published.
+    pub fn queues_for(&mut self, start: ExchangeId, routing_key: &[u8]) -> Option<Vec<QueueId>> {
+        let (mut route, mut passed) = (Route::default(), Vec::new());
+        let walked = self.walk(start, &Address::of_stored(routing_key, None), &mut route, |exchange| {
+            passed.push((exchange.definition.id, exchange.traffic));
+            let asks_headers = exchange.definition.kind == ExchangeKind::Headers && !exchange.bindings.is_empty();
+            if asks_headers { Err(()) } else { Ok(true) }
+        });
+        passed.into_iter().for_each(|(id, traffic)| self.state.exchange(id).traffic = traffic);
+        walked.ok().map(|()| route.queues)
     }
 
     /// Routes a message that no exchange may hold.

@@ -33,6 +33,14 @@ impl Position {
         self.0 & (u64::MAX >> 8)
     }
 
+    /// Browsing after this one starts here. Higher priorities come first.
+    pub fn before(self) -> Option<Self> {
+        match self.sequence() {
+            0 => Some(Self::new(self.priority().checked_add(1)?, u64::MAX >> 8)),
+            _ => Some(Self(self.0 - 1)),
+        }
+    }
+
     #[inline]
     pub(crate) fn key(self) -> Key {
         Key::new(self.sequence(), 0)

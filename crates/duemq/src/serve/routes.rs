@@ -26,5 +26,5 @@ pub fn management(
 pub fn router(management: Management) -> Router {
     let mut routes = duemq_api::http::routes();
     duemq_shovel::add_routes(&mut routes);
-    routes.into_router(management)
+    routes.into_router(management.clone()).merge(duemq_console::router(management))
 }

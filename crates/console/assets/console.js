@@ -1,0 +1,150 @@
+// What the server cannot do: times in the viewer's zone, countdowns, live refresh, and help with forms.
+// Every page works without it.
+
+const REFRESH_MS = 5000;
+const PREVIEW_PAUSE_MS = 200;
+/** Marks a request that the viewer did not ask for, which does not keep the session alive. */
+const BACKGROUND = { headers: { "X-Background": "1" } };
+const ZONE = Intl.DateTimeFormat().resolvedOptions().timeZone;
+
+/** @type {Record<string, Intl.DateTimeFormat>} */
+const FORMATS = {
+  full: new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" }),
+  second: new Intl.DateTimeFormat(undefined, { timeStyle: "medium" }),
+  minute: new Intl.DateTimeFormat(undefined, { timeStyle: "short" }),
+  day: new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" }),
+};
+/** @type {[string, number][]} */
+const UNITS = [["d", 86400], ["h", 3600], ["min", 60], ["s", 1]];
+
+/** Countdowns follow the broker's clock, which the viewer's may not agree with. */
+const clockLead = Number(document.body.dataset.now) - Date.now();
+
+/**
+ * @template {Element} T
+ * @param {string} selector
+ * @param {new () => T} kind
+ * @param {ParentNode} root
+ * @returns {T[]}
+ */
+function all(selector, kind, root = document) {
+  return [...root.querySelectorAll(selector)].filter((element) => element instanceof kind);
+}
+
+/** @param {number} ms @returns {string} */
+function countdown(ms) {
+  const seconds = Math.abs(Math.ceil(ms / 1000));
+  const first = UNITS.findIndex(([, size]) => seconds >= size);
+  if (first < 0) return "now";
+  const parts = UNITS.slice(first, first + 2).map(
+    ([unit, size], index) => `${Math.floor((index ? seconds % (UNITS[first]?.[1] ?? 1) : seconds) / size)} ${unit}`,
+  );
+  return ms > 0 ? `in ${parts.join(" ")}` : `${parts.join(" ")} ago`;
+}
+
+/** @param {string} selector */
+function showTimes(selector = "time") {
+  for (const time of all(selector, HTMLTimeElement)) {
+    const moment = Date.parse(time.dateTime);
+    if (Number.isNaN(moment)) continue;
+    time.textContent = FORMATS[time.dataset.show ?? ""]?.format(moment) ?? countdown(moment - Date.now() - clockLead);
+    time.title = time.dateTime;
+  }
+}
+
+/** @param {Element} block @returns {boolean} */
+function isInUse(block) {
+  const selection = getSelection();
+  const hasSelection = selection !== null && !selection.isCollapsed && selection.containsNode(block, true);
+  return hasSelection || block.querySelector(":focus, input:checked") !== null;
+}
+
+/** Replaces the live blocks with fresh ones, except where the viewer is at work. */
+async function refresh() {
+  const response = await fetch(location.href, BACKGROUND);
+  if (response.redirected) return location.reload();
+  if (!response.ok) throw new Error(response.status === 404 ? "this no longer exists" : response.statusText);
+  const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+  for (const block of all("[data-live]", HTMLElement)) {
+    const next = fresh.getElementById(block.id);
+    if (!next || isInUse(block)) continue;
+    const scrolled = block.querySelector(".scroll")?.scrollLeft ?? 0;
+    block.replaceWith(next);
+    next.querySelector(".scroll")?.scrollTo(scrolled, 0);
+  }
+  showTimes();
+}
+
+/** @param {HTMLButtonElement} pause @param {HTMLElement} stale */
+function keepLive(pause, stale) {
+  let paused = false;
+  pause.hidden = false;
+  pause.addEventListener("click", () => {
+    paused = !paused;
+    pause.textContent = paused ? "Resume updates" : "Pause updates";
+  });
+  const step = async () => {
+    try {
+      if (!paused && !document.hidden) {
+        await refresh();
+        stale.hidden = true;
+      }
+    } catch (error) {
+      const reason = error instanceof Error && !(error instanceof TypeError) ? error.message : "the broker does not answer";
+      stale.textContent = `This page is out of date: ${reason}.`;
+      stale.hidden = false;
+    }
+    setTimeout(step, REFRESH_MS);
+  };
+  setTimeout(step, REFRESH_MS);
+}
+
+/** Hides the fields that belong to another choice. @param {HTMLFormElement} form */
+function showChosenFields(form) {
+  const values = new FormData(form);
+  for (const field of all("[data-if]", HTMLElement, form)) {
+    field.hidden = !field.dataset.is?.split(" ").includes(String(values.get(field.dataset.if ?? "")));
+  }
+}
+
+/** Fills an output with the server's view of the fields that it is for. @param {HTMLOutputElement} output */
+function preview(output) {
+  const inputs = [...output.htmlFor].flatMap((id) => all(`#${id}`, HTMLInputElement));
+  const address = () => `${output.dataset.preview}?${new URLSearchParams(inputs.map((it) => [it.name, it.value]))}`;
+  const update = async () => {
+    const asked = address();
+    const response = await fetch(asked);
+    const html = await response.text();
+    if (!response.ok || response.redirected || asked !== address()) return;
+    output.replaceChildren(...new DOMParser().parseFromString(html, "text/html").body.childNodes);
+    showTimes();
+  };
+  let timer = setTimeout(update);
+  for (const input of inputs) {
+    input.addEventListener("input", () => {
+      clearTimeout(timer);
+      timer = setTimeout(update, PREVIEW_PAUSE_MS);
+    });
+  }
+}
+
+document.addEventListener("change", ({ target }) => {
+  if (!(target instanceof HTMLInputElement || target instanceof HTMLSelectElement) || !target.form) return;
+  if (target instanceof HTMLInputElement && "pickAll" in target.dataset) {
+    for (const box of all("input[name=pick]", HTMLInputElement, target.form)) box.checked = target.checked;
+  }
+  showChosenFields(target.form);
+});
+
+showTimes();
+setInterval(showTimes, 1000, "time[data-show=countdown]");
+for (const label of all("[data-zone]", HTMLElement)) label.textContent = ZONE;
+for (const input of all("input[name=timezone]", HTMLInputElement)) input.value ||= ZONE;
+all("form", HTMLFormElement).forEach(showChosenFields);
+all("output[data-preview]", HTMLOutputElement).forEach(preview);
+for (const nav of all(".rail nav", HTMLElement)) {
+  nav.scrollLeft = (all("[aria-current]", HTMLElement, nav)[0]?.offsetLeft ?? 0) - nav.clientWidth / 3;
+}
+const [pause] = all("#pause", HTMLButtonElement);
+const [stale] = all("#stale", HTMLElement);
+if (pause && stale && document.querySelector("[data-live]")) keepLive(pause, stale);

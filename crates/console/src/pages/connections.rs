@@ -1,0 +1,198 @@
+//! Connections, channels and consumers, in every vhost. A user sees their own, and a monitor sees all.
+
+use std::sync::Arc;
+
+use duemq_api::{ChannelView, ConnectionFilter, ConnectionView, ConsumerView, Role};
+
+use super::{BROKER, Section, links};
+use crate::failure::Result;
+use crate::listing::PAGE_SIZE;
+use crate::routes::{Done, done};
+use crate::view::form::Form;
+use crate::view::{Card, Column, Empty, Facts, Inline, Page, Show, Table, Tabs, Tone, Width, format};
+use crate::visit::{Visit, address};
+
+pub const SECTION: Section = Section {
+    label: "Connections",
+    group: BROKER,
+    icon: "M6.5 2v4M11.5 2v4M4 6h10v2.5a5 5 0 0 1-10 0zM9 13.5v3",
+    path: "/connections",
+    role: Role::Management,
+    needs_vhost: false,
+    routes: |routes| {
+        routes
+            .page("/connections", connections)
+            .page("/channels", channels)
+            .page("/consumers", consumers)
+            .page("/connection", show)
+            .form("/connection/close", ask_close, close)
+    },
+};
+
+fn list_page(visit: &Visit, title: &str, card: Card) -> Page {
+    let lists = [("Connections", "/connections"), ("Channels", "/channels"), ("Consumers", "/consumers")];
+    let tabs = lists.map(|(label, path)| (label, visit.href(path, &[]), path == visit.path));
+    let lead = if visit.who.has(Role::Monitoring) {
+        "Of all users, in all virtual hosts"
+    } else {
+        "Your own, in all virtual hosts"
+    };
+    Page::new(title, lead).tool(Tabs(tabs.into())).live([card])
+}
+
+fn columns(texts: &[&'static str], figures: &[&'static str]) -> Vec<Column> {
+    texts.iter().copied().map(Column::text).chain(figures.iter().copied().map(Column::number)).collect()
+}
+
+/// `text` is the name of the connection or of one of its channels. Our own address in it says nothing new.
+fn connection_link(visit: &Visit, name: &str, channel: Option<u16>) -> Inline {
+    let peer = name.split_once(" -> ").map_or(name, |(peer, _)| peer);
+    Inline::link(
+        channel.map_or_else(|| peer.to_owned(), |number| format!("{peer} ({number})")),
+        visit.about("/connection", name),
+    )
+}
+
+fn state(state: &str) -> Inline {
+    Inline::badge(state, if state == "running" { Tone::Good } else { Tone::Warn })
+}
+
+fn throughput(bytes_per_second: f64) -> Inline {
+    format!("{}/s", format::bytes(bytes_per_second as u64)).into()
+}
+
+async fn connections(visit: Arc<Visit>) -> Result<Page> {
+    let page = visit.api.connections(&visit.who, ConnectionFilter::All, &visit.list_query()?).await?;
+    let row = |it: &ConnectionView| {
+        let given_name =
+            it.user_provided_name.as_ref().map(|name| Inline::muted(Inline::name(format::shortened(name, 60))));
+        vec![
+            Inline::lines([connection_link(&visit, &it.peer.name, None)].into_iter().chain(given_name)),
+            Inline::name(&it.user),
+            Inline::name(&it.vhost),
+            Inline::words([state(it.state), links::flags([(it.ssl, "TLS")])]),
+            Inline::time(it.connected_at, Show::Countdown),
+            Inline::count(it.channels as u64),
+            throughput(it.octets.recv_oct_details.rate),
+            throughput(it.octets.send_oct_details.rate),
+        ]
+    };
+    let columns = columns(&["Client", "User", "Virtual host", "State", "Opened"], &["Channels", "From it", "To it"]);
+    let empty =
+        Empty::new("No client is connected", "Point any AMQP 0-9-1 client at this broker, and it appears here.");
+    Ok(list_page(&visit, "Connections", visit.list("connection", &page, columns, row, empty)))
+}
+
+async fn channel_list(visit: &Visit, filter: ConnectionFilter) -> Result<Card> {
+    let page = visit.api.channels(&visit.who, filter, &visit.list_query()?).await?;
+    let row = |it: &ChannelView| {
+        let stats = it.message_stats.unwrap_or_default();
+        vec![
+            connection_link(visit, &it.connection_details.name, Some(it.number)),
+            Inline::name(&it.user),
+            Inline::name(&it.vhost),
+            links::flags([(it.confirm, "confirms"), (it.transactional, "transactions")]),
+            Inline::count(it.consumer_count as u64),
+            Inline::count(it.prefetch_count.into()),
+            Inline::count(it.messages_unacknowledged as u64),
+            Inline::rate(stats.publish_details.rate),
+            Inline::rate(stats.deliver_details.rate),
+        ]
+    };
+    let columns = columns(
+        &["Channel", "User", "Virtual host", "Mode"],
+        &["Consumers", "Prefetch", "Unacked", "Published", "Delivered"],
+    );
+    Ok(visit.list(
+        "channel",
+        &page,
+        columns,
+        row,
+        Empty::new("No channel is open", "A client opens one to publish or consume."),
+    ))
+}
+
+async fn channels(visit: Arc<Visit>) -> Result<Page> {
+    Ok(list_page(&visit, "Channels", channel_list(&visit, ConnectionFilter::All).await?))
+}
+
+fn consumer_columns() -> Vec<Column> {
+    columns(&["Tag", "Queue", "Channel", "Mode"], &["Prefetch", "Unacked"])
+}
+
+fn consumer_row(visit: &Visit, it: &ConsumerView) -> Vec<Inline> {
+    vec![
+        Inline::code(&it.consumer_tag),
+        Inline::link(&it.queue.name, address("/queue", [("vhost", it.queue.vhost.as_str()), ("name", &it.queue.name)])),
+        connection_link(visit, &it.channel_details.connection_name, Some(it.channel_details.number)),
+        links::flags([(!it.ack_required, "no acks"), (it.exclusive, "exclusive"), (!it.active, "standing by")]),
+        Inline::count(it.prefetch_count.into()),
+        Inline::count(it.messages_unacknowledged.into()),
+    ]
+}
+
+fn no_consumers() -> Empty {
+    Empty::new("Nobody consumes", "Messages wait in their queue until a client subscribes to it.")
+}
+
+/// For the page of a queue.
+pub fn first_consumers(visit: &Visit, all: &[ConsumerView]) -> Card {
+    let table =
+        Table::new(consumer_columns(), all.iter().take(PAGE_SIZE).map(|it| consumer_row(visit, it)), no_consumers());
+    let card = Card::new(format::counted(all.len() as u64, "consumer"), table);
+    if all.len() > PAGE_SIZE {
+        card.note(Inline::link("See them all", visit.href("/consumers", &[("filter", visit.name())])))
+    } else {
+        card
+    }
+}
+
+async fn consumers(visit: Arc<Visit>) -> Result<Page> {
+    let page = visit.page_of(visit.api.consumers(&visit.who, None).await?, |it| {
+        format!("{}\n{}", it.consumer_tag, it.queue.name)
+    })?;
+    Ok(list_page(
+        &visit,
+        "Consumers",
+        visit.list("consumer", &page, consumer_columns(), |it| consumer_row(&visit, it), no_consumers()),
+    ))
+}
+
+async fn show(visit: Arc<Visit>) -> Result<Page> {
+    let it = visit.api.connection(&visit.who, visit.name()).await?;
+    let facts = Facts::default()
+        .with("State", Inline::words([state(it.state), links::flags([(it.ssl, "TLS")])]))
+        .with("User", Inline::name(&it.user))
+        .with("Virtual host", Inline::name(&it.vhost))
+        .with("Opened", Inline::moment(it.connected_at))
+        .with("Heartbeat", if it.timeout == 0 { "Off".to_owned() } else { format::span(u64::from(it.timeout) * 1000) })
+        .with("From it", format::bytes(it.octets.recv_oct))
+        .with("To it", format::bytes(it.octets.send_oct));
+    let client = Facts::default().with_entries(links::entries(&it.client_properties));
+    let channels = channel_list(&visit, ConnectionFilter::Named(visit.name().into())).await?;
+    Ok(Page::new(&it.peer.name, "Connection")
+        .action("Close connection", visit.about("/connection/close", visit.name()), Tone::Bad)
+        .live([
+            Card::new("Connection", facts).width(Width::Half),
+            Card::new("What the client says of itself", client).width(Width::Half),
+            channels,
+        ]))
+}
+
+async fn ask_close(visit: Arc<Visit>) -> Result<Form> {
+    let name = visit.api.connection(&visit.who, visit.name()).await?.peer.name;
+    let outcome = [
+        Inline::code(name),
+        "is closed. Its unacknowledged messages are requeued, and its exclusive queues deleted.".into(),
+    ];
+    Ok(Form::confirm("Close this connection?", "Close connection", outcome)
+        .back(visit.about("/connection", visit.name())))
+}
+
+async fn close(visit: Arc<Visit>) -> Result<Done> {
+    visit
+        .api
+        .close_connections(&visit.who, ConnectionFilter::Named(visit.name().into()), "Closed in the console")
+        .await?;
+    done(visit.href("/connections", &[]), "The connection was closed.")
+}

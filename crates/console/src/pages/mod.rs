@@ -1,0 +1,77 @@
+//! The sections of the menu, and their pages.
+
+mod agenda;
+mod bindings;
+mod connections;
+mod contents;
+mod dead_letters;
+mod deaths;
+mod definitions;
+mod exchanges;
+mod flow;
+mod links;
+mod messages;
+mod overview;
+mod permissions;
+mod policies;
+mod publishing;
+mod queues;
+mod schedules;
+mod timeline;
+mod topology;
+mod users;
+mod vhosts;
+
+use axum::http::StatusCode;
+use duemq_api::Role;
+
+use crate::failure::Failure;
+use crate::routes::Routes;
+use crate::visit::Visit;
+
+/// In the order of the menu.
+pub static SECTIONS: &[Section] = &[
+    overview::SECTION,
+    timeline::SECTION,
+    queues::SECTION,
+    dead_letters::SECTION,
+    topology::SECTION,
+    exchanges::SECTION,
+    connections::SECTION,
+    policies::SECTION,
+    users::SECTION,
+    vhosts::SECTION,
+    definitions::SECTION,
+];
+
+const BROKER: Option<&str> = Some("Broker");
+const ADMINISTRATION: Option<&str> = Some("Administration");
+
+pub struct Section {
+    pub label: &'static str,
+    pub group: Option<&'static str>,
+    /// An SVG path in a square of 18, drawn as an outline.
+    pub icon: &'static str,
+    /// Of its first page.
+    pub path: &'static str,
+    /// Others are not shown it. What a user may do is decided by each operation all the same.
+    pub role: Role,
+    pub needs_vhost: bool,
+    pub routes: fn(Routes) -> Routes,
+}
+
+impl Section {
+    /// Why this user is not shown its pages, not even an empty form.
+    pub fn refusal(&self, visit: &Visit) -> Option<Failure> {
+        let text = if !visit.who.has(self.role) {
+            format!("Your tags do not give you access to {}.", self.label.to_lowercase())
+        } else if self.needs_vhost && visit.vhost.is_empty() {
+            "You have no permissions in any virtual host.".to_owned()
+        } else if self.needs_vhost && !visit.vhosts.contains(&visit.vhost) {
+            format!("There is no virtual host {:?} in which you have permissions.", visit.vhost)
+        } else {
+            return None;
+        };
+        Some(Failure::new(StatusCode::FORBIDDEN, text))
+    }
+}

@@ -1,0 +1,162 @@
+//! What falls due when: a chart, the schedules in due order, and a search by id.
+
+use std::sync::Arc;
+
+use duemq_api::{Error, ExchangeView, Role, ScheduleView, SchedulesQuery, TimelineQuery};
+
+use super::agenda::{self, Agenda};
+use super::links::exchange_name;
+use super::{Section, schedules};
+use crate::failure::Result;
+use crate::view::chart::Chart;
+use crate::view::{Card, Column, Empty, Html, Inline, Page, Search, Show, Table, Tabs, Tone, Width, format, notice};
+use crate::visit::Visit;
+
+pub const SECTION: Section = Section {
+    label: "Timeline",
+    group: None,
+    icon: "M9 2a7 7 0 1 0 0 14A7 7 0 0 0 9 2zM9 5v4l2.8 1.8",
+    path: "/timeline",
+    role: Role::Management,
+    needs_vhost: true,
+    routes: |routes| schedules::routes(routes.page("/timeline", show).page("/timeline/find", find)),
+};
+
+/// A label, its name in an address, the milliseconds in a bar, and the number of bars.
+const WINDOWS: [(&str, &str, u64, u64); 4] = [
+    ("Minute", "minute", 1000, 60),
+    ("Hour", "hour", 60_000, 60),
+    ("Day", "day", 1_800_000, 48),
+    ("Month", "month", 43_200_000, 60),
+];
+const HOLDERS_SHOWN: usize = 5;
+
+async fn show(visit: Arc<Visit>) -> Result<Page> {
+    let (exchange, holders) = (visit.query.given("exchange"), agenda::holders(&visit).await?);
+    let (from, to) = (visit.query.number("from")?, visit.query.number("to")?);
+    let range = SchedulesQuery { from, to, cursor: visit.query.given("cursor").map(String::from), limit: None };
+    let agenda = match exchange {
+        Some(exchange) => agenda::of_one(&visit, exchange, range).await?,
+        None => agenda::of_all(&visit, &holders, range).await?,
+    };
+    let mut list = Card::new("In due order", table(&visit, &agenda));
+    if let Some((from, to)) = from.zip(to) {
+        let [from, to] = [from, to].map(|time| Inline::time(time, Show::Full));
+        let all = Inline::link("Show all times", visit.here(&[("from", ""), ("to", ""), ("cursor", "")]));
+        list = list.note(Inline::words(["From".into(), from, "to".into(), to, all]));
+    }
+    let unfinished = agenda.unfinished.iter().map(|name| {
+        let link = Inline::link(name, visit.href("/timeline", &[("exchange", name)]));
+        notice(
+            Tone::Warn,
+            Inline::words(["Some schedules may be missing here. Page through".into(), link, "by itself.".into()]),
+        )
+    });
+    let lead = match exchange {
+        Some(name) => Inline::words([
+            "Held by".into(),
+            visit.exchange_link(name),
+            "·".into(),
+            Inline::link("Show all exchanges", visit.href("/timeline", &[])),
+        ]),
+        None => "Delayed and scheduled messages that are not due yet".into(),
+    };
+    let new = visit.href("/schedules/new", &[("exchange", exchange.unwrap_or_default())]);
+    let page = Page::new("Timeline", lead).tool(search(&visit)).action("New schedule", new, Tone::Accent);
+    let top = [chart(&visit).await?, holder_list(&visit, &holders).into()];
+    Ok(page.live(top).live(unfinished.chain([list.into()])))
+}
+
+fn search(visit: &Visit) -> Search {
+    let (kept, value) = (visit.kept(&[]), visit.query.get("id").to_owned());
+    Search { path: "/timeline/find", kept, name: "id", value, label: "Schedule id", submit: "Find" }
+}
+
+async fn chart(visit: &Visit) -> Result<Html> {
+    let (_, window, step, bars) =
+        WINDOWS.into_iter().find(|it| it.1 == visit.query.get("window")).unwrap_or(WINDOWS[1]);
+    let query = TimelineQuery { from: None, step: Some(step), buckets: Some(bars) };
+    let timeline = match visit.api.timeline(&visit.who, Some(&visit.vhost), visit.query.given("exchange"), query).await
+    {
+        Err(Error::Forbidden(_)) => {
+            return Ok(notice(Tone::Neutral, "The chart of this exchange needs read access to every queue."));
+        }
+        timeline => timeline?,
+    };
+    let chart = Chart::bars(timeline.from..timeline.from + step * bars, "In all", &timeline.counts, |bar| {
+        visit.here(&[("from", &bar.start.to_string()), ("to", &(bar.end - 1).to_string()), ("cursor", "")])
+    });
+    let tabs = WINDOWS.map(|(label, own, ..)| (label, visit.here(&[("window", own)]), own == window));
+    let card =
+        Card::new(format!("Due in the next {window}"), chart).note(format!("Each bar is {}", format::span(step)));
+    Ok(card.tool(Tabs(tabs.into())).width(Width::TwoThirds).into())
+}
+
+fn holder_list(visit: &Visit, holders: &[ExchangeView]) -> Card {
+    let rows = holders.iter().take(HOLDERS_SHOWN).map(|holder| {
+        let name = exchange_name(&holder.name);
+        let only = visit.href("/timeline", &[("exchange", name), ("window", visit.query.get("window"))]);
+        vec![Inline::link(format::shortened(name, 24), only), Inline::count(holder.messages_delayed)]
+    });
+    let empty = Empty::new("None", "Any exchange can hold a message.");
+    let card = Card::new("By exchange", Table::new([Column::text("Exchange"), Column::number("Held")], rows, empty));
+    let total = format::counted(holders.iter().map(|holder| holder.messages_delayed).sum(), "message");
+    let all = visit.href("/exchanges", &[("sort", "messages_delayed"), ("reverse", "1")]);
+    let more = (holders.len() > HOLDERS_SHOWN).then(|| Inline::link(format!("at {} exchanges", holders.len()), all));
+    card.note(Inline::words([total.into()].into_iter().chain(more))).width(Width::Third)
+}
+
+fn table(visit: &Visit, agenda: &Agenda) -> Table {
+    let row = |(exchange, item): &(String, ScheduleView)| {
+        let href = |path| visit.href(path, &[("exchange", exchange), ("id", &item.id)]);
+        vec![
+            Inline::link(&item.id, href("/schedule")),
+            Inline::time(item.due, Show::Countdown),
+            Inline::muted(Inline::time(item.due, Show::Full)),
+            visit.exchange_link(exchange),
+            Inline::code(&item.routing_key),
+            schedules::repeat(item).unwrap_or_default(),
+        ]
+    };
+    let empty = if visit.query.is_set("from") || visit.query.is_set("cursor") {
+        Empty::new("Nothing more is due here", "What was here has fired, or was moved or cancelled.")
+    } else {
+        let header = Inline::code("x-opt-delivery-delay");
+        Empty::new(
+            "Nothing is scheduled",
+            Inline::words([
+                "Publish with the header".into(),
+                header,
+                "to any exchange, or create a schedule here.".into(),
+            ]),
+        )
+        .action("Create a schedule", visit.href("/schedules/new", &[]))
+    };
+    let columns = ["Id", "Due", "At", "Exchange", "Routing key", "Repeats"].map(Column::text);
+    let mut table = Table::new(columns, agenda.items.iter().map(row), empty);
+    visit.turn_pages(&mut table, agenda.next.as_deref());
+    table
+}
+
+/// An id is unique only within an exchange, so there may be several.
+async fn find(visit: Arc<Visit>) -> Result<Page> {
+    let (id, mut found) = (visit.query.get("id"), Agenda::default());
+    for holder in agenda::holders(&visit).await? {
+        let exchange = exchange_name(&holder.name);
+        // Space around a pasted id is most likely not a part of it.
+        for id in [id].into_iter().chain(Some(id.trim()).filter(|trimmed| *trimmed != id)) {
+            match visit.api.schedule(&visit.who, &visit.vhost, exchange, id).await {
+                Ok(detail) => found.items.push((exchange.to_owned(), detail.schedule)),
+                Err(Error::Missing(_) | Error::Forbidden(_) | Error::NotFound(_)) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+    let page =
+        Page::new("Find a schedule", Inline::words(["With the id".into(), Inline::code(id)])).tool(search(&visit));
+    Ok(match found.items.as_slice() {
+        [] => page.with(notice(Tone::Warn, "No exchange that you may read holds a message with exactly this id. It has fired, was cancelled, or was never scheduled.")),
+        [(exchange, only)] => schedules::page(&visit, exchange, &only.id).await?,
+        _ => page.with(Card::new("At several exchanges", table(&visit, &found))),
+    })
+}

@@ -1,0 +1,91 @@
+//! Virtual hosts: list, add, change and delete.
+
+use std::sync::Arc;
+
+use duemq_api::{NewVhost, Role, VhostView};
+
+use super::{ADMINISTRATION, Section};
+use crate::failure::Result;
+use crate::routes::{Done, done};
+use crate::view::form::{Field, Form};
+use crate::view::{Column, Empty, Inline, Page, Tone, format};
+use crate::visit::{Visit, address};
+
+pub const SECTION: Section = Section {
+    label: "Virtual hosts",
+    group: ADMINISTRATION,
+    icon: "M2.5 3h13v5h-13zM2.5 10h13v5h-13zM5.5 5.5h.1M5.5 12.5h.1",
+    path: "/vhosts",
+    role: Role::Administrator,
+    needs_vhost: false,
+    routes: |routes| routes.page("/vhosts", list).form("/vhost", ask, set).form("/vhost/delete", ask_delete, delete),
+};
+
+async fn list(visit: Arc<Visit>) -> Result<Page> {
+    let page = visit.page_of(visit.api.vhosts(&visit.who).await?, |vhost| vhost.name.clone())?;
+    let row = |it: &VhostView| {
+        let href = |path| visit.about(path, &it.name);
+        vec![
+            Inline::link(&it.name, address("/queues", [("vhost", it.name.as_str())])),
+            Inline::name(&it.about.description),
+            it.about.default_queue_type.into(),
+            Inline::count(it.depth.messages_ready),
+            Inline::count(it.depth.messages_unacknowledged),
+            Inline::words([
+                Inline::Button("Edit", href("/vhost"), Tone::Neutral),
+                Inline::Button("Delete", href("/vhost/delete"), Tone::Bad),
+            ]),
+        ]
+    };
+    let (text, number) = (Column::text, Column::number);
+    let columns =
+        [text("Name"), text("Description"), text("Queue type"), number("Ready"), number("Unacked"), Column::ACTIONS];
+    let card = visit.list(
+        "virtual host",
+        &page,
+        columns,
+        row,
+        Empty::new("No virtual hosts", "Add one, or no client can connect."),
+    );
+    let page = Page::new("Virtual hosts", "Each has its own queues, exchanges, policies and permissions");
+    Ok(page.action("New virtual host", visit.href("/vhost", &[]), Tone::Accent).with(card))
+}
+
+async fn ask(visit: Arc<Visit>) -> Result<Form> {
+    let description = Field::text("description", "Description");
+    let kind = Field::select("type", "Default queue type", &[("classic", "Classic"), ("quorum", "Quorum")]);
+    let form = match visit.query.given("name") {
+        None => Form::new(
+            "New virtual host",
+            "Add virtual host",
+            [Field::text("name", "Name").required(), description, kind],
+        ),
+        Some(name) => {
+            let about = visit.api.vhost(&visit.who, name).await?.about;
+            let fields = [description.initial(about.description), kind.initial(about.default_queue_type)];
+            Form::new("Edit a virtual host", "Save", fields).lead(Inline::name(name))
+        }
+    };
+    Ok(form.back(visit.href("/vhosts", &[])))
+}
+
+async fn set(visit: Arc<Visit>) -> Result<Done> {
+    let name = visit.name_or_new(visit.vhosts.iter().any(|name| name == visit.sent.get("name")))?;
+    let [description, default_queue_type] = ["description", "type"].map(|field| Some(visit.sent.get(field).to_owned()));
+    visit.api.set_vhost(&visit.who, name, NewVhost { description, default_queue_type, tags: None }).await?;
+    done(visit.href("/vhosts", &[]), "The virtual host was saved.")
+}
+
+async fn ask_delete(visit: Arc<Visit>) -> Result<Form> {
+    let messages = format::counted(visit.api.vhost(&visit.who, visit.name()).await?.depth.messages, "queued message");
+    let loss = format!(
+        "goes, with its {messages} and all its schedules, queues, exchanges and policies. This cannot be undone."
+    );
+    Ok(Form::confirm("Delete this virtual host?", "Delete", [Inline::code(visit.name()), loss.into()])
+        .back(visit.href("/vhosts", &[])))
+}
+
+async fn delete(visit: Arc<Visit>) -> Result<Done> {
+    visit.api.delete_vhost(&visit.who, visit.name()).await?;
+    done("/vhosts".into(), "The virtual host was deleted.")
+}

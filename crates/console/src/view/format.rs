@@ -1,0 +1,127 @@
+//! Numbers, lengths of time and users' bytes as people read them.
+
+use std::fmt::Write;
+
+use bytesize::ByteSize;
+use thousands::Separable;
+use unicode_width::UnicodeWidthChar;
+
+/// Text with an escape for each byte that is not UTF-8, and each character that hides or reorders others.
+pub fn visible(bytes: &[u8]) -> String {
+    let mut text = String::new();
+    for chunk in bytes.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            if character.is_control()
+                || matches!(character, '\u{200b}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+            {
+                text.extend(character.escape_default());
+            } else {
+                text.push(character);
+            }
+        }
+        _ = write!(text, "{}", chunk.invalid().escape_ascii());
+    }
+    text
+}
+
+/// At most this many columns of the text, a Chinese character being two.
+pub fn shortened(text: &str, most: usize) -> String {
+    let mut columns = 0;
+    let end = text.find(|character: char| {
+        columns += character.width().unwrap_or(0).max(1);
+        columns > most
+    });
+    end.map_or_else(|| text.to_owned(), |end| format!("{}…", &text[..end]))
+}
+
+pub fn count(count: u64) -> String {
+    count.separate_with_commas()
+}
+
+/// "1 queue", "2 queues", "2 policies".
+pub fn counted(number: u64, noun: &str) -> String {
+    match (number, noun.strip_suffix("cy")) {
+        (1, _) => format!("1 {noun}"),
+        (_, Some(stem)) => format!("{} {stem}cies", count(number)),
+        (_, None) => format!("{} {noun}s", count(number)),
+    }
+}
+
+/// About three digits: 0.25, 12.5, 1.2k, 30M.
+pub fn compact(value: f64) -> String {
+    let (scale, suffix) =
+        [(1e9, "G"), (1e6, "M"), (1e3, "k")].into_iter().find(|it| value >= it.0).unwrap_or((1.0, ""));
+    let value = value / scale;
+    let steps = if value >= 100.0 {
+        1.0
+    } else if value >= 10.0 {
+        10.0
+    } else {
+        100.0
+    };
+    format!("{}{suffix}", (value * steps).round() / steps)
+}
+
+pub fn rate(per_second: f64) -> String {
+    let figure = if per_second < 10.0 { compact(per_second) } else { count(per_second.round() as u64) };
+    format!("{figure}/s")
+}
+
+pub fn bytes(bytes: u64) -> String {
+    ByteSize(bytes).display().iec().to_string()
+}
+
+/// Exact, since a TTL of 90,500 ms is not "about 2 minutes".
+pub fn span(mut ms: u64) -> String {
+    let units = [("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1000), ("ms", 1)];
+    let parts = units.into_iter().filter_map(|(unit, size)| {
+        let whole = ms / size;
+        ms %= size;
+        (whole > 0).then(|| format!("{} {unit}", count(whole)))
+    });
+    parts.reduce(|all, part| format!("{all} {part}")).unwrap_or_else(|| "0 ms".to_owned())
+}
+
+/// A measured time.
+pub fn milliseconds(ms: f64) -> String {
+    if ms < 1000.0 { format!("{} ms", compact(ms)) } else { format!("{} s", compact(ms / 1000.0)) }
+}
+
+/// Lines of an offset, sixteen bytes in hexadecimal, and those of them that are printable.
+pub fn hex_dump(bytes: &[u8]) -> String {
+    let mut dump = String::new();
+    for (line, chunk) in bytes.chunks(16).enumerate() {
+        let digits: Vec<_> = chunk.iter().map(|byte| format!("{byte:02x}")).collect();
+        let letters: String =
+            chunk.iter().map(|byte| if byte.is_ascii_graphic() { char::from(*byte) } else { '.' }).collect();
+        _ = writeln!(dump, "{:06x}  {:47}  {letters}", line * 16, digits.join(" "));
+    }
+    dump
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn chinese_stays_and_binary_and_hidden_characters_are_escaped() {
+        assert_eq!(visible("订单 <b>".as_bytes()), "订单 <b>");
+        assert_eq!(visible(b"a\xff\x00\n\xe2\x80\xae"), r"a\xff\u{0}\n\u{202e}");
+    }
+
+    #[test]
+    fn a_name_is_cut_by_its_width() {
+        assert_eq!(shortened("订单订单", 5), "订单…");
+        assert_eq!(shortened("order", 5), "order");
+    }
+
+    #[test]
+    fn a_span_loses_nothing() {
+        assert_eq!([0, 90_500, 86_400_000].map(span), ["0 ms", "1 min 30 s 500 ms", "1 d"]);
+    }
+
+    #[test]
+    fn compact_figures_have_about_three_digits() {
+        assert_eq!([0.0, 0.254, 12.54, 1250.0, 3e7].map(compact), ["0", "0.25", "12.5", "1.25k", "30M"]);
+    }
+}
