@@ -162,7 +162,7 @@ pub fn to_properties(given: &Value) -> Result<Vec<u8>> {
 /// A boolean, also in quotes.
 pub(crate) fn flag<'de, D: Deserializer<'de>>(reader: D) -> std::result::Result<bool, D::Error> {
     let value = Value::deserialize(reader)?;
-    let flag = value.as_bool().or_else(|| value.as_str()?.parse().ok());
+    let flag = value.as_bool().or_else(|| value.as_str()?.to_lowercase().parse().ok());
     flag.ok_or_else(|| D::Error::custom(format!("expected true or false, got {value}")))
 }
 

@@ -24,10 +24,12 @@ pub struct ListQuery {
     pub name: Option<String>,
     /// Whether `name` is a regular expression.
     #[param(required = false)]
+    #[serde(deserialize_with = "crate::json::flag")]
     pub use_regex: bool,
     /// A field, with dots for one inside another: `message_stats.publish_details.rate`.
     pub sort: Option<String>,
     #[param(required = false)]
+    #[serde(deserialize_with = "crate::json::flag")]
     pub sort_reverse: bool,
 }
 

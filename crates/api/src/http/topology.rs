@@ -16,8 +16,10 @@ const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'
 #[serde(default, rename_all = "kebab-case")]
 struct Conditions {
     /// Refuse if a queue has consumers, or an exchange has bindings or holds messages.
+    #[serde(deserialize_with = "crate::json::flag")]
     if_unused: bool,
     /// Refuse if a queue has messages.
+    #[serde(deserialize_with = "crate::json::flag")]
     if_empty: bool,
 }
 

@@ -1,11 +1,9 @@
-//! Connections, channels and consumers. A user sees their own, and a monitor sees all.
+//! Connections. A user sees their own, and a monitor sees all.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use duemq_core::{
-    Broker, ChannelId, ChannelTraffic, Connection, ConnectionId, ConsumerId, Endpoints, Refusal, VhostDefinition,
-};
+use duemq_core::{Broker, Connection, ConnectionId, Endpoints, Refusal, VhostDefinition};
 use duemq_wire::{ReplyCode, TableBuf};
 use serde::Serialize;
 use serde_json::Value;
@@ -13,8 +11,8 @@ use utoipa::ToSchema;
 
 use super::own;
 use crate::listing::Row;
-use crate::rates::{Rates, Subject, channel_counts, padded};
-use crate::{ChannelStats, Error, Identity, ListQuery, Management, Octets, Page, Result, Role, json};
+use crate::rates::{Rates, Subject, padded};
+use crate::{Error, Identity, ListQuery, Management, Octets, Page, Result, Role, json};
 
 /// A connection, in short.
 #[derive(Clone, Debug, Serialize, ToSchema)]
@@ -53,62 +51,6 @@ pub struct ConnectionView {
     pub octets: Octets,
 }
 
-#[derive(Clone, Debug, Serialize, ToSchema)]
-pub struct ChannelView {
-    pub name: String,
-    pub number: u16,
-    pub vhost: String,
-    pub user: String,
-    pub node: String,
-    pub state: &'static str,
-    pub connection_details: Peer,
-    pub confirm: bool,
-    pub transactional: bool,
-    pub consumer_count: usize,
-    pub prefetch_count: u16,
-    pub global_prefetch_count: u16,
-    pub messages_unacknowledged: usize,
-    pub messages_uncommitted: usize,
-    pub acks_uncommitted: usize,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub message_stats: Option<ChannelStats>,
-    /// Only where one channel was asked for.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub consumer_details: Option<Vec<ConsumerView>>,
-}
-
-#[derive(Clone, Debug, Serialize, ToSchema)]
-pub struct ConsumerView {
-    pub consumer_tag: String,
-    pub queue: QueueName,
-    pub channel_details: ChannelDetails,
-    pub ack_required: bool,
-    pub exclusive: bool,
-    pub active: bool,
-    /// `up`, `single_active` or `waiting`.
-    pub activity_status: &'static str,
-    pub prefetch_count: u16,
-    pub messages_unacknowledged: u32,
-    pub arguments: Value,
-}
-
-#[derive(Clone, Debug, Serialize, ToSchema)]
-pub struct QueueName {
-    pub name: String,
-    pub vhost: String,
-}
-
-#[derive(Clone, Debug, Serialize, ToSchema)]
-pub struct ChannelDetails {
-    pub name: String,
-    pub number: u16,
-    pub connection_name: String,
-    pub peer_host: String,
-    pub peer_port: u16,
-    pub user: String,
-    pub node: String,
-}
-
 /// Which of the connections that the caller may see.
 #[derive(Clone, Debug)]
 pub enum ConnectionFilter {
@@ -123,7 +65,7 @@ impl Peer {
         Self::at(connection.endpoints)
     }
 
-    fn at(Endpoints { peer, local, .. }: Endpoints) -> Self {
+    pub(super) fn at(Endpoints { peer, local, .. }: Endpoints) -> Self {
         Self { name: format!("{peer} -> {local}"), peer_host: peer.ip().to_string(), peer_port: peer.port() }
     }
 }
@@ -159,16 +101,16 @@ fn connection_ids(broker: &Broker, who: &Identity, filter: &ConnectionFilter) ->
 }
 
 /// What the rows of a connection and of its channels share. Its name is made away from the broker's thread.
-struct Session {
-    id: ConnectionId,
-    endpoints: Endpoints,
-    vhost: Arc<VhostDefinition>,
-    user: String,
-    state: &'static str,
+pub(super) struct Session {
+    pub id: ConnectionId,
+    pub endpoints: Endpoints,
+    pub vhost: Arc<VhostDefinition>,
+    pub user: String,
+    pub state: &'static str,
 }
 
 impl Session {
-    fn of(broker: &Broker, it: &Connection) -> Option<Self> {
+    pub fn of(broker: &Broker, it: &Connection) -> Option<Self> {
         let vhost = broker.state().vhosts.get(&it.vhost()?)?.definition.clone();
         Some(Self { id: it.id, endpoints: it.endpoints, vhost, user: it.user()?.into(), state: it.state_name() })
     }
@@ -235,100 +177,8 @@ impl ConnectionRow {
     }
 }
 
-struct ChannelRow {
-    session: Arc<Session>,
-    name: String,
-    number: u16,
-    confirms: bool,
-    uncommitted: Option<(usize, usize)>,
-    consumers: Vec<ConsumerId>,
-    prefetch: (u16, u16),
-    unacknowledged: usize,
-    traffic: ChannelTraffic,
-}
-
-impl Row for ChannelRow {
-    fn names(&self) -> (&str, &str) {
-        (&self.session.vhost.name, &self.name)
-    }
-}
-
-impl ChannelRow {
-    fn copy(broker: &Broker, id: ConnectionId, rows: &mut Vec<Self>) -> Option<()> {
-        let connection = broker.connection(id)?;
-        let session = Arc::new(Session::of(broker, connection)?);
-        rows.extend(connection.channels().map(|(number, it)| Self {
-            session: session.clone(),
-            name: String::new(),
-            number,
-            confirms: it.confirms(),
-            uncommitted: it.uncommitted(),
-            consumers: it.consumers().collect(),
-            prefetch: (it.consumer_prefetch, it.global_prefetch),
-            unacknowledged: it.unacknowledged_count(),
-            traffic: it.traffic,
-        }));
-        Some(())
-    }
-
-    fn view(&self, node: &str, rates: &Rates) -> ChannelView {
-        let subject = Subject::Channel(ChannelId { connection: self.session.id, number: self.number });
-        let (messages_uncommitted, acks_uncommitted) = self.uncommitted.unwrap_or_default();
-        ChannelView {
-            name: self.name.clone(),
-            number: self.number,
-            vhost: self.session.vhost.name.clone(),
-            user: self.session.user.clone(),
-            node: node.into(),
-            state: self.session.state,
-            connection_details: Peer::at(self.session.endpoints),
-            confirm: self.confirms,
-            transactional: self.uncommitted.is_some(),
-            consumer_count: self.consumers.len(),
-            prefetch_count: self.prefetch.0,
-            global_prefetch_count: self.prefetch.1,
-            messages_unacknowledged: self.unacknowledged,
-            messages_uncommitted,
-            acks_uncommitted,
-            message_stats: rates.if_any(subject, channel_counts(self.traffic)).map(ChannelStats::new),
-            consumer_details: None,
-        }
-    }
-}
-
-fn channel_name(endpoints: Endpoints, number: u16) -> String {
-    format!("{} -> {} ({number})", endpoints.peer, endpoints.local)
-}
-
-/// The names are filled in away from the broker's thread.
-fn copy_consumer(broker: &Broker, id: ConsumerId, rows: &mut Vec<(ConsumerView, Endpoints, TableBuf)>) -> Option<()> {
-    let it = broker.consumer(id)?;
-    let Session { endpoints, vhost, user, .. } = Session::of(broker, broker.connection(it.channel.connection)?)?;
-    let queue = broker.state().queues.get(&it.queue)?;
-    let [name, connection_name, peer_host, node] = Default::default();
-    let (number, peer_port) = (it.channel.number, endpoints.peer.port());
-    let view = ConsumerView {
-        consumer_tag: json::text(&it.tag),
-        queue: QueueName { name: queue.definition.name.clone(), vhost: vhost.name.clone() },
-        channel_details: ChannelDetails { name, number, connection_name, peer_host, peer_port, user, node },
-        ack_required: !it.no_ack,
-        exclusive: it.exclusive,
-        active: it.is_active(),
-        activity_status: match (queue.settings.single_active_consumer, it.is_active()) {
-            (false, _) => "up",
-            (true, true) => "single_active",
-            (true, false) => "waiting",
-        },
-        prefetch_count: it.prefetch,
-        messages_unacknowledged: it.unacknowledged,
-        arguments: Value::Null,
-    };
-    rows.push((view, endpoints, it.arguments.clone()));
-    Some(())
-}
-
 impl Management {
-    async fn connection_ids(&self, who: &Identity, filter: ConnectionFilter) -> Result<Vec<ConnectionId>> {
+    pub(super) async fn connection_ids(&self, who: &Identity, filter: ConnectionFilter) -> Result<Vec<ConnectionId>> {
         self.read(who, Role::Management, move |broker, who| connection_ids(broker, who, &filter)).await
     }
 
@@ -364,48 +214,5 @@ impl Management {
             Ok(ids.len())
         })
         .await
-    }
-
-    async fn channel_rows(&self, who: &Identity, filter: ConnectionFilter) -> Result<Vec<ChannelRow>> {
-        let mut rows = self.gather(self.connection_ids(who, filter).await?, ChannelRow::copy).await?;
-        rows.iter_mut().for_each(|row| row.name = channel_name(row.session.endpoints, row.number));
-        Ok(rows)
-    }
-
-    pub async fn channels(
-        &self,
-        who: &Identity,
-        filter: ConnectionFilter,
-        query: &ListQuery,
-    ) -> Result<Page<ChannelView>> {
-        let (rows, rates) = (self.channel_rows(who, filter).await?, self.sampler.rates());
-        query.select(&rows, |row| row.view(&self.settings.node, &rates))
-    }
-
-    pub async fn channel(&self, who: &Identity, name: &str) -> Result<ChannelView> {
-        let connection = name.rsplit_once(" (").map_or(name, |(connection, _)| connection);
-        let rows = self.channel_rows(who, ConnectionFilter::Named(connection.into())).await?;
-        let row = rows.into_iter().find(|row| row.name == name).ok_or_else(|| Error::missing("channel", name))?;
-        let view = row.view(&self.settings.node, &self.sampler.rates());
-        Ok(ChannelView { consumer_details: Some(self.consumer_views(row.consumers).await?), ..view })
-    }
-
-    pub async fn consumers(&self, who: &Identity, vhost: Option<&str>) -> Result<Vec<ConsumerView>> {
-        let filter = vhost.map_or(ConnectionFilter::All, |vhost| ConnectionFilter::Vhost(vhost.into()));
-        let channels = self.gather(self.connection_ids(who, filter).await?, ChannelRow::copy).await?;
-        let mut ids: Vec<_> = channels.into_iter().flat_map(|row| row.consumers).collect();
-        ids.sort_unstable();
-        self.consumer_views(ids).await
-    }
-
-    pub(crate) async fn consumer_views(&self, ids: Vec<ConsumerId>) -> Result<Vec<ConsumerView>> {
-        let views = self.gather(ids, copy_consumer).await?.into_iter().map(|(mut view, endpoints, arguments)| {
-            let (details, peer) = (&mut view.channel_details, Peer::at(endpoints));
-            details.name = channel_name(endpoints, details.number);
-            (details.connection_name, details.peer_host) = (peer.name, peer.peer_host);
-            details.node = self.settings.node.clone();
-            ConsumerView { arguments: json::from_table(arguments.as_table()), ..view }
-        });
-        Ok(views.collect())
     }
 }

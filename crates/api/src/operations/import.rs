@@ -276,10 +276,10 @@ impl Plan {
     }
 
     /// Gives the warnings. Nothing here fails once the references are checked.
-    fn carry_out(mut self, broker: &mut Broker) -> Result<Vec<String>> {
+    fn carry_out(mut self, broker: &mut Broker, who: &Identity) -> Result<Vec<String>> {
         self.users.into_iter().for_each(|user| _ = user.store(broker));
         for (name, vhost) in &self.vhosts {
-            broker.set_vhost(vhost.checked(broker, name)?);
+            vhost.store(broker, who, name)?;
         }
         self.global_parameters.into_iter().try_for_each(|parameter| broker.set_parameter(parameter))?;
         for (vhost, step) in self.steps {
@@ -325,9 +325,9 @@ impl Management {
         self.vhost_definitions(who, vhost).await?;
         let (target, importer, settings) = (vhost.map(String::from), who.clone(), self.settings.clone());
         let plan = aside(move || Plan::read(bytes.as_ref(), target, &importer, &settings)).await?;
-        let import = self.write(who, Role::Administrator, move |broker, _| {
+        let import = self.write(who, Role::Administrator, move |broker, who| {
             plan.check_references(broker)?;
-            plan.carry_out(broker)
+            plan.carry_out(broker, who)
         });
         let warnings = import.await?;
         warnings.iter().for_each(|warning| tracing::warn!("importing definitions: {warning}"));

@@ -127,6 +127,7 @@ pub struct QueuedMessage {
 /// A part of a long list.
 #[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct Slice<T> {
+    #[schema(inline)]
     pub items: Vec<T>,
     /// The cursor for the rest, or null at the end.
     pub next: Option<String>,

@@ -2,6 +2,7 @@
 //! that a declare or a `set_` gives says whether the object is new.
 
 mod bindings;
+mod channels;
 mod connections;
 mod exchanges;
 mod export;
@@ -22,6 +23,7 @@ mod users;
 mod vhosts;
 
 pub use self::bindings::*;
+pub use self::channels::*;
 pub use self::connections::*;
 pub use self::exchanges::*;
 pub use self::features::*;

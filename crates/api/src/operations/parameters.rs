@@ -90,8 +90,9 @@ impl Management {
         name: &str,
         value: &Value,
     ) -> Result<bool> {
-        own!(vhost);
         self.authorize(who, Role::Policymaker).await?;
+        self.vhost_definitions(who, Some(vhost)).await?;
+        own!(vhost);
         match self.settings.components.get(component) {
             Some(component) => component.check(value).map_err(Error::Invalid)?,
             None => invalid!("component '{}' not found: nothing in DueMQ would act on it", component.escape_debug()),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use duemq_core::{
-    Broker, Counts, Origin, Policies, QueueDefinition, QueueId, QueueRequest, QueueTraffic, VhostDefinition,
+    Broker, Counts, Origin, Policies, QueueDefinition, QueueId, QueueKind, QueueRequest, QueueTraffic, VhostDefinition,
 };
 use duemq_wire::TableBuf;
 use serde::{Deserialize, Serialize};
@@ -31,6 +31,8 @@ pub struct QueueView {
     pub state: &'static str,
     #[serde(flatten)]
     pub governance: Governance,
+    #[serde(flatten)]
+    pub quorum: Option<Quorum>,
     pub consumers: usize,
     #[serde(flatten)]
     pub depth: Depth,
@@ -48,6 +50,16 @@ pub struct QueueView {
     /// What arguments and policies come to, by policy key, such as `message-ttl`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub effective_settings: BTreeMap<String, Setting>,
+}
+
+/// What RabbitMQ shows only for a quorum queue.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct Quorum {
+    pub leader: String,
+    pub members: Vec<String>,
+    pub online: Vec<String>,
+    /// Null if there is none.
+    pub delivery_limit: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, ToSchema)]
@@ -91,6 +103,7 @@ pub(crate) struct QueueRow {
     policies: Policies,
     pub counts: Counts,
     dying: u64,
+    delivery_limit: Option<u64>,
     pub consumers: usize,
     pub traffic: QueueTraffic,
 }
@@ -121,6 +134,7 @@ impl QueueRow {
             policies: queue.policies.clone(),
             counts: queue.backlog.counts(),
             dying: queue.backlog.dying_count(),
+            delivery_limit: queue.settings.delivery_limit.map(|limit| limit.returns),
             consumers: queue.audience.len(),
             traffic: queue.traffic,
         })
@@ -171,6 +185,12 @@ impl QueueRow {
             node: node.to_owned(),
             state: "running",
             governance: Governance::of(&self.policies),
+            quorum: (definition.kind == QueueKind::Quorum).then(|| Quorum {
+                leader: node.into(),
+                members: vec![node.into()],
+                online: vec![node.into()],
+                delivery_limit: self.delivery_limit,
+            }),
             consumers: self.consumers,
             depth,
             messages_delayed: counts.backing_off.messages,

@@ -20,6 +20,7 @@ pub struct VhostView {
     /// The same once more, as RabbitMQ has it.
     pub metadata: VhostMetadata,
     pub tracing: bool,
+    pub protected_from_deletion: bool,
     pub cluster_state: BTreeMap<String, String>,
     #[serde(flatten)]
     pub depth: Depth,
@@ -47,6 +48,16 @@ pub struct NewVhost {
 }
 
 impl NewVhost {
+    /// Returns whether the vhost is new. Its creator then gets all permissions in it.
+    pub(crate) fn store(&self, broker: &mut Broker, creator: &Identity, name: &str) -> Result<bool> {
+        let is_new = broker.state().vhost_named(name).is_none();
+        let vhost = broker.set_vhost(self.checked(broker, name)?);
+        if let Some(user) = creator.name().filter(|_| is_new) {
+            broker.set_permission(Permission { vhost, ..Grant::everything().checked(user)? })?;
+        }
+        Ok(is_new)
+    }
+
     /// The vhost as it would be afterwards.
     pub(crate) fn checked(&self, broker: &Broker, name: &str) -> Result<VhostDefinition> {
         check_name("vhost", name)?;
@@ -105,6 +116,7 @@ impl Management {
                 about: metadata.clone(),
                 metadata,
                 tracing: false,
+                protected_from_deletion: false,
                 cluster_state: [(self.settings.node.clone(), "running".into())].into(),
                 depth: Depth::new(depth),
                 message_stats: MessageStats::new(traffic),
@@ -116,15 +128,7 @@ impl Management {
     /// A user who creates a vhost gets all permissions in it.
     pub async fn set_vhost(&self, who: &Identity, name: &str, vhost: NewVhost) -> Result<bool> {
         own!(name);
-        self.write(who, Role::Administrator, move |broker, who| {
-            let is_new = broker.state().vhost_named(&name).is_none();
-            let vhost = broker.set_vhost(vhost.checked(broker, &name)?);
-            if let Some(user) = who.name().filter(|_| is_new) {
-                broker.set_permission(Permission { vhost, ..Grant::everything().checked(user)? })?;
-            }
-            Ok(is_new)
-        })
-        .await
+        self.write(who, Role::Administrator, move |broker, who| vhost.store(broker, who, &name)).await
     }
 
     /// With all that is in it. Its connections are closed.

@@ -32,7 +32,8 @@ pub struct Consumer {
     first_prefetch: u16,
     pub arguments: TableBuf,
     pub unacknowledged: u32,
-    pub(crate) timeout: Option<Span>,
+    /// Its own, which comes before its queue's.
+    pub timeout: Option<Span>,
     pub(crate) waiting: Waiting,
     priority: i64,
 }

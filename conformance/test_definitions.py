@@ -1,0 +1,83 @@
+"""Exporting and importing definitions."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from conftest import Api, Broker, has
+
+pytestmark = [pytest.mark.management, pytest.mark.http]
+
+# An export from RabbitMQ 4.2.5, cut down to one vhost and one user, which are both called "exported".
+EXPORT = Path(__file__).with_name("rabbitmq-definitions.json")
+SECTIONS = ("users", "vhosts", "permissions", "topic_permissions", "parameters", "policies", "queues", "exchanges")
+
+
+def exported(mq: Broker, api: Api) -> tuple[dict[str, Any], str]:
+    """The export under names of this test's own, and the name of both its vhost and its user."""
+    name = mq.name()
+    api.own("vhosts", name)
+    api.own("users", name)
+    return json.loads(EXPORT.read_text(encoding="utf-8").replace("exported", name)), name
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", pytest.param("utf-8-sig", marks=pytest.mark.beyond)])
+def test_an_export_from_rabbitmq_loads_and_comes_out_the_same(mq: Broker, api: Api, encoding: str) -> None:
+    given, name = exported(mq, api)
+    text = json.dumps(given, indent=2, ensure_ascii=False).replace("\n", "\r\n")
+    api.ok("POST", "definitions", data=text.encode(encoding), headers={"Content-Type": "application/json"})
+    again = api.get("definitions")
+    for section in (*SECTIONS, "bindings"):
+        own = [item for item in again[section] if name in (item.get("vhost"), item.get("name"))]
+        own = [item for item in own if item.get("user") != api.user]  # who imports a vhost is let into it
+        assert given[section] and len(own) == len(given[section]), section
+        assert [item for item in given[section] if item not in own] == [], section
+    assert api.ok("GET", "whoami", auth=(name, "secret"))["tags"] == ["management"]
+
+
+@pytest.mark.beyond
+@pytest.mark.parametrize(
+    ("section", "change", "cause"),
+    [
+        ("bindings", {"destination": "nowhere"}, "nowhere"),
+        ("bindings", {"source": "nowhere"}, "nowhere"),
+        ("bindings", {"routing_key": "k" * 256}, "255"),
+        ("queues", {"arguments": {"x-message-ttl": "soon"}}, "x-message-ttl"),
+        ("queues", {"arguments": {"x-queue-type": "stream"}}, "stream"),
+        ("queues", {"vhost": "nowhere"}, "nowhere"),
+        ("queues", {"durable": "perhaps"}, "perhaps"),
+        ("exchanges", {"type": "x-other"}, "x-other"),
+        ("policies", {"pattern": "("}, "regular expression"),
+        ("policies", {"definition": {"no-such-key": 1}}, "no-such-key"),
+        ("permissions", {"user": "nobody"}, "nobody"),
+        ("users", {"hashing_algorithm": "rot13"}, "rot13"),
+    ],
+)
+def test_one_bad_entry_keeps_the_whole_import_out(
+    mq: Broker, api: Api, section: str, change: dict[str, Any], cause: str
+) -> None:
+    given, name = exported(mq, api)
+    given[section].append({**given[section][-1], **change})
+    response = api.request("POST", "definitions", given)
+    assert response.status_code == 400 and cause in response.json()["reason"]
+    assert [api.status("GET", (kind, name)) for kind in ("vhosts", "users")] == [404, 404]
+
+
+def test_one_vhosts_definitions_can_be_taken_to_another(mq: Broker, api: Api) -> None:
+    (given, name), other = exported(mq, api), api.vhost()
+    api.ok("POST", "definitions", given)
+    taken = api.get("definitions", name)
+    api.ok("POST", ("definitions", other), taken)
+    again = api.get("definitions", other)
+    for section in ("policies", "queues", "exchanges", "bindings"):
+        assert len(taken[section]) == len(given[section])
+        assert [item for item in taken[section] if item not in again[section]] == []
+
+
+def test_an_existing_queue_stays_as_it_is(mq: Broker, api: Api) -> None:
+    q = mq.queue({"x-max-length": 5})
+    queue = {"vhost": "/", "name": q, "durable": True, "auto_delete": False, "arguments": {"x-max-length": 1}}
+    api.ok("POST", "definitions", {"queues": [queue]})
+    has(api.get("queues", "/", q)["arguments"], **{"x-max-length": 5})

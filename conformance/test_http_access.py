@@ -1,0 +1,144 @@
+"""Who may use which part of the HTTP API, what a browser may not do, and revoking access."""
+
+import re
+
+import pytest
+from pika import PlainCredentials, spec
+
+from conftest import Api, Broker, Wire
+
+pytestmark = [pytest.mark.management, pytest.mark.http]
+
+TAGS = ("management", "policymaker", "monitoring", "administrator")
+# The first pattern that matches "VERB /path" gives the tag that the route takes.
+NEEDED = (
+    (r"\w+ /api/(users|permissions|topic-permissions|definitions|all-configuration)", "administrator"),
+    (r"\w+ /api/vhosts/\{vhost\}(/permissions|/topic-permissions)?$", "administrator"),
+    (r"\w+ /api/operator-policies/\{vhost\}/|PUT /api/(cluster-name|feature-flags)", "administrator"),
+    (r"DELETE /api/connections/username", "administrator"),
+    (r"\w+ /api/(parameters|global-parameters|policies/\{vhost\}/)", "policymaker"),
+    (r"GET (/api/nodes|/api/history|/api/connections/username|/metrics/)", "monitoring"),
+    (r"\w+ /api/(overview|version|cluster-name|whoami|extensions|feature-flags|deprecated-features)", "management"),
+    (r"\w+ /api/(health|aliveness-test|vhosts|vhost-limits|user-limits|connections|channels|consumers)", "management"),
+    (r"\w+ /api/(exchanges|queues|bindings|schedules|timeline|policies|operator-policies)", "management"),
+)
+# Has what every route needs, so that no refusal comes from the body.
+BODY = {
+    **{"routing_key": "k", "payload": "m", "delay": 1, "count": 1, "ackmode": "ack_requeue_true", "all": True},
+    **{"pattern": "^$", "definition": {"expires": 1}, "value": {}, "users": [], "tags": ""},
+    **{"configure": "", "write": "", "read": "", "exchange": "x"},
+}
+
+
+def routes(api: Api) -> list[tuple[str, str]]:
+    """Those of the broker's own document that `NEEDED` knows."""
+    paths = api.get("openapi.json")["paths"]
+    found = [(verb.upper(), path) for path, verbs in paths.items() for verb in verbs]
+    return [route for route in found if any(re.match(pattern, " ".join(route)) for pattern, _ in NEEDED)]
+
+
+def call(api: Api, route: tuple[str, str], vhost: str, auth: tuple[str, str] | None) -> int:
+    """Every name in the path but the vhost's is of something that does not exist."""
+    url = api.base + re.sub(r"\{\w+\}", lambda name: vhost if name[0] == "{vhost}" else api.mq.name(), route[1])
+    body = None if route[0] == "GET" else {**BODY, "name": "duemq"}
+    return api.session.request(route[0], url, json=body, auth=auth, timeout=30).status_code
+
+
+@pytest.mark.beyond
+def test_no_route_but_the_metric_totals_answers_without_a_login(api: Api) -> None:
+    paths = api.get("openapi.json")["paths"]
+    every = [(verb.upper(), path) for path, verbs in paths.items() for verb in verbs]
+    assert len(every) > 100
+    assert [route for route in every if call(api, route, "%2F", None) != 401] == [("GET", "/metrics")]
+
+
+@pytest.mark.beyond
+@pytest.mark.parametrize("tag", ["", "impersonator", "management", "policymaker", "monitoring"])
+def test_each_route_takes_its_tag(api: Api, tag: str) -> None:
+    vhost, user = api.vhost(), api.new_user(tag)
+    api.grant(vhost, user[0])
+    held = {tag, "management"} if tag in TAGS else set()
+    wrong = []
+    for route in routes(api):
+        needed = next(needed for pattern, needed in NEEDED if re.match(pattern, " ".join(route)))
+        # Such a route would leave something behind outside the vhost.
+        if needed in held and route[0] == "PUT" and "{vhost}" not in route[1]:
+            continue
+        status = call(api, route, vhost, user)
+        if (status == 401) == (needed in held) or status == 500:
+            wrong.append((route, status))
+    assert wrong == []
+
+
+@pytest.mark.beyond
+@pytest.mark.parametrize("tag", ["management", "policymaker"])
+def test_no_route_reaches_into_another_vhost(api: Api, tag: str) -> None:
+    vhost, user = api.vhost(), api.new_user(tag)
+    api.grant("/", user[0])
+    scoped = [route for route in routes(api) if "{vhost}" in route[1] and "-limits" not in route[1]]
+    assert len(scoped) > 50
+    assert [route for route in scoped if call(api, route, vhost, user) != 401] == []
+
+
+def test_lists_show_only_the_vhosts_of_the_user(api: Api) -> None:
+    vhost, user, monitor = api.vhost(), api.new_user("management"), api.new_user("monitoring")
+    api.grant(vhost, user[0])
+    api.ok("PUT", ("queues", vhost, "q"), {"durable": True})
+    for kind in ("queues", "exchanges", "bindings"):
+        assert {item["vhost"] for item in api.ok("GET", kind, auth=user)} == {vhost}
+        assert api.ok("GET", kind, auth=monitor) == []
+    assert [item["name"] for item in api.ok("GET", "vhosts", auth=user)] == [vhost]
+    assert {"/", vhost} <= {item["name"] for item in api.ok("GET", "vhosts", auth=monitor)}
+    assert api.ok("GET", "connections", auth=user) == []
+
+
+@pytest.mark.beyond
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Origin": "http://evil.example"},
+        {"Origin": "null"},
+        {"Sec-Fetch-Site": "cross-site"},
+        {"Sec-Fetch-Site": "same-site"},
+        {"Host": "evil.example:15672", "Origin": "http://evil.example:15672"},
+        {"Host": "localhost.evil.example"},
+    ],
+)
+def test_a_page_on_another_site_is_refused(mq: Broker, api: Api, headers: dict[str, str]) -> None:
+    path = ("queues", "/", mq.queue_name())
+    assert api.status("PUT", path, headers=headers) in (401, 403)
+    assert api.status("GET", "overview", headers=headers) in (401, 403)
+    assert api.status("PUT", path, headers={"Host": "localhost:1", "Origin": "http://localhost:1"}) == 201
+
+
+@pytest.mark.beyond
+@pytest.mark.parametrize("revoked", ["users", "permissions", "connections"])
+def test_revoking_closes_open_connections(api: Api, wire: Wire, revoked: str) -> None:
+    user, password = api.new_user()
+    api.grant("/", user)
+    wire.login(user, password)
+    wire.tune()
+    wire.expect(spec.Connection.OpenOk)
+    scope = {"users": (), "permissions": ("/",), "connections": ("username",)}[revoked]
+    assert api.status("DELETE", (revoked, *scope, user)) == 204
+    assert wire.expect(spec.Connection.Close).reply_code == 320
+
+
+@pytest.mark.beyond
+def test_a_narrower_permission_stops_an_open_consumer(mq: Broker, api: Api) -> None:
+    (user, password), q = api.new_user(), mq.queue()
+    api.grant("/", user)
+    mq.consume(q, mq.connect(credentials=PlainCredentials(user, password)).channel())
+    assert api.get("queues", "/", q)["consumers"] == 1
+    api.grant("/", user, read="^other$")
+    assert api.get("queues", "/", q)["consumers"] == 0
+
+
+def test_a_changed_password_or_tag_counts_at_once(api: Api) -> None:
+    user, password = api.new_user("management")
+    assert api.status("GET", "whoami", auth=(user, password)) == 200
+    api.ok("PUT", ("users", user), {"password": "新 pass:word", "tags": ["management"]})
+    new = (user, "新 pass:word".encode())
+    assert [api.status("GET", "whoami", auth=auth) for auth in ((user, password), new)] == [401, 200]
+    api.ok("POST", ("users", "bulk-delete"), {"users": [user, "nobody"]})
+    assert api.status("GET", "whoami", auth=new) == 401

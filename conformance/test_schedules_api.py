@@ -1,0 +1,113 @@
+"""Held messages over HTTP: list, look up, create, move, cancel, purge and count."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+from conftest import HOUR, Api, Broker, has, not_early, now
+from delays import DELAY, epoch_ms
+
+pytestmark = [pytest.mark.schedules, pytest.mark.http, pytest.mark.beyond]
+
+LATER = {"routing_key": "k", "payload": "m", "delay": HOUR}
+
+
+def test_put_creates_then_replaces_and_get_shows_the_message(mq: Broker, api: Api) -> None:
+    ex = mq.exchange()
+    path, start = ("schedules", "/", ex, "订单/42"), epoch_ms()
+    binary = {**LATER, "payload": "/wA=", "payload_encoding": "base64", "properties": {"headers": {"n": 1}}}
+    assert [api.status("PUT", path, body) for body in (LATER, binary)] == [201, 204]
+    shown = api.get(*path)
+    has(shown, id="订单/42", routing_key="k", payload="/wA=", payload_encoding="base64")
+    assert shown["properties"] == {"headers": {"n": 1}}
+    assert start + HOUR - 1 <= shown["due"] <= epoch_ms() + HOUR + 2
+    assert api.get("exchanges", "/", ex)["messages_delayed"] == 1
+
+
+def test_a_schedule_made_over_http_is_delivered_at_its_time(mq: Broker, api: Api) -> None:
+    q, start = mq.queue(), now()
+    path = ("schedules", "/", "amq.default", mq.name("id"))
+    api.ok("PUT", path, {"routing_key": q, "payload": "m", "delay": 300})
+    message = mq.take(q)
+    not_early(start, message.at, 300)
+    assert message.headers["x-scheduled"]["id"] == path[3]
+    assert api.status("GET", path) == 404
+
+
+def test_pages_come_in_due_order_within_the_range(mq: Broker, api: Api) -> None:
+    ex, base = mq.exchange(), epoch_ms() + HOUR
+    for n in (3, 0, 4, 1, 2):
+        api.ok("PUT", ("schedules", "/", ex, f"s{n}"), {"routing_key": "k", "payload": "m", "at": base + n * 1000})
+    first = api.get("schedules", "/", ex, limit=3)
+    rest = api.get("schedules", "/", ex, limit=3, cursor=first["next"])
+    items = first["items"] + rest["items"]
+    assert [(item["id"], item["due"]) for item in items] == [(f"s{n}", base + n * 1000) for n in range(5)]
+    assert rest["next"] is None
+    ranged = api.get("schedules", "/", ex, **{"from": base + 1000, "to": base + 2000})
+    assert [item["id"] for item in ranged["items"]] == ["s1", "s2"]
+    timeline = api.get("timeline", "/", ex, step=2000, buckets=4, **{"from": base})
+    assert timeline["counts"] == [2, 2, 1, 0]
+
+
+def test_a_message_without_an_id_is_moved_and_fired_by_its_handle(mq: Broker, api: Api) -> None:
+    ex = mq.exchange()
+    q = mq.bound(ex, "k")
+    mq.publish(ex, "k", "held", headers={DELAY: HOUR})
+    [item] = api.get("schedules", "/", ex)["items"]
+    path, date = ("schedules", "/", ex, item["id"]), datetime(2070, 1, 1, tzinfo=UTC)
+    assert api.status("PATCH", path, {"at": date.isoformat()}) == 204
+    assert api.get(*path)["due"] == date.timestamp() * 1000
+    assert [api.status("PATCH", path, {"delay": 0}) for _ in range(2)] == [204, 404]
+    mq.holds(q, "held")
+
+
+def test_delete_cancels_one_or_purges_the_exchange(mq: Broker, api: Api) -> None:
+    path = ("schedules", "/", mq.exchange())
+    for name in "abc":
+        api.ok("PUT", (*path, name), LATER)
+    assert [api.status("DELETE", (*path, "b")) for _ in range(2)] == [204, 404]
+    assert [item["id"] for item in api.get(*path)["items"]] == ["a", "c"]
+    assert api.status("DELETE", path) == 204
+    assert api.get(*path) == {"items": [], "next": None}
+
+
+def test_repeats_show_their_rule(mq: Broker, api: Api) -> None:
+    path, message = ("schedules", "/", mq.exchange(), "r"), {"routing_key": "k", "payload": "m"}
+    for rule in ({"every": HOUR}, {"cron": "0 3 29 2 *", "timezone": "Asia/Shanghai"}):
+        api.ok("PUT", path, {**message, **rule})
+        has(api.get(*path), **rule)
+
+
+@pytest.mark.parametrize(
+    ("timing", "cause"),
+    [
+        ({}, "when it is due"),
+        ({"delay": "soon"}, "soon"),
+        ({"delay": 1, "at": 1}, "not both"),
+        ({"at": 1_900_000_000}, "seconds"),
+        ({"cron": "61 * * * *"}, "cron"),
+        ({"cron": "* * * * *", "timezone": "Mars/Base"}, "Mars/Base"),
+    ],
+)
+def test_bad_timing_is_refused_with_its_cause(mq: Broker, api: Api, timing: dict[str, object], cause: str) -> None:
+    path = ("schedules", "/", mq.exchange(), "s")
+    response = api.request("PUT", path, {"routing_key": "k", "payload": "m", **timing})
+    assert response.status_code == 400 and cause in response.json()["reason"]
+    assert api.status("GET", path) == 404
+
+
+def test_reading_needs_read_permission_and_changing_needs_write(mq: Broker, api: Api) -> None:
+    vhost, user = api.vhost(), api.new_user("management")
+    api.grant(vhost, user[0], configure="", write="^amq.topic$", read="^(amq.direct|mine)$")
+    for exchange, key in (("amq.direct", "k"), ("amq.topic", "k"), ("amq.default", "mine"), ("amq.default", "theirs")):
+        api.ok("PUT", ("schedules", vhost, exchange, key), {**LATER, "routing_key": key})
+
+    def statuses(exchange: str) -> list[int]:
+        path = ("schedules", vhost, exchange, "k")
+        return [api.status(verb, path, LATER, auth=user) for verb in ("GET", "PUT", "PATCH", "DELETE")]
+
+    assert api.ok("GET", ("timeline", vhost), auth=user, params={"step": 2 * HOUR, "buckets": 1})["counts"] == [1]
+    assert (statuses("amq.direct"), statuses("amq.topic")) == ([200, 401, 401, 401], [401, 204, 204, 204])
+    default = ("schedules", vhost, "amq.default")
+    assert [item["id"] for item in api.ok("GET", default, auth=user)["items"]] == ["mine"]
+    assert api.status("GET", (*default, "theirs"), auth=user) == 404
