@@ -1,6 +1,7 @@
 //! A checkpoint writes the entries in memory that are still alive, then a manifest that frees the log.
 
 use std::collections::HashSet;
+use std::io::ErrorKind;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -91,6 +92,8 @@ pub(crate) struct Checkpoint {
     pub target: NewRun,
     pub runs: Vec<Arc<RunFile>>,
     pub obsolete: Vec<Arc<RunFile>>,
+    /// The numbers of runs that an earlier job may have failed to remove.
+    pub litter: Vec<u64>,
     /// The log file that this checkpoint frees, if it should give its space back.
     pub shrink_log: Option<usize>,
 }
@@ -99,6 +102,7 @@ pub(crate) struct Checkpointed {
     pub lanes: Vec<LaneToken>,
     pub run: Run,
     pub backup: Backup,
+    pub litter: Vec<u64>,
 }
 
 impl Checkpoint {
@@ -118,8 +122,13 @@ impl Checkpoint {
         manifest.write(folder)?;
 
         // From here on no error may lead to a second attempt, which would empty a run that the manifest names.
-        for file in &self.obsolete {
-            unless_short(folder.remove(&file.name()).during("remove", &file.name()))?;
+        let mut litter = Vec::new();
+        for number in self.obsolete.iter().map(|file| file.number).chain(self.litter.iter().copied()) {
+            let name = RunFile::name_of(number);
+            if let Some(error) = folder.remove(&name).err().filter(|error| error.kind() != ErrorKind::NotFound) {
+                unless_short(Err(error).during("remove", &name))?;
+                litter.push(number);
+            }
         }
         if let Some(name) = self.shrink_log.map(|file| log::NAMES[file]) {
             unless_short(folder.open(name).during("open", name).and_then(|file| {
@@ -128,7 +137,7 @@ impl Checkpoint {
             }))?;
         }
         let lanes = unwritten().map(|(_, (token, ..))| *token).collect();
-        Ok(Checkpointed { lanes, run, backup: Backup { manifest, runs } })
+        Ok(Checkpointed { lanes, run, backup: Backup { manifest, runs }, litter })
     }
 
     fn manifest(&self, run: &Run, runs: &[Arc<RunFile>]) -> Manifest {

@@ -84,6 +84,8 @@ pub struct Job(Work);
 enum Outcome {
     Checkpointed(Box<Checkpointed>),
     Merged(Vec<Group>, Run),
+    /// A merge met a shortage, and may have left a part of the run with this number.
+    GaveUp(u64),
 }
 
 /// The result of a [`Job`], for [`Store::finish`].
@@ -92,7 +94,7 @@ pub struct Done(Outcome);
 impl Done {
     /// Whether it is a merge that met a shortage and changed nothing.
     pub fn gave_up(&self) -> bool {
-        matches!(&self.0, Outcome::Merged(groups, _) if groups.is_empty())
+        matches!(self.0, Outcome::GaveUp(_))
     }
 }
 
@@ -117,7 +119,7 @@ impl Job {
             Work::Merge(merge) => match merge.run() {
                 Ok(run) => Outcome::Merged(merge.groups.clone(), run),
                 // A merge can wait, and the next plan knows how much room there is.
-                Err(error) if error.is_shortage() => Outcome::Merged(Vec::new(), Run::default()),
+                Err(error) if error.is_shortage() => Outcome::GaveUp(merge.target.number),
                 Err(error) => return Err(error),
             },
         }))
@@ -138,6 +140,8 @@ pub struct Store {
     manifest: Manifest,
     target: NewRun,
     runs: Vec<Arc<RunFile>>,
+    /// The numbers of runs that could not be removed, since on some file systems even that takes room.
+    litter: Vec<u64>,
     phase: Phase,
     merging: bool,
     /// No less than the memory of the active memtables.
@@ -165,6 +169,7 @@ impl Store {
             manifest,
             target,
             runs,
+            litter: Vec::new(),
             phase,
             merging,
             charged: 0,
@@ -253,6 +258,7 @@ impl Store {
             target,
             runs: self.runs.clone(),
             obsolete,
+            litter: std::mem::take(&mut self.litter),
             shrink_log: (!busy).then_some(1 - self.journal.position.file),
         };
         self.phase = Phase::Waiting(self.journal.latest(), Box::new(checkpoint));
@@ -334,7 +340,9 @@ impl Store {
     pub fn finish<'a>(&mut self, done: Done, lanes: impl Iterator<Item = &'a mut Lane>) -> Option<Backup> {
         match done.0 {
             Outcome::Checkpointed(checkpointed) => {
-                let Checkpointed { lanes: tokens, run, backup } = *checkpointed;
+                let Checkpointed { lanes: tokens, run, backup, litter } = *checkpointed;
+                self.owed = self.owed.max(u8::from(!litter.is_empty()));
+                self.litter.extend(litter);
                 let mut written: HashMap<_, _> = tokens.into_iter().zip(run.extents).collect();
                 for lane in lanes.filter(|lane| lane.frozen.is_some()) {
                     lane.extents.extend(written.remove(&lane.token).flatten());
@@ -344,6 +352,11 @@ impl Store {
                 self.runs.extend(run.file);
                 self.phase = Phase::Idle;
                 Some(backup)
+            }
+            Outcome::GaveUp(number) => {
+                self.litter.push(number);
+                (self.merging, self.owed) = (false, self.owed.max(1));
+                None
             }
             Outcome::Merged(groups, run) => {
                 let mut merged: HashMap<_, _> =
