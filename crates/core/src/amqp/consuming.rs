@@ -53,8 +53,12 @@ impl Sessions {
                 _ => return Some(!consumer.no_ack),
             }
         };
-        stalled.push(id);
         consumer.waiting = Waiting::Session;
+        // A client that never reads could otherwise fill this list with consumers that it has cancelled.
+        if stalled.len() == stalled.capacity() {
+            stalled.retain(|own| self.consumers.contains_key(own));
+        }
+        stalled.push(id);
         None
     }
 }

@@ -4,6 +4,7 @@ use duemq_store::BatchIndex;
 use duemq_wire::{Method, Properties, write_content};
 
 use super::Sessions;
+use super::output::Output;
 use crate::broker::{Broker, Caller};
 use crate::ids::{ChannelId, Name, VhostId};
 use crate::message::Message;
@@ -12,6 +13,8 @@ use crate::refusal::{Result, refuse};
 pub(super) const REPLY_QUEUE: &[u8] = b"amq.rabbitmq.reply-to";
 /// A requester with this much unread gets no more replies.
 const MOST_UNREAD_BYTES: usize = 32 << 20;
+/// Once all connections together have this much unread, a requester gets no more than a consumer would.
+const MOST_UNREAD_TOTAL: usize = 256 << 20;
 
 pub(super) struct ReplyConsumer {
     pub tag: Box<[u8]>,
@@ -66,9 +69,12 @@ impl Broker {
     }
 
     pub(crate) fn reply_directly(&mut self, id: ChannelId, message: &Message) {
-        let Sessions { connections, touched, .. } = &mut self.sessions;
-        let Some(connection) = connections.get_mut(&id.connection).filter(|it| it.output.len() < MOST_UNREAD_BYTES)
-        else {
+        let Sessions { connections, touched, output_bytes, .. } = &mut self.sessions;
+        let has_room = |output: &Output| {
+            output.len() < MOST_UNREAD_BYTES
+                && (*output_bytes < MOST_UNREAD_TOTAL || !output.is_congested(*output_bytes))
+        };
+        let Some(connection) = connections.get_mut(&id.connection).filter(|it| has_room(&it.output)) else {
             return;
         };
         let channel = connection.channel(id.number);

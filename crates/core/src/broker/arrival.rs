@@ -84,10 +84,12 @@ impl Broker {
         arrival: Arrival,
     ) -> Refused {
         let (mut to, mut refused, mut durable) = (Targets::new(), Refused::default(), false);
+        let mut transient = false;
         let mut awaited: SmallVec<[QueueId; 2]> = SmallVec::new();
         for &id in queues {
             let mut queue = self.state.queue(id);
             durable |= queue.definition.survives_restart();
+            transient |= !queue.definition.survives_restart();
             let ttl = arrival.ttl.into_iter().chain(queue.settings.message_ttl).min();
             if queue.settings.overflow != Overflow::DropHead || ttl == Some(Span::ZERO) {
                 if let Some(reason) = self.turns_away(id, arrival, ttl) {
@@ -117,8 +119,19 @@ impl Broker {
         if durable {
             self.upkeep.messages_in = self.store.journal.latest();
         }
+        if transient && (arrival.leaving.is_some() || !matches!(from, Source::Outside)) {
+            self.gate_transient(queues, arrival);
+        }
         awaited.into_iter().for_each(|id| _ = self.dispatch(id, &mut Budget::generous()));
         refused
+    }
+
+    /// A crash before a move from a durable place is on disk repeats the move, so no consumer may see it yet.
+    fn gate_transient(&mut self, queues: &[QueueId], arrival: Arrival) {
+        if arrival.leaving.is_none_or(|source| self.state.queue(source).definition.survives_restart()) {
+            let batch = self.store.journal.latest();
+            queues.iter().for_each(|id| self.state.queue(*id).moved_in = batch);
+        }
     }
 
     /// A message with a TTL of zero enters only if a consumer takes it at once.

@@ -1,7 +1,7 @@
 //! Taking messages from a queue, and settling them.
 
 use bytes::Bytes;
-use duemq_store::BatchIndex;
+use duemq_store::{BatchIndex, Pressure};
 use duemq_wire::Value;
 
 use super::agenda::Budget;
@@ -81,9 +81,15 @@ impl Broker {
             if budget.is_spent() {
                 return false;
             }
-            budget.spend(head.stored.len());
-            let from = head.source(id, Size::of(&head.stored));
+            // Dead letters can multiply, so they wait for the disk as timers do.
+            if queue.settings.dead_lettering.is_some() && !self.timers_may_run() {
+                self.wake_queue_by(id, self.clock.now());
+                return true;
+            }
+            let (from, before) = (head.source(id, Size::of(&head.stored)), self.store.unwritten_bytes());
+            let read = head.stored.len();
             self.bury(Death { queue: id, from, reason: DeathReason::Overflow }, |_| head.stored);
+            budget.spend(read.max(self.store.unwritten_bytes() - before));
         }
     }
 
@@ -115,7 +121,7 @@ impl Broker {
         let timeout = queue.settings.consumer_timeout;
         // A leader that was replaced without knowing it must not deliver a timer that its successor has cancelled.
         let waits = queue.definition.survives_restart() || self.upkeep.role == Role::Leader;
-        let after = if waits { self.offer(id, position) } else { BatchIndex::default() };
+        let after = if waits { self.offer(id, position) } else { queue.moved_in };
 
         self.commit(match next.attempts {
             _ if !acknowledges => Record::discard(next.source(id, size)),
@@ -163,7 +169,7 @@ impl Broker {
                 self.statistics.acknowledged += 1;
                 self.commit(Record::discard(Source::Outstanding { queue: id, position }));
             }
-            Verdict::Reject => self.bury_outstanding(id, position, DeathReason::Rejected),
+            Verdict::Reject => self.condemn(id, position, DeathReason::Rejected),
             Verdict::Return | Verdict::Fail => self.requeue(id, position, verdict == Verdict::Fail),
         }
         if was_at_limit {
@@ -171,7 +177,19 @@ impl Broker {
         }
     }
 
-    fn bury_outstanding(&mut self, queue: QueueId, position: Position, reason: DeathReason) {
+    /// One frame or one lost channel can end a million deliveries, whose bodies would not fit in memory.
+    fn condemn(&mut self, id: QueueId, position: Position, reason: DeathReason) {
+        let queue = self.state.queue(id);
+        let may_be_copied = queue.settings.dead_lettering.is_some() || reason == DeathReason::DeliveryLimit;
+        if !may_be_copied || self.store.pressure() != Pressure::Full {
+            return self.bury_outstanding(id, position, reason);
+        }
+        let (since, attempts) = (self.clock.now(), queue.backlog.outstanding(position).attempts);
+        self.commit(Record::Stand { queue: id, position, standing: Standing::Condemned { since, reason }, attempts });
+        self.wake_queue_by(id, since);
+    }
+
+    pub(super) fn bury_outstanding(&mut self, queue: QueueId, position: Position, reason: DeathReason) {
         let death = Death { queue, from: Source::Outstanding { queue, position }, reason };
         self.bury(death, |broker| broker.state.queue(queue).backlog.stored(position));
     }
@@ -183,7 +201,7 @@ impl Broker {
         let attempts =
             Attempts { returns: returns.saturating_add(1), failures: failures.saturating_add(failed.into()) };
         if queue.settings.delivery_limit.is_some_and(|limit| u64::from(attempts.returns) > limit.returns) {
-            return self.bury_outstanding(id, position, DeathReason::DeliveryLimit);
+            return self.condemn(id, position, DeathReason::DeliveryLimit);
         }
         outstanding.standing =
             match queue.settings.back_off.and_then(|back_off| back_off.wait(failed, attempts.failures)) {

@@ -19,6 +19,8 @@ impl Broker {
     pub(super) fn tend_queue(&mut self, id: QueueId, until: Moment, budget: &mut Budget) {
         let next_deadline = self.expire(id, until, budget);
         let next_retry = self.bury_dying(id, budget);
+        // What is over a limit may have waited for the disk.
+        self.list(id);
         let queue = self.state.queue(id);
         let lease_end = queue.lease_end();
         if lease_end <= until && lease_end < next_deadline && next_retry > self.clock.now() {
@@ -37,12 +39,13 @@ impl Broker {
             if moment > until || budget.is_spent() {
                 return moment;
             }
-            let before = self.store.journal.open_bytes();
+            let (logged, kept) = (self.store.journal.open_bytes(), self.store.unwritten_bytes());
             match due {
                 Due::Stale(key) => queue.backlog.pass_timer(key),
                 Due::EndBackOff(position, attempts) => {
                     self.commit(Record::Stand { queue: id, position, standing: Standing::Requeued, attempts });
                 }
+                Due::Bury(position, reason) => self.bury_outstanding(id, position, reason),
                 Due::Expire(from, position, stored) => {
                     queue.traffic.expired += 1;
                     self.statistics.expired += 1;
@@ -53,7 +56,7 @@ impl Broker {
                     });
                 }
             }
-            budget.spend(self.store.journal.open_bytes() - before);
+            budget.spend((self.store.journal.open_bytes() - logged).max(self.store.unwritten_bytes() - kept));
             self.list(id);
         }
     }
@@ -96,8 +99,10 @@ impl Broker {
     }
 
     fn offer_dying(&mut self, queue: QueueId, entry: Entry, first: bool, budget: &mut Budget) -> bool {
-        budget.spend(entry.value.len());
+        let (read, before) = (entry.value.len(), self.store.unwritten_bytes());
         let from = Source::Dying { queue, key: entry.key, stored: entry.value.len() as u32, first };
-        self.bury(Death { queue, from, reason: Dying::reason(&entry) }, |_| entry.value)
+        let has_left = self.bury(Death { queue, from, reason: Dying::reason(&entry) }, |_| entry.value);
+        budget.spend(read.max(self.store.unwritten_bytes() - before));
+        has_left
     }
 }

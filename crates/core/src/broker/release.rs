@@ -143,7 +143,7 @@ impl Broker {
                 // Its moment was rounded down.
                 break self.clock.now().after(Span::ZERO);
             }
-            budget.spend(entry.value.len());
+            let before = self.store.unwritten_bytes();
             if entry.is_marker() {
                 self.state.exchange(id).held().lane(clock).trim(entry.key.next());
             } else {
@@ -151,6 +151,8 @@ impl Broker {
                 let timer = Timer { clock, key: entry.key };
                 self.release(Source::Due { exchange: id, timer }, id, timer, &entry.value);
             }
+            // Every copy counts, since one message may fan out to thousands of queues.
+            budget.spend(entry.value.len().max(self.store.unwritten_bytes() - before));
         };
         self.agenda.set(Sleeper::Exchange(id), &mut self.state.exchange(id).wake, next);
         if next == Moment::NEVER {

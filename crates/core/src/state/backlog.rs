@@ -11,7 +11,7 @@ use bytes::{Buf, Bytes};
 use duemq_store::{Entry, Freeze, Key, Keys, Lane, LaneNumber, StoreError, StoredLanes, Survivors};
 use serde::{Deserialize, Serialize};
 
-use super::dying::{Dying, DyingMarks};
+use super::dying::{DeathReason, Dying, DyingMarks};
 use super::level::{Attempts, Level, Marks, Outstanding, Position, Standing};
 use crate::ids::QueueId;
 use crate::message::Size;
@@ -55,7 +55,7 @@ impl Counts {
         match standing {
             Standing::Unacknowledged => &mut self.unacknowledged,
             Standing::Requeued => &mut self.ready,
-            Standing::BackingOff { .. } => &mut self.backing_off,
+            Standing::BackingOff { .. } | Standing::Condemned { .. } => &mut self.backing_off,
         }
     }
 }
@@ -87,6 +87,7 @@ pub(crate) enum Due {
     /// The bytes come along where they are at hand.
     Expire(Source, Position, Option<Bytes>),
     EndBackOff(Position, Attempts),
+    Bury(Position, DeathReason),
     /// The timer of a message that has left the queue.
     Stale(Key),
 }
@@ -232,6 +233,9 @@ impl Backlog {
 
         if let Some(&(alarm, position)) = self.alarms.first().filter(|(alarm, _)| alarm.0 <= fresh_key.major) {
             let outstanding = self.outstanding(position);
+            if let Standing::Condemned { reason, .. } = outstanding.standing {
+                return Some((alarm, Due::Bury(position, reason)));
+            }
             return Some(match outstanding.deadline == alarm {
                 true => (alarm, Due::Expire(Source::Outstanding { queue, position }, position, None)),
                 false => (alarm, Due::EndBackOff(position, outstanding.attempts)),

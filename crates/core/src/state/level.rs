@@ -9,6 +9,7 @@ use std::sync::Arc;
 use duemq_store::{BatchIndex, Entry, Key, Keys, Lane, Survivors};
 use serde::{Deserialize, Serialize};
 
+use super::DeathReason;
 use crate::message::Size;
 use crate::time::Moment;
 use crate::window::Window;
@@ -57,7 +58,14 @@ impl Position {
 pub(crate) enum Standing {
     Unacknowledged,
     Requeued,
-    BackingOff { until: Moment },
+    BackingOff {
+        until: Moment,
+    },
+    /// It is to be dead-lettered as soon as the disk can take another copy.
+    Condemned {
+        since: Moment,
+        reason: DeathReason,
+    },
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -84,6 +92,7 @@ impl Outstanding {
             Standing::Unacknowledged => None,
             Standing::Requeued => Some(self.deadline).filter(|deadline| *deadline != Moment::NEVER),
             Standing::BackingOff { until } => Some(until.min(self.deadline)),
+            Standing::Condemned { since, .. } => Some(since),
         }
     }
 }

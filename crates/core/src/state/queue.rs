@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use duemq_store::BatchIndex;
 use duemq_wire::Value;
 
 use super::Backlog;
@@ -42,6 +43,8 @@ pub struct Queue {
     pub(crate) last_used: Moment,
     /// Its entry in the agenda.
     pub(crate) wake: Moment,
+    /// If it is transient: the batch in which a message last came here from a durable place.
+    pub(crate) moved_in: BatchIndex,
     /// Whether it is on the list of queues to serve.
     pub(crate) listed: bool,
 }
@@ -59,6 +62,7 @@ impl Queue {
             owner: None,
             last_used: Moment::default(),
             wake: Moment::NEVER,
+            moved_in: BatchIndex::default(),
             listed: false,
         }
     }
