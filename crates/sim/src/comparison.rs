@@ -1,0 +1,232 @@
+//! Compares what the broker holds and says with the model. A difference is a panic.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use duemq_core::{Queued, ScheduleQuery, Scheduled, UNDELIVERABLE_QUEUE};
+use duemq_wire::{Method, Value};
+
+use crate::client::Reply;
+use crate::model::*;
+use crate::node::Node;
+use crate::requests::schedule_id;
+
+const DIFFERS: &str = "the broker (left) differs from the model (right)";
+
+/// A queue's ready messages, read in pages.
+pub fn browse(node: &mut Node, queue: &str, page: usize) -> Vec<Queued> {
+    let (caller, mut all) = (node.caller(), Vec::<Queued>::new());
+    loop {
+        let (before, after) = (all.len(), all.last().map(|last| last.position));
+        let visit = |queued| {
+            all.push(queued);
+            all.len() - before < page
+        };
+        node.broker.browse(&caller, queue.as_bytes(), after, visit).expect("the queue exists");
+        if all.len() - before < page {
+            return all;
+        }
+    }
+}
+
+/// An exchange's held messages, read in pages.
+pub fn list(node: &Node, exchange: &str, limit: usize) -> Vec<Scheduled> {
+    let (mut all, mut cursor) = (Vec::new(), None);
+    loop {
+        let query = ScheduleQuery { from: None, to: None, cursor: cursor.as_deref(), limit };
+        let page = node.broker.schedules(&node.caller(), exchange.as_bytes(), query).expect("the exchange exists");
+        all.extend(page.items);
+        cursor = page.next;
+        if cursor.is_none() {
+            return all;
+        }
+    }
+}
+
+fn id_of(body: &[u8]) -> u32 {
+    let id = u32::from_le_bytes(*body.first_chunk().expect("a body starts with its id"));
+    assert!(body == id.to_le_bytes().repeat(body.len() / 4), "the body of message {id} is damaged");
+    id
+}
+
+/// A message's id, size, routing key and number of deaths.
+type Summary = (u32, usize, usize, usize);
+
+fn summary(body: &[u8], key: &[u8], deaths: Option<Value>) -> Summary {
+    let deaths = if let Some(Value::Array(deaths)) = deaths { deaths.iter().count() } else { 0 };
+    (id_of(body), body.len(), QUEUES.iter().position(|name| name.as_bytes() == key).expect("the key is known"), deaths)
+}
+
+fn summary_of_stored(stored: &[u8]) -> Summary {
+    let message = duemq_core::Message::decode(stored);
+    summary(message.body, message.routing_key, message.parsed_properties().headers.and_then(|all| all.get("x-death")))
+}
+
+fn summary_of(message: &Message) -> Summary {
+    (message.id, message.size, message.key, message.deaths.len())
+}
+
+fn real_queue<'a>(node: &'a Node, name: &str) -> Option<&'a duemq_core::Queue> {
+    let state = node.broker.state();
+    Some(&state.queues[state.vhost_named("/")?.queues.get(name.as_bytes())?])
+}
+
+/// Tells the model which of the waiting dead letters the broker has moved.
+pub fn follow_retries(node: &mut Node, model: &mut Model) {
+    for sink in SINKS {
+        let Some(known) = model.queues[sink].as_ref().map(|queue| queue.ready().count()) else { continue };
+        if real_queue(node, QUEUES[sink]).is_some_and(|it| it.backlog.counts().ready.messages > known as u64) {
+            for queued in browse(node, QUEUES[sink], usize::MAX).iter().skip(known) {
+                let message = duemq_core::Message::decode(&queued.stored);
+                let id = id_of(message.body);
+                assert!(model.follow_retry(sink, id, message.routing_key), "{DIFFERS}: {id} is in {}", QUEUES[sink]);
+            }
+        }
+    }
+}
+
+/// Reads only counters, so it cannot make the broker do what it had left undone.
+pub fn compare_counts(node: &Node, model: &Model) {
+    for (at, name) in QUEUES.into_iter().enumerate() {
+        let real = real_queue(node, name).map(|queue| {
+            let duemq_core::Counts { ready, unacknowledged, backing_off } = queue.backlog.counts();
+            [ready.messages, ready.bytes, unacknowledged.messages, backing_off.messages, queue.backlog.dying_count()]
+        });
+        let wanted = model.queues[at].as_ref().map(|queue| {
+            let count = |test: fn(Standing) -> bool| queue.entries.iter().filter(|entry| test(entry.standing)).count();
+            let delivered = count(|it| matches!(it, Standing::Delivered { .. }));
+            let backing_off = count(|it| matches!(it, Standing::BackingOff { .. }));
+            let bytes = queue.ready().map(|entry| entry.message.size).sum();
+            [queue.ready().count(), bytes, delivered, backing_off, queue.dying.len()].map(|count| count as u64)
+        });
+        assert_eq!(real, wanted, "{DIFFERS}: ready, bytes, unacknowledged, backing off and dying in {name}");
+    }
+    let state = node.broker.state();
+    for (at, name) in EXCHANGES.into_iter().enumerate() {
+        let real = state.vhosts[&node.caller().vhost].exchanges.get(name.as_bytes()).map(|id| &state.exchanges[id]);
+        let real = real.map(|it| (it.messages_delayed() as usize, it.bindings.len()));
+        let bindings = model.bindings.iter().filter(|binding| binding.source == at).count();
+        let wanted = model.exchanges[at].as_ref().map(|it| (it.timers.len(), bindings));
+        assert_eq!(real, wanted, "{DIFFERS}: held messages and bindings of exchange '{name}'");
+    }
+    let real = real_queue(node, UNDELIVERABLE_QUEUE).map_or(0, |queue| queue.backlog.counts().ready.messages);
+    assert_eq!(real, model.undeliverable.len() as u64, "{DIFFERS}: undeliverable messages");
+    if let Some(next) = model.next_deadline() {
+        let left = (next - model.now) * 1000 - u64::from(node.time.system.subsec_micros() % 1000);
+        assert!(node.broker.idle_for().as_micros() as u64 <= left, "the broker would sleep past a deadline");
+    }
+}
+
+/// Reads every message that waits anywhere.
+pub fn compare_contents(node: &mut Node, model: &Model, page: usize) {
+    for (at, queue) in model.queues() {
+        let listed = browse(node, QUEUES[at], page);
+        let real: Vec<_> = listed.iter().map(|it| (summary_of_stored(&it.stored), it.deadline.0)).collect();
+        let wanted: Vec<_> = queue.ready().map(|it| (summary_of(&it.message), it.deadline)).collect();
+        assert_eq!(real, wanted, "{DIFFERS}: messages and deadlines in {}", QUEUES[at]);
+        for (real, wanted) in listed.iter().zip(queue.ready()) {
+            assert!(wanted.redelivered.allows(real.redelivered), "{DIFFERS}: redelivered is wrong for {wanted:?}");
+        }
+    }
+    model.exchanges().for_each(|(at, _)| compare_timers(node, model, at, page));
+    if !model.undeliverable.is_empty() {
+        let listed = browse(node, UNDELIVERABLE_QUEUE, page);
+        let mut real: Vec<_> = listed.iter().map(|it| id_of(duemq_core::Message::decode(&it.stored).body)).collect();
+        let mut wanted = model.undeliverable.clone();
+        real.sort_unstable();
+        wanted.sort_unstable();
+        assert_eq!(real, wanted, "{DIFFERS}: undeliverable messages");
+    }
+}
+
+fn compare_timers(node: &mut Node, model: &Model, at: usize, page: usize) {
+    let (name, caller, timers) =
+        (EXCHANGES[at], node.caller(), &model.exchanges[at].as_ref().expect("it exists").timers);
+    let own_id = |id: &String| Some(id.clone()).filter(|id| !id.starts_with('~'));
+    let listed = list(node, name, page);
+    let real: Vec<_> = listed.iter().map(|it| (it.due, summary_of_stored(&it.stored), own_id(&it.id))).collect();
+    let wanted = model.listing(at).into_iter().map(|(moment, index)| {
+        let timer = &timers[index];
+        (moment.saturating_add_signed(-model.lead), summary_of(&timer.message), timer.name.map(schedule_id))
+    });
+    assert_eq!(real, wanted.collect::<Vec<_>>(), "{DIFFERS}: what exchange '{name}' holds");
+
+    for item in listed.iter().step_by(page) {
+        let found = node.broker.schedule(&caller, name.as_bytes(), &item.id).expect("the exchange exists");
+        assert_eq!(found.map(|it| it.due), Some(item.due), "looking up {} contradicts the listing", item.id);
+    }
+    let bounds = [0, 100, 2_000, 30_000, 1 << 40].map(|ahead| model.date() + ahead);
+    let exchange = node.broker.find_exchange(&caller, name.as_bytes()).expect("the exchange exists");
+    let census = node.broker.schedule_census([exchange], &bounds).finish().expect("the runs are intact");
+    let counts = bounds.windows(2).map(|pair| listed.iter().filter(|it| (pair[0]..pair[1]).contains(&it.due)).count());
+    assert_eq!(census, counts.map(|count| count as u64).collect::<Vec<_>>(), "the census contradicts the listing");
+}
+
+/// What clients have been told, which no crash takes back.
+#[derive(Default)]
+pub struct Promises {
+    pub step: u64,
+    /// The serials of the entries that were delivered.
+    pub seen: BTreeSet<u64>,
+}
+
+/// What one connection is still to receive. Only the order within each kind is promised.
+#[derive(Default)]
+pub struct Awaited {
+    deliveries: VecDeque<Expected>,
+    confirms: VecDeque<Expected>,
+    methods: VecDeque<Expected>,
+    confirmed: u64,
+    pub last_tag: u64,
+}
+
+impl Awaited {
+    pub fn push(&mut self, expected: Expected) {
+        match expected.answer {
+            Answer::Delivery { .. } => self.deliveries.push_back(expected),
+            Answer::Confirm { .. } => self.confirms.push_back(expected),
+            Answer::Method(..) => self.methods.push_back(expected),
+        }
+    }
+
+    pub fn first(&self) -> Option<&Expected> {
+        self.deliveries.front().or(self.confirms.front()).or(self.methods.front())
+    }
+
+    pub fn check(&mut self, reply: &Reply, promises: &mut Promises) {
+        let method = reply.method();
+        let mut next = |from: &mut VecDeque<Expected>| {
+            let expected = from.pop_front().unwrap_or_else(|| panic!("{DIFFERS}: nobody expects {method:?}"));
+            promises.step = promises.step.max(expected.vouches_for);
+            expected.answer
+        };
+        match method {
+            Method::BasicDeliver { delivery_tag, redelivered: flag, routing_key, .. }
+            | Method::BasicGetOk { delivery_tag, redelivered: flag, routing_key, .. } => {
+                let Answer::Delivery { message, serial, redelivered } = next(&mut self.deliveries) else { return };
+                self.last_tag += 1;
+                let real = (delivery_tag, summary(&reply.body, routing_key, reply.header("x-death")));
+                assert_eq!(real, (self.last_tag, summary_of(&message)), "{DIFFERS}: a delivery");
+                assert!(redelivered.allows(flag), "{DIFFERS}: redelivered is {flag} for {message:?}");
+                promises.seen.insert(serial);
+            }
+            Method::BasicAck { delivery_tag, multiple } | Method::BasicNack { delivery_tag, multiple, .. } => {
+                let count = delivery_tag - std::mem::replace(&mut self.confirmed, delivery_tag);
+                assert!(count == 1 || (count > 1 && multiple), "{method:?} is out of turn");
+                for _ in 0..count {
+                    let Answer::Confirm { accepted } = next(&mut self.confirms) else { return };
+                    assert_eq!(matches!(method, Method::BasicAck { .. }), accepted, "{DIFFERS}: {method:?}");
+                }
+            }
+            _ => {
+                let Answer::Method(name, count) = next(&mut self.methods) else { return };
+                let real_count = match method {
+                    Method::QueueDeclareOk { message_count, .. }
+                    | Method::QueuePurgeOk { message_count }
+                    | Method::QueueDeleteOk { message_count } => Some(message_count as usize),
+                    _ => None,
+                };
+                assert_eq!((method.name(), real_count), (name, count), "{DIFFERS}: {:?}", reply.refusal());
+            }
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Clients that say anything in any order. None of it may panic the broker, hang it or leave anything behind.
+
+use std::time::Duration;
+
+use duemq_core::{ApplyTo, Limits, Policy, Span, When};
+use duemq_store::Space;
+use duemq_wire::{Method, PROTOCOL_HEADER};
+
+use super::Script;
+use super::methods::{ARGUMENTS, EXCHANGES, QUEUES};
+use crate::client::Client;
+use crate::node::Node;
+
+const CHANNELS: [u16; 2] = [1, 2];
+
+/// Plays a script against a new broker, which it gives back after a restart.
+pub fn session(script: &[u8]) -> Node {
+    let mut script = Script(script);
+    let mut config = Node::small_config();
+    if script.one_in(2) {
+        let (max_message_size, max_transaction_bytes, max_pending_bytes) = (5000, 3000, 0);
+        config.limits =
+            Limits { max_message_size, max_transaction_bytes, max_pending_bytes, max_outstanding: 3, ..config.limits };
+        (config.sizes.memtable, config.sizes.batch) = (8 << 10, 4 << 10);
+    }
+    let (mut node, mut clients) = (Node::new(config), [None; 3]);
+    while !script.0.is_empty() {
+        let slot = &mut clients[usize::from(script.byte() % 3)];
+        let client = slot.filter(|client: &Client| node.broker.connection(client.0).is_some());
+        let client = *slot.insert(client.unwrap_or_else(|| connect(&mut node, &mut script)));
+        match script.byte() {
+            0..200 => talk(&mut node, client, &mut script),
+            200..240 => pass_time(&mut node, &mut script),
+            240..250 => operate(&mut node, &mut script),
+            250 => client.vanish(&mut node),
+            251 | 252 => client.set_deaf(&mut node, script.one_in(2)),
+            253 => node.broker.set_space(Space { free: script.pick(&[1 << 30, 1 << 30, 1 << 17, 0]), total: 1 << 20 }),
+            _ => (node, clients) = (node.restart(|_| ()), [None; 3]),
+        }
+    }
+    clients.into_iter().flatten().for_each(|client| client.vanish(&mut node));
+    node.settle();
+    let broker = &node.broker;
+    assert_eq!((broker.connections().len(), broker.channel_count(), broker.consumers().len()), (0, 0, 0));
+    assert!(broker.state().queues.values().all(|queue| queue.backlog.counts().unacknowledged.messages == 0));
+    node.restart(|_| ())
+}
+
+fn connect(node: &mut Node, script: &mut Script) -> Client {
+    if script.one_in(16) {
+        let client = Client::dial(node).expect("the broker takes connections");
+        client.write(node, &PROTOCOL_HEADER[..script.pick(&[8, 8, 0, 4])]);
+        return client;
+    }
+    let heartbeat = script.one_in(8).into();
+    let client = Client::tuned(node, Method::ConnectionTuneOk { channel_max: 0, frame_max: 0, heartbeat });
+    client.send_on(node, CHANNELS[1], Method::ChannelOpen);
+    client
+}
+
+fn talk(node: &mut Node, client: Client, script: &mut Script) {
+    let channel = if script.one_in(64) { script.pick(&[0, 0, 3, u16::MAX]) } else { script.pick(&CHANNELS) };
+    let mut bytes = Vec::new();
+    match script.one_in(3) {
+        true => script.write_publish(channel, &mut bytes),
+        false => script.write_method(channel, &mut bytes),
+    }
+    let at = usize::from(script.byte()) % bytes.len();
+    match script.byte() {
+        255 => bytes[at] = script.byte(),
+        254 => bytes.truncate(at),
+        253 => bytes = script.bytes(64).to_vec(),
+        200.. => client.write(node, bytes.drain(..at).as_slice()),
+        _ => {}
+    }
+    client.write(node, &bytes);
+    // Most clients mend what was closed, so that they get further.
+    for reply in if script.one_in(8) { Vec::new() } else { client.read(node) } {
+        match reply.method() {
+            Method::ConnectionClose { .. } => client.send_on(node, 0, Method::ConnectionCloseOk),
+            Method::ChannelClose { .. } | Method::ChannelCloseOk => {
+                client.send_on(node, reply.channel, Method::ChannelCloseOk);
+                client.send_on(node, reply.channel, Method::ChannelOpen);
+            }
+            _ => {}
+        }
+    }
+}
+
+fn pass_time(node: &mut Node, script: &mut Script) {
+    match script.byte() % 16 {
+        0 => node.step_clock(script.pick(&[1, 999, -999, 2_000_000, -2_000_000, -3_600_000_000])),
+        1 => node.broker.request_checkpoint(),
+        2..9 => node.jump(Duration::from_micros(script.pick(&[1, 500, 1000, 3000, 11_000, 1_001_000, 1 << 40]))),
+        _ => {}
+    }
+    if script.one_in(2) { node.turn() } else { node.settle() }
+}
+
+/// A refusal is as good an answer as any other.
+fn operate(node: &mut Node, script: &mut Script) {
+    let (caller, broker) = (node.caller(), &mut node.broker);
+    let (queue, exchange, id) = (script.pick(&QUEUES), script.pick(&EXCHANGES), script.pick(&["a", "b"]));
+    let (mut last, mut more) = (None, script.byte() % 4);
+    let _ = broker.browse(&caller, queue, None, |queued| {
+        last = Some(queued.position);
+        more.checked_sub(1).map(|rest| more = rest).is_some()
+    });
+    let position = last.unwrap_or_default();
+    match script.byte() % 8 {
+        0 => _ = broker.discard(&caller, queue, position),
+        1 | 2 => _ = broker.replay(&caller, queue, position),
+        3 => {
+            let dates = [When::Now, When::After(Span(5)), When::At(broker.epoch_ms() + 5)];
+            let _ = broker.move_schedule(&caller, exchange, id, script.pick(&dates));
+        }
+        4 => _ = broker.cancel_schedule(&caller, exchange, id),
+        5 => _ = broker.clear_policy(caller.vhost, false, id),
+        _ => {
+            let pattern = script.pick(&["", "a", "amq.undeliverable"]).to_owned().try_into().expect("it is valid");
+            let (name, apply_to, definition) = (id.into(), ApplyTo::All, script.table(ARGUMENTS, "x-"));
+            let policy =
+                Policy { vhost: caller.vhost, name, operator: false, pattern, apply_to, priority: 0, definition };
+            let _ = broker.set_policy(policy);
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! The real broker and store, on virtual time and a disk in memory. See `docs/simulator.md`.
+//!
+//! - [`Disk`], [`Node`] and [`Client`] stand in for the file system, the engine and a program.
+//! - [`simulate`] drives them with a seeded workload and faults, and compares each step with a model.
+//! - [`fuzzing`] turns any bytes into input for them.
+
+mod client;
+mod comparison;
+mod disk;
+pub mod forgery;
+pub mod fuzzing;
+mod model;
+mod node;
+mod requests;
+mod simulation;
+mod workload;
+
+pub use client::{Client, Letter, Reply};
+pub use disk::{Disk, Syncs};
+pub use node::{Node, START};
+pub use simulation::{Failure, Options, Sabotage, Totals, simulate};

@@ -1,0 +1,213 @@
+//! Routing, held messages and dead letters in the model.
+
+use std::collections::BTreeSet;
+
+use super::queues::Arrival;
+use super::*;
+
+#[derive(Clone, Copy, Debug)]
+enum Due {
+    Moment(u64),
+    Date(u64),
+}
+
+#[derive(Clone, Debug)]
+pub struct Timer {
+    pub message: Message,
+    pub name: Option<usize>,
+    pub repeat: Option<Repeat>,
+    due: Due,
+    step: u64,
+}
+
+#[derive(Clone, Default)]
+pub struct Exchange {
+    pub transient: bool,
+    /// In the order in which they were set.
+    pub timers: Vec<Timer>,
+}
+
+impl Model {
+    pub(super) fn exchange(&mut self, exchange: usize) -> &mut Exchange {
+        self.exchanges[exchange].as_mut().expect("the workload names only exchanges that exist")
+    }
+
+    pub(super) fn delete_exchange(&mut self, exchange: usize) {
+        self.exchanges[exchange] = None;
+        self.bindings.retain(|it| it.source != exchange && it.destination != Destination::Exchange(exchange));
+        self.change_if(true);
+    }
+
+    /// Gives the name of the answer.
+    pub(super) fn rebind(&mut self, binding: Binding, bind: bool) -> &'static str {
+        let has_changed = if bind { self.bindings.insert(binding) } else { self.bindings.remove(&binding) };
+        let (is_durable, names) = match binding.destination {
+            Destination::Queue(queue) => (!self.queue(queue).settings.transient, ["queue.unbind-ok", "queue.bind-ok"]),
+            Destination::Exchange(_) => (true, ["exchange.unbind-ok", "exchange.bind-ok"]),
+        };
+        self.change_if(has_changed && is_durable);
+        names[usize::from(bind)]
+    }
+
+    pub fn route(&self, start: usize, key: usize) -> BTreeSet<usize> {
+        if start == DEFAULT {
+            return self.queues[key].iter().map(|_| key).collect();
+        }
+        let (mut queues, mut visited, mut to_visit) = (BTreeSet::new(), BTreeSet::new(), vec![start]);
+        while let Some(exchange) = to_visit.pop() {
+            let is_new = visited.insert(exchange);
+            let own = self.bindings.iter().filter(|it| is_new && it.source == exchange);
+            for binding in own.filter(|it| exchange == FANOUT || it.key == key) {
+                match binding.destination {
+                    Destination::Queue(queue) => _ = queues.insert(queue),
+                    Destination::Exchange(next) => to_visit.push(next),
+                }
+            }
+        }
+        queues
+    }
+
+    /// Gives whether it is accepted, and the step that its confirm vouches for.
+    pub(super) fn publish(&mut self, client: usize, publish: &Publish) -> (bool, u64) {
+        let Publish { ref message, exchange, mandatory, when, name, repeat } = *publish;
+        let (name, mode) = name.unzip();
+        let pending = self.exchange(exchange).timers.iter().position(|timer| name.is_some() && timer.name == name);
+        if let Some(at) = pending.filter(|_| mode == Some(Mode::Keep)) {
+            return (true, self.exchange(exchange).timers[at].step);
+        }
+        let (queues, cancels) = (self.route(exchange, message.key), mode == Some(Mode::Cancel));
+        if mandatory && if cancels { pending.is_none() } else { queues.is_empty() } {
+            self.answer(client, "basic.return", None, 0);
+            return (true, 0);
+        }
+        if let Some(at) = pending {
+            self.exchange(exchange).timers.remove(at);
+            self.change_if(true);
+        }
+        let when = match (when, repeat) {
+            (When::Now, Some(Repeat::Every(period))) => When::After(period),
+            (When::Now, Some(Repeat::Cron)) => When::At(self.next_cron_date()),
+            _ => when,
+        };
+        let mut accepted = true;
+        if !cancels && when == When::Now {
+            for queue in queues {
+                accepted &= self.arrive(queue, message, None, false) == Arrival::Accepted;
+            }
+        } else if !cancels {
+            let due = self.due_at(when);
+            self.hold(exchange, Timer { message: message.clone(), name, repeat, due, step: 0 });
+        }
+        (accepted, if accepted { self.own_change() } else { 0 })
+    }
+
+    fn next_cron_date(&self) -> u64 {
+        (self.date() + 1).next_multiple_of(CRON_PERIOD)
+    }
+
+    fn due_at(&mut self, when: When) -> Due {
+        match when {
+            When::Now => Due::Moment(self.now),
+            When::After(delay) => Due::Moment(self.in_ms(delay)),
+            When::At(date) => {
+                // A date that the system clock has shown before may be kept on either clock.
+                self.outcome.is_undecided |= date <= self.latest_date;
+                Due::Date(date)
+            }
+        }
+    }
+
+    fn hold(&mut self, exchange: usize, timer: Timer) {
+        let step = self.step;
+        self.exchange(exchange).timers.push(Timer { step, ..timer });
+        self.change_if(true);
+    }
+
+    /// The moment and index of each timer, in due order.
+    pub fn listing(&self, exchange: usize) -> Vec<(u64, usize)> {
+        let timers = self.exchanges[exchange].iter().flat_map(|it| &it.timers);
+        let moments = timers.map(|timer| match timer.due {
+            Due::Moment(moment) => moment,
+            Due::Date(date) => date.saturating_add_signed(self.lead),
+        });
+        let mut listing: Vec<_> = moments.zip(0..).collect();
+        listing.sort_unstable();
+        listing
+    }
+
+    pub(super) fn take_timer(&mut self, exchange: usize, place: usize) -> Timer {
+        let (_, at) = self.listing(exchange)[place];
+        self.exchange(exchange).timers.remove(at)
+    }
+
+    pub(super) fn move_timer(&mut self, exchange: usize, place: usize, when: When) {
+        let timer = Timer { due: self.due_at(when), ..self.take_timer(exchange, place) };
+        if when == When::Now { self.release(exchange, timer) } else { self.hold(exchange, timer) }
+    }
+
+    pub(super) fn fire(&mut self, exchange: usize) {
+        let timer = self.take_timer(exchange, 0);
+        self.release(exchange, timer);
+    }
+
+    fn release(&mut self, exchange: usize, timer: Timer) {
+        self.forward(self.route(exchange, timer.message.key), &timer.message, None, true);
+        let next = |due: u64, period: u64, now: u64| due + (now - due + 1).next_multiple_of(period);
+        let due = match (timer.repeat, timer.due) {
+            (None, _) => return,
+            (Some(Repeat::Every(period)), Due::Moment(due)) => Due::Moment(next(due, period, self.now)),
+            (Some(Repeat::Every(period)), Due::Date(due)) => Due::Date(next(due, period, self.date())),
+            (Some(Repeat::Cron), _) => self.due_at(When::At(self.next_cron_date())),
+        };
+        self.hold(exchange, Timer { due, ..timer });
+    }
+
+    /// Passes on a message that has no publisher to go back to.
+    fn forward(&mut self, queues: BTreeSet<usize>, message: &Message, leaving: Option<usize>, was_stored: bool) {
+        let reaches_none = queues.is_empty();
+        let refusals =
+            queues.into_iter().filter(|to| self.arrive(*to, message, leaving, was_stored) == Arrival::Refused);
+        for _ in 0..refusals.count() + usize::from(reaches_none) {
+            self.keep_undeliverable(message);
+        }
+    }
+
+    fn keep_undeliverable(&mut self, message: &Message) {
+        self.count_move(message);
+        self.undeliverable.push(message.id);
+    }
+
+    pub(super) fn bury(&mut self, queue: usize, mut message: Message, reason: Reason) {
+        let settings = self.queue(queue).settings;
+        let Some((exchange, key)) = settings.dead_letters else {
+            if reason == Reason::DeliveryLimit && settings.delivery_limit.is_none() {
+                self.keep_undeliverable(&message);
+            }
+            return;
+        };
+        message.deaths.retain(|death| *death != (queue, reason));
+        message.deaths.insert(0, (queue, reason));
+        (message.key, message.ttl) = (key.unwrap_or(message.key), None);
+        if queue == CAREFUL {
+            self.count_move(&message);
+            return self.queue(queue).dying.push((message, reason));
+        }
+        let mut queues = self.route(exchange, message.key);
+        for (past, _) in message.deaths.iter().take_while(|(_, reason)| *reason != Reason::Rejected) {
+            queues.remove(past);
+        }
+        self.forward(queues, &message, Some(queue), !settings.transient);
+    }
+
+    /// The broker has moved this waiting dead letter to a sink. Says whether it may: when is its own choice.
+    pub fn follow_retry(&mut self, sink: usize, id: u32, key: &[u8]) -> bool {
+        let is_it = |(it, _): &(Message, Reason)| {
+            it.id == id && QUEUES[it.key].as_bytes() == key && self.route(TO_SINKS, it.key).contains(&sink)
+        };
+        let Some(at) = self.queues[CAREFUL].as_ref().and_then(|queue| queue.dying.iter().position(is_it)) else {
+            return false;
+        };
+        let (message, _) = self.queue(CAREFUL).dying.remove(at);
+        self.arrive(sink, &message, None, true) == Arrival::Accepted
+    }
+}

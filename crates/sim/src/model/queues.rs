@@ -1,0 +1,338 @@
+//! Queues and their consumers in the model.
+
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+
+use super::*;
+
+const QUORUM_DELIVERY_LIMIT: u64 = 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Fresh,
+    Requeued,
+    BackingOff { until: u64 },
+    Delivered { client: usize, tag: u64, consumer: Option<u64> },
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub message: Message,
+    pub deadline: u64,
+    pub standing: Standing,
+    pub redelivered: Redelivered,
+    serial: u64,
+    rank: u8,
+    returns: u64,
+    failures: u64,
+    /// The step that a delivery vouches for.
+    stored_in: u64,
+}
+
+impl Entry {
+    pub fn is_ready(&self) -> bool {
+        matches!(self.standing, Standing::Fresh | Standing::Requeued)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Consumer {
+    pub client: usize,
+    serial: u64,
+    no_ack: bool,
+    prefetch: u16,
+}
+
+#[derive(Clone)]
+pub struct Queue {
+    pub settings: Settings,
+    /// In the order of delivery.
+    pub entries: Vec<Entry>,
+    /// What waits to be dead-lettered.
+    pub dying: Vec<(Message, Reason)>,
+    pub consumer: Option<Consumer>,
+    high_streak: u32,
+}
+
+#[derive(PartialEq, Eq)]
+pub(super) enum Arrival {
+    Accepted,
+    Refused,
+    RefusedAndDeadLettered,
+}
+
+fn lowest(first: Option<u64>, second: Option<u64>) -> Option<u64> {
+    first.into_iter().chain(second).min()
+}
+
+impl Queue {
+    pub(super) fn new(settings: Settings) -> Self {
+        Self { settings, entries: Vec::new(), dying: Vec::new(), consumer: None, high_streak: 0 }
+    }
+
+    pub fn ready(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().filter(|entry| entry.is_ready())
+    }
+
+    /// The moment and index of the entry with the earliest deadline.
+    pub(super) fn first_due(&self) -> Option<(u64, usize)> {
+        let due = self.entries.iter().enumerate().filter_map(|(at, entry)| {
+            let moment = match entry.standing {
+                Standing::Delivered { .. } => return None,
+                Standing::BackingOff { until } => until.min(entry.deadline),
+                _ => entry.deadline,
+            };
+            Some((moment, entry.standing == Standing::Fresh, entry.rank, at))
+        });
+        due.min().map(|(moment, .., at)| (moment, at)).filter(|(moment, _)| *moment != u64::MAX)
+    }
+
+    fn free_consumer(&self) -> Option<Consumer> {
+        self.consumer.filter(|it| {
+            let is_own = |entry: &&Entry| {
+                matches!(entry.standing, Standing::Delivered { consumer, .. } if consumer == Some(it.serial))
+            };
+            it.prefetch == 0 || self.entries.iter().filter(is_own).count() < it.prefetch.into()
+        })
+    }
+}
+
+impl Model {
+    pub(super) fn queue(&mut self, queue: usize) -> &mut Queue {
+        self.queues[queue].as_mut().expect("the workload names only queues that exist")
+    }
+
+    pub(super) fn change_queue(&mut self, queue: usize) {
+        let is_durable = !self.queue(queue).settings.transient;
+        self.change_if(is_durable);
+    }
+
+    fn bounds(&mut self, queue: usize) -> Bounds {
+        let (own, policy) = (self.queue(queue).settings.bounds, self.policies[queue].unwrap_or_default());
+        Bounds { ttl: lowest(own.ttl, policy.ttl), max_length: lowest(own.max_length, policy.max_length) }
+    }
+
+    fn is_over_limit(&mut self, at: usize, extra: Option<&Message>) -> bool {
+        let (max_length, queue) = (self.bounds(at).max_length, self.queue(at));
+        let sizes = || queue.ready().map(|entry| &entry.message).chain(extra).map(|message| message.size as u64);
+        max_length.is_some_and(|most| sizes().count() as u64 > most)
+            || queue.settings.max_bytes.is_some_and(|most| sizes().sum::<u64>() > most)
+    }
+
+    /// `was_stored` says that the message comes from a durable place.
+    pub(super) fn arrive(&mut self, at: usize, message: &Message, leaving: Option<usize>, was_stored: bool) -> Arrival {
+        self.touch(at);
+        self.count_move(message);
+        let (settings, ttl) = (self.queue(at).settings, lowest(message.ttl, self.bounds(at).ttl));
+        let may_refuse = settings.overflow != Overflow::DropHead;
+        // Whether a message counts in the queue that it leaves and enters at once is not promised.
+        self.outcome.is_undecided |= leaving == Some(at) && (may_refuse || ttl == Some(0));
+        if ttl == Some(0) || (may_refuse && self.is_over_limit(at, Some(message))) {
+            self.dispatch(at);
+        }
+        if may_refuse && self.is_over_limit(at, Some(message)) {
+            if settings.overflow == Overflow::Reject || settings.dead_letters.is_none() {
+                return Arrival::Refused;
+            }
+            self.turn_away(at, message, Reason::Overflow);
+            return Arrival::RefusedAndDeadLettered;
+        }
+        if ttl == Some(0) && (self.queue(at).ready().count() > 0 || self.queue(at).free_consumer().is_none()) {
+            self.turn_away(at, message, Reason::Expired);
+            return Arrival::Accepted;
+        }
+        let rank =
+            if settings.quorum { u8::from(message.priority > 4) } else { message.priority.min(settings.max_priority) };
+        let entry = Entry {
+            message: message.clone(),
+            deadline: ttl.map_or(u64::MAX, |ttl| self.in_ms(ttl)),
+            standing: Standing::Fresh,
+            redelivered: Redelivered::No,
+            serial: self.next_serial(),
+            rank,
+            returns: 0,
+            failures: 0,
+            stored_in: if was_stored || !settings.transient { self.step } else { 0 },
+        };
+        let entries = &mut self.queue(at).entries;
+        entries.insert(entries.partition_point(|entry| entry.rank >= rank), entry);
+        self.change_queue(at);
+        if ttl == Some(0) {
+            self.dispatch(at);
+        }
+        Arrival::Accepted
+    }
+
+    fn turn_away(&mut self, at: usize, message: &Message, reason: Reason) {
+        if self.queue(at).settings.dead_letters.is_some() {
+            self.change_queue(at);
+            match at {
+                CAREFUL => self.bury(at, message.clone(), reason),
+                _ => self.queue(at).dying.push((message.clone(), reason)),
+            }
+        }
+    }
+
+    pub(super) fn act_on_deadline(&mut self, at: usize) {
+        let queue = self.queue(at);
+        let (moment, index) = queue.first_due().expect("the queue has a deadline");
+        if queue.settings.overflow != Overflow::DropHead || queue.consumer.is_some() {
+            self.touch(at);
+        }
+        match &mut self.queue(at).entries[index] {
+            entry if entry.deadline > moment => entry.standing = Standing::Requeued,
+            _ => self.kill(at, index, Reason::Expired),
+        }
+    }
+
+    fn kill(&mut self, at: usize, index: usize, reason: Reason) {
+        let entry = self.queue(at).entries.remove(index);
+        self.bury(at, entry.message, reason);
+    }
+
+    /// Dead-letters what was refused, delivers, and drops what is over the limit. Says whether it did anything.
+    pub(super) fn serve(&mut self, at: usize) -> bool {
+        let Some(queue) = &mut self.queues[at] else { return false };
+        let settings = queue.settings;
+        if at != CAREFUL && !queue.dying.is_empty() {
+            let (message, reason) = queue.dying.remove(0);
+            self.outcome.cause = Cause::Refusal(at);
+            self.bury(at, message, reason);
+            return true;
+        }
+        self.outcome.cause = Cause::Service(at);
+        let mut has_acted = self.dispatch(at);
+        while settings.overflow == Overflow::DropHead && self.is_over_limit(at, None) {
+            let head = self.queue(at).entries.iter().position(Entry::is_ready).expect("the queue is over its limit");
+            self.kill(at, head, Reason::Overflow);
+            has_acted = true;
+        }
+        // With priorities, it matters what else has arrived by now.
+        if has_acted && (settings.quorum || settings.max_priority > 0) {
+            self.touch(at);
+        }
+        has_acted
+    }
+
+    fn dispatch(&mut self, at: usize) -> bool {
+        let before = self.outcome.expected.len();
+        while let Some(it) = self.queue(at).free_consumer()
+            && self.deliver(at, it.client, it.no_ack, Some(it.serial))
+        {}
+        self.outcome.expected.len() > before
+    }
+
+    fn deliver(&mut self, at: usize, client: usize, no_ack: bool, consumer: Option<u64>) -> bool {
+        let (now, tag, queue) = (self.now, self.last_tags[client] + 1, self.queue(at));
+        // A quorum queue gives every third turn to its normal priority.
+        let normal = queue.entries.iter().position(|entry| entry.is_ready() && entry.rank == 0);
+        let next = normal.filter(|_| queue.settings.quorum && queue.high_streak >= 2);
+        let next = next.or_else(|| queue.entries.iter().position(Entry::is_ready));
+        let Some(index) = next.filter(|index| queue.entries[*index].deadline > now) else { return false };
+        let entry = &mut queue.entries[index];
+        queue.high_streak = if entry.rank > 0 { queue.high_streak + 1 } else { 0 };
+        let answer =
+            Answer::Delivery { message: entry.message.clone(), serial: entry.serial, redelivered: entry.redelivered };
+        let expected = Expected { client, answer, vouches_for: entry.stored_in };
+        (entry.standing, entry.redelivered) = (Standing::Delivered { client, tag, consumer }, Redelivered::Yes);
+        if no_ack {
+            queue.entries.remove(index);
+        }
+        self.last_tags[client] = tag;
+        self.outcome.expected.push(expected);
+        true
+    }
+
+    pub(super) fn get(&mut self, client: usize, queue: usize, no_ack: bool) {
+        if !self.deliver(queue, client, no_ack, None) {
+            self.answer(client, "basic.get-empty", None, 0);
+        }
+    }
+
+    pub(super) fn subscribe(&mut self, client: usize, queue: usize, no_ack: bool, prefetch: u16) {
+        self.queue(queue).consumer = Some(Consumer { client, serial: self.next_serial(), no_ack, prefetch });
+    }
+
+    pub(super) fn unsubscribe(&mut self, client: usize) {
+        self.queues.iter_mut().flatten().for_each(|queue| _ = queue.consumer.take_if(|it| it.client == client));
+    }
+
+    /// The tag, queue and serial of each delivery that a client has not settled, by tag.
+    pub fn unsettled(&self, own: usize) -> Vec<(u64, usize, u64)> {
+        let entries = self.queues().flat_map(|(at, queue)| queue.entries.iter().map(move |entry| (at, entry)));
+        let own = entries.filter_map(|(at, entry)| match entry.standing {
+            Standing::Delivered { client, tag, .. } if client == own => Some((tag, at, entry.serial)),
+            _ => None,
+        });
+        own.collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    pub(super) fn settle_tags(&mut self, client: usize, tags: RangeInclusive<u64>, verdict: Verdict) {
+        for (_, queue, serial) in self.unsettled(client).into_iter().filter(|(tag, ..)| tags.contains(tag)) {
+            self.settle(queue, serial, verdict);
+        }
+    }
+
+    fn settle(&mut self, at: usize, serial: u64, verdict: Verdict) {
+        self.change_queue(at);
+        let (soon, queue) = (self.in_ms(0), self.queue(at));
+        let index = queue.entries.iter().position(|entry| entry.serial == serial).expect("it is unsettled");
+        let (entry, settings) = (&mut queue.entries[index], queue.settings);
+        entry.returns += 1;
+        entry.failures += u64::from(verdict == Verdict::Fail);
+        entry.standing = match settings.back_off {
+            Some(wait) => Standing::BackingOff { until: soon + wait * entry.failures.max(1) },
+            None => Standing::Requeued,
+        };
+        let limit = settings.delivery_limit.or(settings.quorum.then_some(QUORUM_DELIVERY_LIMIT));
+        match verdict {
+            Verdict::Acknowledge => _ = queue.entries.remove(index),
+            Verdict::Reject => self.kill(at, index, Reason::Rejected),
+            _ if limit.is_some_and(|limit| entry.returns > limit) => self.kill(at, index, Reason::DeliveryLimit),
+            _ => {}
+        }
+    }
+
+    pub(super) fn recover_queues(&mut self, was_clean: bool, seen: &BTreeSet<u64>) {
+        let mut lost = Vec::new();
+        for (at, queue) in self.queues.iter_mut().enumerate().filter_map(|(at, queue)| Some((at, queue.as_mut()?))) {
+            (queue.consumer, queue.high_streak) = (None, 0);
+            for entry in &mut queue.entries {
+                if seen.contains(&entry.serial) {
+                    entry.redelivered = Redelivered::Yes;
+                } else if !was_clean && entry.redelivered == Redelivered::No {
+                    entry.redelivered = Redelivered::Perhaps;
+                }
+                lost.extend(matches!(entry.standing, Standing::Delivered { .. }).then_some((at, entry.serial)));
+            }
+        }
+        for (at, serial) in lost {
+            self.outcome.cause = Cause::Recovery(at);
+            if self.queue(at).settings.overflow != Overflow::DropHead {
+                self.touch(at);
+            }
+            self.settle(at, serial, Verdict::Fail);
+        }
+    }
+
+    pub(super) fn discard(&mut self, at: usize, place: usize) {
+        let queue = self.queue(at);
+        let serial = queue.ready().nth(place).map(|entry| entry.serial);
+        queue.entries.retain(|entry| Some(entry.serial) != serial);
+    }
+
+    /// Gives the number of messages that it removed.
+    pub(super) fn purge(&mut self, at: usize) -> usize {
+        self.change_queue(at);
+        let queue = self.queue(at);
+        queue.dying.clear();
+        queue.entries.extract_if(.., |entry| !matches!(entry.standing, Standing::Delivered { .. })).count()
+    }
+
+    /// Gives the number of ready messages.
+    pub(super) fn delete_queue(&mut self, at: usize) -> usize {
+        self.change_queue(at);
+        self.bindings.retain(|binding| binding.destination != Destination::Queue(at));
+        self.queues[at].take().map_or(0, |queue| queue.ready().count())
+    }
+}

@@ -1,0 +1,71 @@
+//! The end of a run: everything is consumed, and then the disk must be given back.
+
+use std::time::Duration;
+
+use super::Simulation;
+use crate::model::*;
+
+impl Simulation<'_> {
+    pub(super) fn drain(&mut self) {
+        for _ in 0..5000 {
+            let Some(step) = self.next_to_drain() else { return self.check_disk_is_empty() };
+            if !self.take(&step) {
+                // The order of what comes next is not promised, so it goes unseen.
+                let queues = self.model.queues().map(|(at, _)| Step::Request(0, Request::DeleteQueue(at)));
+                let exchanges = self.model.exchanges().map(|(at, _)| Step::Order(Order::PurgeExchange(at)));
+                queues.chain(exchanges).collect::<Vec<_>>().iter().for_each(|step| _ = self.take(step));
+            }
+            self.work();
+        }
+        panic!("{} messages never came out", self.model.message_count());
+    }
+
+    fn next_to_drain(&self) -> Option<Step> {
+        let model = &self.model;
+        if let Some(client) = (0..CLIENTS).find(|client| !model.unsettled(*client).is_empty()) {
+            return Some(Step::Request(client, Request::Reconnect { politely: true }));
+        }
+        if let Some((queue, _)) = model.queues().find(|(_, queue)| queue.ready().count() > 0) {
+            return Some(Step::Request(0, Request::Get { queue, no_ack: true }));
+        }
+        for (exchange, holder) in model.exchanges() {
+            if let Some(place) = model.listing(exchange).iter().position(|(_, at)| holder.timers[*at].repeat.is_some())
+            {
+                return Some(Step::Order(Order::Cancel { exchange, place }));
+            }
+        }
+        if let Some(next) = model.next_deadline() {
+            return Some(Step::Wait { micros: (next - model.now) * 1000 });
+        }
+        if let Some((message, _)) = model.queues[CAREFUL].as_ref().and_then(|queue| queue.dying.first()) {
+            return Some(self.open_way_to_sink(message.key));
+        }
+        (!model.undeliverable.is_empty()).then_some(Step::Order(Order::PurgeUndeliverable))
+    }
+
+    /// Once the way is open, the broker has to retry by itself.
+    fn open_way_to_sink(&self, key: usize) -> Step {
+        let sink = SINKS[key % 2];
+        let request = if self.model.exchanges[TO_SINKS].is_none() {
+            Request::DeclareExchange { exchange: TO_SINKS, transient: false }
+        } else if self.model.queues[sink].is_none() {
+            Request::DeclareQueue(sink, Settings::default())
+        } else if self.model.route(TO_SINKS, key).is_empty() {
+            Request::Bind(Binding { source: TO_SINKS, key, destination: Destination::Queue(sink) })
+        } else {
+            return Step::Wait { micros: 1_001_000 };
+        };
+        Step::Request(0, request)
+    }
+
+    fn check_disk_is_empty(&mut self) {
+        self.flush();
+        let sizes = self.node.broker.config().sizes;
+        self.node.run_for(Duration::from_secs(5 * (sizes.patience_seconds + 1)));
+        let mut files = self.node.disk.files();
+        files.retain(|name, size| {
+            !(name.starts_with("manifest") || (name.starts_with("log") && *size as u64 <= 4 * sizes.log_step))
+        });
+        assert!(files.is_empty(), "all is consumed, and the disk still has {files:?}");
+    }
+}

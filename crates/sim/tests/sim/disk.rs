@@ -1,0 +1,92 @@
+//! What stays on the disk, and what happens when it fills.
+
+use duemq_core::{Limits, UNDELIVERABLE_QUEUE};
+use duemq_sim::{Client, Letter, Reply};
+use duemq_store::Space;
+use duemq_wire::{Method, Value};
+
+use crate::stage::*;
+
+const GIB: u64 = 1 << 30;
+
+fn publish_undeliverable(stage: &mut Stage, body: &str) {
+    stage.publish(&Letter::to("nowhere", body.as_bytes()).with("x-opt-delivery-delay", millis(MS)));
+    stage.pass(2 * MS);
+}
+
+fn names(replies: &[Reply]) -> Vec<&'static str> {
+    replies.iter().map(|reply| reply.method().name()).collect()
+}
+
+fn run_count(stage: &Stage) -> usize {
+    stage.node.disk.files().keys().filter(|name| name.ends_with(".run")).count()
+}
+
+#[test]
+fn undeliverable_messages_stay_for_seven_days() {
+    let mut stage = Stage::new();
+    publish_undeliverable(&mut stage, "first");
+    stage.pass(DAY);
+    publish_undeliverable(&mut stage, "second");
+    let mut stage = stage.restart(|time| time.system += 6 * DAY - 2 * MS);
+    assert_eq!(stage.ready(UNDELIVERABLE_QUEUE), 2);
+    stage.pass(MS);
+    assert_eq!(stage.take_all(UNDELIVERABLE_QUEUE), ["second"]);
+    assert_eq!(stage.node.broker.statistics().undeliverable_dropped, 1);
+}
+
+#[test]
+fn undeliverable_messages_take_a_tenth_of_the_disk_and_the_oldest_go() {
+    let mut stage = Stage::new();
+    stage.node.broker.set_space(Space { free: 1_000_000, total: 1_000_000 });
+    let body = |number| format!("{number:>9000}");
+    (0..30).for_each(|number| publish_undeliverable(&mut stage, &body(number)));
+    assert_eq!(stage.take_all(UNDELIVERABLE_QUEUE), (20..30).map(body).collect::<Vec<_>>());
+    assert_eq!(stage.node.broker.statistics().undeliverable_dropped, 20);
+}
+
+#[test]
+fn an_id_that_is_replaced_very_many_times_leaves_nothing_behind() {
+    let mut stage = Stage::new();
+    let named = |id, body| Letter::to("q", body).with("x-schedule-id", text(id));
+    // An earlier timer keeps the fire cursor from passing the replaced ones.
+    stage.publish(&named("guard", b"guard").with("x-opt-delivery-delay", millis(HOUR)));
+    let mut most_bytes = 0;
+    for round in 0..1000 {
+        let letter = named("session", b"session").with("x-opt-delivery-delay", millis(DAY));
+        (0..30).for_each(|_| stage.client.publish(&mut stage.node, &letter));
+        stage.node.broker.request_checkpoint();
+        stage.pass(if round < 999 { 100 * MS } else { SECOND });
+        most_bytes = most_bytes.max(stage.node.broker.run_bytes());
+    }
+    assert!(most_bytes < 8 << 10, "runs grew to {most_bytes} bytes");
+    assert_eq!(stage.node.broker.statistics().cancelled, 29_999);
+    stage.pass(DAY);
+    assert_eq!(stage.take_all("q"), ["guard", "session"]);
+    stage.node.run_for(10 * SECOND);
+    assert_eq!(run_count(&stage), 0);
+}
+
+#[test]
+fn the_disk_alarm_blocks_publishers_lets_consumers_and_timers_go_on_and_ends_by_itself() {
+    let mut stage = Stage::limited(Limits { disk_free_limit: 2 * GIB, ..Limits::default() });
+    let set_free = |stage: &mut Stage, free| stage.node.broker.set_space(Space { free, total: 100 * GIB });
+    stage.call(Method::ConfirmSelect { no_wait: false });
+    set_free(&mut stage, 2 * GIB);
+    assert_eq!(names(&stage.publish(&Letter::to("q", b"before"))), ["basic.ack"]);
+    stage.publish(&Letter::to("q", b"timer").with("x-opt-delivery-delay", Value::I64(1000)));
+
+    set_free(&mut stage, 2 * GIB - 1);
+    assert_eq!(names(&stage.publish(&Letter::to("q", b"after"))), ["connection.blocked"]);
+    stage.pass(HOUR);
+    let consumer = Client::connect(&mut stage.node);
+    let publisher = std::mem::replace(&mut stage.client, consumer);
+    assert_eq!(stage.take_all("q"), ["before", "timer"]);
+
+    stage.client = publisher;
+    set_free(&mut stage, 2 * GIB);
+    assert!(stage.replies().is_empty(), "the alarm does not flap at the limit");
+    set_free(&mut stage, 3 * GIB);
+    assert_eq!(names(&stage.replies()), ["connection.unblocked", "basic.ack"]);
+    assert_eq!(stage.take_all("q"), ["after"]);
+}

@@ -1,0 +1,9 @@
+//! Seeded runs, and named scenarios on virtual time.
+
+mod bad_input;
+mod disk;
+mod limits;
+mod overload;
+mod seeds;
+mod stage;
+mod time;

@@ -1,0 +1,63 @@
+//! The quick set of seeds, and proof that its checks can fail.
+
+use std::ops::Range;
+
+use duemq_sim::{Options, Sabotage, Syncs, Totals, simulate};
+
+fn run(seeds: Range<u64>) -> Totals {
+    let mut totals = Totals::default();
+    seeds
+        .for_each(|seed| simulate(seed, Options::default(), &mut totals).unwrap_or_else(|failure| panic!("{failure}")));
+    totals
+}
+
+#[test]
+fn the_broker_agrees_with_the_model_through_crashes() {
+    let totals = run(0..80);
+    let Totals { crashes, writes_without_room, checkpoints, merges, deliveries, dead_letters, releases, .. } = totals;
+    let counts = [crashes, writes_without_room, checkpoints, merges, deliveries, dead_letters, releases];
+    assert!(counts.iter().all(|count| *count > 1000), "the workload has gone quiet: {totals:?}");
+    assert!(totals.crashes_in_recovery > 100 && totals.cut_short < 30, "{totals:?}");
+}
+
+#[test]
+fn a_seed_always_gives_the_same_run() {
+    assert_eq!(run(80..84), run(80..84));
+}
+
+#[track_caller]
+fn assert_caught(sabotage: Sabotage, complaint: &str) {
+    let options = Options { sabotage: Some(sabotage), trace: false };
+    let mut failures = (0..400).filter_map(|seed| simulate(seed, options, &mut Totals::default()).err());
+    assert!(failures.any(|failure| failure.message.contains(complaint)), "no seed said: {complaint}");
+}
+
+#[test]
+fn a_disk_that_ignores_syncs_of_the_log_is_caught() {
+    assert_caught(Sabotage::Ignore(Syncs::Log), "was committed, and the log ends with");
+}
+
+#[test]
+fn a_disk_that_ignores_syncs_of_runs_is_caught() {
+    assert_caught(Sabotage::Ignore(Syncs::Run), ".run is damaged");
+}
+
+#[test]
+fn a_disk_that_ignores_syncs_of_the_manifest_is_caught() {
+    assert_caught(Sabotage::Ignore(Syncs::Manifest), "manifest is damaged");
+}
+
+#[test]
+fn a_disk_that_ignores_syncs_of_the_folder_is_caught() {
+    assert_caught(Sabotage::Ignore(Syncs::Folder), "it is missing");
+}
+
+#[test]
+fn moves_that_never_reach_the_log_are_caught() {
+    assert_caught(Sabotage::DropRecords, "dying in");
+}
+
+#[test]
+fn moves_of_which_only_a_part_reaches_the_log_are_caught() {
+    assert_caught(Sabotage::SplitRecords, "dying in");
+}
