@@ -1,0 +1,132 @@
+"""A volume that fills up: publishers are blocked, consumers drain, timers lose nothing, and it all resumes."""
+
+import contextlib
+import itertools
+
+import pytest
+
+from broker import MIB, wait_until
+from traffic import (
+    HOUR,
+    Publisher,
+    arrivals,
+    count,
+    declare,
+    delayed,
+    expiring,
+    keyed,
+    numbers,
+    plain,
+    publish,
+    take,
+)
+
+LARGE = 64 << 10
+
+
+def blocked_publisher(broker, route, first=0, size=LARGE):
+    publisher = Publisher(broker, route, itertools.count(first), size)
+    wait_until(publisher.is_blocked, "the publisher is blocked")
+    publisher.run_dry()
+    return publisher
+
+
+def wait_for_reserve(volume):
+    reserve = volume.folder / "reserve"
+    wait_until(lambda: reserve.exists() and reserve.stat().st_size > volume.image.stat().st_size / 20, "disk is aside")
+
+
+@pytest.mark.parametrize(
+    ("size", "route"),
+    [(2000 * MIB, plain()), (64 * MIB, plain()), (256 * MIB, expiring(1500)), (256 * MIB, keyed(1500))],
+    ids=["2GB", "64MB", "ttl", "schedules"],
+)
+def test_publishers_that_fill_the_volume_wait_for_consumers(mount, start, size, route):
+    volume = mount(size)
+    broker = start(volume.folder)
+    declare(broker, route)
+    publisher = blocked_publisher(broker, route)
+    assert len(publisher.confirmed) * LARGE > size / 4, "much of the volume was left unused"
+
+    sent = len(publisher.sent_at)
+    assert numbers(take(broker, route.queue, sent)) == list(range(sent))
+
+    publisher.finish()
+    assert publisher.notices[-1] == "unblocked"
+    assert count(broker, route.queue) == 0
+    broker.stop()
+
+
+@pytest.mark.parametrize("restart", [False, True], ids=["running", "started-on-it"])
+def test_a_volume_that_another_program_fills_is_still_drained(mount, start, restart):
+    volume, routes = mount(512 * MIB), [plain(), delayed(3000), expiring(3000)]
+    broker = start(volume.folder)
+    declare(broker, *routes)
+    wait_for_reserve(volume)
+    for route in routes:
+        publish(broker, route, range(3000 if route == routes[0] else 500), LARGE)
+    if restart:
+        broker.kill()
+    volume.fill()
+    assert volume.free() == 0
+    if restart:
+        broker = start(volume.folder)
+    wait_until(lambda: "publishers are blocked" in broker.log(), "the broker has noticed")
+    publisher = blocked_publisher(broker, plain("absent"), size=100)
+
+    # The timers go first, while nothing else has made room.
+    for route in routes[1:]:
+        assert numbers(take(broker, route.queue, 500)) == list(range(500))
+    assert publisher.is_blocked()
+    assert numbers(take(broker, "plain", 3000)) == list(range(3000))
+
+    publisher.finish()
+    wait_for_reserve(volume)
+    broker.stop()
+
+
+def test_a_program_that_takes_all_that_is_freed_does_not_stop_consumers(mount, start):
+    volume = mount(256 * MIB)
+    broker = start(volume.folder)
+    declare(broker, plain())
+    wait_for_reserve(volume)
+    publish(broker, plain(), range(1000), LARGE)
+
+    with contextlib.closing(arrivals(broker, "plain")) as source:
+        for number in range(1000):
+            if number % 20 == 0:
+                volume.fill()
+            assert next(source).number == number
+
+    volume.unfill()
+    publish(broker, plain(), [1000])
+    broker.kill()
+    assert numbers(take(start(volume.folder), "plain", 1)) == [1000]
+
+
+def test_a_few_distant_timers_do_not_pin_the_files_of_a_drained_backlog(mount, start):
+    volume = mount(256 * MIB)
+    broker = start(volume.folder)
+    declare(broker, plain(), delayed(HOUR))
+    wait_for_reserve(volume)
+    for first in range(0, 1500, 50):
+        publish(broker, delayed(HOUR), [first])
+        publish(broker, plain(), range(first, first + 50), LARGE)
+    volume.fill()
+    wait_until(lambda: "publishers are blocked" in broker.log(), "the broker has noticed")
+    publisher = blocked_publisher(broker, plain("absent"), size=100)
+
+    take(broker, "plain", 1500)
+
+    publisher.finish()
+
+
+def test_a_first_start_on_a_full_volume_says_so_and_can_be_repeated(mount, start):
+    volume = mount(64 * MIB)
+    volume.folder.mkdir()
+    volume.fill()
+    refused = start(volume.folder)
+    assert refused.exit_code() == 1 and "No space left on device" in refused.log()
+
+    volume.unfill()
+    declare(start(volume.folder), plain())
