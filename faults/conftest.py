@@ -23,6 +23,11 @@ def pytest_configure(config):
         raise pytest.UsageError("Set DUEMQ to the path of the binary, such as target/release/duemq")
 
 
+def pytest_collection_modifyitems(items):
+    # The soak takes longest, so the others run beside it.
+    items.sort(key=lambda item: item.path.name != "test_soak.py")
+
+
 @pytest.fixture
 def cleanup(tmp_path):
     with contextlib.ExitStack() as stack:

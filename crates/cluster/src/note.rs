@@ -18,7 +18,7 @@ pub(crate) fn read<T: DeserializeOwned>(folder: &dyn Folder, name: &str) -> io::
 
 pub(crate) fn write(folder: &dyn Folder, name: &str, value: &impl Serialize) -> Result<(), StoreError> {
     let new_name = format!("{name}.new");
-    let failed = |action| move |source| StoreError::Io { action, file: name.into(), source };
+    let failed = |action| move |cause| StoreError::Io { action, file: name.into(), cause };
     let file = folder.create(&new_name).map_err(failed("create"))?;
     file.write_at(&serde_json::to_vec(value).expect("a note has only plain data"), 0).map_err(failed("write"))?;
     file.sync().map_err(failed("sync"))?;

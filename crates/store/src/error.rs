@@ -9,8 +9,8 @@ use crate::FORMAT_VERSION;
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
     /// The operating system refused. After a failed sync the file's content is unknown.
-    #[error("cannot {action} {file}: {source}")]
-    Io { action: &'static str, file: String, source: io::Error },
+    #[error("cannot {action} {file}: {cause}")]
+    Io { action: &'static str, file: String, cause: io::Error },
     /// A file does not hold what was written to it.
     #[error(
         "{file} is damaged: {detail}. `duemq check` lists all damage; \
@@ -36,13 +36,13 @@ impl StoreError {
     /// Whether a write found no room. Unlike a failed sync, such a write may be tried again.
     pub fn is_disk_full(&self) -> bool {
         use io::ErrorKind::{QuotaExceeded, StorageFull};
-        matches!(self, Self::Io { action, source, .. } if *action != "sync" && matches!(source.kind(), StorageFull | QuotaExceeded))
+        matches!(self, Self::Io { action, cause, .. } if *action != "sync" && matches!(cause.kind(), StorageFull | QuotaExceeded))
     }
 
     /// Whether room or file descriptors were short. That can pass, and nothing on disk is in doubt.
     pub fn is_shortage(&self) -> bool {
-        let lacks_descriptors = |source| matches!(Errno::from_io_error(source), Some(Errno::MFILE | Errno::NFILE));
-        self.is_disk_full() || matches!(self, Self::Io { source, .. } if lacks_descriptors(source))
+        let lacks_descriptors = |cause| matches!(Errno::from_io_error(cause), Some(Errno::MFILE | Errno::NFILE));
+        self.is_disk_full() || matches!(self, Self::Io { cause, .. } if lacks_descriptors(cause))
     }
 }
 
@@ -55,11 +55,11 @@ pub(crate) trait During<T> {
 
 impl<T> During<T> for io::Result<T> {
     fn during(self, action: &'static str, file: &str) -> Result<T> {
-        self.map_err(|source| match (action, source.kind()) {
+        self.map_err(|cause| match (action, cause.kind()) {
             ("open", io::ErrorKind::NotFound) => StoreError::damaged(file, "it is missing"),
             ("read", io::ErrorKind::UnexpectedEof) => StoreError::damaged(file, "it was cut short"),
-            ("read", _) => StoreError::damaged(file, format!("it cannot be read: {source}")),
-            _ => StoreError::Io { action, file: file.to_owned(), source },
+            ("read", _) => StoreError::damaged(file, format!("it cannot be read: {cause}")),
+            _ => StoreError::Io { action, file: file.to_owned(), cause },
         })
     }
 }
