@@ -109,7 +109,7 @@ impl Management {
             (broker.state().users.get(&wanted).cloned(), broker.may_log_in_from(&wanted, from))
         };
         let (user, is_near_enough) = self.handle.read(look_up).await?;
-        let matches = self.passwords.matches(user.as_deref(), password).await;
+        let matches = self.passwords.check(name, user.as_deref(), password, client.address).await;
         let Some(user) = user.filter(|_| matches) else {
             tracing::warn!(peer = %client.address, "refused an HTTP login: wrong user name or password");
             return Err(Error::Unauthenticated);

@@ -103,7 +103,7 @@ pub fn short<'t>(what: &str, text: &'t str) -> Result<&'t [u8]> {
     }
 }
 
-fn text_properties<'p, 'a>(all: &'p mut Properties<'a>) -> [(&'static str, &'p mut Option<&'a [u8]>); 10] {
+pub(crate) fn text_properties<'p, 'a>(all: &'p mut Properties<'a>) -> [(&'static str, &'p mut Option<&'a [u8]>); 10] {
     [
         ("content_type", &mut all.content_type),
         ("content_encoding", &mut all.content_encoding),

@@ -1,5 +1,6 @@
 //! The DueMQ server and its settings. The binary only parses the command line.
 
+pub mod backup;
 mod open_files;
 pub mod repair;
 pub mod serve;

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use duemq::settings::{Settings, with_sources};
+use duemq::settings::{Settings, data_dir_in, with_sources};
 use duemq::{repair, serve};
 
 /// A message broker that keeps time. Without a command, it serves.
@@ -25,6 +25,10 @@ enum Command {
     Check(repair::CheckArgs),
     /// Save what can be read from a damaged data folder into a new one
     Repair(repair::RepairArgs),
+    /// Manage a running broker, with rabbitmqctl's commands
+    Ctl(Box<duemq_ctl::Args>),
+    /// Make a data folder from a backup
+    Restore(duemq::backup::Restore),
     /// Measure any AMQP 0-9-1 broker
     Perf(Box<duemq_perf::Args>),
 }
@@ -40,6 +44,8 @@ fn run() -> anyhow::Result<ExitCode> {
         Command::Serve(settings) => serve::run(*settings),
         Command::Check(args) => repair::check(args),
         Command::Repair(args) => repair::repair(args),
+        Command::Ctl(args) => Ok(duemq_ctl::run(*args, data_dir_in)),
+        Command::Restore(restore) => restore.run().map(|()| ExitCode::SUCCESS),
         Command::Perf(args) => duemq_perf::run(*args),
     }
 }
@@ -52,7 +58,18 @@ fn command_line(file: Option<&Path>) -> anyhow::Result<clap::Command> {
 }
 
 fn parse(file: Option<&Path>) -> anyhow::Result<Command> {
-    let cli = Cli::from_arg_matches(&command_line(file)?.get_matches())?;
+    let mut arguments: Vec<_> = std::env::args_os().collect();
+    if arguments.first().is_some_and(|program| Path::new(program).ends_with("rabbitmqctl")) {
+        arguments.splice(..1, ["duemq".into(), "ctl".into()]);
+    }
+    let matches = command_line(file)?.try_get_matches_from(&arguments).unwrap_or_else(|error| {
+        if error.use_stderr() && arguments.get(1).is_some_and(|command| command == "ctl") {
+            let _ = error.print();
+            std::process::exit(duemq_ctl::Exit::Usage as i32);
+        }
+        error.exit()
+    });
+    let cli = Cli::from_arg_matches(&matches)?;
     Ok(cli.command.unwrap_or(Command::Serve(Box::new(cli.settings))))
 }
 

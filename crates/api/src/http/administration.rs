@@ -15,6 +15,16 @@ struct UserNames {
 }
 
 #[derive(Deserialize, ToSchema)]
+struct Password {
+    password: String,
+}
+
+#[derive(serde::Serialize, ToSchema)]
+struct PasswordVerdict {
+    authenticated: bool,
+}
+
+#[derive(Deserialize, ToSchema)]
 struct NewParameter {
     value: Value,
 }
@@ -55,6 +65,10 @@ fn add_users(routes: &mut Routes) {
     routes.get("/users", "Users", |c: Call| async move { c.ops.users(&c.who).await });
     routes.get("/users/without-permissions", "Users who may enter no vhost", |c: Call| async move {
         c.ops.users_without_permissions(&c.who).await
+    });
+    routes.post("/users/{user}/authenticate", "Check a user's password", |c: Call<(), Body<Password>>| async move {
+        let authenticated = c.ops.is_password(&c.who, &c.path["user"], c.body.0.password.as_bytes()).await?;
+        Ok(Json(PasswordVerdict { authenticated }))
     });
     routes.post("/users/bulk-delete", "Delete users", |c: Call<(), Body<UserNames>>| async move {
         c.ops.delete_users(&c.who, c.body.0.users).await.map(drop)

@@ -6,6 +6,7 @@ mod answer;
 mod call;
 mod messages;
 mod routes;
+mod schedule_lines;
 mod status;
 mod topology;
 
@@ -23,6 +24,7 @@ pub fn routes() -> Routes {
     status::add(&mut routes);
     topology::add(&mut routes);
     messages::add(&mut routes);
+    schedule_lines::add(&mut routes);
     administration::add(&mut routes);
     routes
 }

@@ -26,6 +26,26 @@ pub enum Encoding {
     Base64,
 }
 
+impl Encoding {
+    pub(crate) fn decode(self, payload: String) -> Result<Vec<u8>> {
+        match self {
+            Self::String => Ok(payload.into_bytes()),
+            Self::Base64 => BASE64_STANDARD
+                .decode(payload.split_ascii_whitespace().collect::<String>())
+                .map_err(|error| Error::Invalid(format!("the payload is not base64: {error}"))),
+        }
+    }
+}
+
+/// A header frame cannot be split, so larger properties could never be delivered.
+pub(crate) fn check_fits_frame(broker: &duemq_core::Broker, properties: &[u8]) -> Result<()> {
+    let most = broker.config().limits.frame_max as usize;
+    if most > 0 && properties.len() + 20 > most {
+        invalid!("the properties take {} bytes, which do not fit in a frame of {most}", properties.len());
+    }
+    Ok(())
+}
+
 #[derive(Clone, Debug, Default, Deserialize, ToSchema)]
 pub struct NewMessage {
     pub routing_key: String,
@@ -165,20 +185,11 @@ impl Management {
         let NewMessage { routing_key, payload, payload_encoding, properties } = message;
         json::short("a routing key", &routing_key)?;
         let properties = json::to_properties(&properties)?;
-        let body = match payload_encoding {
-            Encoding::String => payload.into_bytes(),
-            Encoding::Base64 => BASE64_STANDARD
-                .decode(payload.split_ascii_whitespace().collect::<String>())
-                .map_err(|error| Error::Invalid(format!("the payload is not base64: {error}")))?,
-        };
+        let body = payload_encoding.decode(payload)?;
         self.wait_for_room().await?;
         self.write(who, Role::Management, move |broker, who| {
             let (caller, exchange) = (who.caller(broker, &vhost)?, wire_name(&exchange));
-            // A header frame cannot be split, so larger properties could never be delivered.
-            let most = broker.config().limits.frame_max as usize;
-            if most > 0 && properties.len() + 20 > most {
-                invalid!("the properties take {} bytes, which do not fit in a frame of {most}", properties.len());
-            }
+            check_fits_frame(broker, &properties)?;
             let unrestricted = duemq_core::Caller::new(caller.vhost, None);
             let was_pending =
                 replacing.is_some_and(|id| matches!(broker.schedule(&unrestricted, exchange, &id), Ok(Some(_))));

@@ -18,6 +18,7 @@ mod permissions;
 mod policies;
 mod queues;
 mod replay;
+mod schedule_lines;
 mod schedules;
 mod users;
 mod vhosts;

@@ -3,7 +3,7 @@
 use duemq_core::{Caller, Message, Repeat, ScheduleQuery, Scheduled, When};
 use duemq_wire::Value as Field;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{Encoding, MessageView, NewMessage, Slice, exchange_id, exchange_ids, own, page_limit, wire_name};
@@ -109,28 +109,39 @@ impl ScheduleView {
     }
 }
 
+/// The headers that ask for a schedule.
+pub(super) fn instructions(
+    id: Option<Value>,
+    Due { delay, at }: Due,
+    every: Option<Value>,
+    (cron, timezone): (Option<String>, Option<String>),
+) -> Result<Map<String, Value>> {
+    match (&delay, &at, &every, &cron) {
+        (None, None, None, None) => invalid!("say when it is due, with 'delay', 'at', 'every' or 'cron'"),
+        (Some(_), Some(_), ..) => invalid!("give 'delay' or 'at', not both"),
+        _ => {}
+    }
+    let wanted = [
+        ("x-schedule-id", id),
+        ("x-opt-delivery-delay", delay),
+        ("x-opt-delivery-time", at),
+        ("x-schedule-every", every),
+        ("x-schedule-cron", cron.map(Value::from)),
+        ("x-schedule-timezone", timezone.map(Value::from)),
+    ];
+    Ok(wanted.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect())
+}
+
 impl NewSchedule {
     /// The message with the headers that ask for this schedule.
     fn into_message(self, id: &str) -> Result<NewMessage> {
-        let Self { mut message, due: Due { delay, at }, every, cron, timezone } = self;
-        match (&delay, &at, &every, &cron) {
-            (None, None, None, None) => invalid!("say when it is due, with 'delay', 'at', 'every' or 'cron'"),
-            (Some(_), Some(_), ..) => invalid!("give 'delay' or 'at', not both"),
-            _ => {}
-        }
+        let Self { mut message, due, every, cron, timezone } = self;
+        let wanted = instructions(Some(id.into()), due, every, (cron, timezone))?;
         json::to_properties(&message.properties)?;
         let mut properties = message.properties.as_object().cloned().unwrap_or_default();
         let mut headers = properties.get("headers").and_then(Value::as_object).cloned().unwrap_or_default();
-        headers.retain(|name, _| !name.starts_with("x-schedule-") && !name.starts_with("x-opt-delivery-"));
-        let wanted = [
-            ("x-schedule-id", Some(id.into())),
-            ("x-opt-delivery-delay", delay),
-            ("x-opt-delivery-time", at),
-            ("x-schedule-every", every),
-            ("x-schedule-cron", cron.map(Value::from)),
-            ("x-schedule-timezone", timezone.map(Value::from)),
-        ];
-        headers.extend(wanted.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))));
+        headers.retain(|name, _| !duemq_core::is_instruction(name.as_bytes()));
+        headers.extend(wanted);
         properties.insert("headers".into(), headers.into());
         message.properties = properties.into();
         Ok(message)

@@ -102,6 +102,13 @@ impl Management {
         self.write(who, Role::Administrator, move |broker, _| Ok(user.store(broker))).await
     }
 
+    /// Whether this is the user's password, whatever the user's tags.
+    pub async fn is_password(&self, who: &Identity, name: &str, password: &[u8]) -> Result<bool> {
+        let wanted = name.to_owned();
+        let user = self.read(who, Role::Administrator, move |broker, _| Ok(broker.state().users.get(&wanted).cloned()));
+        Ok(self.passwords.check(name, user.await?.as_deref(), password, std::net::Ipv4Addr::UNSPECIFIED.into()).await)
+    }
+
     /// Also closes the user's connections.
     pub async fn delete_user(&self, who: &Identity, name: &str) -> Result<()> {
         found(self.delete_users(who, vec![name.into()]).await? > 0, "user", name)

@@ -1,24 +1,35 @@
-//! What a new data folder gets: the vhost `/` and its first administrator.
+//! What a new data folder gets, the vhost `/` and its first administrator, and the definitions file.
 
 use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
+use duemq_api::{Identity, Management};
 use duemq_core::{Broker, Pattern, Permission, User, VhostDefinition};
 use duemq_engine::{Handle, passwords};
 
-use crate::settings::AccessSettings;
+use crate::settings::{AccessSettings, Settings};
 
 /// Not a flag, because every user of the machine can read those.
 const PASSWORD_VARIABLE: &str = "DUEMQ_ADMIN_PASSWORD";
 
-pub async fn set_up(handle: &Handle, settings: &AccessSettings) -> anyhow::Result<()> {
+pub async fn set_up(handle: &Handle, settings: &Settings) -> anyhow::Result<()> {
     if !handle.read(|broker| broker.is_new()).await? {
         return Ok(());
     }
-    let (name, password) = credentials(settings)?.unwrap_or(("guest", b"guest".to_vec()));
+    let guest = settings.definitions.is_none().then(|| ("guest", b"guest".to_vec()));
+    let Some((name, password)) = credentials(&settings.access)?.or(guest) else { return Ok(()) };
     let user = passwords::user(name, &password, vec!["administrator".into()])?;
     handle.write(|broker| install(broker, user)).await??;
     tracing::info!(user = name, "created the first administrator");
+    Ok(())
+}
+
+pub async fn import_definitions(management: &Management, file: &Path) -> anyhow::Result<()> {
+    let import =
+        async { anyhow::Ok(management.import_definitions(&Identity::Operator, None, std::fs::read(file)?).await?) };
+    import.await.with_context(|| format!("cannot import the definitions in {}", file.display()))?;
+    tracing::info!(?file, "imported definitions");
     Ok(())
 }
 

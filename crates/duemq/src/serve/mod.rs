@@ -4,6 +4,7 @@ mod amqp;
 mod first_start;
 mod http;
 mod listener;
+mod local;
 mod logging;
 mod routes;
 mod tls;
@@ -17,9 +18,11 @@ use duemq_core::Broker;
 use duemq_engine::passwords::Passwords;
 use duemq_store::DiskFolder;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use self::listener::Listener;
+use self::local::LocalSocket;
 use self::tls::Tls;
 use crate::settings::Settings;
 
@@ -47,7 +50,7 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
     let passwords = Arc::new(Passwords::new()?);
     let (handle, thread) = duemq_engine::start(folder, config, passwords.clone())
         .with_context(|| format!("cannot open the data folder {}", settings.data_dir.display()))?;
-    first_start::set_up(&handle, &settings.access).await?;
+    first_start::set_up(&handle, &settings).await?;
 
     let bound = [("amqp", Some(&amqp)), ("http", Some(&http)), ("amqp/ssl", amqps.as_ref()), ("https", https.as_ref())];
     let bound = bound.into_iter().filter_map(|(protocol, listener)| {
@@ -56,9 +59,16 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
         Some(duemq_api::Listener { protocol, address: listener?.address, certificate_ends })
     });
     let management = routes::management(handle.clone(), passwords, &settings, bound.collect());
+    if let Some(file) = &settings.definitions {
+        first_start::import_definitions(&management, file).await?;
+    }
     let most_connections = settings.limits.max_http_connections.get();
     let site = http::Site { router: routes::router(management), patience, most_connections };
     let mut listeners = JoinSet::new();
+    let stop = Arc::new(Notify::new());
+    let router = site.router.clone().merge(local::routes(handle.clone(), settings.data_dir.clone(), stop.clone()));
+    let local_site = http::Site { router: duemq_api::operator_router(router), ..site };
+    listeners.spawn(LocalSocket::bind(&settings)?.serve(local_site));
     listeners.spawn(amqp::serve(amqp, handle.clone()));
     listeners.spawn(site.clone().serve(http, None));
     if let Some((amqps, tls)) = amqps.zip(tls.clone()) {
@@ -74,6 +84,7 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
             _ = hangup.recv() => tls.iter().for_each(|tls| tls.reload()),
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
+            () = stop.notified() => break,
         }
     }
     tracing::info!("stopping");

@@ -12,7 +12,7 @@ use duemq_core::Config;
 use tracing::level_filters::LevelFilter;
 
 use self::limits::LimitSettings;
-pub use self::sources::with_sources;
+pub use self::sources::{data_dir_in, with_sources};
 
 #[derive(clap::Args)]
 pub struct Settings {
@@ -20,7 +20,7 @@ pub struct Settings {
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// The folder for all data. It is created if it is missing
-    #[arg(long, value_name = "DIR", default_value = "duemq-data")]
+    #[arg(long, value_name = "DIR", default_value = duemq_ctl::socket::DEFAULT_DATA_DIR)]
     pub data_dir: PathBuf,
     /// Where to serve AMQP
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:5672")]
@@ -31,6 +31,9 @@ pub struct Settings {
     /// Host names by which the HTTP listener is reached from this machine, as through a proxy, beside localhost
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     pub http_allowed_hosts: Vec<String>,
+    /// A definitions file to import at every start. A new data folder then gets no guest
+    #[arg(long, value_name = "FILE")]
+    pub definitions: Option<PathBuf>,
     /// The least severe log messages to write: error, warn, info, debug or trace
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     pub log_level: LevelFilter,

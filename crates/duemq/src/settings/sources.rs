@@ -2,10 +2,10 @@
 //!
 //! The file's values become the flags' defaults, so one parser checks a setting wherever it is written.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
-use clap::{Arg, Args, Command, ValueHint};
+use clap::{Arg, Args, Command, FromArgMatches, ValueHint};
 use toml::{Table, Value};
 
 use super::Settings;
@@ -22,6 +22,12 @@ pub fn with_sources(mut command: Command, file: Option<&Path>) -> anyhow::Result
     Ok(entries.into_iter().fold(command, |command, (arg, values)| {
         command.mut_arg(arg.get_id(), |arg| arg.default_values(values).hide_default_value(true))
     }))
+}
+
+/// The data folder of a broker that has this settings file.
+pub fn data_dir_in(file: &Path) -> anyhow::Result<PathBuf> {
+    let command = with_sources(Settings::augment_args(Command::new("duemq")), Some(file))?;
+    Ok(Settings::from_arg_matches(&command.try_get_matches_from(["duemq"])?)?.data_dir)
 }
 
 fn key_of(arg: &Arg) -> String {

@@ -1,17 +1,23 @@
 //! Tests of the real `duemq` binary through lapin: what needs a process to start, stop or kill.
 //!
-//! They form one test binary, so that they are linked once. `process` and `client` are the harness, and every other
-//! module is a scenario.
+//! They form one test binary, so that they are linked once. `process`, `client` and `operator` are the harness, and
+//! every other module is a scenario.
 
 mod client;
+mod operator;
 mod process;
 
+mod backup;
 mod crash;
+mod ctl;
+mod ctl_schedules;
 mod programs;
 mod restart;
 mod schedules;
+mod settings;
 mod shutdown;
 mod startup;
+mod tls;
 
 use std::time::Duration;
 

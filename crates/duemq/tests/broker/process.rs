@@ -23,15 +23,13 @@ pub struct Process {
 
 impl Process {
     pub fn spawn(folder: &Path, amqp_listen: &str, http_listen: &str) -> Self {
+        let arguments = ["serve", "--amqp-listen", amqp_listen, "--http-listen", http_listen, "--data-dir"];
+        Self::run(Command::new(env!("CARGO_BIN_EXE_duemq")).args(arguments).arg(folder))
+    }
+
+    pub fn run(command: &mut Command) -> Self {
         let log = NamedTempFile::new().unwrap();
-        let child = Command::new(env!("CARGO_BIN_EXE_duemq"))
-            .args(["serve", "--amqp-listen", amqp_listen, "--http-listen", http_listen, "--data-dir"])
-            .arg(folder)
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(log.reopen().unwrap())
-            .spawn()
-            .unwrap();
+        let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log.reopen().unwrap()).spawn().unwrap();
         Self { child, log }
     }
 
@@ -92,6 +90,19 @@ impl Broker {
         Stopped(TempDir::new().unwrap()).restart()
     }
 
+    pub fn once_ready(mut process: Process, folder: TempDir) -> Self {
+        let address = process.wait_until_ready().expect("the broker ended before it was ready");
+        Self { process, address, folder }
+    }
+
+    pub fn log(&self) -> String {
+        self.process.log()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.process.child), signal).unwrap();
+    }
+
     /// Ends the broker as `kill -9` does.
     pub fn kill(self) -> Stopped {
         self.stop(Signal::KILL).0
@@ -106,7 +117,7 @@ impl Broker {
 
     fn stop(mut self, signal: Signal) -> (Stopped, ExitStatus, String) {
         assert_eq!(self.process.child.try_wait().unwrap(), None, "the broker had ended by itself");
-        kill_process(Pid::from_child(&self.process.child), signal).unwrap();
+        self.signal(signal);
         let status = self.process.wait_for_exit();
         (Stopped(self.folder), status, self.process.log())
     }
@@ -114,9 +125,7 @@ impl Broker {
 
 impl Stopped {
     pub fn restart(self) -> Broker {
-        let mut process = Process::spawn(self.0.path(), ANY_PORT, ANY_PORT);
-        let address = process.wait_until_ready().expect("the broker ended before it was ready");
-        Broker { process, address, folder: self.0 }
+        Broker::once_ready(Process::spawn(self.0.path(), ANY_PORT, ANY_PORT), self.0)
     }
 
     pub fn restart_after(self, downtime: Duration) -> Broker {

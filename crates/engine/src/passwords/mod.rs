@@ -153,11 +153,6 @@ impl Passwords {
         false
     }
 
-    /// [`Self::check`] for a client whose address is not known.
-    pub async fn matches(self: &Arc<Self>, user: Option<&User>, password: &[u8]) -> bool {
-        self.check(user.map_or("", |user| &user.name), user, password, Ipv6Addr::UNSPECIFIED.into()).await
-    }
-
     async fn judge(self: Arc<Self>, attempt: Attempt) -> Option<bool> {
         let Attempt { origin, source, name, fingerprint, user, password } = attempt;
         let source = &self.sources[source];

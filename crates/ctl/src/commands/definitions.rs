@@ -1,0 +1,55 @@
+//! Exporting and importing definitions.
+
+use std::io::Read;
+use std::path::PathBuf;
+
+use super::{Session, open, save};
+use crate::Exit;
+
+#[derive(clap::Subcommand)]
+#[command(rename_all = "snake_case")]
+pub enum Command {
+    /// Write users, virtual hosts, permissions, policies, parameters, queues, exchanges and bindings as JSON
+    ExportDefinitions(Document),
+    /// Read such a file, from DueMQ or RabbitMQ. It applies whole or not at all
+    ImportDefinitions(Document),
+}
+
+#[derive(clap::Args)]
+pub struct Document {
+    /// `-` stands for standard input or output
+    #[arg(default_value = "-")]
+    file: PathBuf,
+    #[arg(long, value_parser = ["json"], ignore_case = true, hide = true)]
+    format: Option<String>,
+}
+
+impl Command {
+    pub fn run(self, session: &Session) -> anyhow::Result<()> {
+        let Session { client, output, .. } = session;
+        let path: Vec<_> = ["definitions"].into_iter().chain(session.chosen_vhost.as_deref()).collect();
+        match self {
+            Self::ExportDefinitions(Document { file, .. }) => {
+                if file != *"-" {
+                    output.inform(format!("Exporting definitions in JSON to a file at \"{}\" ...", file.display()))?;
+                }
+                let definitions = client.get(&path).answer()?.successful()?.body;
+                save(&file, |out| Ok(out.write_all(&definitions).and_then(|()| writeln!(out))?))
+            }
+            Self::ImportDefinitions(Document { file, .. }) => {
+                let source =
+                    if file == *"-" { "standard input".into() } else { format!("a file at \"{}\"", file.display()) };
+                output.inform(format!("Importing definitions in JSON from {source} ..."))?;
+                let mut definitions = Vec::new();
+                open(&file)?.read_to_end(&mut definitions)?;
+                if definitions.trim_ascii().is_empty() {
+                    return Err(Exit::BadData.because(format!("there is nothing in {source}")));
+                }
+                match client.post(&path).body(definitions).answer()? {
+                    refusal if refusal.status == 400 => Err(Exit::BadData.because(refusal.reason())),
+                    answer => answer.successful().map(drop),
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The commands, by topic.
+
+mod definitions;
+mod listings;
+mod node;
+mod permissions;
+mod policies;
+mod queues;
+mod schedule_lines;
+mod schedules;
+mod users;
+mod vhosts;
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, BufWriter, Write};
+use std::path::Path;
+
+use anyhow::Context;
+use serde_json::Value;
+use tempfile::NamedTempFile;
+
+use crate::Exit;
+use crate::client::Client;
+use crate::output::Output;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    #[command(flatten)]
+    Node(node::Command),
+    #[command(flatten)]
+    Listings(listings::Command),
+    #[command(flatten)]
+    Queues(queues::Command),
+    #[command(flatten)]
+    Schedules(schedules::Command),
+    #[command(flatten)]
+    ScheduleLines(schedule_lines::Command),
+    #[command(flatten)]
+    Vhosts(vhosts::Command),
+    #[command(flatten)]
+    Users(users::Command),
+    #[command(flatten)]
+    Permissions(permissions::Command),
+    #[command(flatten)]
+    Policies(policies::Command),
+    #[command(flatten)]
+    Definitions(definitions::Command),
+}
+
+impl Command {
+    pub fn run(self, session: &Session) -> anyhow::Result<()> {
+        match self {
+            Self::Node(command) => command.run(session),
+            Self::Listings(command) => command.run(session),
+            Self::Queues(command) => command.run(session),
+            Self::Schedules(command) => command.run(session),
+            Self::ScheduleLines(command) => command.run(session),
+            Self::Vhosts(command) => command.run(session),
+            Self::Users(command) => command.run(session),
+            Self::Permissions(command) => command.run(session),
+            Self::Policies(command) => command.run(session),
+            Self::Definitions(command) => command.run(session),
+        }
+    }
+}
+
+pub struct Session {
+    pub client: Client,
+    pub output: Output,
+    pub chosen_vhost: Option<String>,
+}
+
+impl Session {
+    fn vhost(&self) -> &str {
+        self.chosen_vhost.as_deref().unwrap_or("/")
+    }
+
+    /// Names a missing vhost, which the API's 404 does not tell from a missing object.
+    fn require_vhost(&self, exit: Exit) -> anyhow::Result<()> {
+        let missing = format!("Virtual host '{}' does not exist", self.vhost());
+        let request = self.client.get(&["exchanges", self.vhost(), "amq.direct"]).query("columns", Some("name"));
+        request.send_or(exit, missing).map(drop)
+    }
+
+    /// Prints these fields of each object in a list.
+    fn list(&self, objects: &Value, columns: &[&str]) -> anyhow::Result<()> {
+        Ok(self.output.table(columns, items(objects).map(|object| fields(object, columns)))?)
+    }
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn fields(object: &Value, names: &[&str]) -> Vec<Value> {
+    names.iter().map(|name| object[name].clone()).collect()
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// Opens a file, or standard input for `-`.
+fn open(path: &Path) -> anyhow::Result<Box<dyn BufRead>> {
+    if path == "-" {
+        return Ok(Box::new(io::stdin().lock()));
+    }
+    let file = File::open(path).map_err(|error| Exit::BadData.because(format!("{}: {error}", path.display())))?;
+    Ok(Box::new(BufReader::new(file)))
+}
+
+/// Writes a file that only its owner can read and that appears whole or not at all, or standard output for `-`.
+fn save<T>(path: &Path, write: impl FnOnce(&mut dyn Write) -> anyhow::Result<T>) -> anyhow::Result<T> {
+    let buffered = |out: &mut dyn Write| {
+        let mut out = BufWriter::new(out);
+        write(&mut out).and_then(|result| Ok(out.flush().map(|()| result)?))
+    };
+    let cannot = || format!("cannot write {}", path.display());
+    if path == "-" {
+        return buffered(&mut io::stdout().lock());
+    }
+    // A pipe, a device or a link such as /dev/stdout must not be replaced.
+    if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+        return buffered(&mut File::create(path).with_context(cannot)?);
+    }
+    let mut draft = NamedTempFile::new_in(path.parent().unwrap_or(path)).with_context(cannot)?;
+    let result = buffered(&mut draft)?;
+    draft.as_file().sync_all().with_context(cannot)?;
+    draft.persist(path).with_context(cannot)?;
+    Ok(result)
+}

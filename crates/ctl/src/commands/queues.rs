@@ -1,0 +1,125 @@
+//! Acting on queues and connections.
+
+use serde_json::{Value, json};
+
+use super::{Session, items, text};
+use crate::Exit;
+
+#[derive(clap::Subcommand)]
+#[command(rename_all = "snake_case")]
+pub enum Command {
+    /// Discard a queue's ready messages
+    PurgeQueue { queue: String },
+    /// Delete a queue
+    DeleteQueue {
+        queue: String,
+        /// Only if it has no ready messages
+        #[arg(short = 'e', long = "if-empty")]
+        if_empty: bool,
+        /// Only if it has no consumers
+        #[arg(short = 'u', long = "if-unused")]
+        if_unused: bool,
+    },
+    /// Send a queue's dead-lettered or undeliverable messages back to where they came from
+    Replay {
+        /// A dead-letter queue, or amq.undeliverable
+        queue: String,
+    },
+    /// Close a connection
+    CloseConnection {
+        /// As `list_connections pid` shows it
+        pid: String,
+        explanation: String,
+    },
+    /// Close the connections to a virtual host
+    CloseAllConnections {
+        explanation: String,
+        /// Those to every virtual host
+        #[arg(long)]
+        global: bool,
+        /// No more than this many
+        #[arg(long)]
+        limit: Option<usize>,
+        /// Milliseconds to wait after each
+        #[arg(long = "per-connection-delay", default_value_t = 0)]
+        per_connection_delay: u64,
+    },
+    /// Close a user's connections
+    CloseAllUserConnections { username: String, explanation: String },
+}
+
+/// Closes those that are chosen and still there, and gives their number.
+fn close(
+    session: &Session,
+    is_chosen: impl Fn(&Value) -> bool,
+    explanation: &str,
+    (limit, pause): (Option<usize>, u64),
+) -> anyhow::Result<usize> {
+    let all = session.client.get(&["connections"]).query("columns", Some("name,vhost,user")).send()?;
+    let mut closed = 0;
+    for connection in items(&all).filter(|it| is_chosen(it)).take(limit.unwrap_or(usize::MAX)) {
+        let request = session.client.delete(&["connections", text(&connection["name"])]);
+        closed += usize::from(request.header("x-reason", explanation).send_if_found()?.is_some());
+        std::thread::sleep(std::time::Duration::from_millis(pause));
+    }
+    Ok(closed)
+}
+
+fn delete(session: &Session, queue: &str, if_empty: bool, if_unused: bool) -> anyhow::Result<()> {
+    let (Session { client, output, .. }, vhost) = (session, session.vhost());
+    let conditions = match (if_empty, if_unused) {
+        (true, true) => "if queue is empty and if queue is unused ",
+        (true, false) => "if queue is empty ",
+        (false, true) => "if queue is unused ",
+        (false, false) => "",
+    };
+    output.inform(format!("Deleting queue '{queue}' on vhost '{vhost}' {conditions}..."))?;
+    let path = ["queues", vhost, queue];
+    let count = client.get(&path).send_or(Exit::Usage, "No such queue was found")?["messages_ready"].as_u64();
+    let request = client.delete(&path).query("if-empty", Some(if_empty)).query("if-unused", Some(if_unused));
+    request.send()?;
+    let count = count.unwrap_or_default();
+    let sentence = format!("Queue was successfully deleted with {count} ready messages");
+    Ok(output.result(sentence, json!({"result": "ok", "messages": count}))?)
+}
+
+fn replay(session: &Session, queue: &str) -> anyhow::Result<()> {
+    const FATES: [&str; 6] = ["replayed", "gone", "no_origin", "no_target", "target_full", "forbidden"];
+    session.output.inform(format!("Replaying queue '{queue}' in vhost '{}' ...", session.vhost()))?;
+    let report = session.client.post(&["queues", session.vhost(), queue, "replay"]).body(r#"{"all": true}"#).send()?;
+    session.list(&json!([report]), &FATES)?;
+    match FATES[2..].iter().filter_map(|fate| report[fate].as_u64()).sum() {
+        0_u64 => Ok(()),
+        left => Err(Exit::Unavailable.because(format!("{left} messages could not be replayed, and stay in the queue"))),
+    }
+}
+
+impl Command {
+    pub fn run(self, session: &Session) -> anyhow::Result<()> {
+        let (Session { client, output, .. }, vhost) = (session, session.vhost());
+        let closed = match self {
+            Self::PurgeQueue { queue } => {
+                output.inform(format!("Purging queue '{queue}' in vhost '{vhost}' ..."))?;
+                let missing = format!("there is no queue '{queue}' in vhost '{vhost}'");
+                return client.delete(&["queues", vhost, &queue, "contents"]).send_or(Exit::BadData, missing).map(drop);
+            }
+            Self::DeleteQueue { queue, if_empty, if_unused } => return delete(session, &queue, if_empty, if_unused),
+            Self::Replay { queue } => return replay(session, &queue),
+            Self::CloseConnection { pid, explanation } => {
+                output.inform(format!("Closing connection {pid}, reason: {explanation}..."))?;
+                let request = client.delete(&["connections", &pid]).header("x-reason", &explanation);
+                return request.send_or(Exit::Unavailable, format!("there is no connection '{pid}'")).map(drop);
+            }
+            Self::CloseAllConnections { explanation, global, limit, per_connection_delay } => {
+                let scope = if global { "across all vhosts".into() } else { format!("in vhost {vhost}") };
+                output.inform(format!("Closing all connections {scope}, reason: {explanation}..."))?;
+                close(session, |it| global || it["vhost"] == vhost, &explanation, (limit, per_connection_delay))?
+            }
+            Self::CloseAllUserConnections { username, explanation } => {
+                output.inform(format!("Closing connections of user {username}, reason: {explanation}..."))?;
+                return close(session, |it| it["user"] == username, &explanation, (None, 0)).map(drop);
+            }
+        };
+        Ok(output.result(format!("Closed {closed} connections"), json!({"result": "ok", "closed": closed}))?)
+    }
+}

@@ -1,0 +1,80 @@
+//! Backups. One is a data folder of its own, so restoring it is a copy.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use duemq_engine::Handle;
+use duemq_store::{DiskFolder, Folder};
+
+/// The file that makes a folder a data folder. Without it, the broker refuses the others.
+const MANIFEST: &str = "manifest";
+
+/// Creates and locks a folder that has nothing in it.
+fn empty_folder(path: &Path) -> anyhow::Result<DiskFolder> {
+    let folder = DiskFolder::lock(path)?;
+    // The root of a new volume has this.
+    let is_empty = folder.list()?.iter().all(|name| name == "lost+found");
+    ensure!(is_empty, "{} is not empty; choose a new or empty folder", path.display());
+    Ok(folder)
+}
+
+/// Removes what a copy that failed has left, which could be most of a disk.
+fn clear(folder: &DiskFolder) {
+    folder.list().into_iter().flatten().for_each(|name| drop(folder.remove(&name)));
+}
+
+/// Copies all that was confirmed before the call, and gives the number of bytes.
+pub(crate) async fn write(handle: &Handle, data_dir: &Path, target: &Path) -> anyhow::Result<u64> {
+    ensure!(target.is_absolute(), "the backup's path must be absolute");
+    let nearest = target.ancestors().find_map(|folder| folder.canonicalize().ok()).unwrap_or_default();
+    ensure!(!nearest.starts_with(data_dir.canonicalize()?), "a backup must be outside the data folder");
+    let (folder, target) = (empty_folder(target)?, target.to_owned());
+    let backup = handle.backup().await?;
+    let copy = move || {
+        backup.write_to(&folder).inspect_err(|_| clear(&folder))?;
+        let bytes = folder.list()?.iter().filter_map(|name| folder.open(name).ok()?.size().ok()).sum();
+        tracing::info!(bytes, folder = ?target, "wrote a backup");
+        Ok(bytes)
+    };
+    tokio::task::spawn_blocking(copy).await?
+}
+
+#[derive(clap::Args)]
+pub struct Restore {
+    /// A folder that `duemq ctl backup` wrote. It is left as it is
+    backup: PathBuf,
+    /// The data folder to make. It must be new or empty
+    #[arg(long, env = "DUEMQ_DATA_DIR", value_name = "DIR")]
+    data_dir: PathBuf,
+}
+
+impl Restore {
+    pub fn run(self) -> anyhow::Result<()> {
+        let source = self.backup.display();
+        let lock = File::open(&self.backup).with_context(|| format!("cannot open {source}"))?;
+        ensure!(lock.try_lock_shared().is_ok(), "{source} is in use by a broker; back it up with `duemq ctl backup`");
+        ensure!(self.backup.join(MANIFEST).exists(), "{source} is not a finished backup: it has no {MANIFEST}");
+        let folder = empty_folder(&self.data_dir)?;
+        self.copy(&folder).inspect_err(|_| clear(&folder))?;
+        println!("Restored {source} to {}", self.data_dir.display());
+        Ok(())
+    }
+
+    /// The manifest comes last, so that no broker starts on a copy that was cut short.
+    fn copy(&self, folder: &DiskFolder) -> anyhow::Result<()> {
+        let mut entries: Vec<_> = fs::read_dir(&self.backup)?.collect::<Result<_, _>>()?;
+        entries.sort_by_key(|entry| entry.file_name() == MANIFEST);
+        for entry in entries.iter().filter(|entry| entry.path().is_file()) {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let copy = || {
+                let file = folder.create(&name)?;
+                let mut writer = File::options().write(true).open(self.data_dir.join(&name))?;
+                std::io::copy(&mut File::open(entry.path())?, &mut writer)?;
+                file.sync().and_then(|()| folder.sync())
+            };
+            copy().with_context(|| format!("cannot copy {name}"))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,67 @@
+//! Online backups, and restoring them.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use crate::HOUR;
+use crate::client::{Client, Lifetime, number, patiently, persistent, with_headers};
+use crate::operator::Host;
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_backup_under_load_has_all_that_was_confirmed_before_it_in_order() {
+    let host = Host::new();
+    let broker = host.serve("");
+    let client = Client::connect(&broker).await;
+    client.delayed_exchange_to("later", "orders", Lifetime::Durable).await;
+    let confirmed = Arc::new(AtomicUsize::new(0));
+    let count = confirmed.clone();
+    let load = tokio::spawn(async move {
+        for index in 0..100_000 {
+            client.send("later", "orders", "held", with_headers([("x-delay", number(HOUR))])).await;
+            client.publish("", "orders", &index.to_string(), persistent()).await;
+            count.store(index + 1, SeqCst);
+        }
+    });
+    let reach = async |least| {
+        while confirmed.load(SeqCst) < least {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    };
+    patiently(reach(100)).await;
+    let before = confirmed.load(SeqCst);
+    host.run("ctl backup copy").ok();
+    patiently(reach(confirmed.load(SeqCst) + 10)).await;
+    load.abort();
+    broker.kill();
+
+    host.run("restore copy --data-dir restored").ok();
+    let broker = host.serve("--data-dir restored");
+    let bodies = Client::connect(&broker).await.drain("orders").await;
+    assert!((before..confirmed.load(SeqCst)).contains(&bodies.len()), "{} of {before}", bodies.len());
+    assert!(bodies.iter().enumerate().all(|(index, body)| *body == index.to_string()));
+    let held = host.run("ctl --data-dir restored -s list_schedules later").ok().lines().count();
+    assert!(held == bodies.len() || held == bodies.len() + 1, "{held} held beside {}", bodies.len());
+}
+
+#[test]
+fn nothing_is_overwritten_and_nothing_unfinished_is_restored() {
+    let host = Host::new();
+    let broker = host.serve("");
+    host.write("taken/notes", "mine");
+    host.run("ctl backup taken").fails(69, "not empty");
+    host.run("ctl backup duemq-data/inner").fails(69, "outside the data folder");
+    host.run("ctl backup copy").ok();
+    host.run("restore copy --data-dir taken").fails(1, "not empty");
+    host.run("restore duemq-data --data-dir new").fails(1, "in use");
+    host.run("restore taken --data-dir new").fails(1, "not a finished backup");
+    assert_eq!(std::fs::read_to_string(host.path("taken/notes")).unwrap(), "mine");
+
+    let url = format!("http://{}/api/local/backup", broker.listener("http"));
+    let body = serde_json::json!({"path": host.path("remote")}).to_string();
+    let mut curl = std::process::Command::new("curl");
+    curl.args(["-sSf", "--noproxy", "*", "-u", "guest:guest", "--json", &body, &url]);
+    crate::operator::run(&mut curl, "").fails(22, "40");
+    assert!(!host.path("remote").exists());
+}
