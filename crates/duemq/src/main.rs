@@ -1,6 +1,7 @@
 //! The `duemq` command.
 
-use std::path::Path;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -31,6 +32,10 @@ enum Command {
     Restore(duemq::backup::Restore),
     /// Measure any AMQP 0-9-1 broker
     Perf(Box<duemq_perf::Args>),
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    Manual { folder: PathBuf },
 }
 
 fn run() -> anyhow::Result<ExitCode> {
@@ -47,6 +52,17 @@ fn run() -> anyhow::Result<ExitCode> {
         Command::Ctl(args) => Ok(duemq_ctl::run(*args, data_dir_in)),
         Command::Restore(restore) => restore.run().map(|()| ExitCode::SUCCESS),
         Command::Perf(args) => duemq_perf::run(*args),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut command_line(None)?, "duemq", &mut script);
+            std::io::stdout().write_all(&script)?;
+            Ok(ExitCode::SUCCESS)
+        }
+        Command::Manual { folder } => {
+            std::fs::create_dir_all(&folder)?;
+            clap_mangen::generate_to(command_line(None)?, folder)?;
+            Ok(ExitCode::SUCCESS)
+        }
     }
 }
 
