@@ -1,5 +1,6 @@
 //! The broker's thread. Each turn takes in mail and input, advances the broker, and starts its output and disk work.
 
+mod inline;
 mod replication;
 
 use std::collections::VecDeque;
@@ -12,6 +13,7 @@ use duemq_store::{Backup, BatchIndex, DiskFolder, LogWriter, Reserve};
 use mio::{Events, Poll, Token, Waker};
 use tokio::sync::oneshot;
 
+use self::inline::Inline;
 use self::replication::Replication;
 use super::clock;
 use super::handle::{Handle, Mail, Reply};
@@ -26,9 +28,6 @@ const TURN_READS: usize = 128;
 /// Likewise for requests from other threads.
 const TURN_MAIL_TIME: Duration = Duration::from_micros(500);
 const SPACE_INTERVAL: Duration = Duration::from_millis(50);
-/// A lone small batch on a fast disk is written on this thread. Waking another would take as long as the sync.
-const INLINE_BYTES: usize = 4 << 10;
-const INLINE_SYNC_TIME: Duration = Duration::from_micros(500);
 
 pub(super) struct Reactor {
     broker: Broker,
@@ -46,7 +45,7 @@ pub(super) struct Reactor {
     /// Those who wait for a backup, and the one whose checkpoint is under way.
     backups: (VecDeque<oneshot::Sender<Backup>>, Option<oneshot::Sender<Backup>>),
     replication: Replication,
-    last_sync_time: Duration,
+    inline: Inline,
     /// `None` after a job, which changes it a lot.
     space_read_at: Option<Instant>,
 }
@@ -77,7 +76,7 @@ impl Reactor {
             replies: VecDeque::new(),
             backups: Default::default(),
             replication: Replication::default(),
-            last_sync_time: Duration::ZERO,
+            inline: Inline::default(),
             space_read_at: None,
         };
         Ok((reactor, handle))
@@ -87,7 +86,8 @@ impl Reactor {
         let mut events = Events::with_capacity(1024);
         while !(self.broker.has_stopped() && self.broker.connections().len() == 0) {
             self.broker.set_time(clock::read());
-            let timeout = if self.has_input() { Duration::ZERO } else { self.broker.idle_for() };
+            let is_busy = self.has_input() || self.inline.expects_input();
+            let timeout = if is_busy { Duration::ZERO } else { self.broker.idle_for() };
             match self.poll.poll(&mut events, Some(timeout)) {
                 Err(error) if error.kind() == ErrorKind::Interrupted => continue,
                 polled => polled?,
@@ -150,7 +150,7 @@ impl Reactor {
                 self.sockets.attach(&mut self.broker, self.poll.registry(), socket, endpoints)
             }
             Mail::Committed(batch, took) => {
-                self.last_sync_time = took;
+                self.inline.last_sync_time = took;
                 self.broker.committed(batch, took);
             }
             Mail::Finished(job, done) => {
@@ -183,10 +183,12 @@ impl Reactor {
             self.broker.request_checkpoint();
         }
         if let Some(mut batch) = self.broker.poll_batch().and_then(|batch| self.replication.propose(batch)) {
-            let is_lone = may_block && !self.has_input() && batch.records().len() <= INLINE_BYTES;
-            let inline = is_lone && self.last_sync_time <= INLINE_SYNC_TIME;
+            let inline = may_block && !self.has_input() && self.inline.suits(batch.records().len());
             match if inline { self.workers.write_now(&mut batch)? } else { None } {
-                Some(took) => self.open(Mail::Committed(batch, took))?,
+                Some(took) => {
+                    self.inline.wrote(took);
+                    self.open(Mail::Committed(batch, took))?;
+                }
                 None => self.workers.write_later(batch),
             }
         }
