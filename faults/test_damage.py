@@ -34,7 +34,7 @@ UNDELIVERABLE = "amq.undeliverable"
 
 
 def digest(folder):
-    files = (file for file in folder.iterdir() if file.name != "reserve")
+    files = (file for file in folder.iterdir() if file.is_file() and file.name != "reserve")
     return {file.name: (file.stat().st_mtime_ns, hashlib.sha256(file.read_bytes()).digest()) for file in files}
 
 
@@ -60,10 +60,12 @@ def place_of(folder, pattern, number):
 def killed_with_a_log_tail(folder, work):
     """Runs `work` between two checkpoints, which come five seconds apart, and kills the broker."""
     for _ in range(5):
-        shutil.copytree(folder, spare := folder.with_name("spare"), ignore=shutil.ignore_patterns("reserve"))
+        shutil.copytree(folder, spare := folder.with_name("spare"), ignore=shutil.ignore_patterns("reserve", "*.sock"))
         manifest = (folder / "manifest").read_bytes()
         with running(folder) as broker:
             work(broker)
+        # A killed broker leaves its socket, which cannot be copied.
+        (folder / "ctl.sock").unlink()
         if (folder / "manifest").read_bytes() == manifest:
             return shutil.rmtree(spare)
         shutil.rmtree(folder)
@@ -98,7 +100,7 @@ def assert_check_names(folder, file):
 
 def assert_never_served(start, folder, file):
     """The broker refuses to start, or stops when it gets to the damage. `arrivals` checks every body until then."""
-    broker = start(shutil.copytree(folder, folder.with_name("served")))
+    broker = start(shutil.copytree(folder, folder.with_name("served"), ignore=shutil.ignore_patterns("*.sock")))
     if broker.port:
         with pytest.raises(AMQPError):
             list(arrivals(broker, "plain"))
