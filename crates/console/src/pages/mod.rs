@@ -17,6 +17,7 @@ mod policies;
 mod publishing;
 mod queues;
 mod schedules;
+mod shovels;
 mod timeline;
 mod topology;
 mod users;
@@ -39,6 +40,7 @@ pub static SECTIONS: &[Section] = &[
     exchanges::SECTION,
     connections::SECTION,
     policies::SECTION,
+    shovels::SECTION,
     users::SECTION,
     vhosts::SECTION,
     definitions::SECTION,

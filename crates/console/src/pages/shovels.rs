@@ -1,0 +1,120 @@
+//! Shovels: their state, and adding, restarting and deleting one.
+
+use std::sync::Arc;
+
+use duemq_api::Role;
+use duemq_shovel::{COMPONENT, ShovelStatus};
+
+use super::{ADMINISTRATION, Section};
+use crate::failure::Result;
+use crate::routes::{Done, done};
+use crate::view::form::{Field, Form};
+use crate::view::{Column, Empty, Inline, Page, Tone};
+use crate::visit::Visit;
+
+pub const SECTION: Section = Section {
+    label: "Shovels",
+    group: ADMINISTRATION,
+    icon: "M2.5 6h12M11.5 3l3 3-3 3M15.5 12h-12M6.5 9l-3 3 3 3",
+    path: "/shovels",
+    role: Role::Policymaker,
+    needs_vhost: true,
+    routes: |routes| {
+        let routes = routes.page("/shovels", list).form("/shovel", ask, add);
+        routes.form("/shovel/restart", ask_restart, restart).form("/shovel/delete", ask_delete, delete)
+    },
+};
+
+fn end(uri: &str, queue: &Option<String>, exchange: &Option<String>) -> Inline {
+    let place = match (queue, exchange) {
+        (Some(queue), _) => Inline::words(["queue".into(), Inline::name(queue)]),
+        (_, Some(exchange)) => Inline::words(["exchange".into(), Inline::name(exchange)]),
+        _ => "each message's own exchange".into(),
+    };
+    Inline::lines([place, Inline::muted(Inline::name(if uri == "amqp://" { "this broker" } else { uri }))])
+}
+
+fn state(shovel: &ShovelStatus) -> Inline {
+    let badge = match (shovel.state, shovel.blocked_status) {
+        ("running", "blocked") => Inline::badge("blocked", Tone::Warn),
+        ("running", _) if shovel.set_aside == 0 => Inline::badge("running", Tone::Good),
+        ("terminated", _) => Inline::badge("terminated", Tone::Bad),
+        (other, _) => Inline::badge(other, Tone::Warn),
+    };
+    Inline::lines([badge].into_iter().chain(shovel.reason.as_ref().map(|why| Inline::muted(Inline::name(why)))))
+}
+
+async fn all(visit: &Visit) -> Result<Vec<ShovelStatus>> {
+    Ok(duemq_shovel::statuses(&visit.api, &visit.who, Some(&visit.vhost)).await?)
+}
+
+async fn list(visit: Arc<Visit>) -> Result<Page> {
+    let page = visit.page_of(all(&visit).await?, |shovel| shovel.name.clone())?;
+    let row = |it: &ShovelStatus| {
+        vec![
+            Inline::name(&it.name),
+            state(it),
+            end(&it.src_uri, &it.src_queue, &it.src_exchange),
+            end(&it.dest_uri, &it.dest_queue, &it.dest_exchange),
+            Inline::count(it.forwarded),
+            Inline::count(it.set_aside),
+            Inline::words([
+                Inline::Button("Restart", visit.about("/shovel/restart", &it.name), Tone::Neutral),
+                Inline::Button("Delete", visit.about("/shovel/delete", &it.name), Tone::Bad),
+            ]),
+        ]
+    };
+    let (text, number) = (Column::text, Column::number);
+    let columns =
+        [text("Name"), text("State"), text("From"), text("To"), number("Moved"), number("Set aside"), Column::ACTIONS];
+    let empty = Empty::new("No shovels", "With two of them, DueMQ keeps time for a RabbitMQ that you already have.");
+    let card = visit.list("shovel", &page, columns, row, empty);
+    let page = Page::new("Shovels", "They move messages between this broker and another");
+    Ok(page.action("New shovel", visit.href("/shovel", &[]), Tone::Accent).live([card]))
+}
+
+async fn ask(visit: Arc<Visit>) -> Result<Form> {
+    const URI: &str = "amqp:// is this broker's virtual host /, amqp:///shop another of them, \
+                       and amqps://user:password@host/vhost another broker.";
+    // A URI may have a password in it, which a refused form must not send back.
+    let fields = [
+        Field::text("name", "Name").required(),
+        Field::password("src-uri", "Source URI").required().autocomplete("off").hint(URI),
+        Field::text("src-queue", "Source queue").required(),
+        Field::password("dest-uri", "Destination URI").required().autocomplete("off"),
+        Field::text("dest-queue", "Destination queue"),
+        Field::text("dest-exchange", "Destination exchange").hint("In place of a queue. Routing keys are kept."),
+        Field::area("more", "Further keys", 3).hint(r#"As JSON, such as {"src-delete-after": "queue-length"}"#),
+    ];
+    Ok(Form::new("New shovel", "Add shovel", fields).back(visit.href("/shovels", &[])))
+}
+
+async fn add(visit: Arc<Visit>) -> Result<Done> {
+    let name = visit.name_or_new(all(&visit).await?.iter().any(|shovel| shovel.name == visit.sent.get("name")))?;
+    let mut definition = visit.sent.object("more")?;
+    for key in ["src-uri", "src-queue", "dest-uri", "dest-queue", "dest-exchange"] {
+        definition.extend(visit.sent.given(key).map(|value| (key.into(), value.into())));
+    }
+    visit.api.set_parameter(&visit.who, COMPONENT, &visit.vhost, name, &definition.into()).await?;
+    done(visit.href("/shovels", &[]), "The shovel was added.")
+}
+
+async fn ask_restart(visit: Arc<Visit>) -> Result<Form> {
+    let outcome = [Inline::code(visit.name()), "finishes the messages on their way, and connects again.".into()];
+    Ok(Form::confirm("Restart this shovel?", "Restart", outcome).harmless().back(visit.href("/shovels", &[])))
+}
+
+async fn restart(visit: Arc<Visit>) -> Result<Done> {
+    duemq_shovel::restart(&visit.api, &visit.who, &visit.vhost, visit.name()).await?;
+    done(visit.href("/shovels", &[]), "The shovel was restarted.")
+}
+
+async fn ask_delete(visit: Arc<Visit>) -> Result<Form> {
+    let outcome = [Inline::code(visit.name()), "stops. What it has not moved stays in its source queue.".into()];
+    Ok(Form::confirm("Delete this shovel?", "Delete", outcome).back(visit.href("/shovels", &[])))
+}
+
+async fn delete(visit: Arc<Visit>) -> Result<Done> {
+    visit.api.clear_parameter(&visit.who, COMPONENT, &visit.vhost, visit.name()).await?;
+    done(visit.href("/shovels", &[]), "The shovel was deleted.")
+}
