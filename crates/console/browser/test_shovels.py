@@ -1,7 +1,6 @@
 """The page of shovels."""
 
 from playwright.sync_api import expect
-
 from stage import Console, Stage, api, eventually
 
 

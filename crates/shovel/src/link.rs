@@ -158,10 +158,15 @@ impl Link {
         self.call(Method::ChannelOpen).await
     }
 
-    /// Once this has succeeded, the broker has dealt with everything that was sent.
-    pub async fn close(mut self) -> Result<()> {
+    /// Swaps the channel for a fresh one. The broker has then dealt with everything that was sent.
+    pub(crate) async fn renew(&mut self) -> Result<()> {
         let reply_code = ReplyCode::Success.code();
         self.call(Method::ChannelClose { reply_code, reply_text: b"", class_id: 0, method_id: 0 }).await?;
+        self.call(Method::ChannelOpen).await
+    }
+
+    pub async fn close(mut self) -> Result<()> {
+        let reply_code = ReplyCode::Success.code();
         Method::ConnectionClose { reply_code, reply_text: b"", class_id: 0, method_id: 0 }
             .write_frame(0, &mut self.outbox);
         self.reply(|method| (method == Method::ConnectionCloseOk).then_some(())).await

@@ -12,6 +12,7 @@ use crate::ledger::Ledger;
 use crate::link::{ChannelClosed, Link, inquiry, method_in};
 use crate::target::{Delivery, Target};
 
+const CONSUMER_TAG: &[u8] = b"duemq-shovel";
 /// With this much unconfirmed, the source is not read.
 const MOST_BYTES: usize = 32 << 20;
 /// How often a full queue is tried again, and a quiet source is asked whether it is empty.
@@ -58,8 +59,8 @@ pub struct Progress {
 
 struct Mover<'a> {
     order: Move<'a>,
-    source: Link,
-    destination: Link,
+    source: &'a mut Link,
+    destination: &'a mut Link,
     ledger: Ledger,
     delivery: Delivery,
     /// How many more messages to take. Deliveries beyond that go back when the source's channel closes.
@@ -72,11 +73,11 @@ struct Mover<'a> {
 }
 
 impl<'a> Move<'a> {
-    /// Runs until the quota is met or `stop` is ready, and closes both links.
+    /// Runs until the quota is met or `stop` is ready, and leaves both links with a fresh channel.
     pub async fn run(
         self,
-        source: Link,
-        destination: Link,
+        source: &'a mut Link,
+        destination: &'a mut Link,
         progress: &'a watch::Sender<Progress>,
         stop: impl Future<Output = ()>,
     ) -> Result<Ending> {
@@ -91,7 +92,7 @@ impl<'a> Move<'a> {
         // Also after a failure: each acknowledgement that gets through is one copy less.
         mover.acknowledge();
         let (closed, _) =
-            tokio::join!(timeout(DRAIN_TIME, mover.source.close()), timeout(DRAIN_TIME, mover.destination.close()));
+            tokio::join!(timeout(DRAIN_TIME, mover.source.renew()), timeout(DRAIN_TIME, mover.destination.renew()));
         progress.send_modify(|it| (it.pending, it.blocked) = (0, None));
         let ending = ending?;
         closed
@@ -111,7 +112,7 @@ impl Mover<'_> {
             let (no_local, no_ack, exclusive, no_wait) = (false, false, false, false);
             self.source.send(Method::BasicConsume {
                 queue,
-                consumer_tag: b"",
+                consumer_tag: CONSUMER_TAG,
                 no_local,
                 no_ack,
                 exclusive,
@@ -179,7 +180,11 @@ impl Mover<'_> {
                     self.is_flowing = true;
                     self.delivery.begin(delivery_tag, exchange, routing_key);
                 }
-                Some(Method::QueueDeclareOk { message_count: 0, .. }) if !self.is_flowing => self.wanted = 0,
+                // The count can overtake deliveries that are on their way. The answer to a cancel comes after them.
+                Some(Method::QueueDeclareOk { message_count: 0, .. }) if !self.is_flowing => {
+                    self.source.send(Method::BasicCancel { consumer_tag: CONSUMER_TAG, no_wait: false })
+                }
+                Some(Method::BasicCancelOk { .. }) => self.wanted = 0,
                 Some(_) => {}
                 None => {
                     if self.delivery.add(frame)? && self.wanted > 0 {

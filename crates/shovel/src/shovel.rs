@@ -17,6 +17,7 @@ use crate::mover::{Ending, Move, Progress, Quota};
 use crate::uri::Uri;
 
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(30);
+const CLOSING_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(crate) enum State {
@@ -93,7 +94,7 @@ impl Shovel {
             let destination = self.destination(to).await.with_context(|| format!("at the destination {to}"))?;
             anyhow::Ok((self.source(from).await.with_context(|| format!("at the source {from}"))?, destination))
         };
-        let ((source, queue, ready), destination) = tokio::select! {
+        let ((mut source, queue, ready), mut destination) = tokio::select! {
             ends = set_up => ends?,
             () = self.stopped() => return Ok(Ending::Stopped),
         };
@@ -116,7 +117,10 @@ impl Shovel {
         self.enter(State::Running, attempt);
         let consumer_arguments = consumer_arguments.as_table();
         let order = Move { queue: &queue, consumer_arguments, prefetch: *prefetch, quota, target: &target };
-        order.run(source, destination, &self.progress, self.stopped()).await
+        let ending = order.run(&mut source, &mut destination, &self.progress, self.stopped()).await;
+        // All is settled by now. This only keeps a warning out of the other broker's log.
+        let _ = tokio::time::timeout(CLOSING_TIME, async { tokio::join!(source.close(), destination.close()) }).await;
+        ending
     }
 
     async fn destination(&self, uri: &Uri) -> Result<Link> {

@@ -16,6 +16,7 @@ use std::time::Duration;
 use anyhow::Context;
 use duemq_core::Broker;
 use duemq_engine::passwords::Passwords;
+use duemq_shovel::Shovels;
 use duemq_store::DiskFolder;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
@@ -62,6 +63,7 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
     if let Some(file) = &settings.definitions {
         first_start::import_definitions(&management, file).await?;
     }
+    let shovels = management.component::<Shovels>(duemq_shovel::COMPONENT).cloned();
     let most_connections = settings.limits.max_http_connections.get();
     let site = http::Site { router: routes::router(management), patience, most_connections };
     let mut listeners = JoinSet::new();
@@ -89,6 +91,9 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
     }
     tracing::info!("stopping");
     listeners.shutdown().await;
+    if let Some(shovels) = shovels {
+        shovels.stop().await;
+    }
     handle.read(Broker::stop).await?;
     tokio::task::spawn_blocking(|| thread.join()).await?.map_err(|_| anyhow::anyhow!("the broker's thread failed"))
 }
