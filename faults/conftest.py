@@ -1,4 +1,4 @@
-"""Fixtures: `start` runs brokers, and `mount` makes a volume. Both clean up after the test."""
+"""Fixtures: `start` runs brokers, `mount` makes a volume, and `clock` is a system clock to step."""
 
 import contextlib
 import os
@@ -10,6 +10,7 @@ import pytest
 sys.dont_write_bytecode = True
 
 from broker import Broker  # noqa: E402
+from clock import LIBRARY, SystemClock  # noqa: E402
 from volume import CannotMount, Volume  # noqa: E402
 
 
@@ -58,3 +59,10 @@ def mount(cleanup, tmp_path):
         return volume
 
     return mount
+
+
+@pytest.fixture
+def clock(tmp_path):
+    if not LIBRARY:
+        pytest.skip("needs libfaketime")
+    return SystemClock(tmp_path / "clock")

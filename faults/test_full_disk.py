@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 
 import pytest
 
@@ -10,6 +11,7 @@ from traffic import (
     HOUR,
     Publisher,
     arrivals,
+    channel_to,
     count,
     declare,
     delayed,
@@ -119,6 +121,26 @@ def test_a_few_distant_timers_do_not_pin_the_files_of_a_drained_backlog(mount, s
     take(broker, "plain", 1500)
 
     publisher.finish()
+
+
+def test_expiry_frees_the_disk_even_while_other_timers_wait_for_room(mount, start, clock):
+    volume = mount(256 * MIB)
+    broker = start(volume.folder)
+    with channel_to(broker) as channel:
+        channel.queue_declare("plain", durable=True, arguments={"x-message-ttl": HOUR})
+    wait_for_reserve(volume)
+    publish(broker, plain(), range(1800), LARGE)
+    broker.stop()
+    (volume.folder / "reserve").unlink()
+    volume.fill()
+    os.truncate(volume.path / "filler", (volume.path / "filler").stat().st_size - 2 * MIB)
+    clock.step_to(2 * HOUR)
+
+    broker = start(volume.folder, clock.wrapper)
+
+    assert "publishers are blocked" in broker.log()
+    publish(broker, plain("absent"), [0])
+    assert count(broker, "plain") == 0
 
 
 def test_a_first_start_on_a_full_volume_says_so_and_can_be_repeated(mount, start):

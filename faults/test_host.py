@@ -10,7 +10,6 @@ import pika
 import pytest
 
 from broker import PATIENCE, wait_until
-from clock import LIBRARY, SystemClock
 from traffic import (
     HOUR,
     assert_none_early,
@@ -27,13 +26,6 @@ from traffic import (
 )
 
 MINUTE = 60_000
-
-
-@pytest.fixture
-def clock(tmp_path):
-    if not LIBRARY:
-        pytest.skip("needs libfaketime")
-    return SystemClock(tmp_path / "clock")
 
 
 @pytest.mark.parametrize("step", [HOUR, -HOUR], ids=["forward", "back"])
@@ -68,7 +60,7 @@ def test_dates_follow_the_clock(start, clock):
     clock.step_to(HOUR)
     assert numbers(take(broker, "dated", 1)) == [1]
 
-    publish(broker, clock.dated(3000), [3])
+    publish(broker, clock.dated(10 * MINUTE), [3])
     clock.step_to(0)
     # This date is before one that has fired. It must neither be lost nor fire at once.
     set_at = time.monotonic()

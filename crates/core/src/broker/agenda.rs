@@ -134,6 +134,20 @@ impl Broker {
         }
     }
 
+    /// Such expiry only frees disk, and an expired head would block its consumers. Returns whether there is more.
+    pub(super) fn expire_without_dead_letters(&mut self) -> bool {
+        let (now, mut budget) = (self.clock.now(), Budget(TURN_STEPS));
+        let due = self.agenda.0.iter().take_while(|(moment, _)| *moment <= now);
+        let queues = due.filter_map(|(_, sleeper)| match sleeper {
+            Sleeper::Queue(id) if self.state.queues.get(id)?.settings.dead_lettering.is_none() => Some(*sleeper),
+            _ => None,
+        });
+        for sleeper in queues.take(TURN_STEPS as usize).collect::<Vec<_>>() {
+            self.wake(sleeper, now, &mut budget);
+        }
+        budget.is_spent()
+    }
+
     fn wake(&mut self, sleeper: Sleeper, until: Moment, budget: &mut Budget) {
         match sleeper {
             Sleeper::Exchange(id) if self.state.exchanges.contains_key(&id) => self.release_due(id, until, budget),

@@ -39,6 +39,8 @@ pub(crate) struct Upkeep {
     /// The batch of the latest clock record.
     stamped_in: BatchIndex,
     merge_may_be_due: bool,
+    /// Whether to look for messages that can expire although timers wait for room.
+    sweep_is_due: bool,
     reported_drops: u64,
 }
 
@@ -182,19 +184,31 @@ impl Broker {
         !self.upkeep.stopping && self.has_room_for_timers() && self.store.pressure() != Pressure::Full
     }
 
+    fn may_sweep(&self) -> bool {
+        let is_deciding = !self.upkeep.stopping && self.upkeep.role != Role::Replica;
+        is_deciding && !self.has_room_for_timers() && self.store.pressure() != Pressure::Full
+    }
+
     pub(super) fn next_upkeep(&self) -> Moment {
+        if self.upkeep.sweep_is_due {
+            return self.clock.now();
+        }
         let sync_by = self.upkeep.sync_by.filter(|_| !self.store.journal.is_writing());
         self.upkeep.next_round.min(sync_by.unwrap_or(Moment::NEVER))
     }
 
     pub(super) fn keep_house(&mut self) {
         self.store.unload(self.state.lanes());
+        if std::mem::take(&mut self.upkeep.sweep_is_due) && self.may_sweep() {
+            self.upkeep.sweep_is_due = self.expire_without_dead_letters();
+        }
         let now = self.clock.now();
         if now < self.upkeep.next_round {
             return;
         }
         self.upkeep.next_round = now.after(Span::SECOND);
         self.upkeep.merge_may_be_due = true;
+        self.upkeep.sweep_is_due = self.may_sweep();
         self.store.set_second(now.0 / 1000);
         self.sessions.shrink_buffers();
         // Besides keeping the time, this batch tells damage in the one before it from a torn write.
