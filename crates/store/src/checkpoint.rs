@@ -103,6 +103,8 @@ pub(crate) struct Checkpointed {
     pub run: Run,
     pub backup: Backup,
     pub litter: Vec<u64>,
+    /// Whether it gave back all the space that it meant to.
+    pub is_tidy: bool,
 }
 
 impl Checkpoint {
@@ -130,14 +132,15 @@ impl Checkpoint {
                 litter.push(number);
             }
         }
-        if let Some(name) = self.shrink_log.map(|file| log::NAMES[file]) {
-            unless_short(folder.open(name).during("open", name).and_then(|file| {
-                file.truncate(manifest.least_log_size).during("shorten", name)?;
-                file.sync().during("sync", name)
-            }))?;
-        }
+        let shortened = self.shrink_log.map(|file| log::NAMES[file]).map_or(Ok(()), |name| {
+            let file = folder.open(name).during("open", name)?;
+            file.truncate(manifest.least_log_size).during("shorten", name)?;
+            file.sync().during("sync", name)
+        });
+        let is_tidy = shortened.is_ok() && litter.is_empty();
+        unless_short(shortened)?;
         let lanes = unwritten().map(|(_, (token, ..))| *token).collect();
-        Ok(Checkpointed { lanes, run, backup: Backup { manifest, runs }, litter })
+        Ok(Checkpointed { lanes, run, backup: Backup { manifest, runs }, litter, is_tidy })
     }
 
     fn manifest(&self, run: &Run, runs: &[Arc<RunFile>]) -> Manifest {

@@ -73,6 +73,12 @@ impl RunFile {
     }
 
     pub fn read(&self, block: BlockRef) -> Result<Bytes> {
+        if u64::from(block.len) > self.size {
+            return Err(StoreError::damaged(
+                &self.name(),
+                format!("the block at byte {} is longer than the file", block.offset),
+            ));
+        }
         let mut bytes = vec![0; block.len as usize];
         self.handle.read_at(&mut bytes, block.offset).or_else(|error| Err(error).during("read", &self.name()))?;
         match bytes.split_last_chunk() {

@@ -340,8 +340,10 @@ impl Store {
     pub fn finish<'a>(&mut self, done: Done, lanes: impl Iterator<Item = &'a mut Lane>) -> Option<Backup> {
         match done.0 {
             Outcome::Checkpointed(checkpointed) => {
-                let Checkpointed { lanes: tokens, run, backup, litter } = *checkpointed;
-                self.owed = self.owed.max(u8::from(!litter.is_empty()));
+                let Checkpointed { lanes: tokens, run, backup, litter, is_tidy } = *checkpointed;
+                if !is_tidy {
+                    self.owed = 2;
+                }
                 self.litter.extend(litter);
                 let mut written: HashMap<_, _> = tokens.into_iter().zip(run.extents).collect();
                 for lane in lanes.filter(|lane| lane.frozen.is_some()) {
