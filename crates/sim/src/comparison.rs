@@ -48,9 +48,6 @@ fn id_of(body: &[u8]) -> u32 {
     id
 }
 
-/// A message's id, size, routing key and number of deaths.
-type Summary = (u32, usize, usize, usize);
-
 fn summary(body: &[u8], key: &[u8], deaths: Option<Value>) -> Summary {
     let deaths = if let Some(Value::Array(deaths)) = deaths { deaths.iter().count() } else { 0 };
     (id_of(body), body.len(), QUEUES.iter().position(|name| name.as_bytes() == key).expect("the key is known"), deaths)
@@ -76,9 +73,8 @@ pub fn follow_retries(node: &mut Node, model: &mut Model) {
         let Some(known) = model.queues[sink].as_ref().map(|queue| queue.ready().count()) else { continue };
         if real_queue(node, QUEUES[sink]).is_some_and(|it| it.backlog.counts().ready.messages > known as u64) {
             for queued in browse(node, QUEUES[sink], usize::MAX).iter().skip(known) {
-                let message = duemq_core::Message::decode(&queued.stored);
-                let id = id_of(message.body);
-                assert!(model.follow_retry(sink, id, message.routing_key), "{DIFFERS}: {id} is in {}", QUEUES[sink]);
+                let message = summary_of_stored(&queued.stored);
+                assert!(model.follow_retry(sink, message), "{DIFFERS}: {message:?} is in {}", QUEUES[sink]);
             }
         }
     }

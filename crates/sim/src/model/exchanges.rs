@@ -200,14 +200,21 @@ impl Model {
     }
 
     /// The broker has moved this waiting dead letter to a sink. Says whether it may: when is its own choice.
-    pub fn follow_retry(&mut self, sink: usize, id: u32, key: &[u8]) -> bool {
+    pub fn follow_retry(&mut self, sink: usize, (id, _, key, deaths): Summary) -> bool {
         let is_it = |(it, _): &(Message, Reason)| {
-            it.id == id && QUEUES[it.key].as_bytes() == key && self.route(TO_SINKS, it.key).contains(&sink)
+            (it.id, it.key, it.deaths.len()) == (id, key, deaths) && self.route(TO_SINKS, it.key).contains(&sink)
         };
         let Some(at) = self.queues[CAREFUL].as_ref().and_then(|queue| queue.dying.iter().position(is_it)) else {
             return false;
         };
         let (message, _) = self.queue(CAREFUL).dying.remove(at);
-        self.arrive(sink, &message, None, true) == Arrival::Accepted
+        // It may have arrived before the sink's own deliveries came back in the same step.
+        let queue = self.queue(sink);
+        let requeued = queue.ready().filter(|entry| entry.standing == Standing::Requeued).count() as u64;
+        let most = queue.settings.bounds.max_length;
+        queue.settings.bounds.max_length = most.map(|most| most + requeued);
+        let arrival = self.arrive(sink, &message, None, true);
+        self.queue(sink).settings.bounds.max_length = most;
+        arrival == Arrival::Accepted
     }
 }

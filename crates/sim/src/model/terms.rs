@@ -39,6 +39,9 @@ pub struct Message {
     pub deaths: Vec<(usize, Reason)>,
 }
 
+/// A message's id, size, routing key and number of deaths.
+pub type Summary = (u32, usize, usize, usize);
+
 impl Message {
     pub fn body(&self) -> Vec<u8> {
         self.id.to_le_bytes().repeat(self.size / 4)

@@ -21,6 +21,11 @@ fn the_broker_agrees_with_the_model_through_crashes() {
 }
 
 #[test]
+fn space_that_a_full_disk_would_not_take_back_is_given_back_later() {
+    run(435..436);
+}
+
+#[test]
 fn a_seed_always_gives_the_same_run() {
     assert_eq!(run(80..84), run(80..84));
 }
