@@ -12,7 +12,7 @@ use serde_json::Value;
 use tokio::runtime::Runtime;
 
 use crate::Exit;
-use crate::endpoint::Endpoint;
+use crate::endpoint::{Endpoint, Remote};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
@@ -37,7 +37,12 @@ pub struct Answer {
 }
 
 impl Client {
-    pub fn new(endpoint: Endpoint, timeout: Option<Duration>) -> std::io::Result<Self> {
+    /// For `http[s]://user:password@host:port`.
+    pub fn remote(url: &str, timeout: Option<Duration>) -> anyhow::Result<Self> {
+        Ok(Self::new(Endpoint::Remote(Remote::parse(url.trim())?), timeout)?)
+    }
+
+    pub(crate) fn new(endpoint: Endpoint, timeout: Option<Duration>) -> std::io::Result<Self> {
         Ok(Self { endpoint, timeout, runtime: tokio::runtime::Builder::new_current_thread().enable_all().build()? })
     }
 

@@ -102,7 +102,7 @@ fn connect_locally(folders: &[PathBuf]) -> anyhow::Result<Box<dyn Stream>> {
 }
 
 impl Remote {
-    fn parse(url: &str) -> anyhow::Result<Self> {
+    pub fn parse(url: &str) -> anyhow::Result<Self> {
         // The URL has a password in it, so it is never shown.
         let malformed = || {
             Exit::Usage.because(

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use self::client::Client;
+pub use self::client::Client;
 use self::commands::{Command, Session};
 use self::endpoint::Endpoint;
 pub use self::failure::Exit;

@@ -1,0 +1,84 @@
+//! Whether DueMQ can take one entry of RabbitMQ's definitions, judged by the checks that the broker itself makes.
+
+use anyhow::{Result, bail, ensure};
+use duemq_api::json::to_table;
+use duemq_core::{ExchangeRequest, Pattern, QueueKind, QueueRequest, check_policy};
+use serde_json::{Map, Value, json};
+
+/// A field that should be text. A missing one is empty.
+pub fn text<'v>(entry: &'v Value, field: &str) -> &'v str {
+    entry[field].as_str().unwrap_or_default()
+}
+
+/// The error says why the entry cannot be carried. Otherwise gives the parts that had to be taken out of it.
+pub fn fit(section: &str, entry: &mut Value) -> Result<Vec<String>> {
+    let (name, vhost, flag) = (text(entry, "name").as_bytes(), text(entry, "vhost"), |field| entry[field] == true);
+    let arguments = to_table("arguments", &entry["arguments"])?;
+    let (arguments, durable, auto_delete) = (arguments.as_table(), flag("durable"), flag("auto_delete"));
+    match section {
+        "queues" => {
+            let request = QueueRequest { name, durable, exclusive: false, auto_delete, arguments };
+            request.check(vhost, QueueKind::Classic, None).map_err(|refusal| anyhow::anyhow!(refusal.text))?;
+        }
+        "exchanges" => {
+            let (type_name, internal) = (text(entry, "type").as_bytes(), flag("internal"));
+            let request = ExchangeRequest { name, type_name, durable, auto_delete, internal, arguments };
+            request.check(vhost, None).map_err(|refusal| anyhow::anyhow!(refusal.text))?;
+        }
+        "users" => return user(entry),
+        "vhosts" => return Ok(vhost_without_streams(entry)),
+        "permissions" | "topic_permissions" => {
+            ["configure", "write", "read"].iter().try_for_each(|it| pattern(entry, it))?
+        }
+        "policies" => return policy(entry, false),
+        "parameters" => match text(entry, "component") {
+            "operator_policy" => return policy(&mut entry["value"], true),
+            "shovel" => bail!("a copy would start at once, beside RabbitMQ's; set it on DueMQ when you switch"),
+            other => bail!("DueMQ has no {other:?}"),
+        },
+        _ => {}
+    }
+    Ok(Vec::new())
+}
+
+fn pattern(entry: &Value, field: &str) -> Result<()> {
+    Pattern::try_from(text(entry, field).to_owned())?;
+    Ok(())
+}
+
+fn user(entry: &mut Value) -> Result<Vec<String>> {
+    let (hash, algorithm) = (text(entry, "password_hash"), entry["hashing_algorithm"].as_str());
+    duemq_engine::passwords::imported_user(text(entry, "name"), hash, algorithm, Vec::new())?;
+    let limits = entry.as_object_mut().and_then(|all| all.remove("limits")).unwrap_or_default();
+    Ok(object(limits).keys().map(|name| format!("the limit {name:?}")).collect())
+}
+
+fn vhost_without_streams(entry: &mut Value) -> Vec<String> {
+    let kinds = ["/default_queue_type", "/metadata/default_queue_type"]
+        .map(|place| entry.pointer_mut(place).filter(|kind| **kind == "stream").map(|kind| *kind = "classic".into()));
+    kinds.iter().flatten().take(1).map(|()| "streams as the default queue type".into()).collect()
+}
+
+fn policy(entry: &mut Value, operator: bool) -> Result<Vec<String>> {
+    *entry = object(entry.take()).into();
+    pattern(entry, "pattern")?;
+    let check =
+        |definition: &Value| anyhow::Ok(check_policy(to_table("definition", definition)?.as_table(), operator)?);
+    // The retry keys only make sense together.
+    let is_known =
+        |(key, value): &(String, Value)| key.starts_with("delayed-retry-") || check(&json!({key: value})).is_ok();
+    let (known, unknown): (Map<_, _>, Map<_, _>) = object(entry["definition"].take()).into_iter().partition(is_known);
+    let unknown: Vec<_> = unknown.iter().map(|(key, value)| format!("the setting {key:?} = {value}")).collect();
+    ensure!(!known.is_empty(), "DueMQ does not have {}", unknown.join(" or "));
+    entry["definition"] = known.into();
+    check(&entry["definition"])?;
+    Ok(unknown)
+}
+
+/// RabbitMQ writes some objects as lists of pairs.
+pub fn object(value: Value) -> Map<String, Value> {
+    match value {
+        Value::Object(entries) => entries,
+        pairs => serde_json::from_value::<Vec<(String, Value)>>(pairs).unwrap_or_default().into_iter().collect(),
+    }
+}
