@@ -105,10 +105,9 @@ impl Management {
     pub async fn authenticate(&self, name: &str, password: &[u8], client: Client) -> Result<Identity> {
         let wanted = name.to_owned();
         let from = if client.used_foreign_name { Ipv4Addr::UNSPECIFIED.into() } else { client.address };
-        let look_up = move |broker: &mut Broker| {
-            (broker.state().users.get(&wanted).cloned(), broker.may_log_in_from(&wanted, from))
-        };
-        let (user, is_near_enough) = self.handle.read(look_up).await?;
+        let look_up =
+            move |broker: &Broker| (broker.state().users.get(&wanted).cloned(), broker.may_log_in_from(&wanted, from));
+        let (user, is_near_enough) = self.handle.inspect(look_up).await?;
         let matches = self.passwords.check(name, user.as_deref(), password, client.address).await;
         let Some(user) = user.filter(|_| matches) else {
             tracing::warn!(peer = %client.address, "refused an HTTP login: wrong user name or password");

@@ -12,6 +12,7 @@ mod management;
 mod operations;
 mod rates;
 
+pub use duemq_cluster::{NodeStatus, Status as ClusterStatus};
 pub use error::{Error, Result};
 pub use http::{guard, operator_router, router};
 pub use identity::{Client, Identity, Role};

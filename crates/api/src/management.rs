@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
+use duemq_cluster::Cluster;
 use duemq_core::{Broker, DiskState};
 use duemq_engine::Handle;
 use duemq_engine::passwords::Passwords;
@@ -47,6 +48,8 @@ pub struct Settings {
     pub data_dir: PathBuf,
     /// Host names that are as good as `localhost`.
     pub allowed_hosts: Vec<String>,
+    /// `None` on a single node.
+    pub cluster: Option<Cluster>,
     pub components: BTreeMap<&'static str, Arc<dyn Component>>,
 }
 
@@ -64,7 +67,13 @@ impl Management {
     pub fn start(handle: Handle, passwords: Arc<Passwords>, settings: Settings) -> Self {
         let (settings, sampler) = (Arc::new(settings), Arc::default());
         let management = Self { handle, passwords, settings, sampler, started: Instant::now() };
-        tokio::spawn(management.clone().keep_sampling());
+        let sampling = management.clone();
+        tokio::spawn(async move {
+            // In a cluster there are samples only while this node leads.
+            while sampling.keep_sampling().await.is_err() && sampling.settings.cluster.is_some() {
+                tokio::time::sleep(Duration::from_millis(500)).await;
+            }
+        });
         management
     }
 
@@ -85,6 +94,17 @@ impl Management {
         work: impl FnOnce(&mut Broker, &Identity) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         self.handle.read(authorized(who.clone(), role, work)).await?
+    }
+
+    /// Like [`Self::read`], for what a node says about itself whether it leads its cluster or not.
+    pub(crate) async fn inspect<T: Send + 'static>(
+        &self,
+        who: &Identity,
+        role: Role,
+        work: impl FnOnce(&Broker) -> T + Send + 'static,
+    ) -> Result<T> {
+        let who = who.clone();
+        self.handle.inspect(move |broker| who.current(broker, role).map(|_| work(broker))).await?
     }
 
     /// Like [`Self::read`], and returns once the changes are on disk.

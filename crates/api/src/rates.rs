@@ -238,7 +238,7 @@ fn copy_counts(broker: &Broker, subject: Subject, rows: &mut Vec<(Subject, Count
 
 impl Management {
     /// Returns once the broker has stopped.
-    pub(crate) async fn keep_sampling(self) -> Result<()> {
+    pub(crate) async fn keep_sampling(&self) -> Result<()> {
         let (_, mut before) = self.take_reading().await?;
         let mut last = Instant::now();
         loop {

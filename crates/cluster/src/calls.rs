@@ -23,7 +23,6 @@ use crate::snapshot::{self, Image};
 use crate::time::Now;
 use crate::{Locked, answers};
 
-const PATIENCE: Duration = Duration::from_secs(1);
 /// A request gets another millisecond for this many bytes.
 const BYTES_PER_MS: usize = 1000;
 /// The receiver may have to wait for a merge to end.
@@ -45,7 +44,8 @@ impl Line {
     pub async fn connect(&mut self) -> io::Result<()> {
         if self.idle.as_ref().is_none_or(|(_, since)| since.elapsed() > answers::IDLE_TIME / 2) {
             let settings = &self.local.settings;
-            self.idle = Some((settings.secret.connect(settings.listen.ip(), &self.address).await?, Instant::now()));
+            let connect = settings.secret.connect(settings.listen.ip(), &self.address);
+            self.idle = Some((timeout(self.local.patience(), connect).await??, Instant::now()));
         }
         Ok(())
     }
@@ -93,6 +93,10 @@ pub(crate) struct Member {
 }
 
 impl Member {
+    fn patience(&self) -> Duration {
+        self.line.local.patience()
+    }
+
     fn request(&self, call: Call) -> io::Result<Request> {
         let local = &self.line.local;
         let cluster = local.cluster().ok_or(io::ErrorKind::NotConnected)?;
@@ -106,7 +110,8 @@ impl Member {
 
     async fn send_snapshot(&mut self, vote: Vote, snapshot: Snapshot) -> io::Result<SnapshotResponse<Types>> {
         let Image::Checkpoint(checkpoint) = snapshot.snapshot else { return Err(io::ErrorKind::InvalidInput.into()) };
-        let mut link = self.line.open(&self.request(Call::Snapshot(vote, snapshot.meta))?, PATIENCE).await?;
+        let (request, patience) = (self.request(Call::Snapshot(vote, snapshot.meta))?, self.patience());
+        let mut link = self.line.open(&request, patience).await?;
         tracing::info!("sending a snapshot to {}", self.id);
         snapshot::send(&mut link, checkpoint).await?;
         timeout(INSTALL_TIME, link.receive::<Answer<_>>()).await??.map_err(io::Error::other)
@@ -122,7 +127,7 @@ impl RaftNetworkV2<Types> for Member {
         _: RPCOption,
     ) -> Result<AppendResult<Types>, RPCError<Types>> {
         let bytes: usize = request.entries.iter().map(weight).sum();
-        let patience = PATIENCE + Duration::from_millis((bytes / BYTES_PER_MS) as u64);
+        let patience = self.patience() + Duration::from_millis((bytes / BYTES_PER_MS) as u64);
         let result: StreamAppendResult<Types> = self.call(Call::Append(request), patience).await?;
         Ok(result.map_err(Into::into))
     }
@@ -132,7 +137,7 @@ impl RaftNetworkV2<Types> for Member {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.call(Call::Vote(request), PATIENCE).await
+        self.call(Call::Vote(request), self.patience()).await
     }
 
     async fn pre_vote(
@@ -140,7 +145,7 @@ impl RaftNetworkV2<Types> for Member {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.call(Call::PreVote(request), PATIENCE).await
+        self.call(Call::PreVote(request), self.patience()).await
     }
 
     async fn transfer_leader(
@@ -148,7 +153,7 @@ impl RaftNetworkV2<Types> for Member {
         request: TransferLeaderRequest<Types>,
         _: RPCOption,
     ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
-        self.call(Call::Transfer(request), PATIENCE).await
+        self.call(Call::Transfer(request), self.patience()).await
     }
 
     async fn full_snapshot(

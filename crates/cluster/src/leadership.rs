@@ -14,12 +14,11 @@ use tokio::time::{sleep, timeout};
 
 use crate::ids::{Batch, MemberId, NodeId, Reign};
 use crate::machine::bookmark_of;
-use crate::node::{Cluster, SILENCE};
+use crate::node::Cluster;
 use crate::time::Now;
 use crate::{Locked, fail};
 
 const GLANCE: Duration = Duration::from_millis(50);
-const HANDOVER_TIME: Duration = Duration::from_secs(2);
 /// The log is kept for nodes that lag: this much always, and the larger amount for one that is catching up.
 const KEPT_LOG_BYTES: [u64; 2] = [64 << 20, 2 << 30];
 const LOG_INTERVAL: Duration = Duration::from_millis(250);
@@ -63,7 +62,8 @@ impl Cluster {
 
     async fn open_doors(&self, reign: Reign, prepare: &Prepare) -> anyhow::Result<()> {
         match prepare().await {
-            Err(error) if error.chain().any(|cause| cause.is::<duemq_engine::Stopped>()) => return Ok(()),
+            // It failed only because the lead is lost.
+            Err(_) if self.handle().read(|_| ()).await.is_err() => return Ok(()),
             prepared => prepared?,
         }
         tracing::info!(term = reign.term, "this node leads the cluster");
@@ -103,7 +103,7 @@ impl Cluster {
             }
             let silence = metrics.last_quorum_acked.map_or(Duration::MAX, |acked| acked.elapsed());
             let is_alone = metrics.membership_config.voter_ids().eq([self.local.member]);
-            if silence.min(start.elapsed()) > SILENCE && !is_alone {
+            if silence.min(start.elapsed()) > self.local.patience() && !is_alone {
                 return "it cannot reach a majority of the nodes";
             }
         }
@@ -112,7 +112,7 @@ impl Cluster {
     /// Tells the clients why they have to go, and commits what they have settled.
     pub(crate) async fn dismiss_clients(&self, reason: &'static str) {
         self.serving.send_replace(false);
-        let _ = timeout(SILENCE, self.handle().write(move |broker| broker.dismiss_clients(reason))).await;
+        let _ = timeout(self.local.patience(), self.handle().write(move |broker| broker.dismiss_clients(reason))).await;
     }
 
     /// Makes another node the leader: the given one, or else the one that lags least. Gives its id.
@@ -133,7 +133,7 @@ impl Cluster {
         tracing::info!("handing the lead to {successor}");
         self.dismiss_clients("leadership handover").await;
         let _ = self.raft.trigger().transfer_leader(successor).await;
-        if self.raft.wait(Some(HANDOVER_TIME)).current_leader(successor, "handover").await.is_err() {
+        if self.raft.wait(Some(2 * self.local.patience())).current_leader(successor, "handover").await.is_err() {
             // A broker that has dismissed its clients takes no more, so it has to start afresh.
             self.demote().await;
             return Err(format!("{successor} did not take over in time"));

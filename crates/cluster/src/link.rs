@@ -27,7 +27,7 @@ const NAME: &str = "cluster.duemq.invalid";
 const PROTOCOL: &[u8] = b"duemq-cluster/1";
 /// RFC 8410, section 7: what precedes the 32 bytes of an Ed25519 key in PKCS #8.
 const KEY_PREFIX: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
-const HANDSHAKE_TIME: Duration = Duration::from_secs(2);
+const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 
 pub type Stream = TlsStream<TcpStream>;
 
@@ -77,7 +77,7 @@ impl Secret {
             socket.set_nodelay(true)?;
             self.connector.connect(ServerName::try_from(NAME).expect("it is a DNS name"), socket).await
         };
-        Ok(Link(timeout(HANDSHAKE_TIME, connect).await?.map_err(explain)?.into()))
+        Ok(Link(connect.await.map_err(explain)?.into()))
     }
 
     pub(crate) async fn accept(&self, socket: TcpStream) -> io::Result<Link> {

@@ -121,7 +121,8 @@ impl Cluster {
             return self.change(ChangeMembers::ReplaceAllVoters(wanted.clone())).await;
         }
         let members = addresses(&metrics);
-        for (address, report) in self.reports() {
+        // A leader that has removed itself goes on for a moment, and must not take itself in again.
+        for (address, report) in self.reports().into_iter().filter(|(_, report)| report.process != self.process) {
             let (member, node) = (report.member, report.member.node());
             if learners(&metrics).any(|learner| learner == member) && goal.is_some() && report.applied >= goal {
                 tracing::info!("{member} has caught up and gets its vote");

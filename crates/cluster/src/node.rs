@@ -32,11 +32,6 @@ use crate::survey::{Sighting, Survey};
 use crate::time::{BrokerTime, Now};
 use crate::{Locked, fail, snapshot};
 
-/// A follower stands for election after the longest of these plus a random time between them.
-const ELECTION_MS: [u64; 2] = [300, 600];
-const HEARTBEAT_MS: u64 = 100;
-/// A leader without a majority for this long, or a follower without a leader, closes its clients.
-pub(crate) const SILENCE: Duration = Duration::from_millis(2 * ELECTION_MS[1]);
 const LAST_CHECKPOINT_TIME: Duration = Duration::from_secs(5);
 
 pub struct Settings {
@@ -45,6 +40,8 @@ pub struct Settings {
     pub peers: Peers,
     pub secret: Secret,
     pub data_dir: PathBuf,
+    /// A follower that hears no leader stands for election after one and a half to two times this.
+    pub election_timeout: Duration,
 }
 
 /// What is there before Raft is.
@@ -60,6 +57,12 @@ pub(crate) struct Local {
 }
 
 impl Local {
+    /// How long an answer may take. A leader without a majority for this long, or a follower without a leader,
+    /// closes its clients.
+    pub fn patience(&self) -> Duration {
+        2 * self.settings.election_timeout
+    }
+
     pub fn cluster(&self) -> Option<ClusterId> {
         self.cluster.get().copied()
     }
@@ -120,15 +123,16 @@ impl Deref for Cluster {
     }
 }
 
-fn raft_config() -> anyhow::Result<Arc<openraft::Config>> {
+fn raft_config(election_timeout: Duration) -> anyhow::Result<Arc<openraft::Config>> {
+    let timeout = election_timeout.as_millis() as u64;
     let config = openraft::Config {
-        heartbeat_interval: HEARTBEAT_MS,
-        election_timeout_min: ELECTION_MS[0],
-        election_timeout_max: ELECTION_MS[1],
+        heartbeat_interval: timeout / 6,
+        election_timeout_min: timeout / 2,
+        election_timeout_max: timeout,
         // A node that was cut off does not unseat a working leader when it comes back.
         enable_pre_vote: Some(true),
         // A leader that can send but not receive falls silent, so that the others elect a new one.
-        quorum_loss_probe_interval: Some(3 * ELECTION_MS[1]),
+        quorum_loss_probe_interval: Some(3 * timeout),
         enable_leader_restore: Some(false),
         backoff: Some("50ms ...200ms".into()),
         // Checkpoints and the size of the log decide these two.
@@ -167,7 +171,13 @@ impl Cluster {
             replica: machine.replica.clone(),
             identity: Turn::new(identity),
         });
-        let raft = Raft::build(local.member, raft_config()?, Network(local.clone()), log.clone(), machine.clone());
+        let raft = Raft::build(
+            local.member,
+            raft_config(local.settings.election_timeout)?,
+            Network(local.clone()),
+            log.clone(),
+            machine.clone(),
+        );
         let (guests, arrivals) = mpsc::channel(64);
         let node = Node {
             raft: raft.await?,

@@ -14,14 +14,10 @@ use crate::answers::answer;
 use crate::calls::Line;
 use crate::ids::{ClusterId, MemberId};
 use crate::link::{Link, Stream};
-use crate::node::{Cluster, SILENCE};
+use crate::node::Cluster;
 use crate::protocol::Request;
 
-/// A new client waits this long for a leader, which covers an election.
-const WAIT: Duration = Duration::from_secs(3);
 const RETRY: Duration = Duration::from_millis(50);
-/// The leader drops the clients of a node that has not answered for this long.
-const ABSENCE: Duration = Duration::from_secs(5);
 
 /// A client, as the node that it connected to saw it.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -68,7 +64,7 @@ impl Cluster {
             let route = if *serving.borrow_and_update() { Route::Here } else { self.route_to_leader() };
             if route != Route::Nowhere {
                 (lost_at, told) = (Instant::now(), None);
-            } else if lost_at.elapsed() > SILENCE {
+            } else if lost_at.elapsed() > self.local.patience() {
                 let problem = self.status().problem;
                 if let Some(problem) = problem.filter(|problem| told.as_ref() != Some(problem)) {
                     tracing::warn!("nothing is confirmed: {problem}");
@@ -90,7 +86,7 @@ impl Cluster {
 
     fn route_to_leader(&self) -> Route {
         let metrics = self.metrics();
-        let is_heard = metrics.last_leader_contact.is_some_and(|contact| contact.elapsed() < SILENCE);
+        let is_heard = metrics.last_leader_contact.is_some_and(|contact| contact.elapsed() < self.local.patience());
         let leader = metrics.current_leader.filter(|leader| is_heard && *leader != self.local.member);
         match leader.and_then(|leader| metrics.membership_config.get_node(&leader)) {
             Some(node) => Route::There { address: node.addr.clone(), term: metrics.current_term },
@@ -98,9 +94,9 @@ impl Cluster {
         }
     }
 
-    /// Waits a little for a leader if there is none. The error says why there is none.
+    /// Waits out an election. The error says why there is no leader.
     pub async fn way_to_leader(&self, passage: Passage) -> Result<Way, String> {
-        let way = timeout(WAIT, self.find_way(passage)).await;
+        let way = timeout(3 * self.local.patience(), self.find_way(passage)).await;
         way.map_err(|_| self.status().problem.unwrap_or_else(|| "the cluster's leader does not answer".into()))
     }
 
@@ -115,7 +111,7 @@ impl Cluster {
                     let mut line = Line::new(self.local.clone(), address);
                     let request = Request::Pass { cluster, from: self.local.member, passage };
                     tokio::select! {
-                        opened = line.open(&request, WAIT) => match opened {
+                        opened = line.open(&request, 3 * self.local.patience()) => match opened {
                             Ok(Link(stream)) => return Way::There(Box::new(Guest { passage, stream, lost })),
                             Err(_) => sleep(RETRY).await,
                         },
@@ -135,16 +131,18 @@ impl Cluster {
         passage: Passage,
     ) -> io::Result<()> {
         // The others hear of a new leader a moment before its broker is ready.
-        let is_serving = timeout(SILENCE, self.serving.subscribe().wait_for(|serving| *serving)).await.is_ok();
+        let is_serving =
+            timeout(self.local.patience(), self.serving.subscribe().wait_for(|serving| *serving)).await.is_ok();
         if !is_serving || self.local.cluster() != Some(cluster) {
             return answer(&mut link, Err::<(), _>("this node does not lead your cluster")).await;
         }
         answer(&mut link, io::Result::Ok(())).await?;
-        let this = self.clone();
+        // The clients of a node that has died would keep their exclusive queues and their deliveries.
+        let (this, absence) = (self.clone(), 4 * self.local.patience());
         let lost = Box::pin(async move {
-            sleep(ABSENCE).await;
-            while this.has_answered_within(from, ABSENCE) {
-                sleep(ABSENCE / 5).await;
+            sleep(absence).await;
+            while this.has_answered_within(from, absence) {
+                sleep(absence / 5).await;
             }
         });
         self.guests.send(Guest { passage, stream: link.0, lost }).await.map_err(|_| io::ErrorKind::BrokenPipe.into())

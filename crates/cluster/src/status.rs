@@ -1,29 +1,31 @@
 //! The cluster as this node sees it.
 
-use openraft::LogIdOptionExt;
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use crate::Locked;
-use crate::ids::{MemberId, NodeId};
+use crate::ids::MemberId;
 use crate::node::Cluster;
 use crate::passage::Route;
+use crate::protocol::Report;
 use crate::survey::addresses;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
+#[schema(as = ClusterStatus)]
 pub struct Status {
     pub cluster: Option<String>,
     /// The node that says this.
-    pub node: NodeId,
-    pub leader: Option<NodeId>,
+    pub node: u16,
+    pub leader: Option<u16>,
     pub term: u64,
     /// Why this node cannot serve clients.
     pub problem: Option<String>,
     pub nodes: Vec<NodeStatus>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct NodeStatus {
-    pub id: NodeId,
+    pub id: u16,
     pub address: String,
     pub role: NodeRole,
     /// Why it does not take part.
@@ -36,13 +38,23 @@ pub struct NodeStatus {
     pub clock_skew_ms: Option<i64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum NodeRole {
     Leader,
     Follower,
     /// It is still copying, and has no vote.
     Learner,
+}
+
+impl NodeRole {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Leader => "leader",
+            Self::Follower => "follower",
+            Self::Learner => "learner",
+        }
+    }
 }
 
 impl Cluster {
@@ -83,16 +95,14 @@ impl Cluster {
             }
         };
         let nodes: Vec<_> = members.iter().map(describe).collect();
-        let leads_without_us = |report: &crate::protocol::Report| {
+        let leads_without_us = |report: &Report| {
             report.cluster == own.cluster && !report.lags.is_empty() && !report.members.contains_key(&own.member)
         };
         let problem = match leader {
             Some(_) => None,
             None if own.cluster.is_none() => Some(self.founders().err().unwrap_or("the cluster is forming".into())),
             None if reports.values().any(leads_without_us) => Some("this node was removed from the cluster".into()),
-            None if metrics.last_applied.index().is_none() && members.is_empty() => {
-                Some("this node is copying the cluster's data".into())
-            }
+            None if members.is_empty() => Some("this node is copying the cluster's data".into()),
             None => Some(without_leader(&nodes)),
         };
         Status {

@@ -16,8 +16,7 @@ use crate::node::Cluster;
 use crate::protocol::{Report, Request};
 use crate::time::{self, Now};
 
-pub(crate) const INTERVAL: Duration = Duration::from_millis(250);
-const PATIENCE: Duration = Duration::from_secs(1);
+pub(crate) const INTERVAL: Duration = Duration::from_millis(400);
 const LOGGED_SKEW_MICROS: u64 = 500_000;
 
 /// What is known of the node at an address.
@@ -79,16 +78,19 @@ impl Cluster {
         let ask = async {
             line.connect().await?;
             let sent = Now::read();
-            io::Result::Ok((sent, line.ask::<Report>(&Request::Hello, PATIENCE).await?, Now::read()))
+            io::Result::Ok((sent, line.ask::<Report>(&Request::Hello, self.local.patience()).await?, Now::read()))
         };
-        let outcome = timeout(PATIENCE, ask).await.unwrap_or_else(|late| Err(late.into()));
+        let outcome = timeout(self.local.patience(), ask).await.unwrap_or_else(|late| Err(late.into()));
         let mut sightings = self.sightings.locked();
         let sighting = sightings.entry(address.into()).or_default();
         let (sent, report, received) = match outcome {
             Ok(answered) => answered,
             Err(error) => {
-                let is_late = error.kind() == io::ErrorKind::TimedOut;
-                let failure = if is_late { "it does not answer".into() } else { error.to_string() };
+                let failure = match error.kind() {
+                    io::ErrorKind::TimedOut => "it does not answer".into(),
+                    io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => "the connection broke".into(),
+                    _ => error.to_string(),
+                };
                 if sighting.failure.replace(failure.clone()).as_ref() != Some(&failure) {
                     tracing::warn!("cannot reach the node at {address}: {failure}");
                 }
@@ -157,7 +159,15 @@ impl Survey {
         for address in targets {
             self.lines.entry(address.clone()).or_insert_with(|| Line::new(cluster.local.clone(), address));
         }
-        join_all(self.lines.iter_mut().map(|(address, line)| cluster.look_at(address, line))).await;
+        let reports = cluster.reports();
+        let is_own = |address: &String| reports.get(address).is_some_and(|it| it.process == cluster.process);
+        join_all(
+            self.lines
+                .iter_mut()
+                .filter(|(address, _)| !is_own(address))
+                .map(|(address, line)| cluster.look_at(address, line)),
+        )
+        .await;
         // A node that has died still counts with its last skew, or a failover would move the dates.
         let sightings = cluster.sightings.locked();
         let is_other = |it: &&Sighting| it.last.as_ref().is_some_and(|(report, _)| report.process != cluster.process);

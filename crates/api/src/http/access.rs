@@ -8,7 +8,7 @@ use std::net::{IpAddr, SocketAddr};
 use axum::extract::{ConnectInfo, FromRequestParts, Request, State};
 use axum::http::request::Parts;
 use axum::http::uri::Authority;
-use axum::http::{Method, StatusCode};
+use axum::http::{Extensions, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
@@ -20,6 +20,10 @@ use crate::{Client, Error, Identity, Management, Settings};
 /// Marks a request from the broker's own socket.
 #[derive(Clone, Copy)]
 pub(super) struct Trusted;
+
+pub fn is_from_operator(request: &Extensions) -> bool {
+    request.get::<Trusted>().is_some()
+}
 
 /// Why the guard stopped a request.
 struct Stopped(String);

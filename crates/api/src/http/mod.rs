@@ -4,6 +4,7 @@ mod access;
 mod administration;
 mod answer;
 mod call;
+mod cluster;
 mod messages;
 mod routes;
 mod schedule_lines;
@@ -12,7 +13,7 @@ mod topology;
 
 use axum::{Extension, Router};
 
-pub use self::access::guard;
+pub use self::access::{guard, is_from_operator};
 pub use self::answer::{Answer, Json, Shape};
 pub use self::call::{Body, Call, Input, Parameters, PathValues};
 pub use self::routes::{Routes, Schemas};
@@ -22,6 +23,7 @@ use crate::Management;
 pub fn routes() -> Routes {
     let mut routes = Routes::default();
     status::add(&mut routes);
+    cluster::add(&mut routes);
     topology::add(&mut routes);
     messages::add(&mut routes);
     schedule_lines::add(&mut routes);

@@ -101,7 +101,7 @@ fn add_broker(routes: &mut Routes) {
     });
 }
 
-fn number<T: std::str::FromStr>(path: &PathValues, name: &str) -> Result<T> {
+pub(super) fn number<T: std::str::FromStr>(path: &PathValues, name: &str) -> Result<T> {
     path[name].parse().map_err(|_| Error::Invalid(format!("invalid {name} '{}'", path[name].escape_debug())))
 }
 

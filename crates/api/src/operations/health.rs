@@ -30,7 +30,7 @@ pub struct Health {
     /// `ok` or `failed`.
     pub status: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub reason: Option<&'static str>,
+    pub reason: Option<String>,
     #[serde(flatten)]
     pub details: Value,
 }
@@ -40,12 +40,12 @@ impl Health {
         self.status == "ok"
     }
 
-    fn ok(details: Value) -> Self {
+    pub(super) fn ok(details: Value) -> Self {
         Self { status: "ok", reason: None, details }
     }
 
-    fn failed(reason: &'static str, details: Value) -> Self {
-        Self { status: "failed", reason: Some(reason), details }
+    pub(super) fn failed(reason: impl Into<String>, details: Value) -> Self {
+        Self { status: "failed", reason: Some(reason.into()), details }
     }
 }
 
@@ -62,9 +62,9 @@ fn protocol(name: &str) -> String {
 
 impl Management {
     pub async fn health(&self, who: &Identity, check: HealthCheck) -> Result<Health> {
-        let survey = self.read(who, Role::Management, |broker, _| {
+        let survey = self.inspect(who, Role::Management, |broker| {
             let connections = (broker.connections().len(), broker.config().limits.max_connections);
-            Ok((broker.disk_state(), connections, broker.epoch_ms() / 1000))
+            (broker.disk_state(), connections, broker.epoch_ms() / 1000)
         });
         let ((disk, (connections, limit), now), listeners) = (survey.await?, &self.settings.listeners);
         Ok(match check {
@@ -75,8 +75,9 @@ impl Management {
             HealthCheck::ConnectionLimit if connections >= limit => {
                 Health::failed("node connection limit is reached", json!({"limit": limit, "connections": connections}))
             }
-            HealthCheck::Running | HealthCheck::Alarms | HealthCheck::ConnectionLimit => Health::ok(json!({})),
-            HealthCheck::QuorumCritical => Health { reason: Some("single node cluster"), ..Health::ok(json!({})) },
+            HealthCheck::Running | HealthCheck::ConnectionLimit => self.cluster_health(),
+            HealthCheck::Alarms => Health::ok(json!({})),
+            HealthCheck::QuorumCritical => self.quorum_health(),
             HealthCheck::Port(port) => match listeners.iter().map(|it| it.address.port()).collect::<Vec<_>>() {
                 ports if ports.contains(&port) => Health::ok(json!({"port": port})),
                 ports => Health::failed("No active listener", json!({"missing": port, "ports": ports})),

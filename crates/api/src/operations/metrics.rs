@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use duemq_cluster::{NodeRole, NodeStatus, Status};
 use duemq_core::{Histogram, Statistics, UNDELIVERABLE_QUEUE};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet};
@@ -56,6 +57,7 @@ struct Snapshot {
     scrape: Scrape,
     node: NodeView,
     cluster: String,
+    members: Option<Status>,
     statistics: Statistics,
     channels: usize,
     queues: Vec<QueueRow>,
@@ -85,6 +87,32 @@ fn histogram(out: &mut DescriptorEncoder, name: &str, help: &str, it: &Histogram
     let (buckets, sum): (Vec<_>, _) = (bounds.zip(it.counts).collect(), it.sum_micros as f64 / 1e6);
     let mut encoder = out.encode_descriptor(name, help, None, MetricType::Histogram)?;
     encoder.encode_histogram::<NoLabelSet>(sum, it.counts.iter().sum(), &buckets, None)
+}
+
+type NodeMetric = (&'static str, &'static str, fn(&NodeStatus) -> Option<f64>);
+
+#[rustfmt::skip]
+const MEMBERS: [NodeMetric; 5] = [
+    ("duemq_cluster_node_up", "1 if the node answers this one", |it| Some(it.problem.is_none().into())),
+    ("duemq_cluster_node_leader", "1 if it leads", |it| Some((it.role == NodeRole::Leader).into())),
+    ("duemq_cluster_node_voter", "1 if it has a vote", |it| Some((it.role != NodeRole::Learner).into())),
+    ("duemq_cluster_node_lag_entries", "Committed entries that it lacks", |it| Some(it.lag? as f64)),
+    ("duemq_cluster_node_clock_skew_seconds", "How far its clock is ahead", |it| Some(it.clock_skew_ms? as f64 / 1e3)),
+];
+
+fn members(out: &mut DescriptorEncoder, status: &Status) -> fmt::Result {
+    let serving = out.encode_descriptor("duemq_cluster_serving", "1 if clients reach a leader", None, Gauge)?;
+    number(serving, Gauge, status.problem.is_none().into())?;
+    number(out.encode_descriptor("duemq_cluster_term", "Rises with each election", None, Gauge)?, Gauge, status.term)?;
+    for (name, help, value) in MEMBERS {
+        let mut encoder = out.encode_descriptor(name, help, None, Gauge)?;
+        for (node, value) in status.nodes.iter().filter_map(|node| Some((node, value(node)?))) {
+            // While a node is being replaced, its id is there twice.
+            let labels = [("node", node.id.to_string()), ("role", node.role.name().into())];
+            encoder.encode_family(&labels)?.encode_gauge(&value)?;
+        }
+    }
+    Ok(())
 }
 
 impl Snapshot {
@@ -194,6 +222,7 @@ impl Collector for Snapshot {
                     false => number(encoder, Counter, value)?,
                 }
             }
+            self.members.iter().try_for_each(|status| members(&mut out, status))?;
             histogram(
                 &mut out,
                 "duemq_lateness_seconds",
@@ -210,13 +239,18 @@ impl Collector for Snapshot {
 impl Management {
     /// In the OpenMetrics text format. It covers all vhosts, so it needs `Role::Monitoring`.
     pub async fn metrics(&self, who: &Identity, scrape: Scrape) -> Result<String> {
-        let survey = self.read(who, Role::Monitoring, |broker, _| {
-            Ok((cluster_name(broker), broker.statistics().clone(), broker.channel_count()))
+        let survey = self.inspect(who, Role::Monitoring, |broker| {
+            (cluster_name(broker), broker.statistics().clone(), broker.channel_count(), broker.role())
         });
-        let ((cluster, statistics, channels), all) = (survey.await?, &Identity::Operator);
-        let (queues, exchanges) = (self.queue_rows(all, None).await?, self.exchange_rows(all, None).await?);
+        let ((cluster, statistics, channels, role), all) = (survey.await?, &Identity::Operator);
+        // Only the leader lists queues and exchanges, so that a sum over all nodes is right.
+        let (queues, exchanges) = match role {
+            duemq_core::Role::Replica => Default::default(),
+            _ => (self.queue_rows(all, None).await?, self.exchange_rows(all, None).await?),
+        };
+        let members = self.cluster_status(all).await?;
         let snapshot =
-            Snapshot { scrape, node: self.node(all).await?, cluster, statistics, channels, queues, exchanges };
+            Snapshot { scrape, node: self.node(all).await?, cluster, members, statistics, channels, queues, exchanges };
         aside(move || {
             let (mut registry, mut text) = (Registry::default(), String::new());
             registry.register_collector(Box::new(snapshot));

@@ -3,6 +3,7 @@
 
 mod bindings;
 mod channels;
+mod cluster;
 mod connections;
 mod exchanges;
 mod export;

@@ -232,10 +232,10 @@ impl Management {
     }
 
     pub async fn node(&self, who: &Identity) -> Result<NodeView> {
-        let survey = self.read(who, Role::Monitoring, |broker, _| {
+        let survey = self.inspect(who, Role::Monitoring, |broker| {
             let disk = (broker.space().unwrap_or_default(), broker.disk_free_limit(), broker.disk_state());
             let sockets = (broker.connections().len(), broker.config().limits.max_connections);
-            Ok((disk, broker.run_bytes(), sockets, broker.config().version.clone()))
+            (disk, broker.run_bytes(), sockets, broker.config().version.clone())
         });
         let ((space, disk_free_limit, disk), disk_used, (sockets_used, sockets_total), rabbitmq_version) =
             survey.await?;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use duemq_api::{NodeView, Overview, Role, Sample};
+use duemq_api::{ClusterStatus, NodeStatus, NodeView, Overview, Role, Sample};
 
 use super::Section;
 use crate::failure::Result;
@@ -45,6 +45,7 @@ async fn show(visit: Arc<Visit>) -> Result<Page> {
     let history = visit.api.history(&visit.who, Duration::from_mins(minutes)).await?;
     blocks.push(tiles(&overview, Some(&history)).into());
     blocks.extend(charts(&history, minutes).map(Html::from));
+    blocks.extend(visit.api.cluster_status(&visit.who).await?.map(|status| cluster(&status).into()));
     blocks.push(nodes(&[visit.api.node(&visit.who).await?], &overview).into());
     let tabs = WINDOWS.map(|(label, own)| (label, visit.here(&[("minutes", &own.to_string())]), own == minutes));
     Ok(Page::new("Overview", lead).tool(Tabs(tabs.into())).live(blocks))
@@ -131,6 +132,27 @@ fn charts(history: &[Sample], minutes: u64) -> [Card; 4] {
         card("Backlog", Unit::Count, backlog),
         card("Lateness", Unit::Milliseconds, lateness),
     ]
+}
+
+fn cluster(status: &ClusterStatus) -> Card {
+    let row = |node: &NodeStatus| {
+        let unknown = || Inline::muted("–");
+        vec![
+            Inline::name(format!("node {}", node.id)),
+            node.address.clone().into(),
+            Inline::badge(node.role.name(), if status.leader == Some(node.id) { Tone::Accent } else { Tone::Neutral }),
+            match &node.problem {
+                Some(problem) => Inline::words([Inline::badge("down", Tone::Bad), Inline::muted(problem.clone())]),
+                None => Inline::badge("up", Tone::Good),
+            },
+            node.lag.map_or_else(unknown, Inline::count),
+            node.clock_skew_ms.map_or_else(unknown, |ms| format!("{ms} ms").into()),
+        ]
+    };
+    let words = ["Member", "Address", "Role", "State"].map(Column::text);
+    let columns: Vec<_> = words.into_iter().chain(["Entries behind", "Clock skew"].map(Column::number)).collect();
+    let table = Table::new(columns, status.nodes.iter().map(row), Empty::new("No members", "The cluster is forming."));
+    Card::new("Cluster", table).note(format!("term {}", status.term))
 }
 
 fn nodes(nodes: &[NodeView], overview: &Overview) -> Card {

@@ -1,5 +1,6 @@
 //! The commands, by topic.
 
+mod cluster;
 mod definitions;
 mod listings;
 mod node;
@@ -28,6 +29,8 @@ pub enum Command {
     #[command(flatten)]
     Node(node::Command),
     #[command(flatten)]
+    Cluster(cluster::Command),
+    #[command(flatten)]
     Listings(listings::Command),
     #[command(flatten)]
     Queues(queues::Command),
@@ -51,6 +54,7 @@ impl Command {
     pub fn run(self, session: &Session) -> anyhow::Result<()> {
         match self {
             Self::Node(command) => command.run(session),
+            Self::Cluster(command) => command.run(session),
             Self::Listings(command) => command.run(session),
             Self::Queues(command) => command.run(session),
             Self::Schedules(command) => command.run(session),

@@ -62,7 +62,10 @@ impl Command {
         let Session { client, output, .. } = session;
         match self {
             Self::Status => status(session),
-            Self::ClusterStatus => cluster_status(session),
+            Self::ClusterStatus => match client.get(&["cluster"]).send_if_found()? {
+                Some(status) => super::cluster::print_status(session, status),
+                None => single_node_status(session),
+            },
             Self::Ping => ping(session).and_then(|()| Ok(output.result("Ping succeeded", json!({"result": "ok"}))?)),
             Self::AwaitStartup { .. } => await_startup(session),
             Self::Version => {
@@ -75,7 +78,8 @@ impl Command {
             Self::Stop { idempotent, .. } => {
                 client.require_local("stop")?;
                 output.inform("Stopping the broker ...")?;
-                match ping(session) {
+                // Unlike a ping, this is answered without a leader too.
+                match client.get(&["cluster"]).send_if_found().map(drop) {
                     Err(error) if idempotent && is_unreachable(&error) => Ok(()),
                     reached => reached.and_then(|()| client.post(&["local", "stop"]).send().map(drop)),
                 }
@@ -107,7 +111,7 @@ fn backup(session: &Session, folder: &Path) -> anyhow::Result<()> {
 }
 
 /// Titled groups of lines, as rabbitmqctl prints a status.
-fn print(session: &Session, json: Value, sections: &[(&str, Vec<String>)]) -> anyhow::Result<()> {
+pub(super) fn print(session: &Session, json: Value, sections: &[(&str, Vec<String>)]) -> anyhow::Result<()> {
     if session.output.is_json() {
         return Ok(session.output.result("", json)?);
     }
@@ -198,7 +202,7 @@ fn status(session: &Session) -> anyhow::Result<()> {
     print(session, status, &sections)
 }
 
-fn cluster_status(session: &Session) -> anyhow::Result<()> {
+fn single_node_status(session: &Session) -> anyhow::Result<()> {
     let overview = session.client.get(&["overview"]).send()?;
     session.output.inform(format!("Cluster status of node {} ...", text(&overview["node"])))?;
     let nodes = session.client.get(&["nodes"]).send()?;

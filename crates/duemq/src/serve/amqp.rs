@@ -2,42 +2,47 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use duemq_core::Endpoints;
-use duemq_engine::Handle;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, Interest, copy_buf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, Interest, copy_buf};
 use tokio::net::{TcpStream, UnixStream};
 
+use super::forwarding::Entrance;
 use super::listener::Listener;
 use super::tls::Tls;
 
 /// The most that one TLS record holds.
-const RECORD_BYTES: usize = 16 << 10;
+pub const RECORD_BYTES: usize = 16 << 10;
 /// How long a client has to take the broker's last words.
 const LINGER: Duration = Duration::from_secs(5);
 
-pub async fn serve(listener: Listener, handle: Handle) {
+pub async fn serve(listener: Listener, entrance: Entrance) {
     loop {
         let (stream, peer) = listener.accept().await;
         match stream.local_addr().and_then(|local| Ok((local, stream.into_std()?))) {
-            Ok((local, stream)) => handle.attach(stream.into(), Endpoints { peer, local, tls: false }),
+            Ok((local, stream)) => entrance.attach(stream.into(), Endpoints { peer, local, tls: false }),
             Err(error) => tracing::debug!(%peer, "lost a new connection: {error}"),
         }
     }
 }
 
-pub async fn serve_tls(listener: Listener, tls: Arc<Tls>, handle: Handle, most: usize) {
-    listener.serve(most, |stream, peer| relay(stream, peer, tls.clone(), handle.clone())).await;
+pub async fn serve_tls(listener: Listener, tls: Arc<Tls>, entrance: Entrance, most: usize) {
+    listener.serve(most, |stream, peer| relay(stream, peer, tls.clone(), entrance.clone())).await;
 }
 
-/// Carries bytes between the client and a socket pair, until the broker closes its end.
-async fn relay(stream: TcpStream, peer: SocketAddr, tls: Arc<Tls>, handle: Handle) -> io::Result<()> {
+async fn relay(stream: TcpStream, peer: SocketAddr, tls: Arc<Tls>, entrance: Entrance) -> io::Result<()> {
     let endpoints = Endpoints { peer, local: stream.local_addr()?, tls: true };
-    let (mut from_client, mut to_client) = tokio::io::split(tls.accept(stream, peer).await?);
+    bridge(tls.accept(stream, peer).await?, |socket| entrance.attach(socket, endpoints)).await
+}
+
+/// Carries bytes between the client and a socket pair, until the broker closes the end that `attach` is given.
+pub async fn bridge(client: impl AsyncRead + AsyncWrite, attach: impl FnOnce(OwnedFd)) -> io::Result<()> {
+    let (mut from_client, mut to_client) = tokio::io::split(client);
     let (ours, brokers) = UnixStream::pair()?;
-    handle.attach(brokers.into_std()?.into(), endpoints);
+    attach(brokers.into_std()?.into());
     let (mut from_broker, mut to_broker) = ours.into_split();
     let inward = async {
         // However the client goes, the broker sees the end of its input.

@@ -2,18 +2,40 @@
 
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use duemq_api::{Identity, Management};
+use duemq_cluster::Prepare;
 use duemq_core::{Broker, Pattern, Permission, User, VhostDefinition};
 use duemq_engine::{Handle, passwords};
+use tokio::sync::OnceCell;
 
 use crate::settings::{AccessSettings, Settings};
 
 /// Not a flag, because every user of the machine can read those.
 const PASSWORD_VARIABLE: &str = "DUEMQ_ADMIN_PASSWORD";
 
-pub async fn set_up(handle: &Handle, settings: &Settings) -> anyhow::Result<()> {
+/// All that precedes the first client. A node that leads its cluster more than once does it only the first time.
+pub fn preparation(handle: Handle, management: Management, settings: Arc<Settings>) -> Prepare {
+    let shared = Arc::new((handle, management, settings, OnceCell::new()));
+    Box::new(move || {
+        let shared = shared.clone();
+        Box::pin(async move {
+            let (handle, management, settings, done) = &*shared;
+            let prepare = || async {
+                set_up(handle, settings).await?;
+                match &settings.definitions {
+                    Some(file) => import_definitions(management, file).await,
+                    None => Ok(()),
+                }
+            };
+            done.get_or_try_init(prepare).await.copied()
+        })
+    })
+}
+
+async fn set_up(handle: &Handle, settings: &Settings) -> anyhow::Result<()> {
     if !handle.read(|broker| broker.is_new()).await? {
         return Ok(());
     }
@@ -25,7 +47,7 @@ pub async fn set_up(handle: &Handle, settings: &Settings) -> anyhow::Result<()> 
     Ok(())
 }
 
-pub async fn import_definitions(management: &Management, file: &Path) -> anyhow::Result<()> {
+async fn import_definitions(management: &Management, file: &Path) -> anyhow::Result<()> {
     let import =
         async { anyhow::Ok(management.import_definitions(&Identity::Operator, None, std::fs::read(file)?).await?) };
     import.await.with_context(|| format!("cannot import the definitions in {}", file.display()))?;

@@ -2,10 +2,12 @@
 
 mod amqp;
 mod first_start;
+mod forwarding;
 mod http;
 mod listener;
 mod local;
 mod logging;
+mod node;
 mod routes;
 mod tls;
 
@@ -14,7 +16,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use duemq_core::Broker;
 use duemq_engine::passwords::Passwords;
 use duemq_shovel::Shovels;
 use duemq_store::DiskFolder;
@@ -22,24 +23,27 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
+use self::forwarding::Entrance;
 use self::listener::Listener;
 use self::local::LocalSocket;
+use self::node::Node;
 use self::tls::Tls;
 use crate::settings::Settings;
 
 pub fn run(settings: Settings) -> anyhow::Result<ExitCode> {
     logging::start(settings.log_level, settings.log_format);
     crate::open_files::raise_limit();
-    tokio::runtime::Runtime::new()?.block_on(serve(settings))?;
+    tokio::runtime::Runtime::new()?.block_on(serve(Arc::new(settings)))?;
     Ok(ExitCode::SUCCESS)
 }
 
-async fn serve(settings: Settings) -> anyhow::Result<()> {
+async fn serve(settings: Arc<Settings>) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut hangup = signal(SignalKind::hangup())?;
     let config = settings.core()?;
     let (limits, patience) = (config.limits, Duration::from_millis(config.limits.handshake_timeout_ms));
     let tls = Tls::load(&settings.tls, patience)?;
+    let cluster = settings.cluster.read(&settings.data_dir)?;
 
     let folder = Arc::new(DiskFolder::lock(&settings.data_dir)?);
     let amqp = Listener::bind("amqp", settings.amqp_listen)?;
@@ -49,9 +53,10 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
     let ready = format!("DueMQ is ready: amqp://{} http://{}", amqp.address, http.address);
 
     let passwords = Arc::new(Passwords::new()?);
-    let (handle, thread) = duemq_engine::start(folder, config, passwords.clone())
+    let mut node = Node::open(&settings, cluster, folder, config, passwords.clone())
+        .await
         .with_context(|| format!("cannot open the data folder {}", settings.data_dir.display()))?;
-    first_start::set_up(&handle, &settings).await?;
+    let handle = node.handle();
 
     let bound = [("amqp", Some(&amqp)), ("http", Some(&http)), ("amqp/ssl", amqps.as_ref()), ("https", https.as_ref())];
     let bound = bound.into_iter().filter_map(|(protocol, listener)| {
@@ -59,22 +64,23 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
             tls.as_ref().filter(|_| !matches!(protocol, "amqp" | "http")).map(|tls| tls.ends.clone());
         Some(duemq_api::Listener { protocol, address: listener?.address, certificate_ends })
     });
-    let management = routes::management(handle.clone(), passwords, &settings, bound.collect());
-    if let Some(file) = &settings.definitions {
-        first_start::import_definitions(&management, file).await?;
-    }
+    let management = routes::management(handle.clone(), node.cluster(), passwords, &settings, bound.collect());
+    let prepare = first_start::preparation(handle.clone(), management.clone(), settings.clone());
     let shovels = management.component::<Shovels>(duemq_shovel::COMPONENT).cloned();
     let most_connections = settings.limits.max_http_connections.get();
     let site = http::Site { router: routes::router(management), patience, most_connections };
+    let mut failure = node.start(prepare, site.clone()).await?;
+    let site = http::Site { router: forwarding::to_leader(site.router, node.cluster()), ..site };
+    let entrance = Entrance::new(handle.clone(), node.cluster(), limits.max_connections);
     let mut listeners = JoinSet::new();
     let stop = Arc::new(Notify::new());
     let router = site.router.clone().merge(local::routes(handle.clone(), settings.data_dir.clone(), stop.clone()));
     let local_site = http::Site { router: duemq_api::operator_router(router), ..site };
     listeners.spawn(LocalSocket::bind(&settings)?.serve(local_site));
-    listeners.spawn(amqp::serve(amqp, handle.clone()));
+    listeners.spawn(amqp::serve(amqp, entrance.clone()));
     listeners.spawn(site.clone().serve(http, None));
     if let Some((amqps, tls)) = amqps.zip(tls.clone()) {
-        listeners.spawn(amqp::serve_tls(amqps, tls, handle.clone(), limits.max_connections));
+        listeners.spawn(amqp::serve_tls(amqps, tls, entrance, limits.max_connections));
     }
     if let Some(https) = https {
         listeners.spawn(site.serve(https, tls.clone()));
@@ -84,6 +90,7 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
     loop {
         tokio::select! {
             _ = hangup.recv() => tls.iter().for_each(|tls| tls.reload()),
+            error = &mut failure => return Err(error),
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
             () = stop.notified() => break,
@@ -94,6 +101,5 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
     if let Some(shovels) = shovels {
         shovels.stop().await;
     }
-    handle.read(Broker::stop).await?;
-    tokio::task::spawn_blocking(|| thread.join()).await?.map_err(|_| anyhow::anyhow!("the broker's thread failed"))
+    node.stop().await
 }

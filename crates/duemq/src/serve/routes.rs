@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use axum::Router;
 use duemq_api::Management;
+use duemq_cluster::Cluster;
 use duemq_engine::Handle;
 use duemq_engine::passwords::Passwords;
 use duemq_shovel::Shovels;
@@ -12,6 +13,7 @@ use crate::settings::Settings;
 
 pub fn management(
     handle: Handle,
+    cluster: Option<Cluster>,
     passwords: Arc<Passwords>,
     settings: &Settings,
     listeners: Vec<duemq_api::Listener>,
@@ -20,7 +22,11 @@ pub fn management(
     let allowed_hosts = settings.http_allowed_hosts.iter().chain([&host]).map(|name| name.trim().to_owned()).collect();
     let (node, data_dir) = (format!("duemq@{}", host.trim()), settings.data_dir.clone());
     let components = [(duemq_shovel::COMPONENT, Arc::new(Shovels::start(handle.clone())) as _)].into();
-    Management::start(handle, passwords, duemq_api::Settings { node, listeners, data_dir, allowed_hosts, components })
+    Management::start(
+        handle,
+        passwords,
+        duemq_api::Settings { node, listeners, data_dir, allowed_hosts, cluster, components },
+    )
 }
 
 pub fn router(management: Management) -> Router {

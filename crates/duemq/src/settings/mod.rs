@@ -1,5 +1,6 @@
 //! Everything an operator can set. Each field is a flag, an environment variable and a key of the settings file.
 
+mod cluster;
 mod limits;
 mod sources;
 
@@ -11,6 +12,7 @@ use clap::builder::NonEmptyStringValueParser;
 use duemq_core::Config;
 use tracing::level_filters::LevelFilter;
 
+use self::cluster::ClusterSettings;
 use self::limits::LimitSettings;
 pub use self::sources::{data_dir_in, with_sources};
 
@@ -54,6 +56,8 @@ pub struct Settings {
     pub access: AccessSettings,
     #[command(flatten)]
     pub tls: TlsSettings,
+    #[command(flatten)]
+    pub cluster: ClusterSettings,
     #[command(flatten)]
     pub limits: LimitSettings,
 }

@@ -1,0 +1,153 @@
+//! In a cluster, any node takes clients and passes them on to the leader: AMQP by connection, HTTP by request.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{ConnectInfo, Request, State};
+use axum::http::uri::Scheme;
+use axum::http::{Extensions, Method, StatusCode};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
+use duemq_cluster::{Cluster, Guest, Passage, Way};
+use duemq_core::Endpoints;
+use duemq_engine::Handle;
+use hyper_util::rt::TokioIo;
+use serde_json::json;
+use tokio::io::{AsyncWriteExt, BufReader, copy_buf};
+use tokio::net::TcpStream;
+use tokio::sync::{Semaphore, mpsc};
+
+use super::amqp::{self, RECORD_BYTES};
+use super::http::Site;
+
+/// The paths that are about one node, and so are answered by the one that is asked.
+const OWN_PATHS: [&str; 4] = ["/metrics", "/api/health/", "/api/healthchecks/", "/api/local/"];
+/// A leader that hands over has this long to answer the requests that it has, such as the one for the handover.
+const LAST_WORDS: Duration = Duration::from_secs(3);
+
+/// Where a new AMQP connection goes.
+#[derive(Clone)]
+pub struct Entrance {
+    handle: Handle,
+    cluster: Option<Cluster>,
+    places: Arc<Semaphore>,
+}
+
+impl Entrance {
+    pub fn new(handle: Handle, cluster: Option<Cluster>, most: usize) -> Self {
+        Self { handle, cluster, places: Arc::new(Semaphore::new(most.min(Semaphore::MAX_PERMITS))) }
+    }
+
+    /// Like [`Handle::attach`].
+    pub fn attach(&self, socket: OwnedFd, endpoints: Endpoints) {
+        let Some(cluster) = self.cluster.clone() else { return self.handle.attach(socket, endpoints) };
+        let Endpoints { peer, local, tls } = endpoints;
+        let Ok(place) = self.places.clone().try_acquire_owned() else {
+            return tracing::warn!(%peer, "refused a connection: this node passes on as many as it may");
+        };
+        tokio::spawn(async move {
+            match cluster.way_to_leader(Passage::Amqp { peer, local, tls }).await {
+                Ok(Way::Here) => cluster.handle().attach(socket, endpoints),
+                Ok(Way::There(leader)) => _ = relay(socket, *leader).await,
+                Err(reason) => tracing::info!(%peer, "refused a connection: {reason}"),
+            }
+            drop(place);
+        });
+    }
+}
+
+/// Carries bytes until the leader closes its end or is lost.
+async fn relay(socket: OwnedFd, Guest { stream, lost, .. }: Guest) -> io::Result<()> {
+    let (from_client, mut to_client) = TcpStream::from_std(socket.into())?.into_split();
+    let (from_leader, mut to_leader) = tokio::io::split(stream);
+    let inward = async {
+        let _ = copy_buf(&mut BufReader::with_capacity(RECORD_BYTES, from_client), &mut to_leader).await;
+        let _ = to_leader.shutdown().await;
+        std::future::pending().await
+    };
+    let mut from_leader = BufReader::with_capacity(RECORD_BYTES, from_leader);
+    tokio::select! {
+        biased;
+        ended = copy_buf(&mut from_leader, &mut to_client) => ended.map(drop),
+        ended = inward => ended,
+        () = lost => Ok(()),
+    }
+}
+
+pub fn to_leader(router: Router, cluster: Option<Cluster>) -> Router {
+    match cluster {
+        Some(cluster) => router.layer(from_fn_with_state(cluster, forward)),
+        None => router,
+    }
+}
+
+async fn forward(State(cluster): State<Cluster>, request: Request, here: Next) -> Response {
+    let (path, facts) = (request.uri().path(), request.extensions());
+    let is_status = request.method() == Method::GET && path.trim_end_matches('/') == "/api/cluster";
+    if is_status || OWN_PATHS.iter().any(|own| path.starts_with(own)) {
+        return here.run(request).await;
+    }
+    let passage = match facts.get::<ConnectInfo<SocketAddr>>() {
+        Some(ConnectInfo(peer)) => Passage::Http { peer: *peer, tls: facts.get() == Some(&Scheme::HTTPS) },
+        None if duemq_api::http::is_from_operator(facts) => Passage::Operator,
+        None => return StatusCode::FORBIDDEN.into_response(),
+    };
+    let reason = match cluster.way_to_leader(passage).await {
+        Ok(Way::Here) => return here.run(request).await,
+        Ok(Way::There(leader)) => match ask(*leader, request).await {
+            Ok(response) => return response,
+            Err(error) => format!("the cluster's leader did not answer, and may or may not have acted: {error}"),
+        },
+        Err(reason) => reason,
+    };
+    (StatusCode::SERVICE_UNAVAILABLE, axum::Json(json!({"error": "service_unavailable", "reason": reason})))
+        .into_response()
+}
+
+async fn ask(Guest { stream, lost, .. }: Guest, request: Request) -> hyper::Result<Response> {
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    tokio::spawn(async move {
+        let given_up = async {
+            lost.await;
+            tokio::time::sleep(LAST_WORDS).await;
+        };
+        tokio::select! {
+            _ = connection => {}
+            () = given_up => {}
+        }
+    });
+    Ok(sender.send_request(request).await?.map(Body::new))
+}
+
+/// Serves the clients that other nodes pass on to this one.
+pub async fn host(mut guests: mpsc::Receiver<Guest>, handle: Handle, site: Site) {
+    let operators = Site { router: duemq_api::operator_router(site.router.clone()), ..site.clone() };
+    while let Some(Guest { passage, stream, lost }) = guests.recv().await {
+        let (handle, site, operators) = (handle.clone(), site.clone(), operators.clone());
+        let serve = async move {
+            match passage {
+                Passage::Amqp { peer, local, tls } => {
+                    amqp::bridge(stream, |socket| handle.attach(socket, Endpoints { peer, local, tls })).await
+                }
+                Passage::Http { peer, tls } => {
+                    let mut facts = Extensions::new();
+                    facts.insert(ConnectInfo(peer));
+                    facts.insert(if tls { Scheme::HTTPS } else { Scheme::HTTP });
+                    site.converse(stream, facts).await
+                }
+                Passage::Operator => operators.converse(stream, Extensions::new()).await,
+            }
+        };
+        tokio::spawn(async move {
+            tokio::select! {
+                _ = serve => {}
+                () = lost => {}
+            }
+        });
+    }
+}
