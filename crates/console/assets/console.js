@@ -28,7 +28,7 @@ const clockLead = Number(document.body.dataset.now) - Date.now();
  * @returns {T[]}
  */
 function all(selector, kind, root = document) {
-  return [...root.querySelectorAll(selector)].filter((element) => element instanceof kind);
+  return [...root.querySelectorAll(selector)].flatMap((element) => (element instanceof kind ? [element] : []));
 }
 
 /** @param {number} ms @returns {string} */
@@ -36,9 +36,12 @@ function countdown(ms) {
   const seconds = Math.abs(Math.ceil(ms / 1000));
   const first = UNITS.findIndex(([, size]) => seconds >= size);
   if (first < 0) return "now";
-  const parts = UNITS.slice(first, first + 2).map(
-    ([unit, size], index) => `${Math.floor((index ? seconds % (UNITS[first]?.[1] ?? 1) : seconds) / size)} ${unit}`,
-  );
+  let rest = seconds;
+  const parts = UNITS.slice(first, first + 2).flatMap(([unit, size]) => {
+    const whole = Math.floor(rest / size);
+    rest %= size;
+    return whole > 0 ? [`${whole} ${unit}`] : [];
+  });
   return ms > 0 ? `in ${parts.join(" ")}` : `${parts.join(" ")} ago`;
 }
 
@@ -67,7 +70,8 @@ async function refresh() {
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
   for (const block of all("[data-live]", HTMLElement)) {
     const next = fresh.getElementById(block.id);
-    if (!next || isInUse(block)) continue;
+    if (!next) throw new Error("what it shows has changed");
+    if (isInUse(block)) continue;
     const scrolled = block.querySelector(".scroll")?.scrollLeft ?? 0;
     block.replaceWith(next);
     next.querySelector(".scroll")?.scrollTo(scrolled, 0);

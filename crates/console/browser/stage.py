@@ -72,7 +72,16 @@ class Stage:
         api("POST", "bindings", self.vhost, "e", exchange, "q", queue, routing_key=key)
 
     def publish(self, queue: str, payload: str, **properties: object) -> None:
-        api("POST", "exchanges", self.vhost, "amq.default", "publish", routing_key=queue, payload=payload, properties=properties)
+        api(
+            "POST",
+            "exchanges",
+            self.vhost,
+            "amq.default",
+            "publish",
+            routing_key=queue,
+            payload=payload,
+            properties=properties,
+        )
 
     def schedule(self, id: str, key: str, exchange: str = "amq.default", **when: object) -> None:
         api("PUT", "schedules", self.vhost, exchange, id, routing_key=key, payload=id, **(when or {"delay": 1_800_000}))

@@ -36,7 +36,9 @@ def routes(stage: Stage) -> list[Route]:
     for id in ["s", "t"]:
         stage.schedule(id, SECRET, "e")
     api("PUT", "policies", stage.vhost, "p", pattern="^none$", definition={"max-length": 1})
-    position = re.findall(r'name="pick" value="(\d+)"', Client(stage.admin).view("/messages", vhost=stage.vhost, name="q").text)[0]
+    position = re.findall(
+        r'name="pick" value="(\d+)"', Client(stage.admin).view("/messages", vhost=stage.vhost, name="q").text
+    )[0]
     queue, exchange, schedule = {"name": "q"}, {"name": "e"}, {"exchange": "e", "id": "s"}
     binding = {"source": "e", "destination": "q", "key": "k"}
     user, vhost = {"name": stage.add_user("")}, {"name": stage.add_vhost()}
@@ -57,11 +59,19 @@ def routes(stage: Stage) -> list[Route]:
         *(Route(path, {**queue, "all": "1"}, form={}) for path in ["/messages/replay", "/messages/discard"]),
         Route("/bindings/new", form={**binding, "key": "new"}),
         Route("/binding/delete", binding, form={}),
-        *(Route(path, form={"name": "new", "type": kind}) for path, kind in [("/queues/new", ""), ("/exchanges/new", "direct")]),
+        *(
+            Route(path, form={"name": "new", "type": kind})
+            for path, kind in [("/queues/new", ""), ("/exchanges/new", "direct")]
+        ),
         *(Route(path, queue, form={}) for path in ["/queue/purge", "/queue/delete"]),
         Route("/exchange/delete", exchange, form={}),
         Route("/policy", {}, POLICYMAKERS, {"name": "new", "subject": "all", "definition": '{"max-length": 2}'}),
-        Route("/policy", {"operator": "1"}, ADMINISTRATORS, {"name": "new", "subject": "queues", "definition": '{"max-length": 2}'}),
+        Route(
+            "/policy",
+            {"operator": "1"},
+            ADMINISTRATORS,
+            {"name": "new", "subject": "queues", "definition": '{"max-length": 2}'},
+        ),
         Route("/policy/delete", {"name": "p"}, POLICYMAKERS, {}),
         *(administration(path, user) for path in ["/users", "/user", "/vhosts", "/definitions", "/definitions/export"]),
         administration("/definitions/import", form={"text": '{"queues": [{"name": "imported"}]}', "scope": "vhost"}),
@@ -134,7 +144,9 @@ def test_no_route_works_without_a_session_and_no_form_without_its_token(stage: S
 
 
 @pytest.mark.parametrize(("tag", "expected"), [("management", [403, 403]), ("monitoring", [200, 403])])
-def test_only_a_monitor_sees_the_connection_of_another_and_cannot_close_it(stage: Stage, tag: str, expected: list[int]) -> None:
+def test_only_a_monitor_sees_the_connection_of_another_and_cannot_close_it(
+    stage: Stage, tag: str, expected: list[int]
+) -> None:
     client = Client(stage.add_user(tag))
     with stage.connect():
         query = {"name": api("GET", "vhosts", stage.vhost, "connections")[0]["name"]}
@@ -146,7 +158,10 @@ def test_only_an_administrator_reads_undeliverable_messages(stage: Stage) -> Non
     stage.queue("q", dead_letter_exchange="missing")
     stage.publish("q", SECRET)
     stage.reject("q", 1)
-    pages = [Client(user).view("/messages", vhost=stage.vhost, name="amq.undeliverable") for user in [stage.admin, stage.add_user("monitoring")]]
+    pages = [
+        Client(user).view("/messages", vhost=stage.vhost, name="amq.undeliverable")
+        for user in [stage.admin, stage.add_user("monitoring")]
+    ]
     assert [(page.status_code, SECRET in page.text) for page in pages] == [(200, True), (403, False)]
 
 
@@ -170,7 +185,9 @@ def test_signing_out_ends_the_session_on_the_server(console: Console) -> None:
 
 
 @pytest.mark.parametrize("change", [{"password": "new", "tags": "administrator"}, {"tags": ""}, None])
-def test_an_open_page_signs_out_when_its_user_loses_access(console: Console, stage: Stage, change: dict[str, str] | None) -> None:
+def test_an_open_page_signs_out_when_its_user_loses_access(
+    console: Console, stage: Stage, change: dict[str, str] | None
+) -> None:
     api("PUT" if change else "DELETE", "users", stage.admin, **(change or {}))
     expect(console.page).to_have_title("Sign in · DueMQ")
 
@@ -178,7 +195,9 @@ def test_an_open_page_signs_out_when_its_user_loses_access(console: Console, sta
 @pytest.fixture
 def other_port(tmp_path: Path) -> Iterator[int]:
     """Serves the files in `tmp_path`."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+    with ThreadingHTTPServer(
+        ("127.0.0.1", 0), functools.partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    ) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server.server_port
         server.shutdown()
@@ -186,7 +205,9 @@ def other_port(tmp_path: Path) -> Iterator[int]:
 
 # Another port of the same host is the same site to a browser, which sends the cookie along.
 @pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
-def test_a_page_elsewhere_can_link_here_but_not_send_a_form(console: Console, stage: Stage, tmp_path: Path, other_port: int, host: str) -> None:
+def test_a_page_elsewhere_can_link_here_but_not_send_a_form(
+    console: Console, stage: Stage, tmp_path: Path, other_port: int, host: str
+) -> None:
     stage.queue("q")
     token = console.page.locator("[name=token]").first.input_value()
     target = html.escape(f"{URL}/queue/delete?vhost={stage.vhost}&name=q")

@@ -16,7 +16,9 @@ def test_a_user_and_a_vhost_are_added_joined_and_deleted(console: Console, stage
     console.press("Add virtual host")
 
     console.open("/user/edit")
-    console.fill({"Name": stage.admin, "Password": "other", "Password again": "other", "Tags": "management, monitoring"})
+    console.fill(
+        {"Name": stage.admin, "Password": "other", "Password again": "other", "Tags": "management, monitoring"}
+    )
     console.press("Add user")
     expect(console.alert).to_contain_text("This name is taken")
     expect(console.field("Password")).to_be_empty()

@@ -20,7 +20,10 @@ def test_a_queue_is_declared_filled_browsed_purged_and_deleted(console: Console,
     console.follow("Browse messages")
     console.follow("Inspect")
     expect(console.main.locator("pre")).to_contain_text("two\nlines")
-    assert [(it["payload"], it["redelivered"]) for it in stage.take("orders")] == [("two\nlines", False), ("second", False)]
+    assert [(it["payload"], it["redelivered"]) for it in stage.take("orders")] == [
+        ("two\nlines", False),
+        ("second", False),
+    ]
 
     stage.publish("orders", "third")
     console.open("/queue", name="orders")

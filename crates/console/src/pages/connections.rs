@@ -65,7 +65,7 @@ async fn connections(visit: Arc<Visit>) -> Result<Page> {
     let page = visit.api.connections(&visit.who, ConnectionFilter::All, &visit.list_query()?).await?;
     let row = |it: &ConnectionView| {
         let given_name =
-            it.user_provided_name.as_ref().map(|name| Inline::muted(Inline::name(format::shortened(name, 60))));
+            it.user_provided_name.as_ref().map(|name| Inline::muted(Inline::name(format::shortened(name, 80))));
         vec![
             Inline::lines([connection_link(&visit, &it.peer.name, None)].into_iter().chain(given_name)),
             Inline::name(&it.user),

@@ -12,15 +12,19 @@ pub const MOST_TEXT_BYTES: usize = 64 << 10;
 const MOST_BINARY_BYTES: usize = 4 << 10;
 pub const GLIMPSE_BYTES: usize = 160;
 
-pub fn properties(properties: &Value) -> Card {
-    // The path of a dead letter shows these.
-    let is_history = |name: &str| ["x-first-death-", "x-last-death-"].iter().any(|start| name.starts_with(start));
-    let headers = entries(&properties["headers"]).filter(|(name, _)| !is_history(name));
+/// The headers of a dead letter's history are left out if the page shows that as a path.
+pub fn properties(properties: &Value, shows_path: bool) -> Card {
+    let is_history = |name: &str| {
+        matches!(name, "x-death" | "x-undeliverable")
+            || name.starts_with("x-first-death-")
+            || name.starts_with("x-last-death-")
+    };
+    let headers = entries(&properties["headers"]).filter(|(name, _)| !(shows_path && is_history(name)));
     let facts =
         Facts::default().with_entries(entries(properties).filter(|(name, _)| *name != "headers").chain(headers));
     let is_bare = facts.0.is_empty();
     let card = Card::new("Properties and headers", facts);
-    if is_bare { card.note("It has none.") } else { card }
+    if is_bare { card.note(if shows_path { "It has no others." } else { "It has none." }) } else { card }
 }
 
 /// `payload` may be only the start of the `whole` number of bytes.
@@ -45,7 +49,8 @@ pub fn payload(payload: &str, encoding: Encoding, whole: usize) -> Card {
     } else {
         String::new()
     };
-    Card::new("Payload", Payload(text)).note(format!("{} of {kind}{cut}", format::bytes(whole as u64)))
+    Card::new("Payload", Payload { text, is_lined_up: encoding == Encoding::Base64 })
+        .note(format!("{} of {kind}{cut}", format::bytes(whole as u64)))
 }
 
 /// The start of a payload, for a row.

@@ -82,8 +82,9 @@ async fn inspect(visit: Arc<Visit>) -> Result<Page> {
     let item = visit.api.message_at(&visit.who, &visit.vhost, name, position, contents::MOST_TEXT_BYTES).await?;
     let (message, this) = (&item.message, |path| visit.href(path, &[("name", name), ("pick", position)]));
     let lead = Inline::words(["Ready in".into(), Inline::link(name, visit.about("/messages", name))]);
-    let page = Page::new("Message", lead);
-    let page = match deaths::path(&visit, name, &item) {
+    let (page, path) = (Page::new("Message", lead), deaths::path(&visit, name, &item));
+    let properties = contents::properties(&message.properties, path.is_some());
+    let page = match path {
         Some(path) => page
             .action("Replay", this("/messages/replay"), Tone::Accent)
             .with(Card::new("Why it is here", path).width(Width::Half)),
@@ -97,7 +98,7 @@ async fn inspect(visit: Arc<Visit>) -> Result<Page> {
     };
     Ok(page
         .action("Discard", this("/messages/discard"), Tone::Bad)
-        .with(contents::properties(&message.properties).width(Width::Half))
+        .with(properties.width(Width::Half))
         .with(contents::payload(&message.payload, message.payload_encoding, message.payload_bytes)))
 }
 

@@ -44,6 +44,12 @@ async fn pending(visit: &Visit) -> Result<ScheduleView> {
     Ok(visit.api.schedule(&visit.who, &visit.vhost, exchange, id).await?.schedule)
 }
 
+/// A message without an id has a handle in its place, which means nothing to a reader.
+pub fn label(id: &str) -> &str {
+    let is_handle = id.strip_prefix('~').is_some_and(|rest| rest.split('-').all(|part| part.parse::<u64>().is_ok()));
+    if is_handle { "Message without an id" } else { id }
+}
+
 pub fn repeat(schedule: &ScheduleView) -> Option<Inline> {
     let zone = Inline::muted(Inline::name(schedule.timezone.as_deref().unwrap_or("UTC")));
     let cron = schedule.cron.as_ref().map(|cron| Inline::words([Inline::code(cron), zone]));
@@ -71,13 +77,13 @@ pub async fn page(visit: &Visit, exchange: &str, id: &str) -> Result<Page> {
         facts = facts.with("Then", times_after(&cron, schedule.due));
     }
     let due = Tile::new("Due", Inline::time(schedule.due, Show::Countdown), Inline::time(schedule.due, Show::Full));
-    Ok(Page::new(id, "A schedule. It is routed when it is due, with the bindings of that moment.")
+    Ok(Page::new(label(id), "A schedule. It is routed when it is due, with the bindings of that moment.")
         .action("Fire now", href("/schedule/fire"), Tone::Neutral)
         .action("Move", href("/schedule/move"), Tone::Neutral)
         .action("Cancel schedule", href("/schedule/cancel"), Tone::Bad)
         .live([Tiles(vec![due])])
         .with(Card::new("Schedule", facts).width(Width::Half))
-        .with(contents::properties(&detail.properties).width(Width::Half))
+        .with(contents::properties(&detail.properties, false).width(Width::Half))
         .with(contents::payload(&detail.payload, detail.payload_encoding, schedule.payload_bytes)))
 }
 

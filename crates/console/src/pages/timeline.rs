@@ -110,7 +110,7 @@ fn table(visit: &Visit, agenda: &Agenda) -> Table {
     let row = |(exchange, item): &(String, ScheduleView)| {
         let href = |path| visit.href(path, &[("exchange", exchange), ("id", &item.id)]);
         vec![
-            Inline::link(&item.id, href("/schedule")),
+            Inline::link(schedules::label(&item.id), href("/schedule")),
             Inline::time(item.due, Show::Countdown),
             Inline::muted(Inline::time(item.due, Show::Full)),
             visit.exchange_link(exchange),

@@ -68,7 +68,7 @@ async fn show(visit: Arc<Visit>) -> Result<Page> {
                 Table::new([], [], empty.action("Go to the queues", visit.href("/queues", &[]))),
             ))
         }
-        ..=MOST_PICTURES => page,
+        1..=MOST_PICTURES => page,
         all => page.with(notice(
             Tone::Neutral,
             format!(

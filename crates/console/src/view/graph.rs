@@ -17,6 +17,8 @@ use unicode_width::UnicodeWidthStr;
 use super::{Tone, format};
 
 const MARGIN: f64 = 24.0;
+/// A wider picture scrolls, since it could not be read if it shrank to fit.
+const MOST_SHRUNK_WIDTH: f64 = 1400.0;
 const NAME_COLUMNS: usize = 24;
 const LABEL_COLUMNS: usize = 18;
 

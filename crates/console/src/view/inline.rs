@@ -153,7 +153,8 @@ impl Inline {
 
     /// A time, and how far it is from now.
     pub fn moment(epoch_ms: u64) -> Self {
-        Self::words([Self::time(epoch_ms, Show::Full), Self::muted(Self::time(epoch_ms, Show::Countdown))])
+        let distance = Self::words(["·".into(), Self::time(epoch_ms, Show::Countdown)]);
+        Self::words([Self::time(epoch_ms, Show::Full), Self::muted(distance)])
     }
 }
 

@@ -179,8 +179,12 @@ impl Facts {
 pub struct Path(pub Vec<(Tone, Inline, Inline)>);
 
 #[derive(Template)]
-#[template(ext = "html", source = r#"<pre class="payload" tabindex="0">{{ "\n" }}{{ self.0 }}</pre>"#)]
-pub struct Payload(pub String);
+#[template(path = "payload.html")]
+pub struct Payload {
+    pub text: String,
+    /// Whether its lines are columns, which must not wrap.
+    pub is_lined_up: bool,
+}
 
 /// Links to the variants of a view: a text, an address, and whether it is the current one.
 #[derive(Template)]
