@@ -18,6 +18,7 @@ from traffic import (
     CANCEL,
     HOUR,
     arrivals,
+    body_of,
     channel_to,
     count,
     declare,
@@ -59,18 +60,25 @@ def place_of(folder, pattern, number):
 
 def killed_with_a_log_tail(folder, work):
     """Runs `work` between two checkpoints, which come five seconds apart, and kills the broker."""
-    for _ in range(5):
+    for _ in range(10):
         shutil.copytree(folder, spare := folder.with_name("spare"), ignore=shutil.ignore_patterns("reserve", "*.sock"))
         manifest = (folder / "manifest").read_bytes()
         with running(folder) as broker:
             work(broker)
         # A killed broker leaves its socket, which cannot be copied.
-        (folder / "ctl.sock").unlink()
+        (folder / "ctl.sock").unlink(missing_ok=True)
         if (folder / "manifest").read_bytes() == manifest:
             return shutil.rmtree(spare)
         shutil.rmtree(folder)
         spare.rename(folder)
     pytest.fail("this machine is too slow to act between two checkpoints")
+
+
+def publish_one_by_one(broker):
+    with channel_to(broker) as channel:
+        channel.confirm_delivery()
+        for number in LOGGED:
+            channel.basic_publish("", "plain", body_of(number, SIZE))
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +89,7 @@ def original(tmp_path_factory):
         declare(broker, plain())
         publish(broker, plain(), STORED, SIZE)
         broker.stop()
-    killed_with_a_log_tail(folder, lambda broker: [publish(broker, plain(), [number], SIZE) for number in LOGGED])
+    killed_with_a_log_tail(folder, publish_one_by_one)
     (folder / "reserve").unlink(missing_ok=True)
     return folder
 
