@@ -43,6 +43,8 @@ def routes(stage: Stage) -> list[Route]:
     binding = {"source": "e", "destination": "q", "key": "k"}
     user, vhost = {"name": stage.add_user("")}, {"name": stage.add_vhost()}
     grant = {"in": stage.vhost, "exchange": "amq.topic", "read": "x"}
+    local = f"amqp:///{stage.vhost}"
+    shovel = {"name": "new", "src-uri": local, "src-queue": "from", "dest-uri": local, "dest-queue": "to"}
     administration = functools.partial(Route, tags=ADMINISTRATORS, in_vhost=False)
     return [
         *(Route(path, in_vhost=False) for path in ["/", "/connections", "/channels", "/consumers"]),
@@ -73,6 +75,9 @@ def routes(stage: Stage) -> list[Route]:
             {"name": "new", "subject": "queues", "definition": '{"max-length": 2}'},
         ),
         Route("/policy/delete", {"name": "p"}, POLICYMAKERS, {}),
+        Route("/shovels", {}, POLICYMAKERS),
+        Route("/shovel", {}, POLICYMAKERS, shovel),
+        *(Route(path, {"name": "new"}, POLICYMAKERS, {}) for path in ["/shovel/restart", "/shovel/delete"]),
         *(administration(path, user) for path in ["/users", "/user", "/vhosts", "/definitions", "/definitions/export"]),
         administration("/definitions/import", form={"text": '{"queues": [{"name": "imported"}]}', "scope": "vhost"}),
         *(administration(path, user, form=grant) for path in ["/permission", "/topic-permission"]),
