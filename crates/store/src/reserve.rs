@@ -17,6 +17,8 @@ const NAME: &str = "reserve";
 /// Enough for the largest checkpoint and the log beside it.
 const MOST_BYTES: u64 = 128 << 20;
 const STEPS: u64 = 16;
+/// With more than this free there is time to set disk aside later, so a small folder stays small.
+const PLENTY_BYTES: u64 = 16 << 30;
 
 /// In bytes.
 #[derive(Clone, Copy, Debug, Default)]
@@ -70,7 +72,7 @@ impl Reserve {
         }
     }
 
-    /// Takes back what is missing, as far as the volume has room to spare.
+    /// Takes what is missing, once the volume is getting short and as far as it has room to spare.
     pub fn refill(&self) {
         let mut has_failed = self.turn();
         let held = self.held.load(Relaxed);
@@ -78,8 +80,9 @@ impl Reserve {
             return;
         }
         let grow = || -> io::Result<()> {
-            let wanted = self.size.min(held + self.folder.space()?.free.saturating_sub(self.size / 2));
-            if wanted > held {
+            let free = self.folder.space()?.free;
+            let wanted = self.size.min(held + free.saturating_sub(self.size / 2));
+            if wanted > held && free < PLENTY_BYTES {
                 fallocate(self.file()?, FallocateFlags::empty(), 0, wanted)?;
                 self.held.store(wanted, Relaxed);
             }
