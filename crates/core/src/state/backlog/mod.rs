@@ -4,22 +4,22 @@
 //! Any other gets one in the `expiries` lane. All expire in one order, so a single key, that lane's floor,
 //! says which messages in the middle of the queue are gone.
 
+mod changes;
+mod image;
+
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
-use duemq_store::{Entry, Freeze, Key, Keys, Lane, LaneNumber, StoreError, StoredLanes, Survivors};
+use duemq_store::{Entry, Key, Keys, Lane};
 use serde::{Deserialize, Serialize};
 
-use super::dying::{DeathReason, Dying, DyingMarks};
+pub(crate) use self::image::BacklogImage;
+use super::dying::{DeathReason, Dying};
 use super::level::{Attempts, Level, Marks, Outstanding, Position, Standing};
 use crate::ids::QueueId;
 use crate::message::Size;
 use crate::record::Source;
 use crate::time::Moment;
-
-/// A message up to this size is copied into its expiry timer, so that dead-lettering it needs no random read.
-const COPIED_BYTES: usize = 1024;
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Tally {
@@ -110,7 +110,6 @@ impl Default for Backlog {
     }
 }
 
-/// Reading.
 impl Backlog {
     #[inline]
     pub fn counts(&self) -> Counts {
@@ -266,201 +265,6 @@ impl Backlog {
     pub(crate) fn lanes(&mut self) -> impl Iterator<Item = &mut Lane> {
         let levels = self.levels.iter_mut().map(|level| &mut level.lane);
         levels.chain([&mut self.expiries]).chain(self.dying.as_mut().map(|dying| &mut dying.lane))
-    }
-}
-
-/// Applying records.
-impl Backlog {
-    /// Returns the bytes of a timer that this added beside the message.
-    #[inline]
-    pub(crate) fn push(
-        &mut self,
-        stored: Bytes,
-        size: Size,
-        priority: u8,
-        deadline: Moment,
-        dead_letters: bool,
-    ) -> usize {
-        self.counts.ready.add(size);
-        self.fresh += 1;
-        let level = self.level(priority);
-        let position = level.position(level.marks.tail);
-        level.marks.tail += 1;
-        level.marks.fresh += 1;
-        level.marks.stored += u64::from(size.stored);
-        let so_far = &mut level.marks.since_empty;
-        let timer = (deadline < so_far.latest_deadline).then(|| {
-            let copy = if dead_letters && stored.len() <= COPIED_BYTES { &stored[..] } else { &[] };
-            Bytes::from([&size.body.to_le_bytes(), &size.stored.to_le_bytes(), copy].concat())
-        });
-        so_far.latest_deadline = so_far.latest_deadline.max(deadline);
-        so_far.any_deadline |= deadline != Moment::NEVER;
-        level.lane.push(Entry { key: position.key(), deadline: deadline.0, value: stored });
-        timer.map_or(0, |note| {
-            let memory = note.len() + Lane::ENTRY_OVERHEAD;
-            self.expiries.push(Entry::new(position.expiry_key(deadline), note));
-            memory
-        })
-    }
-
-    /// A fresh message leaves. `note` records in its level how, so that it is not met again.
-    #[inline]
-    fn remove_fresh(&mut self, position: Position, size: Size, note: impl FnOnce(&mut Level)) {
-        self.counts.ready.subtract(size);
-        self.fresh -= 1;
-        let level = self.level(position.priority());
-        level.marks.fresh -= 1;
-        level.marks.stored -= u64::from(size.stored);
-        note(level);
-        level.trim();
-        if self.fresh == 0 {
-            self.expiries.clear();
-        }
-    }
-
-    #[inline]
-    pub(crate) fn remove_head(&mut self, position: Position, size: Size) {
-        self.remove_fresh(position, size, |level| level.marks.cursor = position.sequence() + 1);
-    }
-
-    pub(crate) fn remove_expired(&mut self, position: Position, size: Size, deadline: Moment) {
-        self.pass_timer(position.expiry_key(deadline));
-        self.remove_fresh(position, size, |_| ());
-    }
-
-    pub(crate) fn remove_picked(&mut self, position: Position, size: Size) {
-        self.remove_fresh(position, size, |level| {
-            level.marks.since_empty.any_picked = true;
-            level.lane.remove(position.key());
-        });
-    }
-
-    #[inline]
-    pub(crate) fn take(&mut self, position: Position, size: Size, deadline: Moment) {
-        self.counts.unacknowledged.add(size);
-        self.remove_fresh(position, size, |level| {
-            let (standing, attempts) = (Standing::Unacknowledged, Attempts::default());
-            level.marks.cursor = position.sequence() + 1;
-            level.marks.stored += u64::from(size.stored);
-            level.outstanding.push(position.sequence(), Outstanding { size, deadline, standing, attempts });
-        });
-    }
-
-    pub(crate) fn stand(&mut self, position: Position, standing: Standing, attempts: Attempts) {
-        let slot = self.outstanding(position);
-        let (before, after) = (*slot, Outstanding { standing, attempts, ..*slot });
-        *slot = after;
-        self.unindex(position, &before);
-        self.counts.of(standing).add(after.size);
-        self.index(position, &after);
-    }
-
-    #[inline]
-    pub(crate) fn remove_outstanding(&mut self, position: Position) {
-        let level = self.level(position.priority());
-        let outstanding = level.outstanding.remove(position.sequence()).expect("the message is outstanding");
-        level.marks.stored -= u64::from(outstanding.size.stored);
-        level.trim();
-        self.unindex(position, &outstanding);
-    }
-
-    fn index(&mut self, position: Position, outstanding: &Outstanding) {
-        self.alarms.extend(outstanding.alarm().map(|alarm| (alarm, position)));
-        if outstanding.standing == Standing::Requeued {
-            self.level(position.priority()).requeued.insert(position.sequence());
-        }
-    }
-
-    #[inline]
-    fn unindex(&mut self, position: Position, outstanding: &Outstanding) {
-        self.counts.of(outstanding.standing).subtract(outstanding.size);
-        if let Some(alarm) = outstanding.alarm() {
-            self.alarms.remove(&(alarm, position));
-        }
-        if outstanding.standing == Standing::Requeued {
-            self.level(position.priority()).requeued.remove(&position.sequence());
-        }
-    }
-
-    /// Removes everything that no consumer has.
-    pub(crate) fn purge(&mut self) {
-        for level in &mut self.levels {
-            let unacknowledged = level.outstanding.iter().filter(|(_, it)| it.standing == Standing::Unacknowledged);
-            level.outstanding = unacknowledged.map(|(sequence, it)| (sequence, *it)).collect();
-            level.requeued.clear();
-            level.marks.fresh = 0;
-            level.marks.stored = level.outstanding.iter().map(|(_, it)| u64::from(it.size.stored)).sum();
-            level.trim();
-        }
-        self.counts = Counts { unacknowledged: self.counts.unacknowledged, ..Counts::default() };
-        self.fresh = 0;
-        self.alarms.clear();
-        self.expiries.clear();
-        self.dying.iter_mut().for_each(|dying| dying.purge());
-    }
-}
-
-/// A backlog in a checkpoint.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct BacklogImage {
-    counts: Counts,
-    levels: Vec<LevelImage>,
-    expiries: LaneNumber,
-    dying: Option<(DyingMarks, LaneNumber)>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct LevelImage {
-    marks: Marks,
-    lane: LaneNumber,
-    outstanding: Vec<(u64, Outstanding)>,
-}
-
-impl Backlog {
-    /// `None` if no message ever came.
-    pub(crate) fn freeze(&mut self, freeze: &mut Freeze) -> Option<BacklogImage> {
-        if self.levels.is_empty() && self.dying.is_none() {
-            return None;
-        }
-        let expired_below = self.expiries.floor();
-        let levels = self.levels.iter_mut().map(|level| {
-            let outstanding: Vec<_> = level.outstanding.iter().map(|(sequence, it)| (sequence, *it)).collect();
-            let lane = freeze.add(&mut level.lane, || Level::survivors(level.marks, &outstanding, expired_below));
-            LevelImage { marks: level.marks, lane, outstanding }
-        });
-        let levels: Vec<_> = levels.collect();
-        let expiries = freeze.add(&mut self.expiries, || {
-            let mut cursors = vec![0; usize::from(levels[0].marks.priority) + 1];
-            levels.iter().for_each(|level| cursors[usize::from(level.marks.priority)] = level.marks.cursor);
-            let is_fresh = move |position: Position| position.sequence() >= cursors[usize::from(position.priority())];
-            Survivors {
-                entries: self.fresh,
-                value_bytes: u64::MAX,
-                keep: Arc::new(move |timer| is_fresh(Position(timer.key.minor))),
-            }
-        });
-        let dying = self
-            .dying
-            .as_mut()
-            .map(|dying| (dying.marks, freeze.add(&mut dying.lane, || Dying::survivors(dying.marks))));
-        Some(BacklogImage { counts: self.counts, levels, expiries, dying })
-    }
-
-    pub(crate) fn restore(image: BacklogImage, lanes: StoredLanes) -> Result<Self, StoreError> {
-        let mut backlog = Self { counts: image.counts, expiries: lanes(image.expiries)?, ..Self::default() };
-        for LevelImage { marks, lane, outstanding } in image.levels {
-            backlog.fresh += marks.fresh;
-            backlog.levels.push(Level {
-                lane: lanes(lane)?,
-                outstanding: outstanding.iter().copied().collect(),
-                ..Level::new(marks)
-            });
-            outstanding.iter().for_each(|(sequence, it)| backlog.index(Position::new(marks.priority, *sequence), it));
-        }
-        if let Some((marks, lane)) = image.dying {
-            backlog.dying = Some(Box::new(Dying { marks, lane: lanes(lane)?, ..Dying::default() }));
-        }
-        Ok(backlog)
     }
 }
 
