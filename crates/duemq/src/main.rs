@@ -30,6 +30,8 @@ enum Command {
     Ctl(Box<duemq_ctl::Args>),
     /// Make a data folder from a backup
     Restore(duemq::backup::Restore),
+    /// Copy a running RabbitMQ's definitions to DueMQ, and move its messages
+    Migrate(duemq_migrate::Args),
     /// Measure any AMQP 0-9-1 broker
     Perf(Box<duemq_perf::Args>),
     /// Print completions for a shell
@@ -51,6 +53,7 @@ fn run() -> anyhow::Result<ExitCode> {
         Command::Repair(args) => repair::repair(args),
         Command::Ctl(args) => Ok(duemq_ctl::run(*args, data_dir_in)),
         Command::Restore(restore) => restore.run().map(|()| ExitCode::SUCCESS),
+        Command::Migrate(args) => duemq_migrate::run(args),
         Command::Perf(args) => duemq_perf::run(*args),
         Command::Completions { shell } => {
             let mut script = Vec::new();

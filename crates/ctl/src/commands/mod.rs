@@ -9,6 +9,7 @@ mod policies;
 mod queues;
 mod schedule_lines;
 mod schedules;
+mod shovels;
 mod users;
 mod vhosts;
 
@@ -47,6 +48,8 @@ pub enum Command {
     #[command(flatten)]
     Policies(policies::Command),
     #[command(flatten)]
+    Shovels(shovels::Command),
+    #[command(flatten)]
     Definitions(definitions::Command),
 }
 
@@ -63,6 +66,7 @@ impl Command {
             Self::Users(command) => command.run(session),
             Self::Permissions(command) => command.run(session),
             Self::Policies(command) => command.run(session),
+            Self::Shovels(command) => command.run(session),
             Self::Definitions(command) => command.run(session),
         }
     }
