@@ -113,7 +113,7 @@ pub(crate) struct Link(pub Stream);
 
 impl Link {
     pub async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
-        let mut bytes = postcard::to_extend(message, vec![0; 4]).map_err(io::Error::other)?;
+        let mut bytes = postcard::to_io(message, vec![0; 4]).map_err(io::Error::other)?;
         let length = u32::try_from(bytes.len() - 4).map_err(io::Error::other)?;
         bytes[..4].copy_from_slice(&length.to_be_bytes());
         self.0.write_all(&bytes).await?;

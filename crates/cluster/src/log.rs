@@ -59,7 +59,7 @@ impl Shared {
     fn write(&self, entries: &[Entry]) -> io::Result<()> {
         let Some((first, last)) = entries.first().zip(entries.last()) else { return Ok(()) };
         let encode = |entry: &Entry| {
-            let bytes = postcard::to_extend(entry, Vec::with_capacity(weight(entry)));
+            let bytes = postcard::to_io(entry, Vec::with_capacity(weight(entry)));
             (entry.log_id.leader_id.term, bytes.expect("an entry has only plain data"))
         };
         let batches: Vec<_> = entries.iter().map(encode).collect();

@@ -101,8 +101,8 @@ impl Cluster {
         let problem = match leader {
             Some(_) => None,
             None if own.cluster.is_none() => Some(self.founders().err().unwrap_or("the cluster is forming".into())),
-            None if reports.values().any(leads_without_us) => Some("this node was removed from the cluster".into()),
             None if members.is_empty() => Some("this node is copying the cluster's data".into()),
+            None if reports.values().any(leads_without_us) => Some("this node was removed from the cluster".into()),
             None => Some(without_leader(&nodes)),
         };
         Status {
