@@ -61,6 +61,18 @@ def test_a_message_without_an_id_is_moved_and_fired_by_its_handle(mq: Broker, ap
     mq.holds(q, "held")
 
 
+def test_put_replaces_a_message_without_an_id_by_its_handle(mq: Broker, api: Api) -> None:
+    ex = mq.exchange()
+    mq.publish(ex, "k", "old", headers={DELAY: HOUR})
+    [item] = api.get("schedules", "/", ex)["items"]
+    path = ("schedules", "/", ex, item["id"])
+    assert api.status("PUT", path, {**LATER, "delay": "soon"}) == 400
+    has(api.get(*path), payload="old")
+    assert api.status("PUT", path, {**LATER, "payload": "new"}) == 204
+    has(api.get(*path), payload="new")
+    assert api.get("exchanges", "/", ex)["messages_delayed"] == 1
+
+
 def test_delete_cancels_one_or_purges_the_exchange(mq: Broker, api: Api) -> None:
     path = ("schedules", "/", mq.exchange())
     for name in "abc":

@@ -190,12 +190,13 @@ impl Management {
         self.write(who, Role::Management, move |broker, who| {
             let (caller, exchange) = (who.caller(broker, &vhost)?, wire_name(&exchange));
             check_fits_frame(broker, &properties)?;
-            let unrestricted = duemq_core::Caller::new(caller.vhost, None);
-            let was_pending =
-                replacing.is_some_and(|id| matches!(broker.schedule(&unrestricted, exchange, &id), Ok(Some(_))));
             let routing_key = routing_key.as_bytes();
             let publication = Publication { exchange, routing_key, properties: &properties, body: &body, mandatory };
-            match broker.publish(&caller, publication)? {
+            let (outcome, was_pending) = match replacing {
+                Some(id) => broker.replace_schedule(&caller, &id, publication)?,
+                None => (broker.publish(&caller, publication)?, false),
+            };
+            match outcome {
                 Published::Rejected => invalid!("Unable to publish message. Check queue limits."),
                 outcome => Ok((outcome == Published::Accepted, was_pending)),
             }

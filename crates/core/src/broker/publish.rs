@@ -95,13 +95,17 @@ impl Plan {
 
 impl Request<'_> {
     fn clash(&self) -> Refusal {
-        refusal!(
-            PreconditionFailed,
-            "schedule id '{}' is pending on the default exchange with another routing key than '{}'",
-            shown(self.timing.id.as_deref().unwrap_or_default().as_bytes()),
-            shown(self.message.routing_key)
-        )
+        clash(self.timing.id.as_deref().unwrap_or_default(), self.message.routing_key)
     }
+}
+
+pub(super) fn clash(id: &str, routing_key: &[u8]) -> Refusal {
+    refusal!(
+        PreconditionFailed,
+        "schedule id '{}' is pending on the default exchange with another routing key than '{}'",
+        shown(id.as_bytes()),
+        shown(routing_key)
+    )
 }
 
 impl Broker {

@@ -1,10 +1,11 @@
 //! Looking at held messages and changing them from outside: list, look up, move, cancel, purge and count.
-//! To create or replace one, publish it.
+//! To create or replace one, publish it; [`Broker::replace_schedule`] also understands handles.
 
 use bytes::Bytes;
 use duemq_store::{Census, Entry, Key, StoreError};
 
-use super::{Access, Broker, Caller, Resource};
+use super::publish::clash;
+use super::{Access, Broker, Caller, Publication, Published, Resource};
 use crate::ids::ExchangeId;
 use crate::message::{Message, Schedule};
 use crate::record::{Record, Source};
@@ -171,6 +172,31 @@ impl Broker {
             )?;
         }
         Ok(found)
+    }
+
+    /// Publishes a message whose schedule id is `id`, which may be a handle. Also says whether `id` was pending.
+    pub fn replace_schedule(
+        &mut self,
+        caller: &Caller,
+        id: &str,
+        publication: Publication,
+    ) -> Result<(Published, bool)> {
+        let exchange = self.writable_exchange(caller, publication.exchange)?;
+        let found = self.find_timer(exchange, id);
+        let was_pending = found.is_some();
+        // The publish itself replaces a message that has an id.
+        let Some((_, stored, from @ Source::Held { id: None, .. })) = found else {
+            return Ok((self.publish(caller, publication)?, was_pending));
+        };
+        let routing_key = Message::decode(&stored).routing_key;
+        self.authorize_topic(caller, Access::Write, &self.state.exchanges[&exchange].definition, routing_key)?;
+        if publication.exchange.is_empty() && routing_key != publication.routing_key {
+            return Err(clash(id, publication.routing_key));
+        }
+        let outcome = self.publish(caller, publication)?;
+        self.cancel_timer(from);
+        self.remove_if_unused([exchange]);
+        Ok((outcome, true))
     }
 
     /// Gives a pending message another due time, or releases it now. Returns whether it was pending.
