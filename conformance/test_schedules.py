@@ -239,6 +239,20 @@ def test_commit_applies_schedules_and_cancels_in_order(mq, route):
     route.delivers("committed")
 
 
+def test_id_that_a_transaction_does_not_leave_pending_is_free_for_another_queue(mq):
+    first, second, ch = mq.queue(), mq.queue(), mq.channel()
+    at_once, cancelled = mq.name("id"), mq.name("id")
+    ch.tx_select()
+    mq.publish("", first, "at once", ch, headers={ID: at_once})
+    mq.publish("", first, "cancelled", ch, headers={ID: cancelled, DELAY: HOUR})
+    mq.publish("", first, "cancel", ch, headers={CANCEL: cancelled})
+    mq.publish("", second, "a", ch, headers={ID: at_once})
+    mq.publish("", second, "b", ch, headers={ID: cancelled})
+    ch.tx_commit()
+    mq.holds(first, "at once")
+    mq.holds(second, "a", "b")
+
+
 # What the consumer sees
 
 

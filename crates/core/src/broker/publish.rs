@@ -147,15 +147,19 @@ impl Broker {
         let mut claimed = BTreeMap::new();
         for publication in all {
             let request = self.read_request(caller, publication, Properties::parse(publication.properties)?)?;
-            let reaches_default = self.with_scratch(|broker, scratch| {
+            let (is_held, is_queued) = self.with_scratch(|broker, scratch| {
                 let plan = broker.plan(&request, &mut scratch.route)?;
-                let exchanges = plan.holders.iter().map(|(id, _)| *id).chain([request.exchange]);
-                Ok::<_, Refusal>(exchanges.into_iter().any(|id| broker.state.exchanges[&id].definition.name.is_empty()))
+                Ok::<_, Refusal>((!plan.holders.is_empty(), !scratch.route.is_empty()))
             })?;
-            if let Some((id, key_hash)) = request.id.filter(|_| reaches_default)
-                && *claimed.entry(id).or_insert(key_hash) != key_hash
-            {
+            let Some((id, key_hash)) = request.id.filter(|_| publication.exchange.is_empty()) else { continue };
+            if claimed.get(&id).is_some_and(|earlier| *earlier != key_hash) {
                 return Err(request.clash());
+            }
+            let action = request.timing.action;
+            if is_held {
+                claimed.insert(id, key_hash);
+            } else if action == ScheduleAction::Cancel || (action == ScheduleAction::Replace && is_queued) {
+                claimed.remove(&id);
             }
         }
         Ok(())
