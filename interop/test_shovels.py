@@ -227,6 +227,17 @@ def test_the_local_end_has_only_what_its_creator_has_now(duemq):
     await_status(duemq, state="terminated", reason="no longer a policymaker")
 
 
+def test_an_export_and_import_keep_a_shovels_creator(duemq):
+    duemq.add_user("ann", "/", "policymaker", "^(ann|amq.default)")
+    duemq.declare("/", "private")
+    shovel(duemq, user="ann", src_queue="private", dest_queue="ann.b")
+    exported = duemq.api("GET", "definitions")["parameters"]
+    duemq.api("DELETE", "parameters", "shovel", "/", "s")
+    until(lambda: duemq.api("GET", "shovels") == [])
+    duemq.api("POST", "definitions", body={"parameters": exported})
+    await_status(duemq, state="terminated", reason="refused for user 'ann'")
+
+
 def test_a_policymaker_gets_neither_the_loopback_login_nor_the_hosts_keys(duemq, certificates):
     duemq.add_user("ann", "/", "policymaker", "^ann")
     for uri in [
@@ -254,6 +265,6 @@ def test_a_shovel_comes_with_definitions_and_restarts_on_request(duemq):
     duemq.api("PUT", "exchanges", "/", "late", body={"type": "fanout"})
     duemq.ctl("restart_shovel", "s")
     await_status(duemq, state="running")
-    assert duemq.api("GET", "definitions")["parameters"] == [parameter]
+    assert duemq.api("GET", "definitions")["parameters"] == [{**parameter, "created_by": "guest"}]
     duemq.ctl("delete_shovel", "s")
     assert duemq.api("GET", "shovels") == []

@@ -70,6 +70,7 @@ struct VhostEntry {
 struct ParameterEntry {
     component: String,
     value: Value,
+    created_by: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -130,12 +131,17 @@ impl Plan {
         if plan.target.is_none() {
             plan.add_global(&mut file, who)?;
         }
-        for Entry { name, vhost, rest: ParameterEntry { component, value } } in std::mem::take(&mut file.parameters) {
+        for Entry { name, vhost, rest: ParameterEntry { component, value, created_by } } in
+            std::mem::take(&mut file.parameters)
+        {
             plan.add("parameter", &name, vhost, |_| match settings.components.get(component.as_str()) {
                 _ if component == OPERATOR_POLICY => operator_policy(&name, value).map(Step::Policy),
                 known => {
                     known.map(|it| it.check(&value)).transpose().map_err(Error::Invalid)?;
-                    parameter(who, &component, &name, &value).map(Step::Parameter)
+                    let parameter = parameter(who, &component, &name, &value)?;
+                    // A shovel must not gain the importer's permissions by an export and an import.
+                    let user = created_by.filter(|_| who.has(Role::Administrator)).or(parameter.user.clone());
+                    Ok(Step::Parameter(Parameter { user, ..parameter }))
                 }
             })?;
             if component != OPERATOR_POLICY && !settings.components.contains_key(component.as_str()) {

@@ -17,6 +17,9 @@ pub struct ParameterView {
     pub component: String,
     pub name: String,
     pub value: Value,
+    /// Whose permissions it acts with. Absent if the operator on the broker's host set it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub created_by: Option<String>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize, ToSchema)]
@@ -57,6 +60,7 @@ impl Management {
             component: it.component.clone(),
             name: it.name.clone(),
             value: value_of(&it),
+            created_by: it.user.clone(),
         });
         Ok(views.collect())
     }
