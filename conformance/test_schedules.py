@@ -4,6 +4,7 @@ from datetime import datetime, timedelta, timezone
 from itertools import pairwise
 
 import pytest
+from pika.exceptions import NackError
 
 from conftest import HOUR, not_early, now, texts
 from delays import DELAY, TIME, assert_returned, epoch_ms, refusal
@@ -384,3 +385,12 @@ def test_bad_header_is_refused_by_name_and_changes_nothing(mq, route, headers, n
     assert all(word in text for word in named), text
     mq.holds(route.queue)
     route.cancel("a")
+
+
+def test_replacement_that_a_full_queue_refuses_leaves_the_pending_message(mq):
+    q = mq.queue({"x-max-length": 0, "x-overflow": "reject-publish"})
+    route = Route(mq, "", q, q)
+    route.schedule("old", HOUR)
+    with pytest.raises(NackError):
+        route.schedule("new", 0)
+    route.cancel()

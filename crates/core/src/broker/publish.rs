@@ -255,20 +255,22 @@ impl Broker {
             }
             _ => {}
         }
+        let outcome = match timing.action {
+            ScheduleAction::Cancel => Published::Accepted,
+            _ if !scratch.route.is_empty() => self.deliver_now(request, scratch),
+            _ if plan.holders.is_empty() => Published::Unroutable,
+            _ => Published::Accepted,
+        };
+        // Nor does one that is refused and held nowhere.
+        if outcome == Published::Rejected && plan.holders.is_empty() {
+            return outcome;
+        }
         for (exchange, Pending { timer, stored, .. }) in plan.namesakes.iter().copied() {
             self.cancel_timer(Source::Held { exchange, timer, stored, id: request.id.map(|(id, _)| id) });
         }
-        let mut outcome = Published::Accepted;
-        if timing.action != ScheduleAction::Cancel {
-            for (exchange, when) in plan.holders.iter().copied() {
-                let message = Message { schedule: timing.schedule(), ..request.message };
-                self.hold(Source::Outside, exchange, when, message, &request.properties, &mut scratch.editor);
-            }
-            if !scratch.route.is_empty() {
-                outcome = self.deliver_now(request, scratch);
-            } else if plan.holders.is_empty() {
-                outcome = Published::Unroutable;
-            }
+        for (exchange, when) in plan.holders.iter().copied() {
+            let message = Message { schedule: timing.schedule(), ..request.message };
+            self.hold(Source::Outside, exchange, when, message, &request.properties, &mut scratch.editor);
         }
         if !plan.namesakes.is_empty() {
             self.remove_if_unused(plan.namesakes.iter().map(|(exchange, _)| *exchange));

@@ -80,10 +80,6 @@ impl Model {
             self.answer(client, "basic.return", None, 0);
             return (true, 0);
         }
-        if let Some(at) = pending {
-            self.exchange(exchange).timers.remove(at);
-            self.change_if(true);
-        }
         let when = match (when, repeat) {
             (When::Now, Some(Repeat::Every(period))) => When::After(period),
             (When::Now, Some(Repeat::Cron)) => When::At(self.next_cron_date()),
@@ -97,6 +93,10 @@ impl Model {
         } else if !cancels {
             let due = self.due_at(when);
             self.hold(exchange, Timer { message: message.clone(), name, repeat, due, step: 0 });
+        }
+        if let Some(at) = pending.filter(|_| accepted) {
+            self.exchange(exchange).timers.remove(at);
+            self.change_if(true);
         }
         (accepted, if accepted { self.own_change() } else { 0 })
     }
