@@ -5,9 +5,12 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use crate::error::{During, Result, StoreError};
 use crate::folder::{File, Folder};
+
+const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct DiskFolder {
     pub(crate) path: PathBuf,
@@ -43,7 +46,15 @@ impl DiskFolder {
 
     fn lock_as(path: PathBuf, name: String) -> Result<Self> {
         let handle = fs::File::open(&path).during("open the data folder", &name)?;
-        match handle.try_lock() {
+        // A process that was just stopped or killed holds the lock until the kernel has taken it apart.
+        let give_up = Instant::now() + LOCK_PATIENCE;
+        let locked = loop {
+            match handle.try_lock() {
+                Err(TryLockError::WouldBlock) if Instant::now() < give_up => std::thread::sleep(LOCK_PATIENCE / 100),
+                result => break result,
+            }
+        };
+        match locked {
             Ok(()) => Ok(Self { path, handle, is_writable: false }),
             Err(TryLockError::WouldBlock) => Err(StoreError::InUse(name)),
             Err(TryLockError::Error(error)) => Err(error).during("lock", &name),
