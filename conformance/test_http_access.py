@@ -26,7 +26,7 @@ NEEDED = (
 BODY = {
     **{"routing_key": "k", "payload": "m", "delay": 1, "count": 1, "ackmode": "ack_requeue_true", "all": True},
     **{"pattern": "^$", "definition": {"expires": 1}, "value": {}, "users": [], "tags": ""},
-    **{"configure": "", "write": "", "read": "", "exchange": "x"},
+    **{"configure": "", "write": "", "read": "", "exchange": "x", "password": "p"},
 }
 
 
