@@ -79,13 +79,14 @@ impl Cluster {
     }
 
     async fn serve_raft(&self, link: &mut Link, call: Call) -> io::Result<()> {
+        let with_time = |response| (response, self.local.time.locked().stamp(Now::read()));
         match call {
             Call::Append(request) => {
                 let result = self.raft.append_entries(request).await;
                 answer(link, result.map(|result| -> StreamAppendResult<Types> { result.map_err(Into::into) })).await
             }
-            Call::Vote(request) => answer(link, self.raft.vote(request).await).await,
-            Call::PreVote(request) => answer(link, self.raft.pre_vote(request).await).await,
+            Call::Vote(request) => answer(link, self.raft.vote(request).await.map(with_time)).await,
+            Call::PreVote(request) => answer(link, self.raft.pre_vote(request).await.map(with_time)).await,
             Call::Transfer(request) => answer(link, self.raft.handle_transfer_leader(request).await).await,
             Call::Snapshot(vote, bookmark) => {
                 let Ok(_turn) = self.receiving.try_lock() else {

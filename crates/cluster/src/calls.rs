@@ -20,7 +20,7 @@ use crate::machine::Snapshot;
 use crate::node::Local;
 use crate::protocol::{Answer, Call, Request};
 use crate::snapshot::{self, Image};
-use crate::time::Now;
+use crate::time::{Now, Stamp};
 use crate::{Locked, answers};
 
 /// A request gets another millisecond for this many bytes.
@@ -108,6 +108,15 @@ impl Member {
         ask.await.map_err(|error| Unreachable::new(&error).into())
     }
 
+    /// The voter's time is heard before its vote counts, so nobody leads on a guess if a voter knows better.
+    async fn canvass(&mut self, call: Call) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        let (response, time): (_, Option<Stamp>) = self.call(call, self.patience()).await?;
+        if let Some(stamp) = time {
+            self.line.local.time.locked().hear(stamp, Now::read());
+        }
+        Ok(response)
+    }
+
     async fn send_snapshot(&mut self, vote: Vote, snapshot: Snapshot) -> io::Result<SnapshotResponse<Types>> {
         let Image::Checkpoint(checkpoint) = snapshot.snapshot else { return Err(io::ErrorKind::InvalidInput.into()) };
         let (request, patience) = (self.request(Call::Snapshot(vote, snapshot.meta))?, self.patience());
@@ -137,7 +146,7 @@ impl RaftNetworkV2<Types> for Member {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.call(Call::Vote(request), self.patience()).await
+        self.canvass(Call::Vote(request)).await
     }
 
     async fn pre_vote(
@@ -145,7 +154,7 @@ impl RaftNetworkV2<Types> for Member {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.call(Call::PreVote(request), self.patience()).await
+        self.canvass(Call::PreVote(request)).await
     }
 
     async fn transfer_leader(

@@ -32,6 +32,7 @@ pub(crate) enum Request {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Call {
     Append(AppendEntriesRequest<Types>),
+    /// The answer to this and the next comes with the voter's [`Stamp`], if it has one.
     Vote(VoteRequest<Types>),
     PreVote(VoteRequest<Types>),
     Transfer(TransferLeaderRequest<Types>),

@@ -37,6 +37,8 @@ impl Now {
 pub(crate) struct Stamp {
     term: u64,
     micros: i64,
+    /// It rests on a system clock, so it may be too high after all.
+    is_guess: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -78,20 +80,27 @@ impl BrokerTime {
     }
 
     pub fn stamp(&self, now: Now) -> Option<Stamp> {
-        Some(Stamp { term: self.known?.0, micros: self.origin(now)? + now.steady })
+        let (term, _, source) = self.known?;
+        Some(Stamp { term, micros: self.origin(now)? + now.steady, is_guess: source == Source::Restart })
     }
 
+    /// A guess never puts this node's time forward, and gives way to what is known of the same or a later term.
     pub fn hear(&mut self, stamp: Stamp, now: Now) {
-        let mut origin = stamp.micros - now.steady;
+        let (mut term, mut origin) = (stamp.term, stamp.micros - now.steady);
+        let mut source = if stamp.is_guess { Source::Restart } else { Source::Heard(now.steady) };
         match self.known {
-            Some((term, _, source)) if term > stamp.term || (term == stamp.term && source == Source::Own) => return,
-            // The quickest message gives the closest bound.
-            Some((term, _, Source::Heard(_))) if term == stamp.term => {
-                origin = self.origin(now).unwrap_or(origin).max(origin)
+            Some((own, _, from)) if stamp.is_guess && own >= term && from != Source::Restart => return,
+            // Of the latest term there are only guesses, and an earlier term's time may be ahead too.
+            Some((own, _, from)) if stamp.is_guess || (own > term && from == Source::Restart) => {
+                (term, source) = (own.max(term), Source::Restart);
+                origin = self.origin(now).unwrap_or(origin).min(origin);
             }
+            Some((own, _, from)) if own > term || (own == term && from == Source::Own) => return,
+            // The quickest message gives the closest bound.
+            Some((own, _, Source::Heard(_))) if own == term => origin = self.origin(now).unwrap_or(origin).max(origin),
             _ => {}
         }
-        self.known = Some((stamp.term, origin, Source::Heard(now.steady)));
+        self.known = Some((term, origin, source));
     }
 
     pub fn lead(&mut self, term: u64, origin: i64) {
@@ -151,6 +160,10 @@ mod tests {
         Now { steady, system: steady + 7000 * SECOND }
     }
 
+    fn known(term: u64, micros: i64) -> Stamp {
+        Stamp { term, micros, is_guess: false }
+    }
+
     fn time(follower: &BrokerTime, steady: i64) -> i64 {
         follower.stamp(at(steady)).unwrap().micros
     }
@@ -158,8 +171,8 @@ mod tests {
     #[test]
     fn a_follower_is_never_ahead_of_the_leader_and_a_slow_message_does_not_set_it_back() {
         let mut follower = BrokerTime::default();
-        follower.hear(Stamp { term: 1, micros: 50 * SECOND }, at(300));
-        follower.hear(Stamp { term: 1, micros: 51 * SECOND }, at(3 * SECOND));
+        follower.hear(known(1, 50 * SECOND), at(300));
+        follower.hear(known(1, 51 * SECOND), at(3 * SECOND));
         let behind = 54 * SECOND - time(&follower, 4 * SECOND);
         assert!((300..3000).contains(&behind), "{behind}");
     }
@@ -168,8 +181,8 @@ mod tests {
     fn the_latest_term_counts_even_if_its_time_is_behind() {
         let mut node = BrokerTime::default();
         node.lead(1, 90 * SECOND);
-        node.hear(Stamp { term: 2, micros: 80 * SECOND }, at(0));
-        node.hear(Stamp { term: 1, micros: 90 * SECOND }, at(0));
+        node.hear(known(2, 80 * SECOND), at(0));
+        node.hear(known(1, 90 * SECOND), at(0));
         assert_eq!(time(&node, 0), 80 * SECOND);
     }
 
@@ -177,10 +190,47 @@ mod tests {
     fn after_a_restart_time_goes_on_by_the_own_system_clock_whatever_its_skew() {
         let dir = tempfile::tempdir().unwrap();
         let (folder, mut node) = (duemq_store::DiskFolder::lock(dir.path()).unwrap(), BrokerTime::default());
-        node.hear(Stamp { term: 3, micros: 50 * SECOND }, at(0));
+        node.hear(known(3, 50 * SECOND), at(0));
         node.to_save(at(0)).unwrap().write(&folder).unwrap();
         let rebooted = Now { steady: 0, system: at(10 * SECOND).system };
         assert_eq!(time(&BrokerTime::restore(&folder, rebooted).unwrap(), 0), 60 * SECOND - 2000);
+    }
+
+    fn restarted(term: u64, micros: i64) -> BrokerTime {
+        BrokerTime { known: Some((term, micros, Source::Restart)), saved: None }
+    }
+
+    fn following(term: u64, micros: i64) -> BrokerTime {
+        let mut node = BrokerTime::default();
+        node.hear(known(term, micros), at(0));
+        node
+    }
+
+    /// The times of both after a request for a vote and its answer.
+    fn after_a_vote(mut candidate: BrokerTime, mut voter: BrokerTime) -> [i64; 2] {
+        voter.hear(candidate.stamp(at(0)).unwrap(), at(0));
+        candidate.hear(voter.stamp(at(0)).unwrap(), at(0));
+        [time(&candidate, 0), time(&voter, 0)]
+    }
+
+    #[test]
+    fn a_wrong_guess_gives_way_to_the_time_of_a_node_that_kept_running() {
+        for guess in [SECOND, 3600 * SECOND] {
+            assert_eq!(after_a_vote(restarted(3, guess), following(3, 50 * SECOND)), [50 * SECOND; 2]);
+            assert_eq!(after_a_vote(following(3, 50 * SECOND), restarted(3, guess)), [50 * SECOND; 2]);
+        }
+    }
+
+    #[test]
+    fn a_guess_at_a_later_term_counts_only_if_it_is_behind() {
+        assert_eq!(after_a_vote(restarted(4, 3600 * SECOND), following(3, 50 * SECOND)), [50 * SECOND; 2]);
+        assert_eq!(after_a_vote(following(3, 50 * SECOND), restarted(4, 3600 * SECOND)), [50 * SECOND; 2]);
+        assert_eq!(after_a_vote(restarted(4, 40 * SECOND), following(3, 50 * SECOND)), [40 * SECOND; 2]);
+    }
+
+    #[test]
+    fn of_two_guesses_the_lower_counts() {
+        assert_eq!(after_a_vote(restarted(3, 3600 * SECOND), restarted(3, 50 * SECOND)), [50 * SECOND; 2]);
     }
 
     #[test]
