@@ -27,6 +27,8 @@ pub(crate) struct Sighting {
     pub failure: Option<String>,
     /// How far its system clock is ahead of this node's.
     pub skew_micros: i64,
+    /// Its system clock minus this node's steady clock.
+    lead_micros: i64,
 }
 
 impl Sighting {
@@ -104,6 +106,7 @@ impl Cluster {
         if skew.unsigned_abs() >= LOGGED_SKEW_MICROS && sighting.skew_micros.unsigned_abs() < LOGGED_SKEW_MICROS {
             tracing::warn!("the clock of {} differs from this one by {} ms; check NTP", report.member, skew / 1000);
         }
+        sighting.lead_micros = received.system + skew - received.steady;
         (sighting.skew_micros, sighting.last) = (skew, Some((report.clone(), Instant::now())));
         Ok(report)
     }
@@ -168,10 +171,10 @@ impl Survey {
                 .map(|(address, line)| cluster.look_at(address, line)),
         )
         .await;
-        // A node that has died still counts with its last skew, or a failover would move the dates.
+        // A node that has died still counts with its last clock, or a failover would move the dates.
         let sightings = cluster.sightings.locked();
         let is_other = |it: &&Sighting| it.last.as_ref().is_some_and(|(report, _)| report.process != cluster.process);
-        let skews = sightings.values().filter(is_other).map(|sighting| sighting.skew_micros);
-        cluster.machine.replica.set_clock_back(time::setback(skews));
+        let others = sightings.values().filter(is_other).map(|sighting| sighting.lead_micros);
+        cluster.machine.replica.limit_dates(time::middle_clock(others, Now::read()));
     }
 }

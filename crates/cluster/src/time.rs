@@ -142,12 +142,12 @@ pub(crate) fn skew(last: i64, sent: Now, theirs: i64, received: Now) -> i64 {
     last.clamp(least, least + (received.steady - sent.steady).max(0))
 }
 
-/// How far this system clock is ahead of the cluster's, which is the middle one, or the slower of two in the middle.
-/// So one wrong clock of three changes nothing. A clock that is behind is left so.
-pub(crate) fn setback(skews: impl Iterator<Item = i64>) -> i64 {
-    let mut clocks: Vec<_> = skews.chain([0]).collect();
+/// The cluster's system clock is the middle one, or the slower of two in the middle. So one wrong clock of three
+/// changes nothing. All are given as their lead on this host's steady clock, which a step of its system clock leaves true.
+pub(crate) fn middle_clock(others: impl Iterator<Item = i64>, now: Now) -> i64 {
+    let mut clocks: Vec<_> = others.chain([now.system - now.steady]).collect();
     clocks.sort_unstable();
-    (-clocks[(clocks.len() - 1) / 2]).max(0)
+    clocks[(clocks.len() - 1) / 2]
 }
 
 #[cfg(test)]
@@ -242,10 +242,10 @@ mod tests {
     }
 
     #[test]
-    fn a_clock_that_is_ahead_of_most_is_set_back() {
-        assert_eq!(setback([-5 * SECOND, -4 * SECOND].into_iter()), 4 * SECOND);
-        assert_eq!(setback([-5 * SECOND].into_iter()), 5 * SECOND);
-        assert_eq!(setback([-5 * SECOND, 0].into_iter()), 0);
-        assert_eq!(setback([5 * SECOND, 5 * SECOND].into_iter()), 0);
+    fn the_middle_clock_counts_or_the_slower_of_two() {
+        let own = Now { steady: 10, system: 100 };
+        assert_eq!(middle_clock([40, 50].into_iter(), own), 50);
+        assert_eq!(middle_clock([40].into_iter(), own), 40);
+        assert_eq!(middle_clock([40, 200].into_iter(), own), 90);
     }
 }

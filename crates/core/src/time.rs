@@ -50,8 +50,8 @@ pub(crate) struct Clock {
     origin_micros: i64,
     broker_micros: i64,
     system_micros: i64,
-    /// Taken off the system clock, which is this far ahead of the others in its cluster.
-    pub setback_micros: i64,
+    /// The system clock counts only up to the steady clock plus this, which is the cluster's middle clock.
+    pub date_limit_micros: i64,
     now: Moment,
 }
 
@@ -72,7 +72,8 @@ impl Clock {
     /// Broker time is the steady clock plus `origin_micros`, unless that is before `latest`.
     pub fn carry_on(origin_micros: i64, latest: Moment, reading: ClockReading) -> Self {
         let origin_micros = origin_micros.max(latest.0 as i64 * 1000 - micros(reading.steady));
-        let mut clock = Self { origin_micros, broker_micros: 0, system_micros: 0, setback_micros: 0, now: Moment(0) };
+        let mut clock =
+            Self { origin_micros, broker_micros: 0, system_micros: 0, date_limit_micros: i64::MAX, now: Moment(0) };
         clock.set(reading);
         clock
     }
@@ -84,7 +85,7 @@ impl Clock {
     #[inline]
     pub fn set(&mut self, reading: ClockReading) {
         self.broker_micros = self.broker_micros.max(self.origin_micros + micros(reading.steady));
-        self.system_micros = micros(reading.system) - self.setback_micros;
+        self.system_micros = micros(reading.system).min(micros(reading.steady).saturating_add(self.date_limit_micros));
         self.now = Moment(self.broker_micros as u64 / 1000);
     }
 

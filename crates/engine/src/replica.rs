@@ -22,7 +22,7 @@ pub(crate) enum Order {
     Apply { batch: Option<Records>, bookmark: Vec<u8>, done: oneshot::Sender<()> },
     Promote { origin_micros: Option<i64>, proposals: mpsc::UnboundedSender<Records>, done: oneshot::Sender<i64> },
     Reload { rearrange: Rearrange, done: oneshot::Sender<()> },
-    SetBack(i64),
+    LimitDates(i64),
 }
 
 /// Its caller must await each call before it makes the next.
@@ -74,9 +74,9 @@ impl Replica {
         self.order(|done| Order::Reload { rearrange: Box::new(rearrange), done }).await
     }
 
-    /// Has dates follow a clock that is this far behind the system's. It may be called at any time.
-    pub fn set_clock_back(&self, micros: i64) {
-        self.handle.post(Mail::Order(Order::SetBack(micros)));
+    /// Keeps dates from running further ahead of the steady clock than this. It may be called at any time.
+    pub fn limit_dates(&self, micros: i64) {
+        self.handle.post(Mail::Order(Order::LimitDates(micros)));
     }
 
     async fn order<T>(&self, order: impl FnOnce(oneshot::Sender<T>) -> Order) -> Result<T, Stopped> {

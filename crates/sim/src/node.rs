@@ -71,7 +71,20 @@ impl Node {
 
     /// A new folder gets the vhost `/` and the user `guest`, who has any password.
     pub fn open(disk: Disk, config: Config, time: ClockReading) -> Result<Self, StoreError> {
-        let (mut broker, log) = Broker::open(Arc::new(disk.clone()), config, RANDOM, || time)?;
+        let (broker, log) = Broker::open(Arc::new(disk.clone()), config, RANDOM, || time)?;
+        Ok(Self::around(broker, log, disk, time))
+    }
+
+    /// The leader of a new cluster. Its own log stands for the majority.
+    pub fn leading(config: Config) -> Self {
+        let disk = Disk::new(0);
+        let (mut broker, log, _) =
+            Broker::open_replica(Arc::new(disk.clone()), config, 7, START).expect("a new disk has no fault");
+        broker.promote(None, [7; 16], START);
+        Self::around(broker, log, disk, START)
+    }
+
+    fn around(mut broker: Broker, log: LogWriter, disk: Disk, time: ClockReading) -> Self {
         if broker.is_new() {
             let vhost = broker.set_vhost(VhostDefinition { name: "/".into(), ..VhostDefinition::default() });
             let (name, (password_hash, hashing_algorithm)) = ("guest".to_owned(), Default::default());
@@ -81,7 +94,7 @@ impl Node {
             let permission = Permission { vhost, user: name, configure: all(), write: all(), read: all() };
             broker.set_permission(permission).expect("the vhost and the user exist");
         }
-        Ok(Self { broker, disk, time, checkpoints: 0, merges: 0, sockets: BTreeMap::new(), log, work: Vec::new() })
+        Self { broker, disk, time, checkpoints: 0, merges: 0, sockets: BTreeMap::new(), log, work: Vec::new() }
     }
 
     /// Cuts the power, and starts again when `change` has moved the clocks.

@@ -75,21 +75,21 @@ impl Broker {
         self.store.set_bookmark(bookmark);
     }
 
-    /// Has dates follow a clock that is this far behind the system's.
-    pub fn set_clock_setback(&mut self, micros: i64) {
-        self.clock.setback_micros = micros;
+    /// Keeps dates from running further ahead of the steady clock than this, whatever the system clock does.
+    pub fn limit_dates(&mut self, micros: i64) {
+        self.clock.date_limit_micros = micros;
     }
 
     /// Takes over, as after a restart. `origin_micros` is the last leader's broker time minus this host's steady
     /// clock, or less. Gives the origin from now on. `secret` is used only in a new cluster.
     pub fn promote(&mut self, origin_micros: Option<i64>, secret: [u8; 16], reading: ClockReading) -> i64 {
         assert_eq!(self.upkeep.role, Role::Replica);
-        let setback_micros = self.clock.setback_micros;
+        let date_limit_micros = self.clock.date_limit_micros;
         self.clock = match origin_micros {
             Some(origin_micros) => Clock::carry_on(origin_micros, self.state.clock.latest, reading),
             None => Clock::resume(self.state.clock, reading),
         };
-        self.clock.setback_micros = setback_micros;
+        self.clock.date_limit_micros = date_limit_micros;
         self.clock.set(reading);
         (self.upkeep.role, self.upkeep.next_round) = (Role::Leader, Moment::default());
         self.resume(secret);

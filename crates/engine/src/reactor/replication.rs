@@ -22,7 +22,7 @@ pub(super) struct Replication {
     proposed: Option<(Batch, Instant)>,
     /// Is answered once the checkpoints have caught up.
     applier: Option<oneshot::Sender<()>>,
-    setback_micros: i64,
+    date_limit_micros: Option<i64>,
     pub jobs_out: usize,
 }
 
@@ -66,9 +66,9 @@ impl Reactor {
                 self.reload(rearrange)?;
                 let _ = done.send(());
             }
-            Order::SetBack(micros) => {
-                self.replication.setback_micros = micros;
-                self.broker.set_clock_setback(micros);
+            Order::LimitDates(micros) => {
+                self.replication.date_limit_micros = Some(micros);
+                self.broker.limit_dates(micros);
             }
         }
         Ok(())
@@ -101,13 +101,15 @@ impl Reactor {
             match self.mailbox.recv()? {
                 Mail::Finished(..) => self.replication.jobs_out -= 1,
                 Mail::Inspect(work) => work(&self.broker),
-                Mail::Order(Order::SetBack(micros)) => self.replication.setback_micros = micros,
+                Mail::Order(Order::LimitDates(micros)) => self.replication.date_limit_micros = Some(micros),
                 _ => {}
             }
         }
         rearrange()?;
         let checkpoint = self.broker.reload(self.folder.clone(), clock::read())?;
-        self.broker.set_clock_setback(self.replication.setback_micros);
+        if let Some(micros) = self.replication.date_limit_micros {
+            self.broker.limit_dates(micros);
+        }
         self.replication.report(&checkpoint);
         Ok(())
     }

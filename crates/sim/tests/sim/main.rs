@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod disk;
+mod leader;
 mod limits;
 mod overload;
 mod seeds;

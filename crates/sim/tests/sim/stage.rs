@@ -44,6 +44,10 @@ impl Stage {
         Self::of(Node::new(Node::small_config()))
     }
 
+    pub fn leading() -> Self {
+        Self::of(Node::leading(Node::small_config()))
+    }
+
     pub fn at(rfc3339: &str) -> Self {
         let time = ClockReading { system: Duration::from_millis(date(rfc3339)), ..START };
         Self::of(Node::open(Disk::new(0), Node::small_config(), time).unwrap())
