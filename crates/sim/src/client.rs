@@ -65,6 +65,10 @@ impl Reply {
         Properties::parse(&self.properties).expect("the message has properties").headers?.get(name)
     }
 
+    pub fn reply_to(&self) -> Option<&[u8]> {
+        Properties::parse(&self.properties).expect("the message has properties").reply_to
+    }
+
     /// The code and text, if it closes a channel or the connection.
     pub fn refusal(&self) -> Option<(u16, String)> {
         match self.method() {

@@ -68,7 +68,18 @@ impl Broker {
         Ok(raw)
     }
 
+    /// For a message that the current operation takes from a timer or a queue. A leader waits for that to be
+    /// committed, since a successor may have confirmed its cancel.
+    pub(crate) fn reply_from_store(&mut self, id: ChannelId, message: &Message) {
+        let after = self.vouch_for(BatchIndex::default());
+        self.reply_after(id, after, message);
+    }
+
     pub(crate) fn reply_directly(&mut self, id: ChannelId, message: &Message) {
+        self.reply_after(id, BatchIndex::default(), message);
+    }
+
+    fn reply_after(&mut self, id: ChannelId, after: BatchIndex, message: &Message) {
         let Sessions { connections, touched, output_bytes, .. } = &mut self.sessions;
         let has_room = |output: &Output| {
             output.len() < MOST_UNREAD_BYTES
@@ -81,7 +92,7 @@ impl Broker {
         let Some(tag) = channel.reply_consumer.as_ref().map(|consumer| consumer.tag.clone()) else { return };
         let (delivery_tag, frame_max) = (channel.next_tag(), connection.frame_max);
         let Message { exchange, routing_key, properties, body, .. } = *message;
-        let out = connection.buffer(BatchIndex::default(), touched);
+        let out = connection.buffer(after, touched);
         Method::BasicDeliver { consumer_tag: &tag, delivery_tag, redelivered: false, exchange, routing_key }
             .write_frame(id.number, out);
         write_content(out, id.number, properties, body, frame_max);

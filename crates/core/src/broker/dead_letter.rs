@@ -162,7 +162,7 @@ impl Broker {
                 &mut Editor::default(),
             );
         }
-        route.requesters.iter().for_each(|channel| self.reply_directly(*channel, message));
+        route.requesters.iter().for_each(|channel| self.reply_from_store(*channel, message));
         let stored = self.arena.store(message);
         for queue in self.enqueue(from, Some(stored), &route.queues, arrival).outright {
             self.keep_at_exchange(Source::Outside, way.exchange, message, Undeliverable::QueueFull(queue));

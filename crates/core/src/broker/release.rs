@@ -179,7 +179,7 @@ impl Broker {
             if route.is_empty() {
                 return broker.keep_at_exchange(from, exchange, &message, Undeliverable::NoRoute);
             }
-            route.requesters.iter().for_each(|channel| broker.reply_directly(*channel, &message));
+            route.requesters.iter().for_each(|channel| broker.reply_from_store(*channel, &message));
             let changed = changes.then(|| broker.arena.store(&message));
             for queue in broker.enqueue(from, changed, &route.queues, Arrival::of_stored(&held, &properties)).outright {
                 broker.keep_at_exchange(Source::Outside, exchange, &message, Undeliverable::QueueFull(queue));
