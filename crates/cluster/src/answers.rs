@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use openraft::raft::StreamAppendResult;
@@ -79,6 +80,9 @@ impl Cluster {
     }
 
     async fn serve_raft(&self, link: &mut Link, call: Call) -> io::Result<()> {
+        if matches!(call, Call::Append(_) | Call::Snapshot(..)) {
+            self.followed.store(true, Relaxed);
+        }
         let with_time = |response| (response, self.local.time.locked().stamp(Now::read()));
         match call {
             Call::Append(request) => {

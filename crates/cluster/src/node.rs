@@ -107,6 +107,7 @@ pub struct Node {
     pub(crate) route: watch::Sender<Route>,
     pub(crate) guests: mpsc::Sender<Guest>,
     pub(crate) stopping: AtomicBool,
+    pub(crate) followed: AtomicBool,
     pub(crate) receiving: Turn<()>,
     /// Held during a change of members or of the leader.
     pub(crate) changing: Turn<()>,
@@ -191,6 +192,7 @@ impl Cluster {
             route: watch::Sender::new(Route::Nowhere),
             guests,
             stopping: AtomicBool::new(false),
+            followed: AtomicBool::new(false),
             receiving: Turn::default(),
             changing: Turn::default(),
         };
@@ -200,6 +202,11 @@ impl Cluster {
     /// It stays valid whatever the role, but its operations work only while this node leads.
     pub fn handle(&self) -> &Handle {
         &self.machine.replica.handle
+    }
+
+    /// Whether another node has led this one since its start.
+    pub fn has_followed(&self) -> bool {
+        self.followed.load(Relaxed)
     }
 
     pub(crate) fn metrics(&self) -> Metrics {

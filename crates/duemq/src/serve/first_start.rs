@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use duemq_api::{Identity, Management};
-use duemq_cluster::Prepare;
+use duemq_cluster::{Cluster, Prepare};
 use duemq_core::{Broker, Pattern, Permission, User, VhostDefinition};
 use duemq_engine::{Handle, passwords};
 use tokio::sync::OnceCell;
@@ -17,14 +17,24 @@ use crate::settings::{AccessSettings, Settings};
 const PASSWORD_VARIABLE: &str = "DUEMQ_ADMIN_PASSWORD";
 
 /// All that precedes the first client. A node that leads its cluster more than once does it only the first time.
-pub fn preparation(handle: Handle, management: Management, settings: Arc<Settings>) -> Prepare {
-    let shared = Arc::new((handle, management, settings, OnceCell::new()));
+pub fn preparation(
+    handle: Handle,
+    cluster: Option<Cluster>,
+    management: Management,
+    settings: Arc<Settings>,
+) -> Prepare {
+    let shared = Arc::new((handle, cluster, management, settings, OnceCell::new()));
     Box::new(move || {
         let shared = shared.clone();
         Box::pin(async move {
-            let (handle, management, settings, done) = &*shared;
+            let (handle, cluster, management, settings, done) = &*shared;
             let prepare = || async {
-                set_up(handle, settings).await?;
+                if handle.read(|broker| broker.is_new()).await? {
+                    set_up(handle, settings).await?;
+                } else if cluster.as_ref().is_some_and(Cluster::has_followed) {
+                    // This is a failover and no start. An import would bring back what was deleted since.
+                    return Ok(());
+                }
                 match &settings.definitions {
                     Some(file) => import_definitions(management, file).await,
                     None => Ok(()),
@@ -36,9 +46,6 @@ pub fn preparation(handle: Handle, management: Management, settings: Arc<Setting
 }
 
 async fn set_up(handle: &Handle, settings: &Settings) -> anyhow::Result<()> {
-    if !handle.read(|broker| broker.is_new()).await? {
-        return Ok(());
-    }
     let guest = settings.definitions.is_none().then(|| ("guest", b"guest".to_vec()));
     let Some((name, password)) = credentials(&settings.access)?.or(guest) else { return Ok(()) };
     let user = passwords::user(name, &password, vec!["administrator".into()])?;

@@ -65,7 +65,7 @@ async fn serve(settings: Arc<Settings>) -> anyhow::Result<()> {
         Some(duemq_api::Listener { protocol, address: listener?.address, certificate_ends })
     });
     let management = routes::management(handle.clone(), node.cluster(), passwords, &settings, bound.collect());
-    let prepare = first_start::preparation(handle.clone(), management.clone(), settings.clone());
+    let prepare = first_start::preparation(handle.clone(), node.cluster(), management.clone(), settings.clone());
     let shovels = management.component::<Shovels>(duemq_shovel::COMPONENT).cloned();
     let most_connections = settings.limits.max_http_connections.get();
     let site = http::Site { router: routes::router(management), patience, most_connections };
