@@ -33,7 +33,8 @@ pub struct Settings {
     /// Host names by which the HTTP listener is reached from this machine, as through a proxy, beside localhost
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     pub http_allowed_hosts: Vec<String>,
-    /// A definitions file to import at every start. A new data folder then gets no guest
+    /// A definitions file to import at every start, in a cluster by a node that starts as its leader.
+    /// A new data folder then gets no guest
     #[arg(long, value_name = "FILE")]
     pub definitions: Option<PathBuf>,
     /// The least severe log messages to write: error, warn, info, debug or trace
