@@ -151,7 +151,7 @@ class RabbitMQ(Broker):
 
     def __init__(self, folder, certificates):
         super().__init__(folder)
-        (folder / "plugins").write_text("[rabbitmq_management].")
+        (folder / "plugins").write_text("[rabbitmq_management,rabbitmq_federation].")
         (folder / "rabbitmq.conf").write_text(f"""
 listeners.tcp.1 = 127.0.0.1:{self.amqp}
 listeners.ssl.1 = 127.0.0.1:{self.amqps}

@@ -84,7 +84,8 @@ def test_a_moved_message_waits_its_ttl_anew_and_dead_letters_by_its_own_key(comm
 def test_what_cannot_be_carried_is_reported_and_stays_on_rabbitmq(command, duemq, rabbit, v):
     rabbit.declare(v, "events", {"x-queue-type": "stream"}, "amq.fanout")
     rabbit.api("PUT", "exchanges", v, "dice", body={"type": "x-local-random"})
-    rabbit.api("PUT", "policies", v, "mixed", body={"pattern": "x", "definition": {"max-age": "1D", "expires": 9000}})
+    mixed = {"federation-upstream-set": "all", "expires": 9000}
+    rabbit.api("PUT", "policies", v, "mixed", body={"pattern": "x", "definition": mixed})
     rabbit.api("PUT", "vhost-limits", v, "max-queues", body={"value": 100})
     duemq.add_vhost(v)
     duemq.declare(v, "clash", {"x-message-ttl": 1})
@@ -102,7 +103,7 @@ def test_what_cannot_be_carried_is_reported_and_stays_on_rabbitmq(command, duemq
         f'queue "events" in vhost "{v}": invalid arg \'x-queue-type\'',
         'its queue "events" is not carried',
         "unknown exchange type 'x-local-random'",
-        'carried without the setting "max-age"',
+        'carried without the setting "federation-upstream-set"',
         'DueMQ has no "vhost-limits"',
         f'queue "clash" in vhost "{v}": DueMQ\'s differs in "arguments"',
         f'queue "timed" in vhost "{v}": a delay or schedule header',

@@ -61,6 +61,10 @@ const KEYS: &[(&str, Rule, Scope)] = &[
     ("initial-cluster-size", GROUP_SIZE, Scope::Policy),
     ("max-in-memory-length", COUNT, Scope::OperatorPolicy),
     ("max-in-memory-bytes", COUNT, Scope::OperatorPolicy),
+    // In RabbitMQ too, these act only on streams.
+    ("max-age", Rule::Ignored(&Rule::Name), Scope::Policy),
+    ("stream-max-segment-size-bytes", COUNT, Scope::Policy),
+    ("stream-filter-size-bytes", COUNT, Scope::Policy),
 ];
 
 impl Rule {
