@@ -125,6 +125,16 @@ def test_an_undeliverable_message_is_routed_again_once_there_is_a_route(api: Api
     assert (message.props.expiration, message.headers) == (str(HOUR), {})
 
 
+def test_a_replay_routes_by_blind_copies_and_hides_them(api: Api, own: tuple[Broker, str]) -> None:
+    mq, vhost = own
+    ex = mq.exchange()
+    mq.publish(ex, "k", "m", headers={DELAY: 1, "BCC": ["blind"]})
+    mq.until(lambda: api.status("GET", ("queues", vhost, UNDELIVERABLE)) == 200)
+    q = mq.bound(ex, "blind")
+    assert replay(api, UNDELIVERABLE, vhost) == {"replayed": 1}
+    assert mq.holds(q, "m")[0].headers == {}
+
+
 def test_a_message_that_one_queue_refused_goes_only_there(api: Api, own: tuple[Broker, str]) -> None:
     mq, vhost = own
     ex = mq.exchange("fanout")

@@ -254,6 +254,17 @@ def test_id_that_a_transaction_does_not_leave_pending_is_free_for_another_queue(
     mq.holds(second, "a", "b")
 
 
+def test_transaction_moves_a_pending_id_to_another_queue_by_cancelling_it_first(mq):
+    first, second, ch, name = mq.queue(), mq.queue(), mq.channel(), mq.name("id")
+    mq.publish("", first, "old", headers={ID: name, DELAY: SOON})
+    ch.tx_select()
+    mq.publish("", first, "cancel", ch, headers={CANCEL: name})
+    mq.publish("", second, "new", ch, headers={ID: name, DELAY: SOON})
+    ch.tx_commit()
+    assert mq.take(second).text == "new"
+    mq.holds(first)
+
+
 # What the consumer sees
 
 

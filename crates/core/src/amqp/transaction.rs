@@ -60,7 +60,7 @@ impl Broker {
         if self.sessions.channel(id).pending_bytes > most {
             refuse!(PreconditionFailed, "the transaction is larger than the limit of {most} bytes; commit more often");
         }
-        self.check_publications(caller, [publication])?;
+        self.check_request(caller, publication)?;
         let kept = Kept::from(publication);
         self.add_pending(id, kept.memory())?;
         self.transaction(id).expect("the channel is transactional").publications.push(kept);

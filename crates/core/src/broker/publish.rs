@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::arrival::Arrival;
 use super::release::stamp_schedule;
-use super::walk::{Address, Route, Scratch};
+use super::walk::{Address, BCC, Route, Scratch};
 use super::{Access, Broker, Caller, Resource};
 use crate::ids::ExchangeId;
 use crate::message::Message;
@@ -137,29 +137,39 @@ impl Broker {
         Ok(outcome)
     }
 
+    /// Says whether a publication is well-formed and allowed, whatever is pending.
+    pub(crate) fn check_request(&mut self, caller: &Caller, publication: Publication) -> Result<()> {
+        let request = self.read_request(caller, publication, Properties::parse(publication.properties)?)?;
+        self.with_scratch(|broker, scratch| broker.plan(&Request { id: None, ..request }, &mut scratch.route))?;
+        Ok(())
+    }
+
     /// Says whether all of these could be published now, one after the other.
-    pub fn check_publications<'a>(
+    pub(crate) fn check_publications<'a>(
         &mut self,
         caller: &Caller,
         all: impl IntoIterator<Item = Publication<'a>>,
     ) -> Result<()> {
-        // The routing key that each id has on the default exchange after the publications so far.
-        let mut claimed = BTreeMap::new();
+        // The routing key that each id has on the default exchange after the publications so far, if it is pending.
+        let mut claimed: BTreeMap<Key, Option<u32>> = BTreeMap::new();
         for publication in all {
-            let request = self.read_request(caller, publication, Properties::parse(publication.properties)?)?;
+            let mut request = self.read_request(caller, publication, Properties::parse(publication.properties)?)?;
+            let id = request.id.filter(|_| publication.exchange.is_empty());
+            // What the exchange holds under such an id now will be gone by then.
+            request.id.take_if(|_| id.is_some_and(|(id, _)| claimed.contains_key(&id)));
             let (is_held, is_queued) = self.with_scratch(|broker, scratch| {
                 let plan = broker.plan(&request, &mut scratch.route)?;
                 Ok::<_, Refusal>((!plan.holders.is_empty(), !scratch.route.is_empty()))
             })?;
-            let Some((id, key_hash)) = request.id.filter(|_| publication.exchange.is_empty()) else { continue };
-            if claimed.get(&id).is_some_and(|earlier| *earlier != key_hash) {
+            let Some((id, key_hash)) = id else { continue };
+            if claimed.get(&id).copied().flatten().is_some_and(|earlier| earlier != key_hash) {
                 return Err(request.clash());
             }
             let action = request.timing.action;
             if is_held {
-                claimed.insert(id, key_hash);
+                claimed.insert(id, Some(key_hash));
             } else if action == ScheduleAction::Cancel || (action == ScheduleAction::Replace && is_queued) {
-                claimed.remove(&id);
+                claimed.insert(id, None);
             }
         }
         Ok(())
@@ -299,8 +309,8 @@ impl Broker {
         let mut message = request.message;
         if request.timing.has_instructions || request.address.has_bcc {
             let id = request.timing.id.as_deref();
-            message.properties =
-                stamp_schedule(editor, table, &request.properties, id, self.clock.epoch_ms(), is_instruction);
+            let spent = |name: &[u8]| name == BCC || is_instruction(name);
+            message.properties = stamp_schedule(editor, table, &request.properties, id, self.clock.epoch_ms(), spent);
         }
         route.requesters.iter().for_each(|channel| self.reply_directly(*channel, &message));
         let stored = self.arena.store(&message);

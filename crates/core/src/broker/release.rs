@@ -10,7 +10,7 @@ use super::Broker;
 use super::agenda::{Budget, Sleeper};
 use super::arrival::Arrival;
 use super::undeliverable::Undeliverable;
-use super::walk::{Address, Scratch};
+use super::walk::{Address, BCC, Scratch};
 use crate::amqp::Chore;
 use crate::ids::ExchangeId;
 use crate::message::{Editor, Message, Repeat};
@@ -21,7 +21,7 @@ use crate::timing::{DELAY, When, is_instruction};
 
 const SCHEDULED: &str = "x-scheduled";
 
-/// The properties with which a message enters a queue: without `BCC` and what is `spent`, and with
+/// The properties with which a message enters a queue: without the headers that are `spent`, and with
 /// `x-scheduled` if it has an id.
 pub(super) fn stamp_schedule<'e>(
     editor: &'e mut Editor,
@@ -29,9 +29,9 @@ pub(super) fn stamp_schedule<'e>(
     properties: &Properties,
     id: Option<&str>,
     due_epoch_ms: u64,
-    spent: fn(&[u8]) -> bool,
+    spent: impl Fn(&[u8]) -> bool,
 ) -> &'e [u8] {
-    let keep = |name: &[u8]| name != b"BCC" && !spent(name) && (id.is_none() || name != SCHEDULED.as_bytes());
+    let keep = |name: &[u8]| !spent(name) && (id.is_none() || name != SCHEDULED.as_bytes());
     editor.edit(properties, keep, |headers| {
         if let Some(id) = id {
             table.clear();
@@ -173,8 +173,9 @@ impl Broker {
             let changes = held.schedule.is_some() || address.has_bcc || !matches!(from, Source::Due { .. });
             if held.schedule.is_some() || address.has_bcc {
                 let id = held.schedule.map(|schedule| schedule.id);
-                message.properties =
-                    stamp_schedule(editor, table, &properties, id, broker.epoch_ms_of(timer), |_| false);
+                // Without a route it goes where only administrators read, and a replay needs all its keys.
+                let spent = |name: &[u8]| name == BCC && !route.is_empty();
+                message.properties = stamp_schedule(editor, table, &properties, id, broker.epoch_ms_of(timer), spent);
             }
             if route.is_empty() {
                 return broker.keep_at_exchange(from, exchange, &message, Undeliverable::NoRoute);

@@ -3,7 +3,7 @@
 use duemq_wire::{Properties, Table, Value};
 
 use super::arrival::Arrival;
-use super::walk::{Address, Route};
+use super::walk::{Address, BCC, Route};
 use super::{Access, Broker, Caller, Resource};
 use crate::ids::QueueId;
 use crate::message::{Editor, Message};
@@ -88,7 +88,7 @@ impl Broker {
         let stored = self.arena.store(&Message {
             exchange: if is_undeliverable { message.exchange } else { origin.exchange },
             routing_key: origin.routing_key,
-            properties: editor.edit(&properties, |name| name != NOTE.as_bytes(), |_| ()),
+            properties: editor.edit(&properties, |name| name != NOTE.as_bytes() && name != BCC, |_| ()),
             ..message
         });
         self.enqueue(from, Some(stored), &targets, arrival);

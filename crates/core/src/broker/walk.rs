@@ -10,6 +10,9 @@ use crate::message::Editor;
 use crate::refusal::{Result, refuse};
 use crate::state::Exchange;
 
+/// The header with routing keys that consumers must not see.
+pub(super) const BCC: &[u8] = b"BCC";
+
 /// What routing looks at.
 pub(super) struct Address<'a> {
     /// The routing key, then those in `CC`, then those in `BCC`.
@@ -23,7 +26,7 @@ impl<'a> Address<'a> {
     pub fn read(routing_key: &'a [u8], headers: Option<Table<'a>>) -> Result<Self> {
         let mut address = Self { keys: SmallVec::new(), headers: headers.unwrap_or(Table::EMPTY), has_bcc: false };
         address.keys.push(routing_key);
-        for (name, value) in address.headers.iter().filter(|(name, _)| matches!(*name, b"CC" | b"BCC")) {
+        for (name, value) in address.headers.iter().filter(|(name, _)| matches!(*name, b"CC" | BCC)) {
             let Value::Array(keys) = value else {
                 refuse!(
                     PreconditionFailed,
@@ -32,7 +35,7 @@ impl<'a> Address<'a> {
                     value.type_name()
                 );
             };
-            address.has_bcc |= name == b"BCC";
+            address.has_bcc |= name == BCC;
             address.keys.extend(keys.iter().filter_map(|key| key.as_text()));
         }
         Ok(address)
