@@ -81,3 +81,22 @@ def test_an_existing_queue_stays_as_it_is(mq: Broker, api: Api) -> None:
     queue = {"vhost": "/", "name": q, "durable": True, "auto_delete": False, "arguments": {"x-max-length": 1}}
     api.ok("POST", "definitions", {"queues": [queue]})
     has(api.get("queues", "/", q)["arguments"], **{"x-max-length": 5})
+
+
+@pytest.mark.beyond
+def test_a_queue_that_its_vhosts_default_type_rules_out_fails_the_whole_import(mq: Broker, api: Api) -> None:
+    name = api.own("vhosts", mq.name())[1]
+    queue = {"vhost": name, "name": "q", "durable": True, "auto_delete": False, "arguments": {"x-max-priority": 3}}
+    given = {"vhosts": [{"name": name, "metadata": {"default_queue_type": "quorum"}}], "queues": [queue]}
+    answer = api.request("POST", "definitions", given)
+    assert (answer.status_code, "x-max-priority" in answer.text) == (400, True)
+    assert api.status("GET", ("vhosts", name)) == 404
+
+
+@pytest.mark.beyond
+def test_a_policy_whose_pattern_backtracks_without_end_is_refused(api: Api) -> None:
+    vhost = api.vhost()
+    api.ok("PUT", ("queues", vhost, "a" * 40), {"durable": True})
+    policy = {"pattern": r"^(a|a?)+(?!x)\1b$", "definition": {"max-length": 1}}
+    answer = api.request("PUT", ("policies", vhost, "p"), policy)
+    assert (answer.status_code, "backtracking" in answer.text) == (400, True)

@@ -10,8 +10,32 @@ use serde_json::{Map, Value};
 use crate::error::invalid;
 use crate::{Error, Result};
 
-/// Reads a request or a file. No text at all stands for an empty object.
+/// More than the largest frame has room for. A small value takes up to a hundred times its text once it is read.
+const MOST_VALUES: usize = 200_000;
+
+/// Reads a request. No text at all stands for an empty object.
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    parse_within(bytes, MOST_VALUES)
+}
+
+/// Each value but the outermost follows a bracket or a comma that is not in a string.
+fn count_values(text: &[u8]) -> usize {
+    let (mut count, mut in_string, mut bytes) = (0, false, text.iter());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => in_string = !in_string,
+            b'{' | b'[' | b',' if !in_string => count += 1,
+            _ => {}
+        }
+    }
+    count
+}
+
+pub(crate) fn parse_within<T: DeserializeOwned>(bytes: &[u8], most_values: usize) -> Result<T> {
+    if bytes.len() > most_values && count_values(bytes) > most_values {
+        invalid!("the JSON has more than the {most_values} values that this request may have");
+    }
     if bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff") {
         invalid!("not_json: the text is UTF-16; save it as UTF-8");
     }

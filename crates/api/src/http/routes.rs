@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use axum::Router;
 use axum::extract::{Query, Request, State};
-use axum::http::HeaderValue;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
-use axum::middleware::{from_fn_with_state, map_response};
+use axum::http::{HeaderValue, Method};
+use axum::middleware::{Next, from_fn, from_fn_with_state, map_response};
 use axum::response::Response;
 use axum::routing::{MethodFilter, MethodRouter, any, get};
 use bytes::Bytes;
@@ -138,13 +138,26 @@ impl Routes {
         let router = Router::new()
             .route("/api/openapi.json", get(move || async move { ([(CONTENT_TYPE, JSON)], document) }))
             .route("/api/{*unknown}", any(|| async { Error::Missing("such endpoint".into()) }));
-        let router = self.handlers.into_iter().fold(router, |router, (path, handler)| {
-            router.route(&format!("{path}/"), handler.clone()).route(&path, handler)
+        let router = self.handlers.iter().fold(router, |router, (path, handler)| {
+            let (slashed, member) = (format!("{path}/"), format!("{path}/{{"));
+            let alias = match self.handlers.keys().any(|other| other.starts_with(&member)) {
+                true => handler.clone().layer(from_fn(refuse_delete)),
+                false => handler.clone(),
+            };
+            router.route(&slashed, alias).route(path, handler.clone())
         });
         router
             .route_layer(from_fn_with_state(management.clone(), guard))
             .route_layer(map_response(mark))
             .with_state(management)
+    }
+}
+
+/// A slash at the end may stand before an empty name, and deleting that must not delete the whole collection.
+async fn refuse_delete(request: Request, next: Next) -> Result<Response> {
+    match *request.method() {
+        Method::DELETE => Err(Error::Missing("such endpoint: the last name in the path is empty".into())),
+        _ => Ok(next.run(request).await),
     }
 }
 

@@ -19,6 +19,9 @@ use crate::error::invalid;
 use crate::management::aside;
 use crate::{Error, Identity, Management, Result, Role, Settings, json};
 
+/// Enough for half a million queues and bindings.
+const MOST_VALUES: usize = 4_000_000;
+
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct File {
@@ -127,7 +130,8 @@ impl Plan {
         if bytes.trim_ascii().is_empty() {
             invalid!("not_json: the definitions are empty");
         }
-        let (mut file, mut plan) = (json::parse::<File>(bytes)?, Self { target, ..Self::default() });
+        let (mut file, mut plan) =
+            (json::parse_within::<File>(bytes, MOST_VALUES)?, Self { target, ..Self::default() });
         if plan.target.is_none() {
             plan.add_global(&mut file, who)?;
         }
@@ -235,8 +239,8 @@ impl Plan {
     /// Checks that everything that a step refers to exists, or will by then.
     fn check_references(&self, broker: &Broker) -> Result<()> {
         let state = broker.state();
-        self.vhosts.iter().try_for_each(|(name, vhost)| about("vhost", name, vhost.checked(broker, name).map(drop)))?;
-        let vhosts: HashSet<_> = self.vhosts.iter().map(|(name, _)| name).collect();
+        let vhosts = self.vhosts.iter().map(|(name, it)| Ok((name, about("vhost", name, it.checked(broker, name))?)));
+        let vhosts = vhosts.collect::<Result<HashMap<_, _>>>()?;
         let users: HashSet<_> = self.users.iter().map(|it| &it.user.name).collect();
         let (mut exchanges, mut queues) = (HashMap::new(), HashSet::new());
         for (name, step) in &self.steps {
@@ -247,9 +251,8 @@ impl Plan {
                     name.escape_debug()
                 ))
             };
-            if vhost.is_none() && !vhosts.contains(name) {
-                return Err(absent("vhost", name));
-            }
+            let definition = vhosts.get(name).or(vhost.map(|it| &*it.definition));
+            let default_kind = definition.ok_or_else(|| absent("vhost", name))?.default_queue_kind;
             match step {
                 Step::Permission(Permission { user, .. }) | Step::TopicPermission(TopicPermission { user, .. }) => {
                     (users.contains(user) || state.users.contains_key(user))
@@ -258,7 +261,16 @@ impl Plan {
                 }
                 Step::Parameter(_) | Step::Policy(_) => {}
                 Step::Exchange(exchange, .., kind) => _ = exchanges.entry((name, exchange)).or_insert(*kind),
-                Step::Queue(queue, ..) => _ = queues.insert((name, queue)),
+                Step::Queue(queue, new, arguments) => {
+                    let is_new = vhost.is_none_or(|it| !it.queues.contains_key(queue.as_bytes()));
+                    if queues.insert((name, queue)) && is_new && default_kind != QueueKind::Classic {
+                        about(
+                            "queue",
+                            queue,
+                            new.request(queue, arguments).check(name, default_kind, None).map_err(Error::from),
+                        )?;
+                    }
+                }
                 Step::Binding(ends, routing_key, arguments) => {
                     let kind_of = |exchange: &String| {
                         let existing = vhost.and_then(|it| it.exchanges.get(exchange.as_bytes()));

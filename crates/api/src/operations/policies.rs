@@ -1,6 +1,6 @@
 //! Policies and operator policies.
 
-use duemq_core::{ApplyTo, Pattern, Policies, Policy, VhostId, check_policy};
+use duemq_core::{ApplyTo, Pattern, Policies, Policy, UNDELIVERABLE_QUEUE, VhostId, check_policy};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -86,6 +86,14 @@ impl NewPolicy {
     }
 }
 
+/// Its limits can empty the queue, which otherwise takes an administrator.
+fn guard_undeliverable(who: &Identity, policy: &Policy) -> Result<()> {
+    match policy.pattern.spells(UNDELIVERABLE_QUEUE) && !who.has(Role::Administrator) {
+        true => Err(Error::Forbidden(format!("only an administrator may change the policy of {UNDELIVERABLE_QUEUE}"))),
+        false => Ok(()),
+    }
+}
+
 impl Management {
     pub async fn policies(&self, who: &Identity, kind: PolicyKind, vhost: Option<&str>) -> Result<Vec<PolicyView>> {
         let vhost = vhost.map(String::from);
@@ -126,6 +134,16 @@ impl Management {
         let policy = policy.checked(name, kind)?;
         self.write(who, kind.role(), move |broker, who| {
             let vhost = who.vhost(broker, &vhost)?;
+            guard_undeliverable(who, &policy)?;
+            vhost
+                .policies
+                .get(&(policy.operator, policy.name.clone()))
+                .map_or(Ok(()), |old| guard_undeliverable(who, old))?;
+            let (state, pattern) = (broker.state(), &policy.pattern);
+            let queues = vhost.queues.values().map(|id| state.queues[id].definition.name.as_str());
+            pattern.check_cost(
+                queues.chain(vhost.exchanges.values().map(|id| state.exchanges[id].definition.name.as_str())),
+            )?;
             let is_new = !vhost.policies.contains_key(&(policy.operator, policy.name.clone()));
             broker.set_policy(Policy { vhost: vhost.definition.id, ..policy })?;
             Ok(is_new)
@@ -136,8 +154,12 @@ impl Management {
     pub async fn clear_policy(&self, who: &Identity, kind: PolicyKind, vhost: &str, name: &str) -> Result<()> {
         own!(vhost, name);
         self.write(who, kind.role(), move |broker, who| {
-            let vhost = who.vhost(broker, &vhost)?.definition.id;
-            found(broker.clear_policy(vhost, kind.is_operator(), &name), "policy", &name)
+            let vhost = who.vhost(broker, &vhost)?;
+            vhost
+                .policies
+                .get(&(kind.is_operator(), name.clone()))
+                .map_or(Ok(()), |old| guard_undeliverable(who, old))?;
+            found(broker.clear_policy(vhost.definition.id, kind.is_operator(), &name), "policy", &name)
         })
         .await
     }

@@ -149,7 +149,7 @@ impl NewSchedule {
 }
 
 impl Management {
-    /// A page in due order. One that is not the last may be short, or even empty.
+    /// A page in due order.
     pub async fn schedules(
         &self,
         who: &Identity,
@@ -157,15 +157,23 @@ impl Management {
         exchange: &str,
         query: SchedulesQuery,
     ) -> Result<Slice<ScheduleView>> {
-        own!(vhost, exchange);
-        let limit = page_limit(query.limit)?;
-        let page = self.read(who, Role::Management, move |broker, who| {
-            let cursor = query.cursor.as_deref().filter(|cursor| !cursor.is_empty());
-            let query = ScheduleQuery { from: query.from, to: query.to, cursor, limit };
-            Ok(broker.schedules(&who.caller(broker, &vhost)?, wire_name(&exchange), query)?)
-        });
-        let page = page.await?;
-        Ok(Slice { items: page.items.iter().map(ScheduleView::of).collect(), next: page.next })
+        let (SchedulesQuery { from, to, mut cursor, .. }, wanted) = (query.clone(), page_limit(query.limit)?);
+        let mut items = Vec::new();
+        // One visit to the broker's thread passes only so many cancelled or hidden messages.
+        loop {
+            own!(vhost, exchange);
+            let limit = wanted - items.len();
+            let part = self.read(who, Role::Management, move |broker, who| {
+                let query = ScheduleQuery { from, to, cursor: cursor.as_deref().filter(|it| !it.is_empty()), limit };
+                Ok(broker.schedules(&who.caller(broker, &vhost)?, wire_name(&exchange), query)?)
+            });
+            let part = part.await?;
+            items.extend(part.items.iter().map(ScheduleView::of));
+            cursor = part.next;
+            if cursor.is_none() || items.len() == wanted {
+                return Ok(Slice { items, next: cursor });
+            }
+        }
     }
 
     pub async fn schedule(&self, who: &Identity, vhost: &str, exchange: &str, id: &str) -> Result<ScheduleDetail> {
