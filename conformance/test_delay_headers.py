@@ -238,3 +238,12 @@ def test_date_without_an_offset_or_outside_the_calendar_is_refused(mq):
     for value in ("2040-01-01T09:00:00", "2040-01-01", "2040-02-30T09:00:00Z"):
         text = refusal(mq, "", q, {TIME: value})
         assert TIME in text and value in text
+
+
+def test_equal_deadlines_keep_publish_order_across_exchanges(mq):
+    first, second, ch = mq.exchange("fanout"), mq.exchange("fanout"), mq.channel()
+    q, due, bodies = mq.bound(first), epoch_ms() + 3000, [str(n) for n in range(900)]
+    mq.ch.queue_bind(q, second)
+    for body, ex in zip(bodies, [second, first, ""] * 300, strict=True):
+        mq.publish(ex, q, body, ch, headers={TIME: due})
+    assert texts(mq.consume(q).wait(len(bodies))) == bodies

@@ -164,10 +164,3 @@ def test_the_openapi_document_defines_all_that_it_refers_to(api: Api) -> None:
     response = api.request("GET", "openapi.json")
     referred = set(re.findall(r'#/components/schemas/([^"]+)', response.text))
     assert "QueueView" in referred and referred <= set(response.json()["components"]["schemas"])
-
-
-def test_a_policy_key_for_streams_is_accepted_and_leaves_a_queue_alone(mq: Broker, api: Api) -> None:
-    q = mq.queue_name()
-    api.policy(q, {"max-age": "1s", "stream-max-segment-size-bytes": 1, "max-length": 2})
-    mq.send(mq.queue(name=q), *"abc")
-    mq.holds(q, *"bc")

@@ -5,7 +5,7 @@ from typing import Any
 
 import pytest
 
-from conftest import HOUR, Api, Broker, has
+from conftest import HOUR, Api, Broker, has, not_early, now
 from delays import DELAY
 
 pytestmark = [pytest.mark.management, pytest.mark.http, pytest.mark.beyond]
@@ -146,3 +146,27 @@ def test_a_message_that_one_queue_refused_goes_only_there(api: Api, own: tuple[B
     assert replay(api, UNDELIVERABLE, vhost) == {"replayed": 1}
     mq.holds(full, "late")
     mq.holds(roomy, "late")
+
+
+def test_a_dead_letter_that_missed_its_delayed_exchange_waits_there_after_a_replay(
+    api: Api, own: tuple[Broker, str]
+) -> None:
+    mq, vhost = own
+    dlx = mq.exchange_name()
+    q = mq.queue({"x-dead-letter-exchange": dlx})
+    mq.send(q, "m", headers={"x-delay": 300})
+    mq.reject(q)
+    end, start = mq.bound(mq.delayed("fanout", name=dlx)), now()
+    assert replay(api, UNDELIVERABLE, vhost) == {"replayed": 1}
+    not_early(start, mq.take(end).at, 300)
+
+
+def test_only_an_administrator_sets_the_policy_of_the_undeliverable_queue(api: Api, own: tuple[Broker, str]) -> None:
+    (mq, vhost), user = own, api.new_user("policymaker")
+    api.grant(vhost, user[0])
+    mq.publish(mq.exchange(), "k", headers={DELAY: 1})
+    mq.until(lambda: api.status("GET", ("queues", vhost, UNDELIVERABLE)) == 200)
+    path, policy = ("policies", vhost, "p"), {"pattern": "^amq[.]undeliverable$", "definition": {"max-length": 9}}
+    assert [api.status("PUT", path, policy, auth=user), api.status("PUT", path, policy)] == [401, 201]
+    assert api.status("DELETE", path, auth=user) == 401
+    assert api.get("queues", vhost, UNDELIVERABLE)["policy"] == "p"

@@ -112,3 +112,12 @@ def test_delivery_limit_ends_the_retries(mq):
 def test_invalid_argument_is_refused(mq, args):
     with mq.channel_error(406) as ch:
         ch.queue_declare(mq.queue_name(), durable=True, arguments=args)
+
+
+def test_the_settings_may_be_split_between_arguments_and_a_policy(mq, api):
+    q = mq.queue_name()
+    api.policy(q, {"delayed-retry-min": 1500})
+    mq.send(mq.queue({"x-delayed-retry-type": "all"}, name=q))
+    start = now()
+    mq.reject(q, requeue=True)
+    not_early(start, mq.take(q).at, 1500)

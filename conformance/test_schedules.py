@@ -265,6 +265,14 @@ def test_transaction_moves_a_pending_id_to_another_queue_by_cancelling_it_first(
     mq.holds(first)
 
 
+def test_keep_on_the_default_exchange_leaves_a_pending_id_of_another_queue(mq):
+    first, second, name = mq.queue(), mq.queue(), mq.name("id")
+    mq.publish("", first, "pending", headers={ID: name, DELAY: SOON})
+    mq.publish("", second, "dropped", headers={ID: name, MODE: "keep"})
+    assert mq.take(first).text == "pending"
+    mq.holds(second)
+
+
 # What the consumer sees
 
 

@@ -1,8 +1,11 @@
 """Held messages over HTTP: list, look up, create, move, cancel, purge and count."""
 
+import json
 from datetime import UTC, datetime
 
 import pytest
+from pika import PlainCredentials
+from pika.exceptions import ChannelClosedByBroker
 
 from conftest import HOUR, Api, Broker, has, not_early, now
 from delays import DELAY, epoch_ms
@@ -123,3 +126,69 @@ def test_reading_needs_read_permission_and_changing_needs_write(mq: Broker, api:
     default = ("schedules", vhost, "amq.default")
     assert [item["id"] for item in api.ok("GET", default, auth=user)["items"]] == ["mine"]
     assert api.status("GET", (*default, "theirs"), auth=user) == 404
+
+
+def test_delete_with_an_empty_id_purges_nothing(mq: Broker, api: Api) -> None:
+    ex = mq.exchange()
+    api.ok("PUT", ("schedules", "/", ex, "a"), LATER)
+    assert api.status("DELETE", ("schedules", "/", ex, "")) == 404
+    assert len(api.get("schedules", "/", ex, "")["items"]) == 1
+
+
+def test_a_put_that_is_due_at_once_and_has_no_route_is_kept(api: Api, other_vhost: Broker) -> None:
+    vhost, ex = other_vhost.overrides["virtual_host"], other_vhost.exchange()
+    api.ok("PUT", ("schedules", vhost, ex, "a"), {**LATER, "delay": 0})
+    headers = other_vhost.get("amq.undeliverable").headers
+    assert (headers["x-undeliverable"]["reason"], headers["x-scheduled"]["id"]) == ("no_route", "a")
+
+
+def test_a_transaction_may_cancel_the_last_schedule_of_an_auto_delete_exchange_and_add_one(
+    mq: Broker, api: Api
+) -> None:
+    ex, ch = mq.exchange(auto_delete=True), mq.channel()
+    q = mq.bound(ex, "k")
+    api.ok("PUT", ("schedules", "/", ex, "a"), LATER)
+    mq.ch.queue_unbind(q, ex, "k")
+    ch.tx_select()
+    mq.publish(ex, "k", ch=ch, headers={"x-schedule-cancel": "a"})
+    mq.publish(ex, "k", ch=ch, headers={"x-schedule-id": "b", DELAY: HOUR})
+    ch.tx_commit()
+    assert [item["id"] for item in api.get("schedules", "/", ex)["items"]] == ["b"]
+    mq.publish(ex, "k", headers={"x-schedule-cancel": "b"})
+    mq.until(lambda: api.status("GET", ("exchanges", "/", ex)) == 404)
+
+
+def test_topic_permissions_limit_which_schedules_a_user_sees_and_removes(mq: Broker, api: Api) -> None:
+    ex, user = mq.exchange("topic"), api.new_user("management")
+    api.grant("/", user[0])
+    api.ok("PUT", ("topic-permissions", "/", user[0]), {"exchange": ex, "write": "^own", "read": "^own"})
+    every = ("schedules", "/", ex)
+    for name in ("own", "foreign"):
+        api.ok("PUT", (*every, name), {**LATER, "routing_key": name})
+    assert [item["id"] for item in api.ok("GET", every, auth=user)["items"]] == ["own"]
+    assert api.status("GET", (*every, "foreign"), auth=user) == 404
+    assert api.status("PUT", (*every, "foreign"), {**LATER, "routing_key": "own"}, auth=user) == 401
+    assert api.status("DELETE", every, auth=user) == 401
+    ch = mq.connect(credentials=PlainCredentials(*user)).channel()
+    ch.confirm_delivery()
+    mq.publish(ex, "own", ch=ch, headers={"x-schedule-cancel": "own"})
+    with pytest.raises(ChannelClosedByBroker, match="ACCESS_REFUSED"):
+        mq.publish(ex, "own", ch=ch, headers={"x-schedule-cancel": "foreign"})
+    assert [item["id"] for item in api.get(*every)["items"]] == ["foreign"]
+
+
+def test_a_page_is_filled_however_many_hidden_schedules_come_first(api: Api, other_vhost: Broker) -> None:
+    vhost, user = other_vhost.overrides["virtual_host"], api.new_user("management")
+    api.grant(vhost, user[0], read="^k$")
+    hidden = json.dumps({**LATER, "routing_key": "hidden"}) + "\n"
+    api.ok("POST", ("schedule-lines", vhost, "amq.default"), data=hidden * 25_000)
+    api.ok("PUT", ("schedules", vhost, "amq.default", "last"), {**LATER, "delay": 2 * HOUR})
+    page = api.ok("GET", ("schedules", vhost, "amq.default"), auth=user)
+    assert ([item["id"] for item in page["items"]], page["next"]) == (["last"], None)
+
+
+def test_a_body_with_a_flood_of_small_values_is_refused(mq: Broker, api: Api) -> None:
+    path = ("schedules", "/", mq.exchange(), "a")
+    answer = api.request("PUT", path, {**LATER, "properties": {"headers": {"a": [{"": 0}] * 200_000}}})
+    assert (answer.status_code, "200000 values" in answer.text) == (400, True)
+    api.ok("PUT", path, {**LATER, "payload": json.dumps([{"": 0}] * 200_000)})

@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use duemq_core::{
-    Broker, ChannelId, ChannelTraffic, ConnectionId, ExchangeId, Histogram, QueueId, QueueTraffic, Statistics,
+    Broker, ChannelId, ChannelTraffic, ConnectionId, Deliveries, ExchangeId, Histogram, QueueId, QueueTraffic,
+    Statistics,
 };
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -42,10 +43,12 @@ macro_rules! counters {
 }
 
 counters! {
-    /// `deliver` and `deliver_get` both count deliveries to consumers and by `basic.get`.
+    /// `deliver_get` is the sum of `deliver`, `deliver_no_ack`, `get` and `get_no_ack`.
     MessageStats {
-        publish publish_details, deliver deliver_details, deliver_get deliver_get_details, ack ack_details,
+        publish publish_details, deliver_get deliver_get_details, ack ack_details,
         redeliver redeliver_details, expire expire_details, dead_letter dead_letter_details,
+        deliver_no_ack deliver_no_ack_details, deliver deliver_details, get_no_ack get_no_ack_details, get get_details,
+        get_empty get_empty_details,
     }
 }
 counters!(ChannelStats { publish publish_details, deliver deliver_details, deliver_get deliver_get_details, ack ack_details, });
@@ -104,14 +107,24 @@ pub(crate) enum Subject {
 }
 
 /// A subject's counts, in the order of the fields of its struct.
-pub(crate) type Counts = [u64; 7];
+pub(crate) type Counts = [u64; 11];
+/// Each count with its rate.
+pub(crate) type Rated = [(u64, f64); 11];
 
 pub(crate) fn padded<const N: usize>(counts: [u64; N]) -> Counts {
     std::array::from_fn(|at| counts.get(at).copied().unwrap_or(0))
 }
 
 pub(crate) fn queue_counts(it: QueueTraffic) -> Counts {
-    [it.published, it.delivered, it.delivered, it.acknowledged, it.redelivered, it.expired, it.dead_lettered]
+    let Deliveries { consumed: [no_ack, deliver], got: [get_no_ack, get], empty_gets } = it.delivered;
+    let QueueTraffic { published, acknowledged: acks, redelivered: repeats, expired, dead_lettered: dead, .. } = it;
+    [published, it.delivered.total(), acks, repeats, expired, dead, no_ack, deliver, get_no_ack, get, empty_gets]
+}
+
+pub(crate) fn broker_counts(it: &Statistics) -> Counts {
+    let Statistics { published, delivered, redelivered, acknowledged, expired, .. } = *it;
+    let dead_lettered = it.dead_lettered.iter().sum();
+    queue_counts(QueueTraffic { published, delivered, redelivered, acknowledged, expired, dead_lettered })
 }
 
 pub(crate) fn depth_counts(it: duemq_core::Counts) -> Counts {
@@ -143,14 +156,14 @@ impl Rates {
     }
 
     /// Puts the subject's rates beside its counts of this moment.
-    pub fn of(&self, subject: Subject, counts: Counts) -> [(u64, f64); 7] {
+    pub fn of(&self, subject: Subject, counts: Counts) -> Rated {
         let [before, after] =
             [&self.before, &self.after].map(|it| it.counts.get(&subject).copied().unwrap_or_default());
         std::array::from_fn(|at| (counts[at], self.between(before[at], after[at])))
     }
 
     /// `None` if nothing was ever counted.
-    pub fn if_any(&self, subject: Subject, counts: Counts) -> Option<[(u64, f64); 7]> {
+    pub fn if_any(&self, subject: Subject, counts: Counts) -> Option<Rated> {
         (counts != Counts::default()).then(|| self.of(subject, counts))
     }
 
@@ -169,7 +182,8 @@ impl Rates {
         });
         let bounds = Histogram::BOUNDS_MICROS;
         let rates = self.of_broker(&self.after.statistics, |it| {
-            [it.published, it.delivered, it.acknowledged, it.expired, it.dead_lettered, it.held, it.released]
+            let dead_lettered = it.dead_lettered.iter().sum();
+            [it.published, it.delivered.total(), it.acknowledged, it.expired, dead_lettered, it.held, it.released]
         });
         let [publish_rate, deliver_rate, ack_rate, expire_rate, dead_letter_rate, hold_rate, release_rate] =
             rates.map(|(_, rate)| rate);

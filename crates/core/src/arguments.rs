@@ -67,6 +67,20 @@ const KEYS: &[(&str, Rule, Scope)] = &[
     ("stream-filter-size-bytes", COUNT, Scope::Policy),
 ];
 
+/// As in RabbitMQ, a policy with a key that is meant for another type of queue does not apply at all.
+pub(crate) fn suits(policy: &Policy, kind: QueueKind) -> bool {
+    !policy.definition.as_table().iter().any(|(key, _)| match key {
+        b"max-age" | b"stream-max-segment-size-bytes" | b"initial-cluster-size" => true,
+        b"queue-mode" | b"queue-master-locator" => kind == QueueKind::Quorum,
+        b"delivery-limit"
+        | b"dead-letter-strategy"
+        | b"target-group-size"
+        | b"max-in-memory-length"
+        | b"max-in-memory-bytes" => kind == QueueKind::Classic,
+        _ => false,
+    })
+}
+
 impl Rule {
     /// What was expected, if the value does not fit.
     fn objection(self, value: Value) -> Option<String> {
@@ -101,14 +115,8 @@ pub(crate) fn argument<'a>(arguments: Table<'a>, key: &str) -> Option<Value<'a>>
     arguments.iter().find(|(name, _)| name.strip_prefix(b"x-") == Some(key.as_bytes())).map(|(_, value)| value)
 }
 
-fn retry_problem(get: impl Fn(&str) -> Option<i64>, kind: Option<Value>) -> Option<&'static str> {
-    match (get("delayed-retry-min"), get("delayed-retry-max")) {
-        (None, _) if kind.is_some_and(|kind| kind.as_text() != Some(b"disabled")) => {
-            Some("delayed-retry-type needs a delayed-retry-min")
-        }
-        (Some(least), Some(most)) if most < least => Some("delayed-retry-max is below delayed-retry-min"),
-        _ => None,
-    }
+fn retry_problem(get: impl Fn(&str) -> Option<i64>) -> Option<&'static str> {
+    (get("delayed-retry-max")? < get("delayed-retry-min")?).then_some("delayed-retry-max is below delayed-retry-min")
 }
 
 /// `subject` is, for example, "queue 'orders' in vhost '/'".
@@ -137,7 +145,7 @@ pub(crate) fn check_queue_arguments(arguments: Table, kind: QueueKind, subject: 
             subject()
         );
     }
-    if let Some(problem) = retry_problem(|key| get(key)?.as_integer(), get("delayed-retry-type")) {
+    if let Some(problem) = retry_problem(|key| get(key)?.as_integer()) {
         refuse!(PreconditionFailed, "invalid args for {}: {problem}", subject());
     }
     Ok(())
@@ -162,15 +170,18 @@ pub fn check_policy(definition: Table, operator: bool) -> Result<()> {
             );
         }
     }
-    match retry_problem(|key| definition.get(key)?.as_integer(), definition.get("delayed-retry-type")) {
+    match retry_problem(|key| definition.get(key)?.as_integer()) {
         Some(problem) => refuse!(PreconditionFailed, "invalid {what}: {problem}"),
         None => Ok(()),
     }
 }
 
-/// Integers are equal whatever their width.
+/// Integers are equal whatever their width, and a byte array equals text.
 pub(crate) fn equivalent(first: Value, second: Value) -> bool {
-    first == second || first.as_integer().is_some_and(|number| Some(number) == second.as_integer())
+    match (first, second) {
+        (Value::Text(first) | Value::Bytes(first), Value::Text(second) | Value::Bytes(second)) => first == second,
+        _ => first == second || first.as_integer().is_some_and(|number| Some(number) == second.as_integer()),
+    }
 }
 
 pub(crate) fn check_same(

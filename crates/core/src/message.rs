@@ -6,9 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::time::Span;
 
+/// The header with routing keys that consumers must not see.
+pub(crate) const BCC: &[u8] = b"BCC";
 const CHUNK_BYTES: usize = 64 << 10;
 
-/// The stored form starts with whether it was dead-lettered (1 byte) and the lengths of the exchange (1), the
+/// The stored form starts with its two flags (1 byte) and the lengths of the exchange (1), the
 /// routing key (1), the properties (4) and the body (4), little-endian. Those four follow, then any schedule
 /// in postcard. It is read several times on each delivery, so it is not all left to serde.
 const HEAD_LEN: usize = 11;
@@ -23,6 +25,8 @@ pub struct Message<'a> {
     pub body: &'a [u8],
     /// Whether its `x-death` header is the broker's own. One that a client sent along is no history.
     pub dead_lettered: bool,
+    /// Whether it may have a `BCC` header. That routes its dead letter too, and no reader may see it.
+    pub has_bcc: bool,
     /// Only while an exchange holds it.
     pub schedule: Option<Schedule<'a>>,
 }
@@ -49,14 +53,22 @@ impl<'a> Message<'a> {
 
     #[inline(always)]
     pub fn try_decode(stored: &'a [u8]) -> Option<Self> {
-        let (&[dead_lettered, exchange, routing_key, p0, p1, p2, p3, b0, b1, b2, b3], rest) =
+        let (&[flags, exchange, routing_key, p0, p1, p2, p3, b0, b1, b2, b3], rest) =
             stored.split_first_chunk::<HEAD_LEN>()?;
         let (exchange, rest) = rest.split_at_checked(exchange.into())?;
         let (routing_key, rest) = rest.split_at_checked(routing_key.into())?;
         let (properties, rest) = rest.split_at_checked(u32::from_le_bytes([p0, p1, p2, p3]) as usize)?;
         let (body, rest) = rest.split_at_checked(u32::from_le_bytes([b0, b1, b2, b3]) as usize)?;
         let schedule = if rest.is_empty() { None } else { Some(postcard::from_bytes(rest).ok()?) };
-        Some(Self { exchange, routing_key, properties, body, dead_lettered: dead_lettered != 0, schedule })
+        let (dead_lettered, has_bcc) = (flags & 1 != 0, flags & 2 != 0);
+        Some(Self { exchange, routing_key, properties, body, dead_lettered, has_bcc, schedule })
+    }
+
+    pub(crate) fn without_bcc(self, editor: &'a mut Editor) -> Self {
+        if !self.has_bcc {
+            return self;
+        }
+        Self { properties: editor.edit(&self.parsed_properties(), |name| name != BCC, |_| ()), has_bcc: false, ..self }
     }
 
     /// The properties of a stored message.
@@ -115,9 +127,19 @@ pub(crate) struct Arena {
 }
 
 impl Arena {
+    /// A stored message as a reader may see it.
+    #[inline]
+    pub fn without_bcc(&mut self, stored: Bytes) -> Bytes {
+        let message = Message::decode(&stored);
+        if !message.has_bcc {
+            return stored;
+        }
+        self.store(&message.without_bcc(&mut Editor::default()))
+    }
+
     #[inline]
     pub fn store(&mut self, message: &Message) -> Bytes {
-        let Message { exchange, routing_key, properties, body, dead_lettered, schedule } = *message;
+        let Message { exchange, routing_key, properties, body, dead_lettered, has_bcc, schedule } = *message;
         self.schedule.clear();
         if let Some(schedule) = schedule {
             postcard::serialize_with_flavor(&schedule, Append(&mut self.schedule))
@@ -127,7 +149,8 @@ impl Arena {
             [exchange, routing_key].map(|name| u8::try_from(name.len()).expect("names are checked"));
         let ([p0, p1, p2, p3], [b0, b1, b2, b3]) =
             ((properties.len() as u32).to_le_bytes(), (body.len() as u32).to_le_bytes());
-        let head = [dead_lettered.into(), exchange_len, key_len, p0, p1, p2, p3, b0, b1, b2, b3];
+        let flags = u8::from(dead_lettered) | u8::from(has_bcc) << 1;
+        let head = [flags, exchange_len, key_len, p0, p1, p2, p3, b0, b1, b2, b3];
         let parts = [exchange, routing_key, properties, body, &self.schedule];
         let needed = HEAD_LEN + parts.iter().map(|part| part.len()).sum::<usize>();
         let mut own = BytesMut::new();

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use crate::definition::Definition;
 use crate::ids::{ExchangeId, QueueId};
 use crate::message::Size;
-use crate::state::{Attempts, DeathReason, Position, Standing, Timer, TimerClock};
+use crate::state::{Attempts, DeathReason, Position, Standing, Timer};
 use crate::time::{Moment, StoredClock};
 
 pub(crate) type Targets = SmallVec<[Target; 1]>;
@@ -133,8 +133,7 @@ pub(crate) enum Target {
     /// `id` is the hash of the schedule id and a hash of the routing key.
     Held {
         exchange: ExchangeId,
-        clock: TimerClock,
-        due: u64,
+        timer: Timer,
         id: Option<(Key, u32)>,
     },
 }

@@ -31,6 +31,12 @@ impl Policies {
     pub fn resolve<'a>(&'a self, key: &str, argument: Option<Value<'a>>) -> Option<(Value<'a>, Origin)> {
         resolve(key, argument, self.ordinary.as_deref(), self.operator.as_deref())
     }
+
+    /// The value in effect for a queue. As in RabbitMQ, a quorum queue's `overflow` is a policy's if one has it.
+    pub(crate) fn for_queue<'a>(&'a self, queue: &'a QueueDefinition, key: &str) -> Option<(Value<'a>, Origin)> {
+        let imposed = self.resolve(key, None).filter(|_| queue.kind == QueueKind::Quorum && key == "overflow");
+        imposed.or_else(|| self.resolve(key, argument(queue.arguments.as_table(), key)))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,14 +99,12 @@ pub struct QueueSettings {
 
 impl QueueSettings {
     pub(crate) fn new(queue: &QueueDefinition, policies: &Policies) -> Self {
-        let own = |key: &str| argument(queue.arguments.as_table(), key);
-        let value = |key: &str| policies.resolve(key, own(key)).map(|(value, _)| value);
+        let value = |key: &str| policies.for_queue(queue, key).map(|(value, _)| value);
         let number = |key: &str| u64::try_from(value(key)?.as_integer()?).ok();
         let text = |key: &str| value(key)?.as_text();
         let (quorum, undeliverable) = (queue.kind == QueueKind::Quorum, queue.name == UNDELIVERABLE_QUEUE);
 
-        // As in RabbitMQ, a policy's delivery limit is meant for quorum queues.
-        let delivery_limit = match if quorum { value("delivery-limit") } else { own("delivery-limit") } {
+        let delivery_limit = match value("delivery-limit") {
             Some(limit) => limit
                 .as_integer()
                 .and_then(|limit| u64::try_from(limit).ok())
@@ -112,12 +116,13 @@ impl QueueSettings {
             routing_key: text("dead-letter-routing-key").map(Name::from),
             at_least_once: text("dead-letter-strategy") == Some(b"at-least-once"),
         });
-        let back_off = text("delayed-retry-type").zip(number("delayed-retry-min")).map(|(kind, least)| BackOff {
+        let least = number("delayed-retry-min").map_or(Span::SECOND, Span);
+        let back_off = text("delayed-retry-type").map(|kind| BackOff {
             after_failure: matches!(kind, b"all" | b"failed"),
             after_return: matches!(kind, b"all" | b"returned"),
             exponential: text("delayed-retry-backoff") == Some(b"exponential"),
-            least: Span(least),
-            most: number("delayed-retry-max").map_or(LONGEST_BACK_OFF.max(Span(least)), Span),
+            least,
+            most: number("delayed-retry-max").map_or(LONGEST_BACK_OFF.max(least), Span),
         });
         Self {
             message_ttl: number("message-ttl").map(Span).or(undeliverable.then_some(UNDELIVERABLE_TTL)),

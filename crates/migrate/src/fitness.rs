@@ -64,9 +64,7 @@ fn policy(entry: &mut Value, operator: bool) -> Result<Vec<String>> {
     pattern(entry, "pattern")?;
     let check =
         |definition: &Value| anyhow::Ok(check_policy(to_table("definition", definition)?.as_table(), operator)?);
-    // The retry keys only make sense together.
-    let is_known =
-        |(key, value): &(String, Value)| key.starts_with("delayed-retry-") || check(&json!({key: value})).is_ok();
+    let is_known = |(key, value): &(String, Value)| check(&json!({key: value})).is_ok();
     let (known, unknown): (Map<_, _>, Map<_, _>) = object(entry["definition"].take()).into_iter().partition(is_known);
     let unknown: Vec<_> = unknown.iter().map(|(key, value)| format!("the setting {key:?} = {value}")).collect();
     ensure!(!known.is_empty(), "DueMQ does not have {}", unknown.join(" or "));

@@ -168,7 +168,7 @@ pub fn give_order(node: &mut Node, order: Order) {
             let definition = table([
                 ("message-ttl", ttl.map(number)),
                 ("max-length", max_length.map(number)),
-                ("queue-mode", Some(text("lazy"))),
+                ("queue-version", Some(number(2))),
             ]);
             let (name, apply_to) = (QUEUES[queue].to_owned(), ApplyTo::Queues);
             let pattern = name.clone().try_into().expect("a name is a pattern");

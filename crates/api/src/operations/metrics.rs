@@ -3,7 +3,7 @@
 use std::fmt;
 
 use duemq_cluster::{NodeRole, NodeStatus, Status};
-use duemq_core::{Histogram, Statistics, UNDELIVERABLE_QUEUE};
+use duemq_core::{DeathReason, Histogram, Statistics, UNDELIVERABLE_QUEUE};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
@@ -31,7 +31,7 @@ pub enum Scrape {
 type Metric<T> = (&'static str, &'static str, &'static str, MetricType, fn(&T) -> u64);
 
 #[rustfmt::skip]
-const QUEUES: [Metric<QueueRow>; 13] = [
+const QUEUES: [Metric<QueueRow>; 17] = [
     ("queue_coarse_metrics", "rabbitmq_queue_messages", "Messages in all states", Gauge, |it| depth_counts(it.counts)[0]),
     ("queue_coarse_metrics", "rabbitmq_queue_messages_ready", "Messages ready for delivery", Gauge, |it| it.counts.ready.messages),
     ("queue_coarse_metrics", "rabbitmq_queue_messages_unacked", "Messages not yet acknowledged", Gauge, |it| it.counts.unacknowledged.messages),
@@ -41,7 +41,11 @@ const QUEUES: [Metric<QueueRow>; 13] = [
     ("queue_metrics", "rabbitmq_queue_messages_unacked_bytes", "Bytes in unacknowledged bodies", Gauge, |it| it.counts.unacknowledged.bytes),
     ("queue_metrics", "duemq_queue_messages_backing_off", "Messages that wait for a retry", Gauge, |it| it.counts.backing_off.messages),
     ("queue_exchange_metrics", "rabbitmq_queue_messages_published", "Messages that entered", Counter, |it| it.traffic.published),
-    ("queue_delivery_metrics", "rabbitmq_queue_messages_delivered", "Deliveries of every kind", Counter, |it| it.traffic.delivered),
+    ("queue_delivery_metrics", "rabbitmq_queue_messages_delivered", "Deliveries to consumers that do not acknowledge", Counter, |it| it.traffic.delivered.consumed[0]),
+    ("queue_delivery_metrics", "rabbitmq_queue_messages_delivered_ack", "Deliveries to consumers that acknowledge", Counter, |it| it.traffic.delivered.consumed[1]),
+    ("queue_delivery_metrics", "rabbitmq_queue_get", "Gets without acknowledgement", Counter, |it| it.traffic.delivered.got[0]),
+    ("queue_delivery_metrics", "rabbitmq_queue_get_ack", "Gets with acknowledgement", Counter, |it| it.traffic.delivered.got[1]),
+    ("queue_delivery_metrics", "rabbitmq_queue_get_empty", "Gets that found nothing", Counter, |it| it.traffic.delivered.empty_gets),
     ("queue_delivery_metrics", "rabbitmq_queue_messages_acked", "Acknowledgements", Counter, |it| it.traffic.acknowledged),
     ("queue_delivery_metrics", "rabbitmq_queue_messages_redelivered", "Repeated deliveries", Counter, |it| it.traffic.redelivered),
     ("queue_delivery_metrics", "duemq_queue_messages_dead_lettered", "Dead letters that left", Counter, |it| it.traffic.dead_lettered),
@@ -148,13 +152,15 @@ impl Snapshot {
     }
 
     #[rustfmt::skip]
-    fn gauges(&self) -> [(&'static str, &'static str, u64); 15] {
+    fn gauges(&self) -> [(&'static str, &'static str, u64); 16] {
         let (node, queues) = (&self.node, self.queues.iter());
-        let undeliverable = queues.clone().filter(|it| it.definition.name == UNDELIVERABLE_QUEUE);
+        let consumers = queues.clone().map(|it| it.consumers as u64).sum();
+        let undeliverable = queues.filter(|it| it.definition.name == UNDELIVERABLE_QUEUE);
         [
             ("rabbitmq_connections", "Open connections", node.sockets_used as u64),
             ("rabbitmq_channels", "Open channels", self.channels as u64),
-            ("rabbitmq_consumers", "Consumers", queues.map(|it| it.consumers as u64).sum()),
+            ("rabbitmq_consumers", "Consumers", consumers),
+            ("rabbitmq_global_consumers", "Consumers", consumers),
             ("rabbitmq_queues", "Queues", self.queues.len() as u64),
             ("rabbitmq_process_resident_memory_bytes", "Resident memory", node.mem_used),
             ("rabbitmq_resident_memory_limit_bytes", "The machine's memory", node.mem_limit),
@@ -171,8 +177,9 @@ impl Snapshot {
     }
 
     #[rustfmt::skip]
-    fn counters(&self) -> [(&'static str, &'static str, u64); 23] {
+    fn counters(&self) -> [(&'static str, &'static str, u64); 31] {
         let it = &self.statistics;
+        let dead = |reason: DeathReason| it.dead_lettered[reason as usize];
         [
             ("rabbitmq_connections_opened", "Connections opened", it.connections_opened),
             ("rabbitmq_connections_closed", "Connections closed", it.connections_closed),
@@ -186,11 +193,19 @@ impl Snapshot {
             ("rabbitmq_global_messages_routed", "Copies that entered a queue", it.routed),
             ("rabbitmq_global_messages_unroutable_dropped", "Unroutable and not mandatory", it.unroutable_dropped),
             ("rabbitmq_global_messages_unroutable_returned", "Unroutable and returned", it.unroutable_returned),
-            ("rabbitmq_global_messages_delivered", "Deliveries of every kind", it.delivered),
+            ("rabbitmq_global_messages_delivered", "Deliveries of every kind", it.delivered.total()),
+            ("rabbitmq_global_messages_delivered_consume_auto_ack", "Deliveries to consumers that do not acknowledge", it.delivered.consumed[0]),
+            ("rabbitmq_global_messages_delivered_consume_manual_ack", "Deliveries to consumers that acknowledge", it.delivered.consumed[1]),
+            ("rabbitmq_global_messages_delivered_get_auto_ack", "Gets without acknowledgement", it.delivered.got[0]),
+            ("rabbitmq_global_messages_delivered_get_manual_ack", "Gets with acknowledgement", it.delivered.got[1]),
+            ("rabbitmq_global_messages_get_empty", "Gets that found nothing", it.delivered.empty_gets),
             ("rabbitmq_global_messages_redelivered", "Repeated deliveries", it.redelivered),
             ("rabbitmq_global_messages_acknowledged", "Acknowledgements", it.acknowledged),
             ("duemq_messages_expired", "Messages whose TTL ran out", it.expired),
-            ("duemq_messages_dead_lettered", "Dead letters", it.dead_lettered),
+            ("rabbitmq_global_messages_dead_lettered_rejected", "Dead letters that were rejected", dead(DeathReason::Rejected)),
+            ("rabbitmq_global_messages_dead_lettered_expired", "Dead letters that expired", dead(DeathReason::Expired)),
+            ("rabbitmq_global_messages_dead_lettered_maxlen", "Dead letters from a full queue", dead(DeathReason::Overflow)),
+            ("rabbitmq_global_messages_dead_lettered_delivery_limit", "Dead letters past a delivery limit", dead(DeathReason::DeliveryLimit)),
             ("duemq_timers_started", "Messages that an exchange began to hold", it.held),
             ("duemq_timers_fired", "Held messages that fell due", it.released),
             ("duemq_timers_cancelled", "Schedules that were cancelled or replaced", it.cancelled),

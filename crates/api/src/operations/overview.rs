@@ -6,7 +6,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{QueueRow, cluster_name};
-use crate::rates::{Rates, Subject, depth_counts, queue_counts};
+use crate::rates::{Rated, Rates, Subject, broker_counts, depth_counts, queue_counts};
 use crate::{BrokerStats, ChurnRates, Depth, Identity, Management, MessageStats, Result, Role};
 
 /// A monitor gets the figures of the whole broker, and another user those of their vhosts and connections.
@@ -113,8 +113,8 @@ pub struct NodeView {
 /// Sums over queues: counts, each with its rate.
 #[derive(Default)]
 pub(crate) struct Totals {
-    pub depth: [(u64, f64); 7],
-    pub traffic: [(u64, f64); 7],
+    pub depth: Rated,
+    pub traffic: Rated,
     pub consumers: usize,
     pub undeliverable: u64,
 }
@@ -164,9 +164,7 @@ impl Management {
         let (queues, exchanges) = (self.queue_rows(scope, None).await?, self.exchange_rows(scope, None).await?);
         let (mut totals, rates) = (Totals::default(), self.sampler.rates());
         queues.iter().for_each(|row| totals.add(row, &rates));
-        let flow = rates.of_broker(&now, |it| {
-            [it.published, it.delivered, it.delivered, it.acknowledged, it.redelivered, it.expired, it.dead_lettered]
-        });
+        let flow = rates.of_broker(&now, broker_counts);
         let broker = rates.of_broker(&now, |it| {
             [it.confirmed, it.unroutable_returned, it.unroutable_dropped, it.held, it.released, it.undeliverable]
         });

@@ -96,7 +96,7 @@ fn tiles(overview: &Overview, history: Option<&[Sample]>) -> Tiles {
         Tile::new(
             "Published",
             format::rate(flow.publish_details.rate),
-            format!("{} delivered", format::rate(flow.deliver_details.rate)),
+            format!("{} delivered", format::rate(flow.deliver_get_details.rate)),
         ),
     ];
     tiles.extend(lateness);

@@ -60,7 +60,7 @@ async fn list(visit: Arc<Visit>) -> Result<Page> {
         figure("Unacked", "messages_unacknowledged"),
         figure("Consumers", "consumers"),
         figure("In", "message_stats.publish_details.rate"),
-        figure("Out", "message_stats.deliver_details.rate"),
+        figure("Out", "message_stats.deliver_get_details.rate"),
         figure("Size", "message_bytes"),
     ];
     let row = |queue: &QueueView| {
@@ -72,7 +72,7 @@ async fn list(visit: Arc<Visit>) -> Result<Page> {
             Inline::count(queue.depth.messages_unacknowledged),
             Inline::count(queue.consumers as u64),
             Inline::rate(stats.publish_details.rate),
-            Inline::rate(stats.deliver_details.rate),
+            Inline::rate(stats.deliver_get_details.rate),
             Inline::muted(format::bytes(queue.message_bytes)),
         ]
     };
@@ -85,7 +85,13 @@ async fn list(visit: Arc<Visit>) -> Result<Page> {
 
 fn tiles(queue: &QueueView) -> Tiles {
     let MessageStats {
-        publish_details, deliver_details, expire, expire_details, dead_letter, dead_letter_details, ..
+        publish_details,
+        deliver_get_details,
+        expire,
+        expire_details,
+        dead_letter,
+        dead_letter_details,
+        ..
     } = queue.message_stats.unwrap_or_default();
     let so_far = |count| format!("{} since the start", format::count(count));
     let mut tiles = vec![
@@ -98,7 +104,7 @@ fn tiles(queue: &QueueView) -> Tiles {
         Tile::new(
             "Published",
             format::rate(publish_details.rate),
-            format!("{} delivered", format::rate(deliver_details.rate)),
+            format!("{} delivered", format::rate(deliver_get_details.rate)),
         ),
         Tile::new("Expired", format::rate(expire_details.rate), so_far(expire)),
         Tile::new("Dead-lettered", format::rate(dead_letter_details.rate), so_far(dead_letter)),

@@ -233,8 +233,11 @@ impl Broker {
         }
         if let Some(consumer) = self.sessions.consumers.get_mut(&consumer_id) {
             consumer.unacknowledged -= 1;
-            if consumer.waiting == Waiting::OwnPrefetch {
-                self.resume_consumer(consumer_id, Waiting::OwnPrefetch);
+            match consumer.waiting {
+                Waiting::OwnPrefetch => self.resume_consumer(consumer_id, Waiting::OwnPrefetch),
+                // It was outranked, and has now finished.
+                Waiting::Activation if consumer.unacknowledged == 0 => self.choose_single_consumer(delivery.queue),
+                _ => {}
             }
         }
     }

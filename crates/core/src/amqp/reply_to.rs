@@ -7,7 +7,7 @@ use super::Sessions;
 use super::output::Output;
 use crate::broker::{Broker, Caller};
 use crate::ids::{ChannelId, Name, VhostId};
-use crate::message::Message;
+use crate::message::{Editor, Message};
 use crate::refusal::{Result, refuse};
 
 pub(super) const REPLY_QUEUE: &[u8] = b"amq.rabbitmq.reply-to";
@@ -91,11 +91,12 @@ impl Broker {
         let channel = connection.channel(id.number);
         let Some(tag) = channel.reply_consumer.as_ref().map(|consumer| consumer.tag.clone()) else { return };
         let (delivery_tag, frame_max) = (channel.next_tag(), connection.frame_max);
-        let Message { exchange, routing_key, properties, body, .. } = *message;
+        let mut editor = Editor::default();
+        let Message { exchange, routing_key, properties, body, .. } = message.without_bcc(&mut editor);
         let out = connection.buffer(after, touched);
         Method::BasicDeliver { consumer_tag: &tag, delivery_tag, redelivered: false, exchange, routing_key }
             .write_frame(id.number, out);
         write_content(out, id.number, properties, body, frame_max);
-        self.statistics.delivered += 1;
+        self.statistics.delivered.consumed[0] += 1;
     }
 }

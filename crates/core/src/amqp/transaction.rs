@@ -76,8 +76,9 @@ impl Broker {
             match self.publish(caller, publication) {
                 Ok(Published::Accepted) => {}
                 Ok(Published::Rejected) => all_accepted = false,
-                // All were checked, so an error means that one before it made an auto-delete exchange go.
-                Ok(Published::Unroutable) | Err(_) => self.send_back(id, publication),
+                Ok(Published::Unroutable) => self.send_back(id, publication),
+                // All were checked, so a full queue has refused one before it that was to free its id.
+                Err(_) => all_accepted = false,
             }
         }
         for (_, delivery, verdict) in

@@ -4,8 +4,9 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use super::Broker;
-use crate::definition::{DEFAULT_EXCHANGE, ExchangeDefinition, ExchangeKind, UNDELIVERABLE_QUEUE};
+use crate::definition::{DEFAULT_EXCHANGE, ExchangeDefinition, ExchangeKind, TopicPermission, UNDELIVERABLE_QUEUE};
 use crate::ids::{ConnectionId, ExchangeId, QueueId, VhostId};
+use crate::pattern::Pattern;
 use crate::refusal::{Result, refusal, refuse, shown};
 use crate::state::Vhost;
 
@@ -40,6 +41,12 @@ impl Access {
             Self::Write => "write",
             Self::Read => "read",
         }
+    }
+}
+
+impl TopicPermission {
+    pub(super) fn pattern(&self, access: Access) -> &Pattern {
+        if access == Access::Write { &self.write } else { &self.read }
     }
 }
 
@@ -110,6 +117,12 @@ impl Broker {
         refuse!(AccessRefused, "{} access to {what} refused for user '{user}'", access.name())
     }
 
+    #[inline]
+    pub(super) fn topic_permission(&self, caller: &Caller, exchange: &ExchangeDefinition) -> Option<&TopicPermission> {
+        let user = caller.user.as_deref().filter(|_| exchange.kind == ExchangeKind::Topic)?;
+        Some(self.state.vhosts.get(&caller.vhost)?.topic_permissions.get(user)?.get(&exchange.name)?)
+    }
+
     /// Checks a routing key against the user's topic permission for this exchange, if there is one.
     #[inline]
     pub(super) fn authorize_topic(
@@ -119,13 +132,9 @@ impl Broker {
         exchange: &ExchangeDefinition,
         key: &[u8],
     ) -> Result<()> {
-        let Some(user) = caller.user.as_deref().filter(|_| exchange.kind == ExchangeKind::Topic) else { return Ok(()) };
-        let vhost = self.vhost_of(caller)?;
-        let Some(permission) = vhost.topic_permissions.get(user).and_then(|all| all.get(&exchange.name)) else {
-            return Ok(());
-        };
-        let pattern = if access == Access::Write { &permission.write } else { &permission.read };
-        if pattern.allows_expanded(&String::from_utf8_lossy(key), user, &vhost.definition.name) {
+        let Some(permission) = self.topic_permission(caller, exchange) else { return Ok(()) };
+        let (user, vhost) = (&permission.user, self.vhost_of(caller)?);
+        if permission.pattern(access).allows_expanded(&String::from_utf8_lossy(key), user, &vhost.definition.name) {
             return Ok(());
         }
         let what = self.describe(caller, Resource::Exchange(exchange.name.as_bytes()));

@@ -50,7 +50,8 @@ impl<T: Copy + Ord> Agenda<T> {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Sleeper {
-    Exchange(ExchangeId),
+    /// With the serial number of its first timer, so that equal deadlines keep publish order.
+    Exchange(u64, ExchangeId),
     Queue(QueueId),
 }
 
@@ -115,7 +116,11 @@ impl Broker {
     fn wake_earliest(&mut self) {
         let (now, mut budget) = (self.clock.now(), Budget(TURN_STEPS));
         while let Some(sleeper) = self.agenda.due(now).filter(|_| !budget.is_spent()) {
-            let until = self.agenda.0.iter().nth(1).map_or(now, |(next, _)| now.min(*next));
+            let until = match self.agenda.0.iter().nth(1).filter(|(next, _)| *next <= now) {
+                Some((next, Sleeper::Exchange(serial, _))) => (*next, *serial),
+                Some((next, Sleeper::Queue(_))) => (*next, u64::MAX),
+                None => (now, u64::MAX),
+            };
             budget.spend(0);
             self.wake(sleeper, until, &mut budget);
         }
@@ -123,14 +128,18 @@ impl Broker {
 
     /// Keeps a storm in one place from making all others late. What fell due before the start stays in order.
     fn wake_latest(&mut self) {
-        let now = self.clock.now();
-        if !(self.started..=now).contains(&self.agenda.next()) {
+        let (now, earliest) = (self.clock.now(), self.agenda.next());
+        if !(self.started..=now).contains(&earliest) {
             return;
         }
-        let due = self.agenda.0.range(..(Moment(now.0 + 1), Sleeper::Exchange(ExchangeId(0))));
+        // Exchanges at the earliest moment are taking turns already.
+        let due = self
+            .agenda
+            .0
+            .range((earliest, Sleeper::Queue(QueueId(0)))..(Moment(now.0 + 1), Sleeper::Exchange(0, ExchangeId(0))));
         let latest: Vec<_> = due.rev().take(LATEST_SLEEPERS).map(|(_, sleeper)| *sleeper).collect();
         for sleeper in latest.into_iter().rev() {
-            self.wake(sleeper, now, &mut Budget(TURN_STEPS / LATEST_SLEEPERS as u32));
+            self.wake(sleeper, (now, u64::MAX), &mut Budget(TURN_STEPS / LATEST_SLEEPERS as u32));
         }
     }
 
@@ -143,15 +152,16 @@ impl Broker {
             _ => None,
         });
         for sleeper in queues.take(TURN_STEPS as usize).collect::<Vec<_>>() {
-            self.wake(sleeper, now, &mut budget);
+            self.wake(sleeper, (now, u64::MAX), &mut budget);
         }
         budget.is_spent()
     }
 
-    fn wake(&mut self, sleeper: Sleeper, until: Moment, budget: &mut Budget) {
+    /// `until` is a moment, and the last serial number of a timer at that moment.
+    fn wake(&mut self, sleeper: Sleeper, until: (Moment, u64), budget: &mut Budget) {
         match sleeper {
-            Sleeper::Exchange(id) if self.state.exchanges.contains_key(&id) => self.release_due(id, until, budget),
-            Sleeper::Queue(id) if self.state.queues.contains_key(&id) => self.tend_queue(id, until, budget),
+            Sleeper::Exchange(_, id) if self.state.exchanges.contains_key(&id) => self.release_due(id, until, budget),
+            Sleeper::Queue(id) if self.state.queues.contains_key(&id) => self.tend_queue(id, until.0, budget),
             // Deleted earlier in this turn.
             _ => {}
         }
@@ -186,6 +196,22 @@ impl Broker {
 
     #[inline]
     pub(super) fn wake_exchange_by(&mut self, id: ExchangeId, moment: Moment) {
-        self.agenda.no_later_than(Sleeper::Exchange(id), &mut self.state.exchange(id).wake, moment);
+        if moment < self.state.exchange(id).wake.0 {
+            self.set_exchange_wake(id, (moment, 0));
+        }
+    }
+
+    pub(super) fn set_exchange_wake(&mut self, id: ExchangeId, to: (Moment, u64)) {
+        let (moment, serial) = &mut self.state.exchange(id).wake;
+        self.agenda.set(Sleeper::Exchange(*serial, id), moment, Moment::NEVER);
+        *serial = to.1;
+        self.agenda.set(Sleeper::Exchange(*serial, id), moment, to.0);
+    }
+
+    /// How far a client's request may bring a queue up to date. What fell due before the start stays in order.
+    pub(super) fn catch_up_until(&self, id: QueueId) -> Moment {
+        let sends_on = self.state.queues[&id].settings.dead_lettering.is_some();
+        let other = self.agenda.0.iter().find(|(_, sleeper)| *sleeper != Sleeper::Queue(id)).map(|(moment, _)| *moment);
+        other.filter(|moment| sends_on && *moment < self.started).unwrap_or(self.clock.now())
     }
 }

@@ -1,12 +1,15 @@
 //! Consumers, and whose turn it is.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeSet, VecDeque};
 
 use duemq_wire::{Table, TableBuf};
 
 use super::{Broker, Caller, Resource};
+use crate::definition::QueueKind;
 use crate::ids::{ChannelId, ConsumerId, QueueId};
 use crate::refusal::{Result, quoted, refuse};
+use crate::state::Queue;
 use crate::time::Span;
 
 /// What keeps a consumer from its turn.
@@ -54,6 +57,8 @@ impl Consumer {
 pub struct Audience {
     /// In the order of subscription.
     all: BTreeSet<ConsumerId>,
+    /// The single active consumer. While one with a higher priority waits for it to finish, it is not active.
+    chosen: Option<ConsumerId>,
     /// Those who wait for nothing, in rounds by priority, the highest first.
     rounds: Vec<(i64, VecDeque<ConsumerId>)>,
     /// Deliveries in a row from a quorum queue's high priority.
@@ -84,6 +89,13 @@ impl Audience {
         if let Some(round) = self.current_round().filter(|round| round.len() > 1) {
             round.rotate_left(1);
         }
+    }
+
+    fn leave_round(&mut self, id: ConsumerId) {
+        self.rounds.retain_mut(|(_, round)| {
+            round.retain(|own| *own != id);
+            !round.is_empty()
+        });
     }
 
     #[inline]
@@ -143,7 +155,7 @@ impl Broker {
         if self.sessions.consumers.len() >= self.config.limits.max_channels {
             refuse!(ResourceError, "the broker has reached its limit of {} consumers", self.config.limits.max_channels);
         }
-        let is_active = first.is_none() || !settings.single_active_consumer;
+        let is_single = settings.single_active_consumer;
         self.catch_up(queue);
 
         let id = ConsumerId(self.sessions.next_id());
@@ -162,11 +174,28 @@ impl Broker {
             priority,
         };
         self.sessions.consumers.insert(id, consumer);
-        self.state.queue(queue).audience.all.insert(id);
-        if is_active {
-            self.resume_consumer(id, Waiting::Activation);
+        let Queue { audience, definition, .. } = self.state.queue(queue);
+        audience.all.insert(id);
+        match audience.chosen.map(|chosen| (chosen, self.sessions.consumers.get_mut(&chosen).expect("it exists"))) {
+            _ if !is_single => self.resume_consumer(id, Waiting::Activation),
+            None => self.choose_single_consumer(queue),
+            Some((chosen, outranked)) if definition.kind == QueueKind::Quorum && outranked.priority < priority => {
+                outranked.waiting = Waiting::Activation;
+                audience.leave_round(chosen);
+                if outranked.unacknowledged == 0 {
+                    self.choose_single_consumer(queue);
+                }
+            }
+            Some(_) => {}
         }
         Ok(id)
+    }
+
+    /// Activates the consumer with the highest priority, then the oldest.
+    pub(crate) fn choose_single_consumer(&mut self, queue: QueueId) {
+        let audience = &mut self.state.queue(queue).audience;
+        audience.chosen = audience.consumers().min_by_key(|id| Reverse(self.sessions.consumers[id].priority));
+        audience.chosen.into_iter().for_each(|id| self.resume_consumer(id, Waiting::Activation));
     }
 
     /// What the consumer has not acknowledged stays with its channel.
@@ -174,14 +203,13 @@ impl Broker {
         let Some(consumer) = self.sessions.consumers.remove(&id) else { return };
         let queue = self.state.queue(consumer.queue);
         queue.audience.all.remove(&id);
-        queue.audience.rounds.retain_mut(|(_, round)| {
-            round.retain(|own| *own != id);
-            !round.is_empty()
-        });
-        match queue.audience.all.first().copied() {
-            Some(successor) => self.resume_consumer(successor, Waiting::Activation),
-            None if queue.definition.auto_delete && !self.upkeep.stopping => self.remove_queue(consumer.queue),
-            None => self.renew_lease(consumer.queue),
+        queue.audience.leave_round(id);
+        let was_chosen = queue.audience.chosen.take_if(|chosen| *chosen == id).is_some();
+        match queue.audience.is_empty() {
+            false if was_chosen => self.choose_single_consumer(consumer.queue),
+            false => {}
+            true if queue.definition.auto_delete && !self.upkeep.stopping => self.remove_queue(consumer.queue),
+            true => self.renew_lease(consumer.queue),
         }
     }
 

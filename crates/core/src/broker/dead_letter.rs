@@ -12,7 +12,7 @@ use super::undeliverable::Undeliverable;
 use super::walk::{Address, Route, Scratch};
 use crate::definition::QueueDefinition;
 use crate::ids::{ExchangeId, QueueId};
-use crate::message::{Editor, Message};
+use crate::message::{BCC, Editor, Message};
 use crate::record::{Record, Source, Target};
 use crate::refusal::Refusal;
 use crate::settings::DeadLettering;
@@ -30,9 +30,10 @@ pub(super) struct Death {
 }
 
 /// Where a dead letter can go.
-struct Way {
+#[derive(Default)]
+pub(super) struct Way {
     exchange: ExchangeId,
-    holders: SmallVec<[(ExchangeId, When); 1]>,
+    pub holders: SmallVec<[(ExchangeId, When); 1]>,
 }
 
 impl Broker {
@@ -98,7 +99,7 @@ impl Broker {
             return false;
         }
         self.state.queue(death.queue).traffic.dead_lettered += 1;
-        self.statistics.dead_lettered += 1;
+        self.statistics.dead_lettered[death.reason as usize] += 1;
         match way {
             Ok(way) => self.send_on(death.from, &way, route, &message, &properties, arrival),
             Err(why) => self.keep_undeliverable(death.from, queue.vhost, message.exchange, &message, why),
@@ -125,25 +126,35 @@ impl Broker {
         let exchange =
             *self.state.vhost(queue.vhost).exchanges.get(message.exchange).ok_or(Undeliverable::NoExchange)?;
         let address = Address::of_stored(message.routing_key, properties.headers);
-        let mut holders = SmallVec::new();
-        let walked = self.walk(exchange, &address, route, |exchange| {
-            let delay = exchange.definition.delayed.then(|| address.headers.get(DELAY)).flatten();
-            let hold = delay.map(|value| When::from_delay(DELAY, value)).transpose()?.filter(|when| *when != When::Now);
-            holders.extend(hold.map(|when| (exchange.definition.id, when)));
-            Ok::<_, Refusal>(hold.is_none())
-        });
-        walked.map_err(|_| Undeliverable::BadDelay)?;
+        let way = self.walk_to_holders(exchange, &address, route).map_err(|_| Undeliverable::BadDelay)?;
         let had_route = !route.is_empty();
         route.queues.retain(|id| !closes_cycle(history, self.state.queues[id].definition.name.as_bytes()));
-        match (route.is_empty() && holders.is_empty(), had_route) {
-            (false, _) => Ok(Way { exchange, holders }),
+        match (route.is_empty() && way.holders.is_empty(), had_route) {
+            (false, _) => Ok(way),
             (true, true) => Err(Undeliverable::Cycle),
             (true, false) => Err(Undeliverable::NoRoute),
         }
     }
 
+    /// Routes a dead letter as far as the delayed exchanges that its `x-delay` makes it wait in.
+    pub(super) fn walk_to_holders(
+        &mut self,
+        exchange: ExchangeId,
+        address: &Address,
+        route: &mut Route,
+    ) -> Result<Way, Refusal> {
+        let mut holders = SmallVec::new();
+        self.walk(exchange, address, route, |exchange| {
+            let delay = exchange.definition.delayed.then(|| address.headers.get(DELAY)).flatten();
+            let hold = delay.map(|value| When::from_delay(DELAY, value)).transpose()?.filter(|when| *when != When::Now);
+            holders.extend(hold.map(|when| (exchange.definition.id, when)));
+            Ok::<_, Refusal>(hold.is_none())
+        })?;
+        Ok(Way { exchange, holders })
+    }
+
     /// The first record takes the message out of its queue. Any further ones add copies in the same batch.
-    fn send_on(
+    pub(super) fn send_on(
         &mut self,
         mut from: Source,
         way: &Way,
@@ -202,10 +213,10 @@ impl Event<'_> {
             }
         } else {
             keys.clear();
-            Address::of_stored(message.routing_key, Some(headers))
-                .keys
-                .iter()
-                .for_each(|key| keys.push(Value::Text(key)));
+            keys.push(Value::Text(message.routing_key));
+            if let Some(Value::Array(copies)) = headers.get("CC") {
+                copies.iter().filter_map(|key| key.as_text()).for_each(|key| keys.push(Value::Text(key)));
+            }
             entry.push("count", Value::I64(1));
             entry.push("reason", Value::Text(self.reason.name().as_bytes()));
             entry.push("queue", Value::Text(self.queue));
@@ -232,7 +243,7 @@ impl Event<'_> {
             let replaced = name == b"x-death"
                 || name.starts_with(b"x-last-death-")
                 || (is_first && name.starts_with(b"x-first-death-"));
-            !(replaced || (new_key && name == b"CC"))
+            !(replaced || (new_key && matches!(name, b"CC" | BCC)))
         };
         editor.edit(&Properties { expiration: None, ..*properties }, keep, |headers| {
             headers.push("x-death", Value::Array(history));

@@ -61,7 +61,10 @@ impl Broker {
             }
             let Some(taken) = self.take(id, acknowledges) else { break };
             budget.spend(taken.stored.len());
-            self.state.queue(id).audience.end_turn();
+            let queue = self.state.queue(id);
+            queue.audience.end_turn();
+            queue.traffic.delivered.consumed[usize::from(acknowledges)] += 1;
+            self.statistics.delivered.consumed[usize::from(acknowledges)] += 1;
             self.deliver(consumer, taken);
         }
         true
@@ -97,7 +100,12 @@ impl Broker {
     pub fn get(&mut self, caller: &Caller, queue: &[u8], acknowledges: bool) -> Result<Option<(Taken, u64)>> {
         let id = self.readable_queue(caller, queue)?;
         self.use_queue(id);
-        Ok(self.take(id, acknowledges).map(|taken| (taken, self.state.queue(id).backlog.counts().ready.messages)))
+        let taken = self.take(id, acknowledges);
+        let queue = self.state.queue(id);
+        for counts in [&mut queue.traffic.delivered, &mut self.statistics.delivered] {
+            *if taken.is_some() { &mut counts.got[usize::from(acknowledges)] } else { &mut counts.empty_gets } += 1;
+        }
+        Ok(taken.map(|taken| (taken, queue.backlog.counts().ready.messages)))
     }
 
     /// Takes the next message. An expired one blocks the way until the agenda gets to it.
@@ -114,9 +122,7 @@ impl Broker {
         let (position, size) = (next.position, Size::of(&next.stored));
         queue.audience.high_streak =
             if position.priority() > 0 { queue.audience.high_streak.saturating_add(1) } else { 0 };
-        queue.traffic.delivered += 1;
         queue.traffic.redelivered += u64::from(next.redelivered);
-        self.statistics.delivered += 1;
         self.statistics.redelivered += u64::from(next.redelivered);
         let timeout = queue.settings.consumer_timeout;
         // A leader that was replaced without knowing it must not deliver a timer that its successor has cancelled.
@@ -128,7 +134,8 @@ impl Broker {
             None => Record::Take { queue: id, position, size, deadline: next.deadline },
             Some(attempts) => Record::Stand { queue: id, position, standing: Standing::Unacknowledged, attempts },
         });
-        let Queued { mut stored, redelivered, attempts, .. } = next;
+        let Queued { stored, redelivered, attempts, .. } = next;
+        let mut stored = self.arena.without_bcc(stored);
         if let Some(Attempts { returns, .. }) = attempts.filter(|_| quorum) {
             stored = self.with_delivery_count(&stored, returns);
         }
@@ -139,7 +146,7 @@ impl Broker {
     #[inline]
     fn offer(&mut self, id: QueueId, position: Position) -> BatchIndex {
         let queue = self.state.queue(id);
-        let ahead = OFFER_AHEAD.min(queue.traffic.delivered / 8);
+        let ahead = OFFER_AHEAD.min(queue.traffic.delivered.total() / 8);
         let level = queue.backlog.level(position.priority());
         if position.sequence() < level.marks.offered {
             return level.offered_in;
@@ -220,11 +227,12 @@ impl Broker {
         caller: &Caller,
         queue: &[u8],
         after: Option<Position>,
-        visit: impl FnMut(Queued) -> bool,
+        mut visit: impl FnMut(Queued) -> bool,
     ) -> Result<()> {
         let id = self.readable_queue(caller, queue)?;
         self.catch_up(id);
-        self.state.queue(id).backlog.browse(after, visit);
+        let show = |queued: Queued| visit(Queued { stored: self.arena.without_bcc(queued.stored), ..queued });
+        self.state.queue(id).backlog.browse(after, show);
         Ok(())
     }
 

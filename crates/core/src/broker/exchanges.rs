@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use duemq_wire::{Table, Value};
 
-use super::agenda::Sleeper;
 use super::queues::optional;
 use super::{Access, Broker, Caller, Resource};
 use crate::arguments::check_same;
@@ -138,16 +137,16 @@ impl Broker {
         self.remove_exchanges(unused);
     }
 
-    fn is_abandoned(&self, id: ExchangeId) -> bool {
+    pub(super) fn is_abandoned(&self, id: ExchangeId) -> bool {
         self.state.exchanges.get(&id).is_some_and(|it| it.definition.auto_delete && it.was_bound && !is_in_use(it))
     }
 
     pub(super) fn remove_exchanges(&mut self, mut doomed: Vec<ExchangeId>) {
         while let Some(id) = doomed.pop() {
-            let Some(exchange) = self.state.exchanges.get_mut(&id) else { continue };
-            self.agenda.set(Sleeper::Exchange(id), &mut exchange.wake, Moment::NEVER);
+            let Some(exchange) = self.state.exchanges.get(&id) else { continue };
             let sources: Vec<_> = exchange.inbound.iter().map(|binding| binding.source).collect();
             let record = Record::Remove(Definition::Exchange(exchange.definition.clone()));
+            self.set_exchange_wake(id, (Moment::NEVER, 0));
             self.change(record, true);
             doomed.extend(sources.into_iter().filter(|source| self.is_abandoned(*source)));
         }

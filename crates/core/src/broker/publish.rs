@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 
 use duemq_store::Key;
-use duemq_wire::{Properties, Value};
+use duemq_wire::{Properties, TableBuf, Value};
 use smallvec::SmallVec;
 
 use super::arrival::Arrival;
 use super::release::stamp_schedule;
-use super::walk::{Address, BCC, Route, Scratch};
+use super::undeliverable::Undeliverable;
+use super::walk::{Address, Route, Scratch};
 use super::{Access, Broker, Caller, Resource};
 use crate::ids::ExchangeId;
-use crate::message::Message;
+use crate::message::{Editor, Message};
 use crate::record::{Record, Source};
 use crate::refusal::{Refusal, Result, refusal, refuse, shown};
 use crate::state::{Exchange, Pending};
@@ -67,7 +68,10 @@ impl Plan {
         if let Some((id, key_hash)) = request.id
             && let Some(pending) = exchange.held.as_mut().and_then(|held| held.pending(id))
         {
-            if definition.name.is_empty() && pending.routing_key_hash != key_hash {
+            if definition.name.is_empty()
+                && pending.routing_key_hash != key_hash
+                && timing.action != ScheduleAction::Keep
+            {
                 return Err(request.clash());
             }
             self.namesakes.push((definition.id, pending));
@@ -94,6 +98,19 @@ impl Plan {
 }
 
 impl Request<'_> {
+    /// The message as it enters a queue without having been held.
+    #[inline(always)]
+    fn due_now<'m>(&'m self, editor: &'m mut Editor, table: &mut TableBuf, epoch_ms: u64) -> Message<'m> {
+        if !self.timing.has_instructions {
+            return self.message;
+        }
+        let id = self.timing.id.as_deref();
+        Message {
+            properties: stamp_schedule(editor, table, &self.properties, id, epoch_ms, is_instruction),
+            ..self.message
+        }
+    }
+
     fn clash(&self) -> Refusal {
         clash(self.timing.id.as_deref().unwrap_or_default(), self.message.routing_key)
     }
@@ -123,7 +140,7 @@ impl Broker {
     ) -> Result<Published> {
         let request = self.read_request(caller, publication, properties)?;
         let outcome = self.with_scratch(|broker, scratch| {
-            let plan = broker.plan(&request, &mut scratch.route)?;
+            let plan = broker.plan(caller, &request, &mut scratch.route)?;
             Ok::<_, Refusal>(broker.carry_out(&request, &plan, publication.mandatory, scratch))
         })?;
         self.statistics.published += 1;
@@ -137,10 +154,25 @@ impl Broker {
         Ok(outcome)
     }
 
+    /// Publishes a schedule. One that is due now and has no route is kept, as if it had been held.
+    pub(super) fn publish_schedule(&mut self, caller: &Caller, publication: Publication) -> Result<Published> {
+        let request = self.read_request(caller, publication, Properties::parse(publication.properties)?)?;
+        self.statistics.published += 1;
+        self.with_scratch(|broker, scratch| {
+            let plan = broker.plan(caller, &request, &mut scratch.route)?;
+            let outcome = broker.carry_out(&request, &plan, false, scratch);
+            if outcome == Published::Unroutable {
+                let message = request.due_now(&mut scratch.editor, &mut scratch.table, broker.clock.epoch_ms());
+                broker.keep_at_exchange(Source::Outside, request.exchange, &message, Undeliverable::NoRoute);
+            }
+            Ok(outcome)
+        })
+    }
+
     /// Says whether a publication is well-formed and allowed, whatever is pending.
     pub(crate) fn check_request(&mut self, caller: &Caller, publication: Publication) -> Result<()> {
         let request = self.read_request(caller, publication, Properties::parse(publication.properties)?)?;
-        self.with_scratch(|broker, scratch| broker.plan(&Request { id: None, ..request }, &mut scratch.route))?;
+        self.with_scratch(|broker, scratch| broker.plan(caller, &Request { id: None, ..request }, &mut scratch.route))?;
         Ok(())
     }
 
@@ -158,14 +190,16 @@ impl Broker {
             // What the exchange holds under such an id now will be gone by then.
             request.id.take_if(|_| id.is_some_and(|(id, _)| claimed.contains_key(&id)));
             let (is_held, is_queued) = self.with_scratch(|broker, scratch| {
-                let plan = broker.plan(&request, &mut scratch.route)?;
+                let plan = broker.plan(caller, &request, &mut scratch.route)?;
                 Ok::<_, Refusal>((!plan.holders.is_empty(), !scratch.route.is_empty()))
             })?;
             let Some((id, key_hash)) = id else { continue };
-            if claimed.get(&id).copied().flatten().is_some_and(|earlier| earlier != key_hash) {
-                return Err(request.clash());
-            }
             let action = request.timing.action;
+            match claimed.get(&id).copied().flatten() {
+                Some(_) if action == ScheduleAction::Keep => continue,
+                Some(earlier) if earlier != key_hash => return Err(request.clash()),
+                _ => {}
+            }
             if is_held {
                 claimed.insert(id, Some(key_hash));
             } else if action == ScheduleAction::Cancel || (action == ScheduleAction::Replace && is_queued) {
@@ -206,8 +240,8 @@ impl Broker {
         }
         let address = Address::read(routing_key, properties.headers)?;
         address.keys.iter().try_for_each(|key| self.authorize_topic(caller, Access::Write, definition, key))?;
-        let message =
-            Message { exchange: name, routing_key, properties: publication.properties, body, ..Message::default() };
+        let (raw, has_bcc) = (publication.properties, address.has_bcc);
+        let message = Message { exchange: name, routing_key, properties: raw, body, has_bcc, ..Message::default() };
         let timing = Timing::read(address.headers, self.clock.epoch_ms())?;
         let id = timing.id.as_deref().map(|id| self.schedule_hashes(id, routing_key));
         Ok(Request {
@@ -245,10 +279,25 @@ impl Broker {
     }
 
     #[inline(always)]
-    fn plan(&mut self, request: &Request, route: &mut Route) -> Result<Plan> {
+    fn plan(&mut self, caller: &Caller, request: &Request, route: &mut Route) -> Result<Plan> {
         let mut plan = Plan::default();
         self.walk(request.exchange, &request.address, route, |exchange| plan.visit(request, exchange))?;
+        if !plan.namesakes.is_empty() && request.timing.action != ScheduleAction::Keep {
+            self.authorize_removal(caller, request.exchange, &plan)?;
+        }
         Ok(plan)
+    }
+
+    /// A user with a topic permission may replace or cancel only what they could have published.
+    fn authorize_removal(&mut self, caller: &Caller, exchange: ExchangeId, plan: &Plan) -> Result<()> {
+        if self.topic_permission(caller, &self.state.exchanges[&exchange].definition).is_none() {
+            return Ok(());
+        }
+        plan.namesakes.iter().try_for_each(|(holder, Pending { timer, .. })| {
+            let entry = self.state.exchange(*holder).held().lane(timer.clock).get(timer.key).expect("it is pending");
+            let definition = &self.state.exchanges[&exchange].definition;
+            self.authorize_topic(caller, Access::Write, definition, Message::decode(&entry.value).routing_key)
+        })
     }
 
     #[inline(always)]
@@ -282,8 +331,11 @@ impl Broker {
             let message = Message { schedule: timing.schedule(), ..request.message };
             self.hold(Source::Outside, exchange, when, message, &request.properties, &mut scratch.editor);
         }
-        if !plan.namesakes.is_empty() {
-            self.remove_if_unused(plan.namesakes.iter().map(|(exchange, _)| *exchange));
+        // An auto-delete exchange goes at the end of the turn, since the rest of a transaction may need it.
+        for (exchange, _) in &plan.namesakes {
+            if self.is_abandoned(*exchange) {
+                self.wake_exchange_by(*exchange, self.clock.now());
+            }
         }
         outcome
     }
@@ -306,12 +358,7 @@ impl Broker {
     #[inline(always)]
     fn deliver_now(&mut self, request: &Request, scratch: &mut Scratch) -> Published {
         let Scratch { route, editor, table, .. } = scratch;
-        let mut message = request.message;
-        if request.timing.has_instructions || request.address.has_bcc {
-            let id = request.timing.id.as_deref();
-            let spent = |name: &[u8]| name == BCC || is_instruction(name);
-            message.properties = stamp_schedule(editor, table, &request.properties, id, self.clock.epoch_ms(), spent);
-        }
+        let message = request.due_now(editor, table, self.clock.epoch_ms());
         route.requesters.iter().for_each(|channel| self.reply_directly(*channel, &message));
         let stored = self.arena.store(&message);
         let refused = self.enqueue(Source::Outside, Some(stored), &route.queues, request.arrival);

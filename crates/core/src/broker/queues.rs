@@ -144,9 +144,8 @@ impl Broker {
 
     /// Does now what the end of the turn would do, so that a client sees the queue as it should be.
     pub(super) fn catch_up(&mut self, id: QueueId) {
-        let now = self.clock.now();
-        if self.state.queue(id).wake <= now && self.timers_may_run() {
-            self.expire(id, now, &mut Budget::generous());
+        if self.state.queue(id).wake <= self.clock.now() && self.timers_may_run() {
+            self.expire(id, self.catch_up_until(id), &mut Budget::generous());
         }
         if self.state.queue(id).listed {
             self.serve(id, &mut Budget::generous());

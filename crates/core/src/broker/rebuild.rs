@@ -16,7 +16,7 @@ use crate::definition::Definition;
 use crate::message::{Message, Size};
 use crate::record::{Record, Source, Target};
 use crate::salvage::{Remains, Saved};
-use crate::state::{State, Timer};
+use crate::state::State;
 use crate::time::{Clock, ClockReading, Moment};
 
 /// What becomes of a held message that may have been cancelled.
@@ -82,16 +82,16 @@ impl Broker {
 
     fn take_over(&mut self, saved: Saved, doubtful: Doubtful) {
         let Saved { target, message, standing, may_have_been_delivered, .. } = saved;
-        if let Target::Held { exchange, clock, due, .. } = target {
+        if let Target::Held { exchange, timer, .. } = target {
             let held = Message::decode(&message);
             let id = held.schedule.map(|schedule| schedule.id);
             let hash = id.map(|id| self.state.secret_hash(id.as_bytes()));
             let is_taken = hash.is_some_and(|hash| self.state.exchange(exchange).held().pending(hash).is_some());
             if doubtful == Doubtful::Keep && !is_taken {
-                return self.start_timer(Source::Outside, exchange, clock, due, &held);
+                return self.start_timer(Source::Outside, exchange, timer.clock, timer.key.major, &held);
             }
             return self.with_scratch(|broker, Scratch { editor, table, .. }| {
-                let due = broker.epoch_ms_of(Timer { clock, key: duemq_store::Key::new(due, 0) });
+                let due = broker.epoch_ms_of(timer);
                 let properties = stamp_schedule(editor, table, &held.parsed_properties(), id, due, |_| false);
                 let message = Message { properties, schedule: None, ..held };
                 broker.keep_at_exchange(Source::Outside, exchange, &message, Undeliverable::InDoubt);

@@ -7,10 +7,10 @@ use duemq_wire::{Properties, TableBuf, Value};
 use smallvec::smallvec;
 
 use super::Broker;
-use super::agenda::{Budget, Sleeper};
+use super::agenda::Budget;
 use super::arrival::Arrival;
 use super::undeliverable::Undeliverable;
-use super::walk::{Address, BCC, Scratch};
+use super::walk::{Address, Scratch};
 use crate::amqp::Chore;
 use crate::ids::ExchangeId;
 use crate::message::{Editor, Message, Repeat};
@@ -29,7 +29,7 @@ pub(super) fn stamp_schedule<'e>(
     properties: &Properties,
     id: Option<&str>,
     due_epoch_ms: u64,
-    spent: impl Fn(&[u8]) -> bool,
+    spent: fn(&[u8]) -> bool,
 ) -> &'e [u8] {
     let keep = |name: &[u8]| !spent(name) && (id.is_none() || name != SCHEDULED.as_bytes());
     editor.edit(properties, keep, |headers| {
@@ -100,7 +100,8 @@ impl Broker {
     ) {
         let id = message.schedule.map(|schedule| self.schedule_hashes(schedule.id, message.routing_key));
         let message = Some(self.arena.store(message));
-        self.commit(Record::Move { from, message, to: smallvec![Target::Held { exchange, clock, due, id }] });
+        let timer = Timer { clock, key: Key::new(due, self.state.next_serial) };
+        self.commit(Record::Move { from, message, to: smallvec![Target::Held { exchange, timer, id }] });
         self.upkeep.messages_in = self.store.journal.latest();
         let moment = self.moment_of(clock, due);
         self.wake_exchange_by(exchange, moment);
@@ -133,15 +134,15 @@ impl Broker {
         steady.into_iter().chain(system).min_by_key(|(moment, _, entry)| (*moment, entry.key.minor))
     }
 
-    pub(super) fn release_due(&mut self, id: ExchangeId, until: Moment, budget: &mut Budget) {
+    pub(super) fn release_due(&mut self, id: ExchangeId, until: (Moment, u64), budget: &mut Budget) {
         let next = loop {
-            let Some((moment, clock, entry)) = self.first_timer(id) else { break Moment::NEVER };
-            if moment > until || budget.is_spent() {
-                break moment;
+            let Some((moment, clock, entry)) = self.first_timer(id) else { break (Moment::NEVER, 0) };
+            if (moment, entry.key.minor) > until || budget.is_spent() {
+                break (moment, entry.key.minor);
             }
             if clock == TimerClock::System && entry.key.major > self.clock.epoch_ms() {
                 // Its moment was rounded down.
-                break self.clock.now().after(Span::ZERO);
+                break (self.clock.now().after(Span::ZERO), entry.key.minor);
             }
             let before = self.store.unwritten_bytes();
             if entry.is_marker() {
@@ -154,8 +155,8 @@ impl Broker {
             // Every copy counts, since one message may fan out to thousands of queues.
             budget.spend(entry.value.len().max(self.store.unwritten_bytes() - before));
         };
-        self.agenda.set(Sleeper::Exchange(id), &mut self.state.exchange(id).wake, next);
-        if next == Moment::NEVER {
+        self.set_exchange_wake(id, next);
+        if next.0 == Moment::NEVER {
             self.remove_if_unused([id]);
         }
     }
@@ -170,12 +171,10 @@ impl Broker {
             let address = Address::of_stored(held.routing_key, properties.headers);
             broker.walk_through(exchange, &address, route);
             let mut message = Message { schedule: None, ..held };
-            let changes = held.schedule.is_some() || address.has_bcc || !matches!(from, Source::Due { .. });
-            if held.schedule.is_some() || address.has_bcc {
-                let id = held.schedule.map(|schedule| schedule.id);
-                // Without a route it goes where only administrators read, and a replay needs all its keys.
-                let spent = |name: &[u8]| name == BCC && !route.is_empty();
-                message.properties = stamp_schedule(editor, table, &properties, id, broker.epoch_ms_of(timer), spent);
+            let changes = held.schedule.is_some() || !matches!(from, Source::Due { .. });
+            if let Some(schedule) = held.schedule {
+                let due = broker.epoch_ms_of(timer);
+                message.properties = stamp_schedule(editor, table, &properties, Some(schedule.id), due, |_| false);
             }
             if route.is_empty() {
                 return broker.keep_at_exchange(from, exchange, &message, Undeliverable::NoRoute);

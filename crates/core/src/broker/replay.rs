@@ -3,9 +3,9 @@
 use duemq_wire::{Properties, Table, Value};
 
 use super::arrival::Arrival;
-use super::walk::{Address, BCC, Route};
+use super::dead_letter::Way;
+use super::walk::{Address, Route};
 use super::{Access, Broker, Caller, Resource};
-use crate::ids::QueueId;
 use crate::message::{Editor, Message};
 use crate::refusal::Result;
 use crate::state::Position;
@@ -77,42 +77,49 @@ impl Broker {
 
         let properties = Properties { expiration: origin.expiration.or(properties.expiration), ..properties };
         let arrival = Arrival::read(&message, &properties)?;
-        let targets = match self.targets_of(caller, &origin, headers) {
-            Ok(targets) => targets,
+        let mut route = Route::default();
+        let way = match self.way_back(caller, &origin, &message, headers, &mut route) {
+            Ok(way) => way,
             Err(obstacle) => return Ok(obstacle),
         };
-        if targets.iter().any(|target| self.refuses(*target, arrival)) {
+        if route.queues.iter().any(|target| self.refuses(*target, arrival)) {
             return Ok(Replayed::TargetFull);
         }
         let mut editor = Editor::default();
-        let stored = self.arena.store(&Message {
-            exchange: if is_undeliverable { message.exchange } else { origin.exchange },
-            routing_key: origin.routing_key,
-            properties: editor.edit(&properties, |name| name != NOTE.as_bytes() && name != BCC, |_| ()),
-            ..message
-        });
-        self.enqueue(from, Some(stored), &targets, arrival);
+        editor.edit(&properties, |name| name != NOTE.as_bytes(), |_| ());
+        let (raw, headers) = editor.edited();
+        let exchange = if is_undeliverable { message.exchange } else { origin.exchange };
+        let message = Message { exchange, routing_key: origin.routing_key, properties: raw, ..message };
+        self.send_on(from, &way, &route, &message, &Properties { headers: Some(headers), ..properties }, arrival);
         Ok(Replayed::Moved)
     }
 
-    fn targets_of(
+    fn way_back(
         &mut self,
         caller: &Caller,
         origin: &Origin,
+        message: &Message,
         headers: Table,
-    ) -> std::result::Result<Vec<QueueId>, Replayed> {
+        route: &mut Route,
+    ) -> std::result::Result<Way, Replayed> {
         let target = origin.queue.map_or(Resource::Exchange(origin.exchange), Resource::Queue);
         self.authorize(caller, Access::Write, target).map_err(|_| Replayed::Forbidden)?;
         if let Some(name) = origin.queue {
-            return Ok(vec![*self.state.vhost(caller.vhost).queues.get(name).ok_or(Replayed::NoTarget)?]);
+            route.queues.push(*self.state.vhost(caller.vhost).queues.get(name).ok_or(Replayed::NoTarget)?);
+            return Ok(Way::default());
         }
         let exchange = self.find_exchange(caller, origin.exchange).map_err(|_| Replayed::NoTarget)?;
-        let (address, mut route) = (Address::of_stored(origin.routing_key, Some(headers)), Route::default());
+        let address = Address::of_stored(origin.routing_key, Some(headers));
         for key in &address.keys {
             self.authorize_topic(caller, Access::Write, &self.state.exchanges[&exchange].definition, key)
                 .map_err(|_| Replayed::Forbidden)?;
         }
-        self.walk_through(exchange, &address, &mut route);
-        Some(route.queues).filter(|queues| !queues.is_empty()).ok_or(Replayed::NoTarget)
+        // Only a dead letter can still have its wait before it. One whose delay cannot be read goes without.
+        let way = message.dead_lettered.then(|| self.walk_to_holders(exchange, &address, route).ok()).flatten();
+        let way = way.unwrap_or_else(|| {
+            self.walk_through(exchange, &address, route);
+            Way::default()
+        });
+        if route.is_empty() && way.holders.is_empty() { Err(Replayed::NoTarget) } else { Ok(way) }
     }
 }

@@ -84,8 +84,17 @@ impl Broker {
         self.find_exchange(caller, name)
     }
 
-    fn may_see(&self, caller: &Caller, exchange: &[u8], stored: &[u8]) -> bool {
-        !exchange.is_empty() || self.allows(caller, Access::Read, Resource::Queue(Message::decode(stored).routing_key))
+    fn may_see(&self, caller: &Caller, exchange: ExchangeId, stored: &[u8]) -> bool {
+        let (definition, key) = (&self.state.exchanges[&exchange].definition, Message::decode(stored).routing_key);
+        match definition.name.is_empty() {
+            true => self.allows(caller, Access::Read, Resource::Queue(key)),
+            false => self.authorize_topic(caller, Access::Read, definition, key).is_ok(),
+        }
+    }
+
+    fn has_all_topics(&self, caller: &Caller, access: Access, exchange: ExchangeId) -> bool {
+        let permission = self.topic_permission(caller, &self.state.exchanges[&exchange].definition);
+        permission.is_none_or(|it| it.pattern(access).allows_all())
     }
 
     /// Whether the caller may see everything that the exchange holds.
@@ -95,7 +104,13 @@ impl Broker {
         };
         match exchange {
             b"" => caller.user.as_deref().is_none_or(reads_all),
-            name => self.allows(caller, Access::Read, Resource::Exchange(name)),
+            name => {
+                self.allows(caller, Access::Read, Resource::Exchange(name))
+                    && self
+                        .find_exchange(caller, name)
+                        .ok()
+                        .is_none_or(|id| self.has_all_topics(caller, Access::Read, id))
+            }
         }
     }
 
@@ -131,7 +146,7 @@ impl Broker {
                 return Ok(page);
             };
             let Some(Entry { value, .. }) = lanes[timer.clock as usize].1.next() else { return Ok(page) };
-            let is_shown = !value.is_empty() && self.may_see(caller, exchange, &value);
+            let is_shown = !value.is_empty() && self.may_see(caller, id, &value);
             if (is_shown && page.items.len() >= query.limit) || work.0 >= PAGE_WORK.0 || work.1 >= PAGE_WORK.1 {
                 page.next = Some(format!("{}-{}-{}-{}", from[0].major, from[0].minor, from[1].major, from[1].minor));
                 return Ok(page);
@@ -154,7 +169,8 @@ impl Broker {
     }
 
     pub fn schedule(&mut self, caller: &Caller, exchange: &[u8], id: &str) -> Result<Option<Scheduled>> {
-        let found = self.find_timer(self.readable_exchange(caller, exchange)?, id);
+        let exchange = self.readable_exchange(caller, exchange)?;
+        let found = self.find_timer(exchange, id);
         Ok(found
             .filter(|(_, stored, _)| self.may_see(caller, exchange, stored))
             .map(|(timer, stored, _)| self.scheduled(timer, stored)))
@@ -186,16 +202,18 @@ impl Broker {
         let was_pending = found.is_some();
         // The publish itself replaces a message that has an id.
         let Some((_, stored, from @ Source::Held { id: None, .. })) = found else {
-            return Ok((self.publish(caller, publication)?, was_pending));
+            return Ok((self.publish_schedule(caller, publication)?, was_pending));
         };
         let routing_key = Message::decode(&stored).routing_key;
         self.authorize_topic(caller, Access::Write, &self.state.exchanges[&exchange].definition, routing_key)?;
         if publication.exchange.is_empty() && routing_key != publication.routing_key {
             return Err(clash(id, publication.routing_key));
         }
-        let outcome = self.publish(caller, publication)?;
-        self.cancel_timer(from);
-        self.remove_if_unused([exchange]);
+        let outcome = self.publish_schedule(caller, publication)?;
+        if outcome != Published::Rejected {
+            self.cancel_timer(from);
+            self.remove_if_unused([exchange]);
+        }
         Ok((outcome, true))
     }
 
@@ -231,6 +249,9 @@ impl Broker {
         let exchange = self.writable_exchange(caller, name)?;
         if name.is_empty() && !self.may_see_all_schedules(caller, name) {
             return Err(refusal!(AccessRefused, "purging the default exchange needs read access to every queue"));
+        }
+        if !self.has_all_topics(caller, Access::Write, exchange) {
+            return Err(refusal!(AccessRefused, "purging a topic exchange needs write access to every topic"));
         }
         let count = self.state.exchange(exchange).messages_delayed();
         self.change(Record::PurgeExchange(exchange), true);

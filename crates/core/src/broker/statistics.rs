@@ -22,6 +22,22 @@ impl Histogram {
     }
 }
 
+/// Deliveries by how they were asked for, repeats included. Each pair is without and with acknowledgement.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Deliveries {
+    pub consumed: [u64; 2],
+    pub got: [u64; 2],
+    /// Each `basic.get` that found nothing.
+    pub empty_gets: u64,
+}
+
+impl Deliveries {
+    #[inline]
+    pub fn total(&self) -> u64 {
+        self.consumed.iter().chain(&self.got).sum()
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Statistics {
     pub published: u64,
@@ -30,12 +46,12 @@ pub struct Statistics {
     pub routed: u64,
     pub unroutable_dropped: u64,
     pub unroutable_returned: u64,
-    /// To consumers and by `basic.get`, repeats included.
-    pub delivered: u64,
+    pub delivered: Deliveries,
     pub redelivered: u64,
     pub acknowledged: u64,
     pub expired: u64,
-    pub dead_lettered: u64,
+    /// By [`DeathReason`](crate::DeathReason).
+    pub dead_lettered: [u64; 4],
     pub held: u64,
     pub released: u64,
     /// Schedules that were cancelled or replaced.

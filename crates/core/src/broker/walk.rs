@@ -6,16 +6,13 @@ use smallvec::SmallVec;
 use super::Broker;
 use crate::definition::{Destination, ExchangeKind, UNDELIVERABLE_QUEUE};
 use crate::ids::{ChannelId, ExchangeId, QueueId};
-use crate::message::Editor;
+use crate::message::{BCC, Editor};
 use crate::refusal::{Result, refuse};
 use crate::state::Exchange;
 
-/// The header with routing keys that consumers must not see.
-pub(super) const BCC: &[u8] = b"BCC";
-
 /// What routing looks at.
 pub(super) struct Address<'a> {
-    /// The routing key, then those in `CC`, then those in `BCC`.
+    /// The routing key, then those in `CC` and `BCC`.
     pub keys: SmallVec<[&'a [u8]; 2]>,
     pub headers: Table<'a>,
     pub has_bcc: bool,
@@ -115,9 +112,8 @@ impl Broker {
             exchange.router.route(&address.keys, address.headers, &mut route.found);
             if route.found.is_empty() {
                 route.to_visit.extend(exchange.alternate.as_ref().and_then(|name| vhost().exchanges.get(name)));
-            } else {
-                exchange.traffic.publish_out += 1;
             }
+            exchange.traffic.publish_out += route.found.len() as u64;
             for destination in route.found.drain(..) {
                 match destination {
                     Destination::Queue(queue) => route.queues.push(queue),

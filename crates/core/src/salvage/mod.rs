@@ -17,7 +17,7 @@ use crate::definition::DEFAULT_EXCHANGE;
 use crate::ids::{ExchangeId, QueueId};
 use crate::message::Message;
 use crate::record::Target;
-use crate::state::{Attempts, Dying, Level, Standing, State, TimerClock};
+use crate::state::{Attempts, Dying, Level, Standing, State, Timer, TimerClock};
 use crate::time::Moment;
 
 /// What a folder holds and what it has lost.
@@ -205,7 +205,7 @@ impl Remains {
                 Box::new(held.into_iter().flat_map(move |held| {
                     TimerClock::BOTH.into_iter().flat_map(move |clock| {
                         entries(held.timers(clock)).map(move |(lane, entry)| {
-                            let target = Target::Held { exchange, clock, due: entry.key.major, id: None };
+                            let target = Target::Held { exchange, timer: Timer { clock, key: entry.key }, id: None };
                             (lane, entry.key.minor, target, entry)
                         })
                     })

@@ -1,7 +1,7 @@
 //! What the log did to one sequence of messages since the checkpoint.
 //!
-//! A message is known by its number in the order of arrival, which records imply and do not state. After a gap,
-//! the numbers of new arrivals are unknown. Those messages are all kept, so some may be delivered again.
+//! A message is known by its number in the order of arrival, which a queue's records only imply. After a gap,
+//! the numbers of new arrivals are not trusted. Those messages are all kept, so some may be delivered again.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -72,8 +72,9 @@ impl Shelf {
     }
 
     pub fn add(&mut self, target: Target, message: Option<Bytes>) {
-        if let Target::Held { id: Some((id, _)), .. } = target {
-            self.latest.insert(id, Some(self.next));
+        if let Target::Held { timer, id, .. } = target {
+            self.next = timer.key.minor;
+            self.latest.extend(id.map(|(id, _)| (id, Some(self.next))));
         }
         self.logged.insert(self.next, (target, message));
         self.skip();
@@ -134,7 +135,7 @@ impl Shelf {
     pub fn is_doubtful(&self, number: u64, target: Target, has_id: bool) -> bool {
         match target {
             Target::Held { .. } if has_id => self.gaps.is_some_and(|(_, latest)| number < latest),
-            Target::Held { due, .. } => !self.knows(number) && self.cancelled_at.contains(&due),
+            Target::Held { timer, .. } => !self.knows(number) && self.cancelled_at.contains(&timer.key.major),
             _ => false,
         }
     }

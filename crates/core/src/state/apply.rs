@@ -108,7 +108,10 @@ impl State {
                 self.queue(queue).backlog.dying.get_or_insert_default().push(message, reason);
                 0
             }
-            Target::Held { exchange, clock, due, id } => self.exchange(exchange).held().hold(message, clock, due, id),
+            Target::Held { exchange, timer, id } => {
+                self.next_serial = timer.key.minor + 1;
+                self.exchange(exchange).held().hold(message, timer, id)
+            }
         }
     }
 }

@@ -34,8 +34,8 @@ pub struct Exchange {
     pub(crate) was_bound: bool,
     /// The number of the last routing walk that came by.
     pub(crate) last_walk: u64,
-    /// Its entry in the agenda.
-    pub(crate) wake: Moment,
+    /// Its entry in the agenda: a moment, and the serial number of the timer that is due then.
+    pub(crate) wake: (Moment, u64),
 }
 
 impl Exchange {
@@ -51,7 +51,7 @@ impl Exchange {
             held: None,
             was_bound: false,
             last_walk: 0,
-            wake: Moment::NEVER,
+            wake: (Moment::NEVER, 0),
         };
         exchange.reconfigure();
         exchange

@@ -26,7 +26,7 @@ impl TimerClock {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Timer {
     pub clock: TimerClock,
-    /// The due time in milliseconds, then a serial number that keeps publish order.
+    /// The due time in milliseconds, then a serial number that keeps publish order across all exchanges.
     pub key: Key,
 }
 
@@ -108,9 +108,9 @@ impl Held {
 
     /// Returns the bytes of an index entry that this added beside the message.
     #[inline]
-    pub fn hold(&mut self, message: Bytes, clock: TimerClock, due: u64, id: Option<(Key, u32)>) -> usize {
-        let (key, stored) = (Key::new(due, self.marks.next_serial), message.len() as u32);
-        self.marks.next_serial += 1;
+    pub fn hold(&mut self, message: Bytes, timer: Timer, id: Option<(Key, u32)>) -> usize {
+        let (Timer { clock, key }, stored) = (timer, message.len() as u32);
+        self.marks.next_serial = key.minor + 1;
         self.marks.counts[clock as usize] += 1;
         self.marks.stored[clock as usize] += u64::from(stored);
         let Some((id, routing_key_hash)) = id else {
@@ -120,7 +120,7 @@ impl Held {
         self.lane(clock).put(Entry::new(key, message));
         self.marks.with_id += 1;
         let mut buffer = [0; 32];
-        let pending = Pending { timer: Timer { clock, key }, stored, routing_key_hash };
+        let pending = Pending { timer, stored, routing_key_hash };
         let value = postcard::to_slice(&pending, &mut buffer).expect("an index entry has 31 bytes at most");
         self.ids.put(Entry::new(id, Bytes::copy_from_slice(value)));
         buffer.len() + Lane::ENTRY_OVERHEAD

@@ -45,6 +45,8 @@ pub struct State {
     pub global_parameters: Parameters,
     /// The highest id of a vhost, exchange or queue so far.
     pub(crate) last_id: u64,
+    /// Above the serial number of every timer that an exchange has had.
+    pub(crate) next_serial: u64,
     pub(crate) clock: StoredClock,
     /// `None` until the first start has logged it.
     pub(crate) secret: Option<[u8; 16]>,

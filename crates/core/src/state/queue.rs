@@ -7,8 +7,8 @@ use duemq_store::BatchIndex;
 use duemq_wire::Value;
 
 use super::Backlog;
-use crate::arguments::{Origin, argument};
-use crate::broker::Audience;
+use crate::arguments::Origin;
+use crate::broker::{Audience, Deliveries};
 use crate::definition::{Binding, QueueDefinition, QueueKind};
 use crate::ids::ConnectionId;
 use crate::settings::{Policies, QueueSettings};
@@ -18,8 +18,7 @@ use crate::time::Moment;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct QueueTraffic {
     pub published: u64,
-    /// To consumers and by `basic.get`, repeats included.
-    pub delivered: u64,
+    pub delivered: Deliveries,
     pub redelivered: u64,
     pub acknowledged: u64,
     pub expired: u64,
@@ -69,7 +68,7 @@ impl Queue {
 
     /// The value in effect for a policy key such as `message-ttl`, and what set it.
     pub fn setting(&self, key: &str) -> Option<(Value<'_>, Origin)> {
-        self.policies.resolve(key, argument(self.definition.arguments.as_table(), key))
+        self.policies.for_queue(&self.definition, key)
     }
 
     /// A quorum queue knows two priorities: up to 4, and above.

@@ -100,6 +100,7 @@ impl State {
             let exchange = state.exchange(definition.id);
             exchange.was_bound = was_bound;
             exchange.held = held.map(|image| Held::restore(image, lanes).map(Box::new)).transpose()?;
+            state.next_serial = exchange.held.as_ref().map_or(0, |held| held.next_serial()).max(state.next_serial);
         }
         Ok(state)
     }

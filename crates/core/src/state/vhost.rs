@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Parameters;
+use crate::arguments::suits;
 use crate::definition::{
     ApplyTo, ExchangeDefinition, Permission, Policy, QueueDefinition, QueueKind, TopicPermission, UNDELIVERABLE_QUEUE,
     VhostDefinition,
@@ -60,6 +61,7 @@ impl Subject<'_> {
             | (Self::Queue(queue @ QueueDefinition { kind: QueueKind::Classic, .. }), ApplyTo::ClassicQueues)
             | (Self::Queue(queue @ QueueDefinition { kind: QueueKind::Quorum, .. }), ApplyTo::QuorumQueues) => {
                 (queue.name != UNDELIVERABLE_QUEUE || policy.pattern.spells(UNDELIVERABLE_QUEUE))
+                    && suits(policy, queue.kind)
                     && policy.pattern.matches(&queue.name)
             }
             _ => false,

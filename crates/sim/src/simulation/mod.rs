@@ -208,7 +208,8 @@ impl<'t> Simulation<'t> {
 
     /// Gives the broker turns until nothing moves, and compares.
     fn catch_up(&mut self, is_thorough: bool) {
-        let moves = |node: &Node| node.broker.statistics().routed + node.broker.statistics().dead_lettered;
+        let moves =
+            |node: &Node| node.broker.statistics().routed + node.broker.statistics().dead_lettered.iter().sum::<u64>();
         for turn in 0.. {
             let before = moves(&self.node);
             self.node.turn();
@@ -344,8 +345,8 @@ impl<'t> Simulation<'t> {
         let statistics = self.node.broker.statistics();
         self.totals.checkpoints += self.node.checkpoints;
         self.totals.merges += self.node.merges;
-        self.totals.deliveries += statistics.delivered;
-        self.totals.dead_letters += statistics.dead_lettered;
+        self.totals.deliveries += statistics.delivered.total();
+        self.totals.dead_letters += statistics.dead_lettered.iter().sum::<u64>();
         self.totals.releases += statistics.released;
     }
 }

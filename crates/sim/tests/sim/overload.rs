@@ -45,7 +45,7 @@ fn a_dead_letter_loop_that_multiplies_waits_for_the_disk() {
     for cause in ["x-max-length", "x-message-ttl"] {
         let mut stage = dead_letter_mesh(12, cause);
         (0..20).for_each(|_| stage.node.turn());
-        let count = stage.node.broker.statistics().dead_lettered;
+        let count = stage.node.broker.statistics().dead_lettered.iter().sum::<u64>();
         assert!((1..1000).contains(&count), "{count} dead letters are in memory with {cause}");
     }
 }

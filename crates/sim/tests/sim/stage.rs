@@ -57,7 +57,7 @@ impl Stage {
         Self::of(Node::new(Config { limits, ..Node::small_config() }))
     }
 
-    fn of(mut node: Node) -> Self {
+    pub fn of(mut node: Node) -> Self {
         let mut stage = Self { client: Client::connect(&mut node), node };
         stage.declare("q", &[]);
         stage

@@ -1,6 +1,7 @@
 //! Calendars, long delays, downtime and steps of the system clock.
 
-use duemq_sim::Letter;
+use duemq_core::ClockReading;
+use duemq_sim::{Letter, Node};
 use duemq_wire::{Method, Table, Value};
 
 use crate::stage::*;
@@ -174,4 +175,21 @@ fn a_held_message_is_not_delivered_from_a_transient_queue_before_its_release_is_
     stage.node.turn();
     assert!(stage.client.read(&mut stage.node).is_empty(), "after a crash it would be released again");
     assert!(matches!(stage.replies()[0].method(), Method::BasicDeliver { .. }));
+}
+
+#[test]
+fn a_look_at_one_queue_after_a_start_keeps_what_was_overdue_in_due_order() {
+    let mut stage = Stage::new();
+    let route = [("x-dead-letter-exchange", text("")), ("x-dead-letter-routing-key", text("q"))];
+    for queue in ["first", "second"] {
+        stage.declare(queue, &[route[0], route[1], ("x-message-ttl", millis(HOUR))]);
+        stage.publish(&Letter::to(queue, queue.as_bytes()));
+        stage.pass(SECOND);
+    }
+    let Node { disk, time, .. } = stage.node;
+    disk.cut_power();
+    let mut node = Node::open(disk, Node::small_config(), ClockReading { system: time.system + DAY, ..time }).unwrap();
+    let second = node.broker.state().vhost_named("/").unwrap().queues[b"second".as_slice()];
+    node.broker.use_queue(second);
+    assert_eq!(Stage::of(node).take_all("q"), ["first", "second"]);
 }
