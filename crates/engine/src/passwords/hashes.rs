@@ -23,9 +23,22 @@ pub fn user(name: &str, password: &[u8], tags: Vec<String>) -> anyhow::Result<Us
     Ok(User { name: name.into(), password_hash, hashing_algorithm: ARGON2ID.into(), tags })
 }
 
+/// A hash in RabbitMQ's usual form, for a file of definitions that either broker may read.
+pub fn rabbitmq_hash(password: &[u8]) -> anyhow::Result<String> {
+    let mut salt = [0; RABBITMQ_SALT_BYTES];
+    getrandom::fill(&mut salt)?;
+    let digest = Sha256::new_with_prefix(salt).chain_update(password).finalize();
+    Ok(BASE64_STANDARD.encode([&salt[..], &digest[..]].concat()))
+}
+
 /// A user whose hash was exported by RabbitMQ or DueMQ. With an empty hash, no password lets the user in.
 pub fn imported_user(name: &str, hash: &str, algorithm: Option<&str>, tags: Vec<String>) -> anyhow::Result<User> {
-    let implied = if hash.starts_with("$argon2") { ARGON2ID } else { "sha256" };
+    let implied = match hash {
+        _ if hash.starts_with("$argon2") => ARGON2ID,
+        // RabbitMQ 3.5 had only MD5, and so names no algorithm.
+        _ if Stored::salted::<Md5>(hash).is_ok() => "md5",
+        _ => "sha256",
+    };
     let algorithm = algorithm.unwrap_or(implied).to_ascii_lowercase();
     let hashing_algorithm = match algorithm.trim_start_matches(RABBITMQ_PREFIX) {
         ARGON2ID => ARGON2ID.to_owned(),
@@ -80,7 +93,8 @@ impl Stored {
 
 /// Computes one Argon2 hash in every case, so that its time does not tell which users exist.
 pub(super) fn verify(user: Option<&User>, password: &[u8]) -> bool {
-    let stored = user.and_then(|user| Stored::of(user).ok());
+    // RabbitMQ exports a hash of the empty password too, but lets nobody in with it.
+    let stored = user.filter(|_| !password.is_empty()).and_then(|user| Stored::of(user).ok());
     if let Some(Stored::Argon2(hash)) = &stored {
         return Argon2::default().verify_password(password, &**hash).is_ok();
     }
@@ -103,10 +117,19 @@ mod tests {
                 "kI3GChuNuIYf8lRbCCxZjgjKwsY19ns6+uFO0zcXRBGA/XGJPYD8OWMy7EB8TaOmAzjP2azv84GbINYwX2cDWb4DHnc=",
             ),
             (Some("MD5"), "kI3GChNpte2FApYFXScl+0dIluk="),
+            (None, "kI3GChNpte2FApYFXScl+0dIluk="),
         ] {
             let user = imported_user("ann", hash, algorithm, Vec::new()).unwrap();
             assert!(verify(Some(&user), b"test12"));
             assert!(!verify(Some(&user), b"test13"));
+        }
+    }
+
+    #[test]
+    fn a_hash_for_rabbitmq_matches_its_password_unless_that_is_empty() {
+        for (password, matches) in [(&b"secret"[..], true), (b"", false)] {
+            let user = imported_user("ann", &rabbitmq_hash(password).unwrap(), None, Vec::new()).unwrap();
+            assert_eq!(verify(Some(&user), password), matches);
         }
     }
 

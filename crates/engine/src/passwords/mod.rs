@@ -18,7 +18,7 @@ use sha2::{Digest, Sha256};
 use tokio::sync::{Mutex as Queue, Semaphore};
 use tokio::time::{Instant, sleep, timeout};
 
-pub use self::hashes::{imported_user, user};
+pub use self::hashes::{imported_user, rabbitmq_hash, user};
 
 const MOST_REMEMBERED: usize = 65_536;
 /// Addresses share this many queues and failure counts, by a keyed hash, so their memory is fixed.
