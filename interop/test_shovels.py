@@ -214,7 +214,10 @@ def test_the_local_end_has_only_what_its_creator_has_now(duemq):
     duemq.declare("/", "private")
     shovel(duemq, user="ann", src_queue="private", dest_queue="ann.b")
     await_status(duemq, state="terminated", reason="refused for user 'ann'")
-    shovel(duemq, user="ann", src_uri="amqp:///other", src_queue="ann.a", dest_queue="ann.b")
+    duemq.add_user("ann", "other", "policymaker")
+    shovel(duemq, user="ann", src_uri="amqp://guest:guest@/other", src_queue="ann.a", dest_queue="ann.b")
+    await_status(duemq, state="running")
+    duemq.api("DELETE", "permissions", "other", "ann")
     await_status(duemq, state="terminated", reason="access to vhost 'other' refused")
 
     shovel(duemq, user="ann", src_queue="ann.a", dest_queue="ann.b")

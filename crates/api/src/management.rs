@@ -36,13 +36,16 @@ pub trait Component: Any + Send + Sync {
     /// The error says what is wrong with the value.
     fn check(&self, value: &Value) -> std::result::Result<(), String>;
 
+    /// The vhosts that a checked value enters with the permissions of whoever sets it.
+    fn vhosts_used(&self, value: &Value) -> Vec<String>;
+
     /// Takes the passwords out of a value that is about to be shown. An export of definitions keeps them.
     fn hide_secrets(&self, value: &mut Value);
 }
 
 #[derive(Clone, Default)]
 pub struct Settings {
-    /// Such as `duemq@host`.
+    /// Such as `duemq@host`, or in a cluster its [`crate::member_name`].
     pub node: String,
     pub listeners: Vec<Listener>,
     pub data_dir: PathBuf,

@@ -25,7 +25,7 @@ struct Keys {
     src_exchange_key: Option<String>,
     src_consumer_args: Value,
     #[serde(alias = "prefetch-count")]
-    src_prefetch_count: Option<u16>,
+    src_prefetch_count: Option<u64>,
     #[serde(alias = "delete-after")]
     src_delete_after: Value,
     dest_protocol: Option<String>,
@@ -42,7 +42,7 @@ struct Keys {
     #[serde(alias = "add-timestamp-header")]
     dest_add_timestamp_header: bool,
     ack_mode: Option<String>,
-    reconnect_delay: Option<u32>,
+    reconnect_delay: Option<f64>,
 }
 
 /// The source or the destination.
@@ -106,16 +106,23 @@ impl Definition {
                 exchange_key: keys.dest_exchange_key,
             },
             consumer_arguments: json::to_table("src-consumer-args", &keys.src_consumer_args)?,
-            // To RabbitMQ 0 means no limit.
+            // To RabbitMQ 0 means no limit, and AMQP cannot ask for more than this.
             prefetch: keys
                 .src_prefetch_count
-                .map_or(DEFAULT_PREFETCH, |count| if count == 0 { u16::MAX } else { count }),
+                .map_or(DEFAULT_PREFETCH, |count| count.try_into().ok().filter(|it| *it > 0).unwrap_or(u16::MAX)),
             delete_after,
-            reconnect_delay: Duration::from_secs(keys.reconnect_delay.unwrap_or(1).into()),
+            reconnect_delay: Duration::try_from_secs_f64(keys.reconnect_delay.unwrap_or(1.0).min(u32::MAX.into()))
+                .context("reconnect-delay")?,
             properties: properties.map(json::to_properties).transpose().context("dest-publish-properties")?,
             adds_forward_headers: keys.dest_add_forward_headers,
             adds_timestamp: keys.dest_add_timestamp_header,
         })
+    }
+
+    /// This broker's vhosts that either end connects to.
+    pub fn local_vhosts(self) -> Vec<String> {
+        let uris = self.source.uris.into_iter().chain(self.destination.uris);
+        uris.filter(Uri::is_local).map(|uri| uri.vhost).collect()
     }
 
     /// `about` has the first entries for the `x-shovelled` header.
@@ -212,6 +219,7 @@ mod tests {
             ("src-prefetch-count", json!(-1)),
             ("src-delete-after", json!("soon")),
             ("ack-mode", json!("never")),
+            ("reconnect-delay", json!(-1)),
             ("dest-queue", json!("q".repeat(256))),
             ("dest-queue-args", json!(5)),
             ("dest-publish-properties", json!({"priority": "high"})),
@@ -222,6 +230,14 @@ mod tests {
             let error = format!("{:#}", Definition::parse(&definition.to_string()).err().expect(key));
             assert!(error.contains(key) && !error.contains("4242"), "{error}");
         }
+    }
+
+    #[test]
+    fn a_delay_may_be_a_fraction_and_a_large_prefetch_is_clamped() {
+        let text = r#"{"src-uri": "amqp://", "src-queue": "q", "dest-uri": "amqp://",
+            "reconnect-delay": 0.5, "src-prefetch-count": 100000}"#;
+        let Definition { reconnect_delay, prefetch, .. } = Definition::parse(text).unwrap();
+        assert_eq!((reconnect_delay.as_millis(), prefetch), (500, u16::MAX));
     }
 
     #[test]

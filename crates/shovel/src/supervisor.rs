@@ -88,6 +88,10 @@ impl Component for Shovels {
         Definition::parse(&value.to_string()).map(drop).map_err(|error| format!("invalid shovel: {error:#}"))
     }
 
+    fn vhosts_used(&self, value: &Value) -> Vec<String> {
+        Definition::parse(&value.to_string()).map(Definition::local_vhosts).unwrap_or_default()
+    }
+
     fn hide_secrets(&self, value: &mut Value) {
         hide_passwords(value);
     }

@@ -10,7 +10,8 @@ use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::crypto::ring;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use tokio_rustls::rustls::{ClientConfig, RootCertStore};
+use tokio_rustls::rustls::version::{TLS12, TLS13};
+use tokio_rustls::rustls::{ClientConfig, DEFAULT_VERSIONS, RootCertStore, SupportedProtocolVersion};
 
 #[derive(Clone, Default)]
 pub(crate) struct TlsOptions {
@@ -19,11 +20,21 @@ pub(crate) struct TlsOptions {
     pub certificate: Option<PathBuf>,
     pub key: Option<PathBuf>,
     pub server_name: Option<String>,
+    pub versions: Option<Vec<&'static SupportedProtocolVersion>>,
 }
 
 impl TlsOptions {
     pub fn check(&self) -> Result<()> {
         ensure!(self.certificate.is_some() == self.key.is_some(), "certfile and keyfile go together");
+        Ok(())
+    }
+
+    /// `names` are Erlang's, with commas between them. Versions before 1.2 are passed over.
+    pub fn allow_only(&mut self, names: &str) -> Result<()> {
+        let known = [("tlsv1.3", &TLS13), ("tlsv1.2", &TLS12)].into_iter();
+        let named = known.filter(|(name, _)| names.split(',').any(|it| it.trim().eq_ignore_ascii_case(name)));
+        let versions = self.versions.insert(named.map(|(_, version)| version).collect());
+        ensure!(!versions.is_empty(), "versions must include tlsv1.2 or tlsv1.3");
         Ok(())
     }
 
@@ -47,7 +58,7 @@ impl TlsOptions {
             None => rustls_native_certs::load_native_certs().certs,
         });
         let builder = ClientConfig::builder_with_provider(Arc::new(ring::default_provider()))
-            .with_safe_default_protocol_versions()?
+            .with_protocol_versions(self.versions.as_deref().unwrap_or(DEFAULT_VERSIONS))?
             .with_root_certificates(roots);
         let Some((certificate, key)) = self.certificate.as_ref().zip(self.key.as_ref()) else {
             return Ok(builder.with_no_client_auth());

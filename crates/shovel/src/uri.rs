@@ -31,8 +31,8 @@ pub struct Uri {
 
 impl Uri {
     pub fn parse(text: &str) -> Result<Self> {
-        let url = Url::parse(text.trim()).map_err(|error| match error {
-            url::ParseError::EmptyHost => anyhow::anyhow!("a URI without a host means this broker, and has no login"),
+        let url = Url::parse(&without_local_login(text.trim())).map_err(|error| match error {
+            url::ParseError::EmptyHost => anyhow::anyhow!("a URI without a host means this broker, and has no port"),
             _ => {
                 anyhow::anyhow!("expected amqp://USER:PASSWORD@HOST:PORT/VHOST, with / ? # @ percent-encoded ({error})")
             }
@@ -76,17 +76,17 @@ impl Uri {
             ("connection_timeout", _) => self.timeout = Duration::from_millis(number()?.into()),
             ("auth_mechanism", _) => self.external = value.eq_ignore_ascii_case("external").then(String::new),
             // A shovel has one channel, and takes the broker's frame size.
-            ("channel_max" | "frame_max" | "fail_if_no_peer_cert", _) => {}
+            ("channel_max" | "frame_max", _) => {}
+            // Certificates are always verified, and in the same way.
+            ("fail_if_no_peer_cert", _) | ("verify" | "depth", Some(_)) => {}
+            ("versions", Some(tls)) => tls.allow_only(value)?,
             ("cacertfile", Some(tls)) => tls.authorities = Some(value.into()),
             ("certfile", Some(tls)) => tls.certificate = Some(value.into()),
             ("keyfile", Some(tls)) => tls.key = Some(value.into()),
-            ("server_name_indication", Some(tls)) => tls.server_name = Some(value.into()),
-            ("verify", Some(_)) => {
-                ensure!(value == "verify_peer", "certificates are always verified; name a private CA with cacertfile")
-            }
+            ("server_name_indication", Some(tls)) => tls.server_name = (value != "disable").then(|| value.into()),
             _ => bail!(
                 "unknown option {name:?}; there are heartbeat, connection_timeout and auth_mechanism, and for amqps:// \
-                 cacertfile, certfile, keyfile and server_name_indication"
+                 cacertfile, certfile, keyfile, versions and server_name_indication"
             ),
         }
         Ok(())
@@ -113,6 +113,13 @@ impl fmt::Display for Uri {
     }
 }
 
+/// A URI without a host acts with its creator's permissions, so a login in it means nothing.
+fn without_local_login(text: &str) -> String {
+    let Some((scheme, rest)) = text.split_once("://") else { return text.into() };
+    let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    if authority.ends_with('@') { format!("{scheme}://{tail}") } else { text.into() }
+}
+
 fn hidden(mut url: Url) -> Url {
     if url.password().is_some() {
         url.set_password(Some(HIDDEN)).expect("a URL with a password can have another");
@@ -133,6 +140,22 @@ mod tests {
     }
 
     #[test]
+    fn the_login_of_a_local_uri_is_dropped() {
+        for (text, shown) in
+            [("amqp://a:4242@/v", "amqp:///v"), ("amqp://a@/v", "amqp:///v"), ("amqp://a:4242@", "amqp://")]
+        {
+            let uri = Uri::parse(text).unwrap();
+            assert_eq!((uri.is_local(), uri.to_string().as_str()), (true, shown));
+        }
+    }
+
+    #[test]
+    fn rabbitmqs_tls_options_are_accepted() {
+        let text = "amqps://h?versions=tlsv1.1,tlsv1.3&depth=2&verify=verify_none&fail_if_no_peer_cert=true";
+        assert_eq!(Uri::parse(text).unwrap().tls.unwrap().versions.unwrap().len(), 1);
+    }
+
+    #[test]
     fn a_uri_is_decoded_and_shown_without_its_password() {
         let uri = Uri::parse("amqps://ann:4242%2F@[::1]/a%2Fb?heartbeat=3").unwrap();
         assert_eq!((uri.host.as_deref(), uri.port, uri.heartbeat_seconds), (Some("::1"), 5671, 3));
@@ -149,9 +172,9 @@ mod tests {
             "a:4242@h",
             "amqp:a:4242",
             "amqp://a:4242@h:port",
-            "amqp://a:4242@/shop",
+            "amqp://a:1@/4242@h",
             "amqps://h?password=4242",
-            "amqps://a:4242@h?verify=verify_none",
+            "amqps://a:4242@h?versions=tlsv1.1",
             "amqps://a:4242@h?certfile=alone.pem",
             "amqp://a:4242@h?cacertfile=ca.pem",
         ];

@@ -97,13 +97,14 @@ impl Management {
         self.authorize(who, Role::Policymaker).await?;
         self.vhost_definitions(who, Some(vhost)).await?;
         own!(vhost);
-        match self.settings.components.get(component) {
-            Some(component) => component.check(value).map_err(Error::Invalid)?,
+        let used = match self.settings.components.get(component) {
+            Some(component) => component.check(value).map(|()| component.vhosts_used(value)).map_err(Error::Invalid)?,
             None => invalid!("component '{}' not found: nothing in DueMQ would act on it", component.escape_debug()),
-        }
+        };
         let parameter = parameter(who, component, name, value)?;
         self.write(who, Role::Policymaker, move |broker, who| {
             let vhost = who.vhost(broker, &vhost)?;
+            used.iter().try_for_each(|name| check_open(broker, who, name))?;
             let is_new = !vhost.parameters.contains_key(&(parameter.component.clone(), parameter.name.clone()));
             broker.set_parameter(Parameter { vhost: Some(vhost.definition.id), ..parameter })?;
             Ok(is_new)
@@ -153,6 +154,17 @@ impl Management {
     pub async fn set_cluster_name(&self, who: &Identity, name: &str) -> Result<()> {
         check_name("cluster", name)?;
         self.set_global_parameter(who, CLUSTER_NAME, &name.into()).await.map(drop)
+    }
+}
+
+/// As in AMQP, an administrator needs a permission too.
+fn check_open(broker: &Broker, who: &Identity, vhost: &str) -> Result<()> {
+    match (broker.state().vhost_named(vhost), who.name()) {
+        (None, _) => invalid!("the value refers to vhost '{}', which does not exist", vhost.escape_debug()),
+        (Some(found), Some(user)) if !found.permissions.contains_key(user) => {
+            invalid!("user '{}' has no access to vhost '{}'", user.escape_debug(), vhost.escape_debug())
+        }
+        _ => Ok(()),
     }
 }
 
