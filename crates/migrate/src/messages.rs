@@ -156,20 +156,8 @@ struct Entrance<'a> {
 impl Entrance<'_> {
     async fn open(&self, link: &mut Link) -> Result<()> {
         let (Self { exchange, queue }, arguments) = (*self, Table::EMPTY);
-        let (passive, durable, auto_delete, internal, no_wait) = (false, false, true, false, false);
-        let kind = b"fanout";
-        link.call(Method::ExchangeDeclare {
-            exchange,
-            kind,
-            passive,
-            durable,
-            auto_delete,
-            internal,
-            no_wait,
-            arguments,
-        })
-        .await?;
-        link.call(Method::QueueBind { queue, exchange, routing_key: b"", no_wait, arguments }).await
+        link.declare_fanout(exchange, false).await?;
+        link.call(Method::QueueBind { queue, exchange, routing_key: b"", no_wait: false, arguments }).await
     }
 
     async fn remove(&self, link: &mut Link) -> Result<()> {

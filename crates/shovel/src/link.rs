@@ -143,6 +143,23 @@ impl Link {
         .await
     }
 
+    /// Declares a fanout exchange that goes with its last binding or, if `passive`, checks that any has this name.
+    pub async fn declare_fanout(&mut self, exchange: &[u8], passive: bool) -> Result<()> {
+        let (kind, arguments) = (b"fanout", Table::EMPTY);
+        let (durable, auto_delete, internal, no_wait) = (false, true, false, false);
+        self.call(Method::ExchangeDeclare {
+            exchange,
+            kind,
+            passive,
+            durable,
+            auto_delete,
+            internal,
+            no_wait,
+            arguments,
+        })
+        .await
+    }
+
     /// How many messages are ready in a queue, or `None` if there is no such queue.
     pub async fn count(&mut self, queue: &[u8]) -> Result<Option<u64>> {
         let is_missing = |closed: &ChannelClosed| closed.code == ReplyCode::NotFound.code();

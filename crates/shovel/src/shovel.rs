@@ -129,19 +129,7 @@ impl Shovel {
             ensure_queue(&mut link, queue, end).await?;
         }
         if let Some(exchange) = end.exchange.as_deref().map(str::as_bytes).filter(|name| !name.is_empty()) {
-            let (durable, auto_delete, internal, no_wait, arguments) = (false, false, false, false, Table::EMPTY);
-            let (kind, passive) = (b"direct", true);
-            link.call(Method::ExchangeDeclare {
-                exchange,
-                kind,
-                passive,
-                durable,
-                auto_delete,
-                internal,
-                no_wait,
-                arguments,
-            })
-            .await?;
+            link.declare_fanout(exchange, true).await?;
         }
         Ok(link)
     }
