@@ -98,8 +98,10 @@ fn execute(Args { command, options }: Args, data_dir_of: DataDirOf) -> anyhow::R
             formatter: options.formatter,
             is_quiet: options.quiet || options.silent,
             has_headers: !(options.no_table_headers || options.silent),
+            has_written: false.into(),
         },
         chosen_vhost: options.vhost,
     };
-    command.run(&session)
+    command.run(&session)?;
+    session.confirm("result")
 }

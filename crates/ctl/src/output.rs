@@ -1,5 +1,6 @@
 //! What goes to standard output. Names come from clients, so they must stay text in a terminal and a spreadsheet.
 
+use std::cell::Cell;
 use std::io::{self, BufWriter, Write};
 
 use comfy_table::{Table, presets};
@@ -20,6 +21,7 @@ pub struct Output {
     pub formatter: Formatter,
     pub is_quiet: bool,
     pub has_headers: bool,
+    pub has_written: Cell<bool>,
 }
 
 /// Control characters, and those that break a line or turn its direction.
@@ -66,6 +68,11 @@ impl Output {
         self.formatter == Formatter::Json
     }
 
+    pub fn stdout(&self) -> io::StdoutLock<'static> {
+        self.has_written.set(true);
+        io::stdout().lock()
+    }
+
     /// Says what is being done, unless a program reads the output.
     pub fn inform(&self, text: impl AsRef<str>) -> io::Result<()> {
         let is_for_people = matches!(self.formatter, Formatter::Table | Formatter::PrettyTable);
@@ -73,7 +80,7 @@ impl Output {
     }
 
     pub fn line(&self, text: impl AsRef<str>) -> io::Result<()> {
-        writeln!(io::stdout(), "{}", printable(text.as_ref()))
+        writeln!(self.stdout(), "{}", printable(text.as_ref()))
     }
 
     /// A command's result, as a sentence or as JSON.
@@ -82,7 +89,7 @@ impl Output {
     }
 
     pub fn table(&self, columns: &[&str], rows: impl IntoIterator<Item = Vec<Value>>) -> io::Result<()> {
-        let mut out = BufWriter::new(io::stdout().lock());
+        let mut out = BufWriter::new(self.stdout());
         self.write_table(&mut out, columns, rows.into_iter())?;
         out.flush()
     }
@@ -133,7 +140,8 @@ mod tests {
     use super::*;
 
     fn shown(formatter: Formatter, name: &str) -> String {
-        let (output, mut out) = (Output { formatter, is_quiet: false, has_headers: true }, Vec::new());
+        let (output, mut out) =
+            (Output { formatter, is_quiet: false, has_headers: true, has_written: false.into() }, Vec::new());
         output.write_table(&mut out, &["name", "n"], [vec![json!(name), json!(-1)]].into_iter()).unwrap();
         String::from_utf8(out).unwrap()
     }

@@ -34,7 +34,7 @@ impl Command {
                     output.inform(format!("Exporting definitions in JSON to a file at \"{}\" ...", file.display()))?;
                 }
                 let definitions = client.get(&path).answer()?.successful()?.body;
-                save(&file, |out| Ok(out.write_all(&definitions).and_then(|()| writeln!(out))?))
+                save(output, &file, |out| Ok(out.write_all(&definitions).and_then(|()| writeln!(out))?))
             }
             Self::ImportDefinitions(Document { file, .. }) => {
                 let source =

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod definitions;
+mod limits;
 mod listings;
 mod node;
 mod permissions;
@@ -18,7 +19,7 @@ use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::path::Path;
 
 use anyhow::Context;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use crate::Exit;
@@ -44,6 +45,8 @@ pub enum Command {
     #[command(flatten)]
     Users(users::Command),
     #[command(flatten)]
+    Limits(limits::Command),
+    #[command(flatten)]
     Permissions(permissions::Command),
     #[command(flatten)]
     Policies(policies::Command),
@@ -64,6 +67,7 @@ impl Command {
             Self::ScheduleLines(command) => command.run(session),
             Self::Vhosts(command) => command.run(session),
             Self::Users(command) => command.run(session),
+            Self::Limits(command) => command.run(session),
             Self::Permissions(command) => command.run(session),
             Self::Policies(command) => command.run(session),
             Self::Shovels(command) => command.run(session),
@@ -88,6 +92,16 @@ impl Session {
         let missing = format!("Virtual host '{}' does not exist", self.vhost());
         let request = self.client.get(&["exchanges", self.vhost(), "amq.direct"]).query("columns", Some("name"));
         request.send_or(exit, missing).map(drop)
+    }
+
+    /// In JSON, a command that has printed nothing says `ok` under this key.
+    pub fn confirm(&self, key: &str) -> anyhow::Result<()> {
+        if !self.output.is_json() || self.output.has_written.get() {
+            return Ok(());
+        }
+        // The command is done, even if it has stopped the broker or locked its own user out.
+        let overview = self.client.get(&["overview"]).query("columns", Some("node")).send().unwrap_or_default();
+        Ok(self.output.result("", json!({key: "ok", "node": overview["node"]}))?)
     }
 
     /// Prints these fields of each object in a list.
@@ -118,17 +132,18 @@ fn open(path: &Path) -> anyhow::Result<Box<dyn BufRead>> {
 }
 
 /// Writes a file that only its owner can read and that appears whole or not at all, or standard output for `-`.
-fn save<T>(path: &Path, write: impl FnOnce(&mut dyn Write) -> anyhow::Result<T>) -> anyhow::Result<T> {
+fn save<T>(output: &Output, path: &Path, write: impl FnOnce(&mut dyn Write) -> anyhow::Result<T>) -> anyhow::Result<T> {
     let buffered = |out: &mut dyn Write| {
         let mut out = BufWriter::new(out);
         write(&mut out).and_then(|result| Ok(out.flush().map(|()| result)?))
     };
     let cannot = || format!("cannot write {}", path.display());
     if path == "-" {
-        return buffered(&mut io::stdout().lock());
+        return buffered(&mut output.stdout());
     }
     // A pipe, a device or a link such as /dev/stdout must not be replaced.
     if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+        output.has_written.set(true);
         return buffered(&mut File::create(path).with_context(cannot)?);
     }
     let mut draft = NamedTempFile::new_in(path.parent().unwrap_or(path)).with_context(cannot)?;

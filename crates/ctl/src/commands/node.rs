@@ -30,6 +30,14 @@ pub enum Command {
         #[arg(short = 'P', long, hide = true)]
         pid: Option<u32>,
     },
+    /// Check that the broker is running. It has no application that could be stopped apart from it
+    StartApp,
+    /// Check that the broker answers and, in a cluster, reaches a leader
+    NodeHealthCheck,
+    /// Wait until this many nodes are running, for 300 seconds unless --timeout is given
+    AwaitOnlineNodes { count: usize },
+    /// Check that a feature flag exists, or `all`: each is always enabled
+    EnableFeatureFlag { name: String },
     /// Show the version of this program
     Version,
     /// Give the cluster a name
@@ -67,7 +75,21 @@ impl Command {
                 None => single_node_status(session),
             },
             Self::Ping => ping(session).and_then(|()| Ok(output.result("Ping succeeded", json!({"result": "ok"}))?)),
-            Self::AwaitStartup { .. } => await_startup(session),
+            Self::AwaitStartup { .. } => patiently(session, || ping(session)),
+            Self::StartApp => ping(session),
+            Self::NodeHealthCheck => {
+                client.get(&["healthchecks", "node"]).send()?;
+                Ok(output.inform("Health check passed")?)
+            }
+            Self::AwaitOnlineNodes { count } => {
+                output.inform(format!("Waiting until at least {count} nodes are running ..."))?;
+                patiently(session, || require_nodes(session, count))
+            }
+            Self::EnableFeatureFlag { name } => {
+                output.inform(format!("Enabling feature flag \"{name}\" ..."))?;
+                let request = client.put(&["feature-flags", &name, "enable"], json!({}));
+                request.send_or(Exit::Usage, "DueMQ has no such feature flag; list_feature_flags shows them").map(drop)
+            }
             Self::Version => {
                 Ok(output.result(env!("CARGO_PKG_VERSION"), json!({"version": env!("CARGO_PKG_VERSION")}))?)
             }
@@ -89,10 +111,19 @@ impl Command {
     }
 }
 
-fn await_startup(session: &Session) -> anyhow::Result<()> {
+fn require_nodes(session: &Session, count: usize) -> anyhow::Result<()> {
+    let nodes = session.client.get(&["nodes"]).query("columns", Some("running")).send()?;
+    match items(&nodes).filter(|node| node["running"] == true).count() {
+        running if running < count => Err(Exit::Unavailable.because(format!("{running} of {count} nodes are running"))),
+        _ => Ok(()),
+    }
+}
+
+/// Tries again while the broker is unavailable.
+fn patiently(session: &Session, attempt: impl Fn() -> anyhow::Result<()>) -> anyhow::Result<()> {
     let (start, patience) = (Instant::now(), session.client.timeout.unwrap_or(STARTUP_PATIENCE));
     loop {
-        match ping(session) {
+        match attempt() {
             Err(error) if is_unreachable(&error) && start.elapsed() < patience => {
                 std::thread::sleep(Duration::from_millis(50));
             }

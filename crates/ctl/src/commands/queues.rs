@@ -8,6 +8,15 @@ use crate::Exit;
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
 pub enum Command {
+    /// List the queues that do not answer. They all answer when the broker does, so this is empty or fails
+    ListUnresponsiveQueues {
+        #[arg(hide = true)]
+        columns: Vec<String>,
+        #[arg(long, hide = true)]
+        local: bool,
+        #[arg(long = "queue-timeout", hide = true)]
+        queue_timeout: Option<u64>,
+    },
     /// Discard a queue's ready messages
     PurgeQueue { queue: String },
     /// Delete a queue
@@ -98,6 +107,11 @@ impl Command {
     pub fn run(self, session: &Session) -> anyhow::Result<()> {
         let (Session { client, output, .. }, vhost) = (session, session.vhost());
         let closed = match self {
+            Self::ListUnresponsiveQueues { .. } => {
+                output.inform(format!("Listing unresponsive queues for vhost {vhost} ..."))?;
+                session.require_vhost(Exit::BadData)?;
+                return Ok(output.table(&["name"], [])?);
+            }
             Self::PurgeQueue { queue } => {
                 output.inform(format!("Purging queue '{queue}' in vhost '{vhost}' ..."))?;
                 let missing = format!("there is no queue '{queue}' in vhost '{vhost}'");

@@ -52,7 +52,7 @@ impl Command {
 }
 
 fn export(session: &Session, holder: &Holder, file: &Path) -> anyhow::Result<u64> {
-    save(file, |out| {
+    save(&session.output, file, |out| {
         let (mut cursor, mut count) = (None::<String>, 0);
         loop {
             let request = session.client.get(&["schedule-lines", session.vhost(), holder.name()]);

@@ -1,21 +1,40 @@
 //! The state of shovels. They are created with `set_parameter`.
 
-use super::Session;
+use serde_json::Value;
+
+use super::{Session, items};
 use crate::Exit;
 
-const COLUMNS: [&str; 11] = [
-    "name",
-    "vhost",
-    "state",
-    "src_uri",
-    "src_queue",
-    "dest_uri",
-    "dest_queue",
-    "dest_exchange",
-    "forwarded",
-    "set_aside",
-    "reason",
+/// rabbitmqctl's names and DueMQ's own, each with its field in the API.
+const COLUMNS: [(&str, &str); 19] = [
+    ("name", "name"),
+    ("vhost", "vhost"),
+    ("type", "type"),
+    ("state", "state"),
+    ("last_changed", "timestamp"),
+    ("source", "src_uri"),
+    ("source_protocol", "src_protocol"),
+    ("source_queue", "src_queue"),
+    ("source_exchange", "src_exchange"),
+    ("source_exchange_key", "src_exchange_key"),
+    ("destination", "dest_uri"),
+    ("destination_protocol", "dest_protocol"),
+    ("destination_queue", "dest_queue"),
+    ("destination_exchange", "dest_exchange"),
+    ("destination_exchange_key", "dest_exchange_key"),
+    ("termination_reason", "reason"),
+    ("forwarded", "forwarded"),
+    ("set_aside", "set_aside"),
+    ("reason", "reason"),
 ];
+
+fn row(shovel: &Value) -> Vec<Value> {
+    let cell = |(name, field): (&str, &str)| match name {
+        "termination_reason" if shovel["state"] != "terminated" => "".into(),
+        _ => shovel[field].clone(),
+    };
+    COLUMNS.map(cell).into()
+}
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
@@ -45,7 +64,7 @@ impl Command {
                 let path: Vec<_> = ["shovels"].into_iter().chain(chosen_vhost.as_deref()).collect();
                 let missing = format!("Virtual host {vhost} does not exist");
                 let all = client.get(&path).send_or(Exit::Unavailable, missing)?;
-                session.list(&all, &COLUMNS)
+                Ok(output.table(&COLUMNS.map(|(name, _)| name), items(&all).map(row))?)
             }
             Self::RestartShovel { name } => delete("Restarting", &name, &["restart"]),
             Self::DeleteShovel { name } => delete("Deleting", &name, &[]),

@@ -2,6 +2,7 @@
 
 use std::io::{self, IsTerminal, Write};
 
+use duemq_engine::passwords;
 use serde_json::{Value, json};
 
 use super::{Session, fields, items};
@@ -28,6 +29,11 @@ pub enum Command {
     ClearPassword { username: String },
     /// Check a user's password
     AuthenticateUser(Login),
+    /// Print a password's hash for a file of definitions, as salted SHA-256. It needs no broker
+    HashPassword {
+        /// Read from standard input if it is left out
+        password: Option<String>,
+    },
     /// Replace a user's tags
     SetUserTags { username: String, tags: Vec<String> },
 }
@@ -39,18 +45,16 @@ pub struct Login {
     password: Option<String>,
 }
 
-impl Login {
-    fn complete(self) -> anyhow::Result<(String, String)> {
-        let password = match self.password {
-            Some(password) => password,
-            None if io::stdin().is_terminal() => prompt()?,
-            None => io::stdin().lines().next().transpose()?.unwrap_or_default(),
-        };
-        if password.is_empty() {
-            return Err(Exit::BadData.because("the password is empty; clear_password takes a password away"));
-        }
-        Ok((self.username, password))
+fn complete(password: Option<String>) -> anyhow::Result<String> {
+    let password = match password {
+        Some(password) => password,
+        None if io::stdin().is_terminal() => prompt()?,
+        None => io::stdin().lines().next().transpose()?.unwrap_or_default(),
+    };
+    if password.is_empty() {
+        return Err(Exit::BadData.because("the password is empty; clear_password takes a password away"));
     }
+    Ok(password)
 }
 
 /// Reads a line without showing it.
@@ -87,8 +91,9 @@ impl Command {
                 let users = client.get(&["users"]).send()?;
                 output.table(&["user", "tags"], items(&users).map(|user| fields(user, &["name", "tags"])))?;
             }
-            Self::AddUser { login, pre_hashed_password } => {
-                let (username, password) = login.complete()?;
+            Self::AddUser { login: Login { username, password }, pre_hashed_password } => {
+                // An empty argument makes a user without a password.
+                let password = if password.as_deref() == Some("") { String::new() } else { complete(password)? };
                 output.inform(format!("Adding user \"{username}\" ..."))?;
                 if client.get(&["users", &username]).send_if_found()?.is_some() {
                     return Err(Exit::Software.because(format!("User \"{username}\" already exists")));
@@ -96,13 +101,14 @@ impl Command {
                 let field = if pre_hashed_password { "password_hash" } else { "password" };
                 client.put(&["users", &username], json!({field: password, "tags": []})).send()?;
                 output.inform("Done. The user can use no virtual host until set_permissions allows it.")?;
+                session.confirm("status")?;
             }
             Self::DeleteUser { username } => {
                 output.inform(format!("Deleting user \"{username}\" ..."))?;
                 client.delete(&["users", &username]).send_if_found()?;
             }
-            Self::ChangePassword(login) => {
-                let (username, password) = login.complete()?;
+            Self::ChangePassword(Login { username, password }) => {
+                let password = complete(password)?;
                 output.inform(format!("Changing password for user \"{username}\" ..."))?;
                 amend(session, &username, json!({"password": password}))?;
             }
@@ -110,14 +116,18 @@ impl Command {
                 output.inform(format!("Clearing password for user \"{username}\" ..."))?;
                 amend(session, &username, json!({"password_hash": ""}))?;
             }
-            Self::AuthenticateUser(login) => {
-                let (username, password) = login.complete()?;
+            Self::AuthenticateUser(Login { username, password }) => {
+                let password = complete(password)?;
                 output.inform(format!("Authenticating user \"{username}\" ..."))?;
                 let request = client.post(&["users", &username, "authenticate"]);
                 if request.body(json!({"password": password}).to_string()).send()?["authenticated"] != true {
                     return Err(Exit::BadData.because(format!("Error: failed to authenticate user \"{username}\"")));
                 }
                 output.result("Success", json!({"result": "ok"}))?;
+            }
+            Self::HashPassword { password } => {
+                let hash = passwords::rabbitmq_hash(complete(password)?.as_bytes())?;
+                output.result(&hash, json!({"message": hash}))?;
             }
             Self::SetUserTags { username, tags } => {
                 output.inform(format!("Setting tags for user \"{username}\" to [{}] ...", tags.join(", ")))?;

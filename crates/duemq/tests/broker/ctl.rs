@@ -3,6 +3,8 @@
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 
+use serde_json::{Value, json};
+
 use crate::client::{Client, Lifetime, number, persistent, table};
 use crate::operator::{Host, run};
 use crate::process::Broker;
@@ -125,4 +127,45 @@ fn the_socket_is_private_and_survives_a_long_path_and_a_kill() {
     host.run(&format!("ctl {place} stop --idempotent")).ok();
     // The folder is free as soon as `stop` returns.
     host.serve(&place);
+}
+
+fn json(broker: &Broker, line: &str) -> Value {
+    serde_json::from_str(&broker.ctl(&format!("{line} --formatter json")).ok()).expect(line)
+}
+
+#[test]
+fn in_json_every_command_prints_one_value() {
+    let broker = Broker::start();
+    for line in ["add_vhost v", "start_app", "node_health_check", "await_online_nodes 1", "enable_feature_flag all"] {
+        let answer = json(&broker, line);
+        assert!(answer["result"] == "ok" && answer["node"].is_string(), "{line}: {answer}");
+    }
+    assert_eq!(json(&broker, "add_user ann secret")["status"], "ok");
+    assert!(json(&broker, "export_definitions -")["users"].is_array());
+    for line in ["list_unresponsive_queues", "list_vhost_limits", "list_user_limits --global"] {
+        assert_eq!(json(&broker, line), json!([]), "{line}");
+    }
+    assert_eq!(broker.ctl("-q list_user_limits --user ann").ok(), "{}\n");
+    broker.ctl("enable_feature_flag nope").fails(64, "no such feature flag");
+    broker.ctl("await_online_nodes 2 -t 1").fails(69, "1 of 2 nodes");
+
+    broker
+        .ctl(r#"set_parameter shovel s '{"src-uri": "amqp://a:b@/v", "src-queue": "q", "dest-uri": "amqp://"}'"#)
+        .ok();
+    let shovel = &json(&broker, "shovel_status")[0];
+    let shown = ["type", "source", "source_queue", "destination", "termination_reason"].map(|key| &shovel[key]);
+    assert_eq!(shown, ["dynamic", "amqp:///v", "q", "amqp://", ""]);
+    assert!(shovel["last_changed"].is_string());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_hash_is_made_without_a_broker_and_an_empty_password_admits_nobody() {
+    let (hash, broker) = (Host::new().run("ctl hash_password secret").ok(), Broker::start());
+    broker.ctl(&format!("add_user ann --pre-hashed-password {hash}")).ok();
+    broker.ctl("authenticate_user ann secret").ok();
+    broker.ctl("add_user bob ''").ok();
+    broker.ctl("set_permissions bob .* .* .*").ok();
+    assert_eq!(json(&broker, "export_definitions -")["users"][1]["password_hash"], "");
+    assert!(!broker.admits("bob", "").await);
+    broker.ctl_reading("add_user cyd", "").fails(65, "empty");
 }
