@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use duemq::settings::{Settings, data_dir_in, with_sources};
+use duemq::settings::{Settings, data_dir_in, with_sources, without_empty_variables};
 use duemq::{repair, serve};
 
 /// A message broker that keeps time. Without a command, it serves.
@@ -73,7 +73,7 @@ fn run() -> anyhow::Result<ExitCode> {
 fn command_line(file: Option<&Path>) -> anyhow::Result<clap::Command> {
     let cli = with_sources(Cli::command(), file)?;
     let serve = with_sources(cli.find_subcommand("serve").cloned().unwrap_or_default(), file)?;
-    Ok(cli.mut_subcommand("serve", |_| serve))
+    Ok(without_empty_variables(cli.mut_subcommand("serve", |_| serve)))
 }
 
 fn parse(file: Option<&Path>) -> anyhow::Result<Command> {

@@ -63,14 +63,15 @@ async fn import_definitions(management: &Management, file: &Path) -> anyhow::Res
 }
 
 fn credentials(settings: &AccessSettings) -> anyhow::Result<Option<(&str, Vec<u8>)>> {
-    let password = match (std::env::var_os(PASSWORD_VARIABLE), &settings.admin_password_file) {
-        (Some(password), _) => Some(password.into_vec()),
-        (None, Some(file)) => {
-            let text = std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
-            Some(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into())
-        }
-        (None, None) => None,
-    };
+    let password =
+        match (std::env::var_os(PASSWORD_VARIABLE).filter(|it| !it.is_empty()), &settings.admin_password_file) {
+            (Some(password), _) => Some(password.into_vec()),
+            (None, Some(file)) => {
+                let text = std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
+                Some(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into())
+            }
+            (None, None) => None,
+        };
     ensure!(password.as_ref().is_none_or(|password| !password.is_empty()), "the administrator's password is empty");
     match (settings.admin_user.as_deref(), password) {
         (Some(_), None) => bail!("admin_user needs a password, in {PASSWORD_VARIABLE} or admin_password_file"),

@@ -14,7 +14,7 @@ use tracing::level_filters::LevelFilter;
 
 use self::cluster::ClusterSettings;
 use self::limits::LimitSettings;
-pub use self::sources::{data_dir_in, with_sources};
+pub use self::sources::{data_dir_in, with_sources, without_empty_variables};
 
 #[derive(clap::Args)]
 pub struct Settings {

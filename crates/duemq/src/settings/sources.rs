@@ -24,9 +24,17 @@ pub fn with_sources(mut command: Command, file: Option<&Path>) -> anyhow::Result
     }))
 }
 
+/// An empty variable, such as Compose gives for `${NAME:-}`, counts as unset. Only a list can be empty.
+pub fn without_empty_variables(command: Command) -> Command {
+    command.mut_subcommands(without_empty_variables).mut_args(|arg| {
+        let is_empty = arg.get_env().and_then(std::env::var_os).is_some_and(|value| value.is_empty());
+        if is_empty && !matches!(arg.get_action(), clap::ArgAction::Append) { arg.env(None) } else { arg }
+    })
+}
+
 /// The data folder of a broker that has this settings file.
 pub fn data_dir_in(file: &Path) -> anyhow::Result<PathBuf> {
-    let command = with_sources(Settings::augment_args(Command::new("duemq")), Some(file))?;
+    let command = without_empty_variables(with_sources(Settings::augment_args(Command::new("duemq")), Some(file))?);
     Ok(Settings::from_arg_matches(&command.try_get_matches_from(["duemq"])?)?.data_dir)
 }
 

@@ -24,6 +24,16 @@ async fn a_flag_beats_the_environment_which_beats_the_file() {
 }
 
 #[test]
+fn an_empty_variable_counts_as_unset() {
+    let host = Host::new();
+    let names =
+        ["AMQPS_LISTEN", "DEFINITIONS", "CONFIG", "DATA_DIR", "HEARTBEAT", "ADMIN_USER", "ADMIN_PASSWORD", "PEERS"];
+    let variables = names.map(|name| (format!("DUEMQ_{name}"), ""));
+    start(host.command("serve").envs(variables.clone())).terminate();
+    run(host.command("check").envs(variables), "").ok();
+}
+
+#[test]
 fn a_bad_setting_is_named_and_a_secret_is_not() {
     let host = Host::new();
     for (file, cause) in [
