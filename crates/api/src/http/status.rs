@@ -13,7 +13,7 @@ use utoipa::openapi::path::{HttpMethod, Parameter};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{Body, Call, Json, Parameters, PathValues, Routes};
-use crate::error::{found, invalid};
+use crate::error::invalid;
 use crate::{ConnectionFilter, Error, HealthCheck, Identity, Management, Result, Role, Scrape};
 
 #[derive(Deserialize, Serialize, ToSchema)]
@@ -79,10 +79,10 @@ fn add_broker(routes: &mut Routes) {
     routes.put("/cluster-name", "Name the cluster", |c: Call<(), Body<ClusterName>>| async move {
         c.ops.set_cluster_name(&c.who, &c.body.0.name).await
     });
-    routes.get("/nodes", "The nodes", |c: Call| async move { Ok(vec![c.ops.node(&c.who).await?]) });
+    routes.get("/nodes", "The nodes", |c: Call| async move { c.ops.members(&c.who).await });
     routes.get("/nodes/{node}", "A node", |c: Call| async move {
-        let node = c.ops.node(&c.who).await?;
-        found(node.name == c.path["node"], "node", &c.path["node"]).map(|()| Json(node))
+        let found = c.ops.members(&c.who).await?.into_iter().find(|node| node.name() == &c.path["node"]);
+        found.map(Json).ok_or_else(|| Error::missing("node", &c.path["node"]))
     });
     routes.get("/whoami", "The user of this request", |c: Call| async move {
         let tags = if let Identity::User(user) = &c.who { user.tags.clone() } else { vec!["administrator".into()] };
@@ -120,9 +120,14 @@ fn add_health(routes: &mut Routes) {
     routes.get(limit, "Whether there is room for a connection", |c: Call| async move {
         c.ops.health(&c.who, HealthCheck::ConnectionLimit).await
     });
-    let quorum = "/health/checks/node-is-quorum-critical /health/checks/quorum-queues-without-elected-leaders
-        /health/checks/quorum-queues-without-elected-leaders/all-vhosts";
-    routes.get(quorum, "Whether quorums are safe", |c: Call| async move {
+    // All queues have the cluster's leader, so the answer does not depend on which are chosen.
+    let leaders =
+        ["", "/all-vhosts", "/all-vhosts/pattern/{pattern}", "/vhost/{vhost}", "/vhost/{vhost}/pattern/{pattern}"];
+    let leaders = leaders.map(|which| format!("/health/checks/quorum-queues-without-elected-leaders{which}"));
+    routes.get(&leaders.join(" "), "Whether queues have a leader", |c: Call| async move {
+        c.ops.health(&c.who, HealthCheck::Running).await
+    });
+    routes.get("/health/checks/node-is-quorum-critical", "Whether quorums are safe", |c: Call| async move {
         c.ops.health(&c.who, HealthCheck::QuorumCritical).await
     });
     routes.get("/health/checks/port-listener/{port}", "Whether a port is listened on", |c: Call| async move {

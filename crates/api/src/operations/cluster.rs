@@ -1,9 +1,39 @@
 //! The cluster: its status as this node sees it, and changes of its members and its leader.
 
 use duemq_cluster::{Cluster, NodeId, NodeRole, Status};
+use serde::Serialize;
 use serde_json::json;
+use utoipa::ToSchema;
 
-use crate::{Error, Health, Identity, Management, Result, Role};
+use crate::{Error, Health, Identity, Management, NodeView, Result, Role};
+
+#[derive(Clone, Debug, Serialize, ToSchema)]
+#[serde(untagged)]
+pub enum Member {
+    Own(Box<NodeView>),
+    /// Its figures are known only to itself.
+    Other {
+        name: String,
+        #[serde(rename = "type")]
+        kind: &'static str,
+        running: bool,
+        partitions: Vec<String>,
+    },
+}
+
+impl Member {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Own(node) => &node.name,
+            Self::Other { name, .. } => name,
+        }
+    }
+}
+
+/// It comes from the id alone, so every node knows it, even of one that is down.
+pub fn member_name(node: u16) -> String {
+    format!("duemq@node{node}")
+}
 
 impl Management {
     fn cluster(&self) -> Result<&Cluster> {
@@ -19,6 +49,20 @@ impl Management {
     pub async fn cluster_status(&self, who: &Identity) -> Result<Option<Status>> {
         self.inspect(who, Role::Monitoring, |_| ()).await?;
         Ok(self.settings.cluster.as_ref().map(Cluster::status))
+    }
+
+    /// This node, and the others of its cluster.
+    pub async fn members(&self, who: &Identity) -> Result<Vec<Member>> {
+        let mut all = vec![Member::Own(self.node(who).await?.into())];
+        if let Some(Status { node: own, nodes, .. }) = self.settings.cluster.as_ref().map(Cluster::status) {
+            all.extend(nodes.iter().filter(|node| node.id != own).map(|node| Member::Other {
+                name: member_name(node.id),
+                kind: "disc",
+                running: node.problem.is_none(),
+                partitions: Vec::new(),
+            }));
+        }
+        Ok(all)
     }
 
     /// Whether a client of this node reaches a leader.

@@ -26,6 +26,7 @@ mod vhosts;
 
 pub use self::bindings::*;
 pub use self::channels::*;
+pub use self::cluster::*;
 pub use self::connections::*;
 pub use self::exchanges::*;
 pub use self::features::*;

@@ -20,7 +20,8 @@ pub fn management(
 ) -> Management {
     let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_else(|_| "localhost".into());
     let allowed_hosts = settings.http_allowed_hosts.iter().chain([&host]).map(|name| name.trim().to_owned()).collect();
-    let (node, data_dir) = (format!("duemq@{}", host.trim()), settings.data_dir.clone());
+    let member = cluster.as_ref().map(|cluster| duemq_api::member_name(cluster.status().node));
+    let (node, data_dir) = (member.unwrap_or_else(|| format!("duemq@{}", host.trim())), settings.data_dir.clone());
     let components = [(duemq_shovel::COMPONENT, Arc::new(Shovels::start(handle.clone())) as _)].into();
     Management::start(
         handle,

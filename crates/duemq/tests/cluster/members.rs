@@ -53,6 +53,20 @@ async fn a_follower_shows_roles_and_lag_itself() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn the_list_of_nodes_says_which_members_run() {
+    let mut nodes = Nodes::three().await;
+    eventually("all run", async || nodes.ctl(1, &["await_online_nodes", "3", "-t", "1"]).await).await;
+    nodes.kill(3).await;
+    let is_down = async || {
+        Some(request(&nodes, 1, "GET", "/api/nodes/duemq@node3", "").await.1).filter(|it| it["running"] == false)
+    };
+    eventually("node 3 is down", is_down).await;
+    let listed = request(&nodes, 2, "GET", "/api/nodes?sort=name&columns=name", "").await.1;
+    assert_eq!(listed, serde_json::json!(THREE.map(|node| serde_json::json!({"name": format!("duemq@node{node}")}))));
+    assert_eq!(nodes.ctl(1, &["await_online_nodes", "3", "-t", "1"]).await, None);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_single_node_grows_into_a_cluster_with_its_data() {
     let mut nodes = Nodes::new().await;
     nodes.spawn(2, &[]);
