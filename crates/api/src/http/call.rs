@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use axum::body::HttpBody;
 use axum::extract::{FromRequestParts, Query, RawPathParams, Request};
+use axum::http::header::CONNECTION;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
@@ -146,15 +147,17 @@ async fn read_body(body: axum::body::Body, most: usize) -> std::result::Result<B
 impl<Q: Parameters, B: Input> Call<Q, B> {
     /// The body is read only once the user is known.
     pub(super) async fn read(ops: Management, request: Request) -> std::result::Result<(Self, Shape), Box<Response>> {
-        let refuse = |error: Error| Box::new(error.into_response());
         let (mut parts, body) = request.into_parts();
+        // An unread body may end the connection, so the client is told not to send its next request on it.
+        let closing = (!body.is_end_stream()).then_some([(CONNECTION, "close")]);
+        let refuse = |error: Error| Box::new((closing.clone(), error).into_response());
         let who = Identity::from_request_parts(&mut parts, &ops).await.map_err(refuse)?;
         let path = RawPathParams::from_request_parts(&mut parts, &()).await;
         let path = PathValues(path.map_err(|rejection| refuse(Error::Invalid(rejection.body_text())))?);
         let Query(list): Query<ListQuery> = Parameters::read(&parts).map_err(refuse)?;
         let Query(Columns { columns }) = Parameters::read(&parts).map_err(refuse)?;
         let query = Q::read(&parts).map_err(refuse)?;
-        let body = B::read(read_body(body, B::MOST_BYTES).await?).map_err(refuse)?;
+        let body = B::read(read_body(body, B::MOST_BYTES).await?).map_err(|error| Box::new(error.into_response()))?;
         let shape = Shape { list: list.clone(), columns, method: parts.method };
         Ok((Self { ops, who, path, list, query, headers: parts.headers, body }, shape))
     }
