@@ -12,7 +12,7 @@ pytestmark = [pytest.mark.management, pytest.mark.http]
 TAGS = ("management", "policymaker", "monitoring", "administrator")
 # The first pattern that matches "VERB /path" gives the tag that the route takes.
 NEEDED = (
-    (r"\w+ /api/(users|permissions|topic-permissions|definitions|all-configuration)", "administrator"),
+    (r"\w+ /api/(users|permissions|topic-permissions|definitions|all-configuration|auth)", "administrator"),
     (r"\w+ /api/vhosts/\{vhost\}(/permissions|/topic-permissions)?$", "administrator"),
     (r"\w+ /api/operator-policies/\{vhost\}/|PUT /api/(cluster-name|feature-flags)", "administrator"),
     (r"DELETE /api/connections/username", "administrator"),
@@ -53,6 +53,12 @@ def test_no_route_but_the_metric_totals_answers_without_a_login(api: Api) -> Non
 
 
 @pytest.mark.beyond
+def test_a_refusal_that_leaves_the_body_unread_says_that_the_connection_ends(api: Api) -> None:
+    assert api.request("PUT", ("users", "u"), BODY, auth=None).headers["Connection"] == "close"
+    assert "Connection" not in api.request("GET", "users", auth=None).headers
+
+
+@pytest.mark.beyond
 @pytest.mark.parametrize("tag", ["", "impersonator", "management", "policymaker", "monitoring"])
 def test_each_route_takes_its_tag(api: Api, tag: str) -> None:
     vhost, user = api.vhost(), api.new_user(tag)
@@ -75,7 +81,8 @@ def test_each_route_takes_its_tag(api: Api, tag: str) -> None:
 def test_no_route_reaches_into_another_vhost(api: Api, tag: str) -> None:
     vhost, user = api.vhost(), api.new_user(tag)
     api.grant("/", user[0])
-    scoped = [route for route in routes(api) if "{vhost}" in route[1] and "-limits" not in route[1]]
+    # Limits and health checks answer the same for every vhost.
+    scoped = [route for route in routes(api) if "{vhost}" in route[1] and not re.search("-limits|/health/", route[1])]
     assert len(scoped) > 50
     assert [route for route in scoped if call(api, route, vhost, user) != 401] == []
 
@@ -142,3 +149,32 @@ def test_a_changed_password_or_tag_counts_at_once(api: Api) -> None:
     assert [api.status("GET", "whoami", auth=auth) for auth in ((user, password), new)] == [401, 200]
     api.ok("POST", ("users", "bulk-delete"), {"users": [user, "nobody"]})
     assert api.status("GET", "whoami", auth=new) == 401
+
+
+def test_a_publish_that_the_exchange_refuses_is_a_bad_request(api: Api) -> None:
+    vhost, user = api.vhost(), api.new_user("management")
+    api.grant(vhost, user[0], write="topic|inner")
+    api.ok("PUT", ("topic-permissions", vhost, user[0]), {"exchange": "amq.topic", "write": "^a", "read": ""})
+    api.ok("PUT", ("exchanges", vhost, "inner"), {"type": "direct", "internal": True})
+    body = {"routing_key": "k", "payload": "m", "payload_encoding": "string", "properties": {}}
+    for exchange in ("amq.direct", "amq.topic", "inner"):
+        response = api.request("POST", ("exchanges", vhost, exchange, "publish"), body, auth=user)
+        assert response.status_code == 400 and response.json()["reason"].startswith("403 ACCESS_REFUSED - ")
+
+
+def test_a_user_is_made_with_permissions_and_a_hash_from_the_broker(mq: Broker, api: Api) -> None:
+    vhost, name, grant = api.vhost(), mq.name("user"), {"configure": "a", "write": "b", "read": "c"}
+    user = {"password_hash": api.get("auth", "hash_password", "p/w")["ok"], "tags": "management"}
+    api.ok("PUT", api.own("users", name), {**user, "permissions": {vhost: grant}})
+    assert api.get("users", name, "permissions") == [{"user": name, "vhost": vhost, **grant}]
+    assert api.status("GET", "whoami", auth=(name, "p/w")) == 200
+    assert api.status("PUT", ("users", name), {**user, "permissions": {mq.name(): grant}}) == 400
+
+
+@pytest.mark.beyond
+def test_a_shovel_cannot_be_set_for_a_vhost_that_is_missing_or_closed(mq: Broker, api: Api) -> None:
+    own, user = api.vhost(), api.new_user("policymaker")
+    api.grant(own, user[0])
+    for vhost, status in ((mq.name(), 400), (api.vhost(), 400), (own, 201)):
+        value = {"src-uri": f"amqp:///{own}", "src-queue": "a", "dest-uri": f"amqp://guest:guest@/{vhost}"}
+        assert api.status("PUT", ("parameters", "shovel", own, "s"), {"value": value}, auth=user) == status

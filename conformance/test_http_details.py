@@ -27,8 +27,22 @@ def test_lists_are_paged_filtered_sorted_and_cut_to_columns(api: Api) -> None:
     assert names(name=".ORDER") == ["a.order", "b.Order"]
     assert names(name="^[ac].order", use_regex="true") == ["a.order", "cxorder"]
     assert names(sort="arguments.x-max-length", sort_reverse="true") == ["a.order", "cxorder", "b.Order"]
+    assert names(use_regex="", sort_reverse="") == names(sort_reverse=1) == ["a.order", "b.Order", "cxorder"]
     for query in ({"page": 2}, {"page": 0}, {"page": "x"}, {"page": 1, "page_size": 501}):
         assert api.status("GET", ("queues", vhost), params=query) == 400, query
+
+
+def test_only_some_lists_have_pages(api: Api) -> None:
+    for kind in ("bindings", "policies", "permissions", "consumers"):
+        assert isinstance(api.get(kind, page=1), list), kind
+    assert api.get("users", page=1, page_size=1)["item_count"] == 1
+
+
+def test_an_end_that_is_missing_has_no_bindings(mq: Broker, api: Api) -> None:
+    absent = mq.name()
+    assert api.get("bindings", "/", "e", "amq.direct", "q", absent) == []
+    assert api.get("bindings", "/", "e", absent, "e", "amq.direct") == []
+    assert [api.get("exchanges", "/", absent, "bindings", end) for end in ("source", "destination")] == [[], []]
 
 
 @pytest.mark.beyond
@@ -132,6 +146,8 @@ def test_health_checks_pass_and_fail(api: Api) -> None:
     passing = ("alarms", "virtual-hosts", "protocol-listener/amqp", f"port-listener/{address().port}")
     assert [status(check) for check in passing] == [200] * 4
     assert [status(check) for check in ("port-listener/1", "protocol-listener/mqtt")] == [503, 503]
+    for which in ("all-vhosts/pattern/a", f"vhost/{api.vhost()}", f"vhost/{api.vhost()}/pattern/a"):
+        assert status(f"quorum-queues-without-elected-leaders/{which}") == 200
     assert api.get("aliveness-test", "/") == {"status": "ok"}
 
 

@@ -19,6 +19,9 @@ pub enum Error {
     Unauthenticated,
     #[error("{0}")]
     Forbidden(String),
+    /// A publish that the exchange, or the user's permissions on it, do not allow.
+    #[error("{0}")]
+    PublishRefused(String),
     /// The object that was asked for, such as "queue 'orders'".
     #[error("there is no {0}")]
     Missing(String),

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use duemq_core::Pattern;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
@@ -24,13 +24,18 @@ pub struct ListQuery {
     pub name: Option<String>,
     /// Whether `name` is a regular expression.
     #[param(required = false)]
-    #[serde(deserialize_with = "crate::json::flag")]
+    #[serde(deserialize_with = "is_true")]
     pub use_regex: bool,
     /// A field, with dots for one inside another: `message_stats.publish_details.rate`.
     pub sort: Option<String>,
     #[param(required = false)]
-    #[serde(deserialize_with = "crate::json::flag")]
+    #[serde(deserialize_with = "is_true")]
     pub sort_reverse: bool,
+}
+
+/// As in RabbitMQ, any other text is false.
+fn is_true<'de, D: Deserializer<'de>>(reader: D) -> std::result::Result<bool, D::Error> {
+    Ok(String::deserialize(reader)?.eq_ignore_ascii_case("true"))
 }
 
 #[derive(Clone, Debug, Serialize, ToSchema)]

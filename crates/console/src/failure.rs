@@ -23,7 +23,7 @@ impl From<Problem> for Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let status = match error {
-            Error::Unauthenticated | Error::Forbidden(_) => StatusCode::FORBIDDEN,
+            Error::Unauthenticated | Error::Forbidden(_) | Error::PublishRefused(_) => StatusCode::FORBIDDEN,
             Error::Missing(_) | Error::NoVhost(_) | Error::NotFound(_) => StatusCode::NOT_FOUND,
             Error::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::BAD_REQUEST,

@@ -5,6 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use utoipa::ToSchema;
 
+use super::answer::Paged;
 use super::{Body, Call, Json, Routes};
 use crate::error::found;
 use crate::{Error, Grant, NewPolicy, NewUser, NewVhost, PolicyKind, TopicGrant};
@@ -22,6 +23,11 @@ struct Password {
 #[derive(serde::Serialize, ToSchema)]
 struct PasswordVerdict {
     authenticated: bool,
+}
+
+#[derive(serde::Serialize, ToSchema)]
+struct PasswordHash {
+    ok: String,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -47,7 +53,7 @@ pub(super) fn add(routes: &mut Routes) {
 
 fn add_vhosts(routes: &mut Routes) {
     const ONE: &str = "/vhosts/{vhost}";
-    routes.get("/vhosts", "Vhosts", |c: Call| async move { c.ops.vhosts(&c.who).await });
+    routes.get("/vhosts", "Vhosts", |c: Call| async move { c.ops.vhosts(&c.who).await.map(Paged) });
     routes.get(ONE, "A vhost", |c: Call| async move { c.ops.vhost(&c.who, &c.path["vhost"]).await.map(Json) });
     routes.put(ONE, "Create or change a vhost", |c: Call<(), Body<NewVhost>>| async move {
         c.ops.set_vhost(&c.who, &c.path["vhost"], c.body.0).await
@@ -62,13 +68,16 @@ fn add_vhosts(routes: &mut Routes) {
 
 fn add_users(routes: &mut Routes) {
     const ONE: &str = "/users/{user}";
-    routes.get("/users", "Users", |c: Call| async move { c.ops.users(&c.who).await });
+    routes.get("/users", "Users", |c: Call| async move { c.ops.users(&c.who).await.map(Paged) });
     routes.get("/users/without-permissions", "Users who may enter no vhost", |c: Call| async move {
-        c.ops.users_without_permissions(&c.who).await
+        c.ops.users_without_permissions(&c.who).await.map(Paged)
     });
     routes.post("/users/{user}/authenticate", "Check a user's password", |c: Call<(), Body<Password>>| async move {
         let authenticated = c.ops.is_password(&c.who, &c.path["user"], c.body.0.password.as_bytes()).await?;
         Ok(Json(PasswordVerdict { authenticated }))
+    });
+    routes.get("/auth/hash_password/{password}", "A salted SHA-256 hash of a password", |c: Call| async move {
+        Ok(Json(PasswordHash { ok: c.ops.hash_password(&c.who, &c.path["password"]).await? }))
     });
     routes.post("/users/bulk-delete", "Delete users", |c: Call<(), Body<UserNames>>| async move {
         c.ops.delete_users(&c.who, c.body.0.users).await.map(drop)

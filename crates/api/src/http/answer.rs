@@ -54,6 +54,9 @@ impl IntoResponse for Error {
             Self::PageOutOfRange(_) => (StatusCode::BAD_REQUEST, "page_out_of_range", &*text),
             Self::Unauthenticated => (StatusCode::UNAUTHORIZED, "not_authorized", "Not_Authorized"),
             Self::Forbidden(_) => (StatusCode::UNAUTHORIZED, "not_authorised", &*text),
+            Self::PublishRefused(_) => {
+                (StatusCode::BAD_REQUEST, "bad_request", &*format!("403 ACCESS_REFUSED - {text}"))
+            }
             Self::Missing(_) => (StatusCode::NOT_FOUND, "Object Not Found", "Not Found"),
             Self::NoVhost(_) => (StatusCode::NOT_FOUND, "not_found", "vhost_not_found"),
             Self::NotFound(_) => (StatusCode::NOT_FOUND, "not_found", &*text),
@@ -163,14 +166,32 @@ impl<T: Serialize + ToSchema> Answer for Page<T> {
     }
 }
 
+/// As in RabbitMQ, most lists come whole, whatever page is asked for.
 impl<T: Serialize + ToSchema> Answer for Vec<T> {
     const IS_LIST: bool = true;
 
     fn respond(self, shape: &Shape) -> Result<Response> {
+        let list = ListQuery { page: None, ..shape.list.clone() };
+        Paged(self).respond(&Shape { list, columns: shape.columns.clone(), method: shape.method.clone() })
+    }
+
+    fn describe(schemas: &mut Schemas) -> Vec<Outcome> {
+        let list = ArrayBuilder::new().items(schemas.of::<T>());
+        vec![(StatusCode::OK, "The whole list: `page` is ignored", Some(list.into()))]
+    }
+}
+
+/// A list that is yet to be filtered, sorted and paged.
+pub(super) struct Paged<T>(pub Vec<T>);
+
+impl<T: Serialize + ToSchema> Answer for Paged<T> {
+    const IS_LIST: bool = true;
+
+    fn respond(self, shape: &Shape) -> Result<Response> {
         if shape.list.page.is_none() && shape.list.sort.is_none() && !shape.list.sort_reverse {
-            return Page::whole(self).respond(shape);
+            return Page::whole(self.0).respond(shape);
         }
-        let rows: Vec<Value> = self.iter().map(|item| serde_json::json!(item)).collect();
+        let rows: Vec<Value> = self.0.iter().map(|item| serde_json::json!(item)).collect();
         shape.list.select(&rows, Value::clone)?.respond(shape)
     }
 

@@ -179,6 +179,7 @@ impl Management {
         Ok(all)
     }
 
+    /// An end that is missing has none. Only a queue that is asked about by itself must exist.
     pub async fn bindings_of(&self, who: &Identity, vhost: &str, filter: BindingFilter) -> Result<Vec<BindingView>> {
         let mut all = match &filter {
             BindingFilter::FromExchange(name) if wire_name(name).is_empty() => {
@@ -193,6 +194,7 @@ impl Management {
             _ => Vec::new(),
         };
         own!(vhost);
+        let is_of_queue = matches!(filter, BindingFilter::ToQueue(_));
         let bindings = self.read(who, Role::Management, move |broker, who| {
             let exchange = |name| exchange_id(broker, who, &vhost, name).map(|id| &broker.state().exchanges[&id]);
             let set = match &filter {
@@ -203,7 +205,10 @@ impl Management {
             };
             Ok(set.iter().cloned().collect())
         });
-        all.extend(self.binding_views(bindings.await?).await?);
+        match bindings.await {
+            Err(Error::Missing(_)) if !is_of_queue => all.clear(),
+            bindings => all.extend(self.binding_views(bindings?).await?),
+        }
         Ok(all)
     }
 

@@ -168,7 +168,14 @@ pub(crate) fn page_limit(limit: Option<usize>) -> Result<usize> {
 impl Management {
     /// Returns whether the message reached a queue or is held.
     pub async fn publish(&self, who: &Identity, vhost: &str, exchange: &str, message: NewMessage) -> Result<bool> {
-        Ok(self.publish_as(who, vhost, exchange, message, true, None).await?.0)
+        match self.publish_as(who, vhost, exchange, message, true, None).await {
+            // As in RabbitMQ, only a user who may not enter the vhost is unauthorized.
+            Err(Error::Forbidden(text)) => {
+                self.vhost_definitions(who, Some(vhost)).await?;
+                Err(Error::PublishRefused(text))
+            }
+            outcome => Ok(outcome?.0),
+        }
     }
 
     /// Also says whether a message with the id `replacing` was pending before.

@@ -1,12 +1,14 @@
 //! Users. All of this takes an administrator.
 
-use duemq_core::User;
+use std::collections::BTreeMap;
+
+use duemq_core::{Permission, User};
 use duemq_engine::passwords;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use super::{check_name, own};
+use super::{Grant, check_name, own};
 use crate::error::{found, invalid};
 use crate::management::aside;
 use crate::{Error, Identity, Management, Result, Role, json};
@@ -32,6 +34,8 @@ pub struct NewUser {
     /// A list, or one text with commas. It must be given.
     #[serde(deserialize_with = "json::tags")]
     pub tags: Option<Vec<String>>,
+    /// To be set as well, by vhost. A file of definitions has its own list instead.
+    pub permissions: Option<BTreeMap<String, Grant>>,
 }
 
 impl UserView {
@@ -95,11 +99,29 @@ impl Management {
         .await
     }
 
-    pub async fn set_user(&self, who: &Identity, name: &str, user: NewUser) -> Result<bool> {
+    pub async fn set_user(&self, who: &Identity, name: &str, mut user: NewUser) -> Result<bool> {
         own!(name);
         self.authorize(who, Role::Administrator).await?;
+        let grants = user.permissions.take().into_iter().flatten();
+        let grants: Vec<_> = grants.map(|(vhost, grant)| Ok((vhost, grant.checked(&name)?))).collect::<Result<_>>()?;
         let user = aside(move || user.checked(&name)).await?;
-        self.write(who, Role::Administrator, move |broker, _| Ok(user.store(broker))).await
+        self.write(who, Role::Administrator, move |broker, _| {
+            let place = |(vhost, permission): (String, Permission)| match broker.state().vhost_named(&vhost) {
+                Some(vhost) => Ok(Permission { vhost: vhost.definition.id, ..permission }),
+                None => invalid!("no_such_vhost: there is no vhost '{}'", vhost.escape_debug()),
+            };
+            let permissions: Vec<_> = grants.into_iter().map(place).collect::<Result<_>>()?;
+            let is_new = user.store(broker);
+            permissions.into_iter().try_for_each(|permission| broker.set_permission(permission))?;
+            Ok(is_new)
+        })
+        .await
+    }
+
+    /// A `password_hash` that RabbitMQ takes too.
+    pub async fn hash_password(&self, who: &Identity, password: &str) -> Result<String> {
+        self.authorize(who, Role::Administrator).await?;
+        passwords::rabbitmq_hash(password.as_bytes()).map_err(|error| Error::Invalid(format!("{error:#}")))
     }
 
     /// Whether this is the user's password, whatever the user's tags.
