@@ -11,12 +11,12 @@ use serde::{Deserialize, Serialize};
 use crate::block::{Block, BlockRef, Child};
 use crate::entry::{Entry, Key};
 use crate::error::{During, Result, StoreError};
-use crate::filter;
 use crate::folder::File;
+use crate::lookup::Lookup;
 
 const INDEX_CACHE_BYTES: u64 = 16 << 20;
-/// Extents whose filters do not fit are searched on disk.
-pub(crate) const FILTER_BYTES: u64 = 48 << 20;
+/// Extents whose [`Lookup`] does not fit are searched on disk.
+pub(crate) const LOOKUP_BYTES: u64 = 48 << 20;
 const READ_AHEAD: u64 = 256 << 10;
 
 #[derive(Clone)]
@@ -31,7 +31,7 @@ impl Weighter<(u64, u64), Bytes> for ByLength {
 /// The memory that all readers of one folder share.
 pub(crate) struct ReadMemory {
     index_blocks: Cache<(u64, u64), Bytes, ByLength>,
-    filter_bytes: AtomicU64,
+    lookup_bytes: AtomicU64,
     /// Bytes of entries read since the lanes last let go of their blocks.
     pub leaf_bytes: AtomicU64,
 }
@@ -39,7 +39,7 @@ pub(crate) struct ReadMemory {
 impl Default for ReadMemory {
     fn default() -> Self {
         let index_blocks = Cache::with_weighter(4096, INDEX_CACHE_BYTES, ByLength);
-        Self { index_blocks, filter_bytes: AtomicU64::new(0), leaf_bytes: AtomicU64::new(0) }
+        Self { index_blocks, lookup_bytes: AtomicU64::new(0), leaf_bytes: AtomicU64::new(0) }
     }
 }
 
@@ -108,7 +108,7 @@ pub(crate) struct Layout {
     pub root: BlockRef,
     /// Levels of index blocks above the entries.
     pub height: u8,
-    pub filter: Option<BlockRef>,
+    pub lookup: Option<BlockRef>,
     pub first: Key,
     pub last: Key,
     /// Markers included.
@@ -124,7 +124,7 @@ pub(crate) struct Layout {
 impl Layout {
     /// The offset behind its last block.
     pub fn end(&self) -> u64 {
-        let last = self.filter.unwrap_or(self.root);
+        let last = self.lookup.unwrap_or(self.root);
         last.offset + u64::from(last.len)
     }
 }
@@ -132,12 +132,12 @@ impl Layout {
 pub(crate) struct Extent {
     pub layout: Layout,
     pub file: Arc<RunFile>,
-    filter: OnceLock<Bytes>,
+    lookup: OnceLock<Lookup>,
 }
 
 impl Extent {
     pub fn new(layout: Layout, file: Arc<RunFile>) -> Arc<Self> {
-        Arc::new(Self { layout, file, filter: OnceLock::new() })
+        Arc::new(Self { layout, file, lookup: OnceLock::new() })
     }
 
     /// The first entry at or after `from` whose deadline is not before `alive_at`, and the rest of its block.
@@ -163,14 +163,24 @@ impl Extent {
         Ok(None)
     }
 
+    /// The leaf in which `key` would be, unless it is surely not here.
     #[inline]
-    pub fn may_contain(&self, key: Key) -> Result<bool> {
-        let in_range = (self.layout.first..=self.layout.last).contains(&key);
-        Ok(in_range && self.filter()?.is_none_or(|bits| filter::may_contain(bits, key)))
+    pub fn find_leaf(&self, key: Key) -> Result<Option<Block>> {
+        if !(self.layout.first..=self.layout.last).contains(&key) {
+            return Ok(None);
+        }
+        let lookup = self.lookup()?;
+        if lookup.is_some_and(|lookup| !lookup.may_contain(key)) {
+            return Ok(None);
+        }
+        match lookup.and_then(|lookup| lookup.leaf_of(key)) {
+            Some(leaf) => self.file.leaf(leaf).map(Some),
+            None => Ok(Some(self.leaf_of(key)?.0)),
+        }
     }
 
     /// The leaf in which `key` would be, and the weight of all leaves before it.
-    pub fn leaf_of(&self, key: Key) -> Result<(Block, i64)> {
+    fn leaf_of(&self, key: Key) -> Result<(Block, i64)> {
         let (mut node, mut before) = (self.layout.root, 0);
         for _ in 0..self.layout.height {
             let mut index = self.file.index(node)?;
@@ -197,25 +207,25 @@ impl Extent {
         Ok(before + inside.sum::<i64>())
     }
 
-    /// The Bloom filter, read on first use if there is room for it.
+    /// Read on first use, if the keys are hashed and there is room for it.
     #[inline]
-    pub fn filter(&self) -> Result<Option<&Bytes>> {
-        let resident = &self.file.memory.filter_bytes;
-        if self.filter.get().is_none()
-            && let Some(block) = self.layout.filter
-            && resident.load(Relaxed) + u64::from(block.len) <= FILTER_BYTES
-            && self.filter.set(self.file.read(block)?).is_ok()
+    pub fn lookup(&self) -> Result<Option<&Lookup>> {
+        let resident = &self.file.memory.lookup_bytes;
+        if self.lookup.get().is_none()
+            && let Some(block) = self.layout.lookup
+            && resident.load(Relaxed) + u64::from(block.len) <= LOOKUP_BYTES
+            && self.lookup.set(Lookup::new(self.file.read(block)?)).is_ok()
         {
             resident.fetch_add(block.len.into(), Relaxed);
         }
-        Ok(self.filter.get())
+        Ok(self.lookup.get())
     }
 }
 
 impl Drop for Extent {
     fn drop(&mut self) {
-        if let (Some(_), Some(block)) = (self.filter.get(), self.layout.filter) {
-            self.file.memory.filter_bytes.fetch_sub(block.len.into(), Relaxed);
+        if let (Some(_), Some(block)) = (self.lookup.get(), self.layout.lookup) {
+            self.file.memory.lookup_bytes.fetch_sub(block.len.into(), Relaxed);
         }
     }
 }

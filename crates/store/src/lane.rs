@@ -150,11 +150,12 @@ impl Lane {
             return Ok(Some(entry));
         }
         for extent in &mut candidates {
-            if extent.may_contain(key)? {
-                self.last_leaf = extent.leaf_of(key)?.0;
-                if let Some(entry) = find(self.last_leaf.clone()) {
-                    return Ok(Some(entry));
-                }
+            let Some(leaf) = extent.find_leaf(key)? else { continue };
+            if self.keys == Keys::Unique {
+                self.last_leaf = leaf.clone();
+            }
+            if let Some(entry) = find(leaf) {
+                return Ok(Some(entry));
             }
         }
         Ok(None)

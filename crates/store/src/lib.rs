@@ -19,6 +19,7 @@ mod folder;
 mod journal;
 mod lane;
 mod log;
+mod lookup;
 mod manifest;
 mod memtable;
 mod merge;

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use crate::block::{BlockRef, Child, put_entry};
 use crate::entry::{Entry, Key};
 use crate::error::{During, Result};
-use crate::extent::{Extent, FILTER_BYTES, Layout, ReadMemory, RunFile};
+use crate::extent::{Extent, LOOKUP_BYTES, Layout, ReadMemory, RunFile};
 use crate::filter;
 use crate::folder::{File, Folder};
 use crate::lane::Keys;
+use crate::lookup::LookupWriter;
 
 const WRITE_BYTES: usize = 256 << 10;
 /// A long write is synced in steps, so that a sync of the log never waits behind much of it.
@@ -61,8 +62,8 @@ impl<'a> RunWriter<'a> {
         let hashed = keys == Keys::Hashed;
         ExtentWriter {
             // Hashed keys are looked up one at a time, so their leaves are as small as index blocks.
-            leaf_bytes: if hashed { self.target.leaf_bytes / 4 } else { self.target.leaf_bytes },
-            filter: (hashed && filter_size as u64 <= FILTER_BYTES).then(|| vec![0; filter_size]),
+            leaf_bytes: if hashed { self.target.leaf_bytes / 8 } else { self.target.leaf_bytes },
+            lookup: (hashed && filter_size as u64 <= LOOKUP_BYTES).then(|| LookupWriter::new(filter_size)),
             start: self.offset(),
             levels: vec![Level::default()],
             first: None,
@@ -80,11 +81,13 @@ impl<'a> RunWriter<'a> {
 
     fn put_block(&mut self, content: &[u8]) -> Result<BlockRef> {
         let offset = self.offset();
-        self.buffer.extend_from_slice(content);
-        self.buffer.extend_from_slice(&RunFile::checksum(self.target.number, offset, content).to_le_bytes());
-        if self.buffer.len() >= WRITE_BYTES {
-            self.flush(SYNC_BYTES)?;
+        for part in content.chunks(WRITE_BYTES) {
+            if self.buffer.len() >= WRITE_BYTES {
+                self.flush(SYNC_BYTES)?;
+            }
+            self.buffer.extend_from_slice(part);
         }
+        self.buffer.extend_from_slice(&RunFile::checksum(self.target.number, offset, content).to_le_bytes());
         Ok(BlockRef { offset, len: content.len() as u32 + 4 })
     }
 
@@ -114,7 +117,7 @@ impl<'a> RunWriter<'a> {
         let extents: Vec<_> = self.layouts.drain(..).map(|layout| Some(Extent::new(layout?, file.clone()))).collect();
         for extent in extents.iter().flatten() {
             // Loading it here spares the first lookup the wait.
-            extent.filter()?;
+            extent.lookup()?;
         }
         Ok(Run { file: Some(file), extents })
     }
@@ -133,7 +136,7 @@ struct Level {
 pub(crate) struct ExtentWriter<'r, 'a> {
     run: &'r mut RunWriter<'a>,
     leaf_bytes: usize,
-    filter: Option<Vec<u8>>,
+    lookup: Option<LookupWriter>,
     start: u64,
     levels: Vec<Level>,
     first: Option<Key>,
@@ -151,8 +154,8 @@ impl ExtentWriter<'_, '_> {
         self.entries += 1;
         self.markers += u64::from(entry.is_marker());
         self.value_bytes += entry.value.len() as u64;
-        if let Some(bits) = &mut self.filter {
-            filter::add(bits, entry.key);
+        if let Some(lookup) = &mut self.lookup {
+            lookup.add_key(entry.key);
         }
         self.add(0, entry.key, entry.deadline, &entry.value, Entry::weight(&entry.value))
     }
@@ -177,6 +180,9 @@ impl ExtentWriter<'_, '_> {
     fn close(&mut self, height: usize) -> Result<()> {
         let Level { mut block, last, latest_deadline, weight, .. } = std::mem::take(&mut self.levels[height]);
         let child = Child { block: self.run.put_block(&block)?, weight };
+        if let Some(lookup) = self.lookup.as_mut().filter(|_| height == 0) {
+            lookup.add_leaf(last, child.block);
+        }
         block.clear();
         self.levels[height].block = block;
         if height + 1 == self.levels.len() {
@@ -199,7 +205,7 @@ impl ExtentWriter<'_, '_> {
             file: self.run.target.number,
             root: self.run.put_block(&self.levels[height].block)?,
             height: height as u8,
-            filter: self.filter.as_ref().map(|bits| self.run.put_block(bits)).transpose()?,
+            lookup: self.lookup.map(|lookup| self.run.put_block(&lookup.finish())).transpose()?,
             first,
             last: self.levels[height].last,
             entries: self.entries,

@@ -14,7 +14,7 @@ const READ_BYTES: usize = 1 << 20;
 
 pub(super) fn verify(file: &RunFile, extent: &Layout) -> Result<()> {
     verify_tree(file, extent.root, extent.height)?;
-    extent.filter.map(|filter| file.read(filter)).transpose().map(drop)
+    extent.lookup.map(|lookup| file.read(lookup)).transpose().map(drop)
 }
 
 fn verify_tree(file: &RunFile, node: BlockRef, height: u8) -> Result<()> {
@@ -52,7 +52,7 @@ pub(super) fn search(file: &RunFile, extent: &Layout) -> (Vec<Layout>, Vec<Range
 /// The block that starts here as an extent of its own, and whether it is part of the index.
 fn block_at(bytes: &mut Bytes, start: u64, extent: &Layout) -> Option<(Layout, bool)> {
     let root = BlockRef { offset: start, len: 0 };
-    let mut block = Layout { root, height: 0, filter: None, entries: 0, markers: 0, value_bytes: 0, ..*extent };
+    let mut block = Layout { root, height: 0, lookup: None, entries: 0, markers: 0, value_bytes: 0, ..*extent };
     let (mut at, mut from, mut is_index) = (start, extent.first, true);
     let mut hasher = None;
     loop {
