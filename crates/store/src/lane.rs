@@ -194,10 +194,12 @@ impl Lane {
     }
 
     pub(crate) fn drop_consumed_extents(&mut self) {
-        let before = self.extents.len();
-        self.extents.retain(|extent| extent.layout.last >= self.floor);
-        if self.extents.len() < before {
+        let bytes = |extent: &Arc<Extent>| extent.layout.file_bytes;
+        let freed: u64 = self.extents.extract_if(.., |it| it.layout.last < self.floor).map(|it| bytes(&it)).sum();
+        if freed > 0 {
             self.parts_changed();
+            // At this pace the dead entries go by themselves sooner than a rewrite would pay off.
+            self.wasteful_since.take_if(|_| freed * 32 >= self.extents.iter().map(bytes).sum());
         }
     }
 }

@@ -4,6 +4,8 @@ use std::collections::btree_map::Entry::{Occupied, Vacant};
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::hash::{BuildHasherDefault, Hasher};
 
+use slab::Slab;
+
 use crate::entry::{Entry, Key};
 
 /// Memory that an entry takes beside its value, with the slack of its container.
@@ -33,7 +35,9 @@ impl Hasher for Unmixed {
 #[derive(Default)]
 pub(crate) struct Memtable {
     ordered: VecDeque<Entry>,
-    scattered: BTreeMap<Key, Entry>,
+    /// Places in `slots`. The entries are apart, so that the tree is small enough to stay in the processor's cache.
+    scattered: BTreeMap<Key, u32>,
+    slots: Slab<Entry>,
     /// All entries of a lane with hashed keys. They are sorted only to be written, on the checkpoint's thread.
     hashed: HashMap<Key, Entry, BuildHasherDefault<Unmixed>>,
     value_bytes: usize,
@@ -62,17 +66,17 @@ impl Memtable {
     /// Like [`Self::push`], but puts it where it can be removed cheaply.
     pub fn put(&mut self, entry: Entry) {
         self.value_bytes += entry.value.len();
-        self.scattered.insert(entry.key, entry);
+        self.scattered.insert(entry.key, self.slots.insert(entry) as u32);
     }
 
     /// Removes the entry with a unique key if it is here, and otherwise leaves a marker.
     pub fn remove_or_mark(&mut self, key: Key) {
         let at = self.position(key);
         let removed = match self.scattered.entry(key) {
-            Occupied(slot) => Some(slot.remove()),
+            Occupied(slot) => Some(self.slots.remove(slot.remove() as usize)),
             Vacant(_) if self.ordered.get(at).is_some_and(|entry| entry.key == key) => self.ordered.remove(at),
             Vacant(slot) => {
-                slot.insert(Entry::marker(key));
+                slot.insert(self.slots.insert(Entry::marker(key)) as u32);
                 None
             }
         };
@@ -98,8 +102,13 @@ impl Memtable {
             self.value_bytes -= entry.value.len();
         }
         while let Some(first) = self.scattered.first_entry().filter(|first| *first.key() < floor) {
-            self.value_bytes -= first.remove().value.len();
+            self.value_bytes -= self.slots.remove(first.remove() as usize).value.len();
         }
+    }
+
+    #[inline]
+    fn at(&self, slot: &u32) -> &Entry {
+        &self.slots[*slot as usize]
     }
 
     /// The index of the first ordered entry at or after `key`.
@@ -117,7 +126,7 @@ impl Memtable {
     #[inline]
     pub fn get(&self, key: Key) -> Option<&Entry> {
         let ordered = self.ordered.get(self.position(key)).filter(|entry| entry.key == key);
-        ordered.or_else(|| self.scattered.get(&key)).or_else(|| self.hashed.get(&key))
+        ordered.or_else(|| self.scattered.get(&key).map(|slot| self.at(slot))).or_else(|| self.hashed.get(&key))
     }
 
     /// The first entry at or after `from`. It is not for hashed keys.
@@ -128,14 +137,14 @@ impl Memtable {
         let scattered = match self.scattered.first_key_value() {
             None => return ordered,
             Some((key, first)) if *key >= from => Some(first),
-            Some(_) => self.scattered.range(from..).next().map(|(_, entry)| entry),
+            Some(_) => self.scattered.range(from..).next().map(|(_, slot)| slot),
         };
-        earlier(ordered, scattered)
+        earlier(ordered, scattered.map(|slot| self.at(slot)))
     }
 
     pub fn iter_from(&self, from: Key) -> impl Iterator<Item = &Entry> {
         let mut ordered = self.ordered.range(self.position(from)..).peekable();
-        let mut scattered = self.scattered.range(from..).map(|(_, entry)| entry).peekable();
+        let mut scattered = self.scattered.range(from..).map(|(_, slot)| self.at(slot)).peekable();
         let mut hashed: Vec<_> =
             self.hashed.iter().map(|(key, entry)| (*key, entry)).filter(|(key, _)| *key >= from).collect();
         hashed.sort_unstable_by_key(|(key, _)| *key);
