@@ -14,7 +14,7 @@ use crate::error::{During, Result, StoreError};
 use crate::folder::File;
 use crate::lookup::Lookup;
 
-const INDEX_CACHE_BYTES: u64 = 16 << 20;
+const INDEX_CACHE_BYTES: u64 = 4 << 20;
 /// Extents whose [`Lookup`] does not fit are searched on disk.
 pub(crate) const LOOKUP_BYTES: u64 = 48 << 20;
 const READ_AHEAD: u64 = 256 << 10;

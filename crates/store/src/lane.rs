@@ -12,7 +12,7 @@ use crate::checkpoint::Survivors;
 use crate::entry::{Entry, Key};
 use crate::error::{Result, stop};
 use crate::extent::Extent;
-use crate::memtable::{ENTRY_OVERHEAD, Memtable, earlier};
+use crate::memtable::{ENTRY_OVERHEAD, HASHED_OVERHEAD, Memtable, earlier};
 use crate::reader::Reader;
 
 /// How a lane's keys behave.
@@ -50,6 +50,8 @@ pub struct Lane {
 impl Lane {
     /// Memory that an entry takes beside its value.
     pub const ENTRY_OVERHEAD: usize = ENTRY_OVERHEAD;
+    /// The same with hashed keys.
+    pub const HASHED_OVERHEAD: usize = HASHED_OVERHEAD;
 
     pub fn new(keys: Keys) -> Self {
         static TOKENS: AtomicU64 = AtomicU64::new(0);

@@ -22,7 +22,10 @@ pub(crate) struct LookupWriter {
 
 impl LookupWriter {
     pub fn new(filter_len: usize) -> Self {
-        Self { filter_len, block: vec![0; filter_len] }
+        // With room for the fences, since growing would need the filter twice.
+        let mut block = Vec::with_capacity(filter_len + filter_len / 3);
+        block.resize(filter_len, 0);
+        Self { filter_len, block }
     }
 
     #[inline]

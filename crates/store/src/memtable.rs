@@ -10,6 +10,8 @@ use crate::entry::{Entry, Key};
 
 /// Memory that an entry takes beside its value, with the slack of its container.
 pub(crate) const ENTRY_OVERHEAD: usize = 104;
+/// A hash table may be less than half full.
+pub(crate) const HASHED_OVERHEAD: usize = 176;
 
 /// For keys that are hashes already.
 #[derive(Default)]
@@ -49,7 +51,9 @@ impl Memtable {
     }
 
     pub fn memory(&self) -> usize {
-        self.value_bytes + self.len() * ENTRY_OVERHEAD
+        self.value_bytes
+            + (self.ordered.len() + self.scattered.len()) * ENTRY_OVERHEAD
+            + self.hashed.len() * HASHED_OVERHEAD
     }
 
     /// Adds an entry with a key that is new.

@@ -26,10 +26,10 @@ impl Charge {
 impl Source {
     /// Leaving from the middle of a lane may take a marker there, and one in the index of schedule ids.
     #[inline]
-    fn most_markers(self) -> usize {
+    fn marker_memory(self) -> usize {
         match self {
-            Self::Held { id: Some(_), .. } => 2,
-            Self::Held { .. } | Self::Picked { .. } | Self::Dying { first: false, .. } => 1,
+            Self::Held { id: Some(_), .. } => Lane::ENTRY_OVERHEAD + Lane::HASHED_OVERHEAD,
+            Self::Held { .. } | Self::Picked { .. } | Self::Dying { first: false, .. } => Lane::ENTRY_OVERHEAD,
             _ => 0,
         }
     }
@@ -41,7 +41,7 @@ impl State {
         match record {
             Record::Move { from, message, to } => {
                 let fired = self.leave(from);
-                charge.memory += from.most_markers() * Lane::ENTRY_OVERHEAD;
+                charge.memory += from.marker_memory();
                 charge.unlogged += fired.as_ref().filter(|_| message.is_none()).map_or(0, Bytes::len);
                 if let Some((last, others)) = to.split_last() {
                     let message = message.or(fired).expect("a move to somewhere has a message");

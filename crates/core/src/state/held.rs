@@ -123,7 +123,7 @@ impl Held {
         let pending = Pending { timer, stored, routing_key_hash };
         let value = postcard::to_slice(&pending, &mut buffer).expect("an index entry has 31 bytes at most");
         self.ids.put(Entry::new(id, Bytes::copy_from_slice(value)));
-        buffer.len() + Lane::ENTRY_OVERHEAD
+        buffer.len() + Lane::HASHED_OVERHEAD
     }
 
     /// Takes out the first timer on its clock.
