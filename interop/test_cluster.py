@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from brokers import DUEMQ, DueMQ, until
+from brokers import DEADLINE, DUEMQ, DueMQ, until
 
 
 @pytest.fixture
@@ -44,4 +44,7 @@ def test_a_shovel_runs_on_the_leader_alone_and_follows_a_failover(nodes, rabbit,
 
     next(node for node in nodes if "a shovel is running" in node.log.read_text()).kill()
     rabbit.publish(v, "", "in", ["after"])
-    until(lambda: rabbit.take(v, "out", 1)[0][2] == b"after")
+    # A copy of the first may come before it, so one consumer must see both.
+    with rabbit.connect(v) as connection:
+        deliveries = connection.channel().consume("out", True, inactivity_timeout=DEADLINE)
+        assert next(body for _, _, body in deliveries if body != b"before") == b"after"
