@@ -81,6 +81,8 @@ def test_timing_headers_act_on_duemq_and_cannot_act_again(duemq, rabbit, v):
 
 def test_scheduler_loses_nothing_while_each_side_is_killed_in_turn(duemq, rabbit, v):
     set_up_scheduler(duemq, rabbit, v)
+    # RabbitMQ does not bring back a quorum queue that it declared just before it was killed.
+    time.sleep(3)
     size = 3000
     for turn, victim in enumerate([duemq, rabbit, duemq]):
         # A third are due at once and the rest later, so a kill meets both shovels at work and messages on hold.
