@@ -147,7 +147,7 @@ class DueMQ(Broker):
 
 
 class RabbitMQ(Broker):
-    """With the management and federation plugins, and none for delays. Its TLS listener demands a client certificate."""
+    """With the management and federation plugins. Its TLS listener demands a client certificate."""
 
     def __init__(self, folder, certificates):
         super().__init__(folder)
