@@ -120,6 +120,19 @@ def test_consumer_timeout_acts_only_where_it_is_set(mq):
     assert (patient.ch.is_open, mq.count(untimed)) == (True, 0)
 
 
+@pytest.mark.beyond
+def test_a_delivery_whose_acknowledgement_is_rolled_back_still_times_out(mq):
+    q = mq.queue({"x-consumer-timeout": 1000})
+    mq.send(q)
+    with mq.channel_error(406) as ch:
+        ch.tx_select()
+        ch.basic_ack(mq.take(q, ch, auto_ack=False).tag)
+        mq.idle(1.5)
+        ch.tx_rollback()
+        mq.idle(DEADLINE)  # the closure ends this wait
+    mq.wait_count(q, 1)
+
+
 # Spring
 
 

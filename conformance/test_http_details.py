@@ -128,6 +128,36 @@ def test_rates_follow_traffic(mq: Broker, api: Api) -> None:
     assert mq.until(rate, "a publish rate", deadline=30) > 0
 
 
+@pytest.mark.beyond
+def test_totals_are_current_and_a_plain_user_gets_those_of_their_vhosts(mq: Broker, api: Api) -> None:
+    vhost, user = api.vhost(), api.new_user("management")
+    api.grant(vhost, user[0])
+    api.ok("POST", ("definitions", vhost), {"queues": [{"name": f"q{number}"} for number in range(5000)]})
+    ch = mq.connect(virtual_host=vhost).channel()
+    ch.confirm_delivery()
+    for queue in ("q0", "q2500", "q4999"):
+        mq.send(queue, ch=ch)
+    mq.send("q0", ch=ch, headers={"x-opt-delivery-delay": HOUR})
+    overview = api.ok("GET", "overview", auth=user)
+    has(overview["object_totals"], queues=5000, exchanges=len(api.get("exchanges", vhost)), consumers=0)
+    assert (overview["queue_totals"]["messages"], overview["messages_delayed"]) == (3, 1)
+    has(api.get("vhosts", vhost), messages=3, messages_ready=3)
+
+    def rate() -> float:
+        return api.get("vhosts", vhost)["message_stats"]["publish_details"]["rate"]
+
+    mq.until(lambda: mq.send("q0", ch=ch) and rate() > 0, "a publish rate", deadline=30)
+    api.ok("DELETE", ("queues", vhost, "q0"))
+    assert mq.until(lambda: [it] if (it := rate()) <= 0 else None, "the rate to fall", deadline=30) == [0]
+
+
+@pytest.mark.beyond
+def test_the_effective_overflow_of_a_quorum_queue_is_its_policys(mq: Broker, api: Api) -> None:
+    q = mq.queue({"x-queue-type": "quorum", "x-overflow": "drop-head"})
+    api.policy(q, {"overflow": "reject-publish"})
+    has(api.get("queues", "/", q)["effective_settings"]["overflow"], value="reject-publish", origin="policy")
+
+
 def test_an_operator_policy_bounds_the_ordinary_one(mq: Broker, api: Api) -> None:
     q = mq.queue()
     api.policy(q, {"max-length": 10, "message-ttl": HOUR})

@@ -3,7 +3,10 @@
 import contextlib
 import itertools
 import os
+import socket
+import struct
 
+import pika
 import pytest
 
 from broker import MIB, wait_until
@@ -57,6 +60,25 @@ def test_publishers_that_fill_the_volume_wait_for_consumers(mount, start, size, 
     assert publisher.notices[-1] == "unblocked"
     assert count(broker, route.queue) == 0
     broker.stop()
+
+
+def test_a_blocked_client_whose_connection_is_reset_gives_back_its_deliveries(mount, start):
+    broker, route = start(mount(64 * MIB).folder), plain()
+    declare(broker, route)
+    blocked_publisher(broker, route)
+    ready = count(broker, route.queue)
+    connection = pika.BlockingConnection(pika.URLParameters(broker.url + "?heartbeat=0"))
+    notices, channel = [], connection.channel()
+    connection.add_on_connection_blocked_callback(lambda *_: notices.append("blocked"))
+    channel.basic_get(route.queue)
+    channel.basic_publish("", route.queue, b"waits")
+    wait_until(lambda: connection.sleep(0.05) or notices, "the client is blocked")
+    assert count(broker, route.queue) == ready - 1
+
+    raw = connection._impl._transport._sock
+    raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    raw.close()
+    wait_until(lambda: count(broker, route.queue) == ready, "the delivery is back")
 
 
 @pytest.mark.parametrize("restart", [False, True], ids=["running", "started-on-it"])

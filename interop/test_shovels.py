@@ -145,6 +145,25 @@ def test_a_message_that_the_destination_refuses_stays_at_the_source_and_holds_up
     assert bodies(rabbit.take(v, "q", 1)) == [b"bad"]
 
 
+def test_a_shovel_does_not_delete_itself_while_a_message_is_refused(duemq, rabbit, v):
+    rabbit.declare(v, "q")
+    rabbit.publish(v, "", "q", ["bad"], headers={"x-opt-delivery-delay": "soon"})
+    rabbit.publish(v, "", "q", ["good"])
+    shovel(duemq, src_uri=rabbit.uri(v), src_queue="q", dest_queue="q", src_delete_after="queue-length")
+    await_status(duemq, forwarded=1, set_aside=1)
+    time.sleep(1)
+    await_status(duemq, state="running", reason="x-opt-delivery-delay")
+
+
+def test_the_local_ends_of_an_operators_shovel_are_listed_each_under_its_own_name(duemq):
+    value = {"src-uri": LOCAL, "src-queue": "a", "dest-uri": LOCAL, "dest-queue": "b"}
+    duemq.ctl("set_parameter", "shovel", "s", json.dumps(value))
+    [consumer] = until(lambda: duemq.api("GET", "consumers"))
+    names = {it["name"] for it in duemq.api("GET", "connections")}
+    assert len(names) == 2 and consumer["channel_details"]["connection_name"] in names
+    assert {duemq.api("GET", "connections", name)["name"] for name in names} == names
+
+
 def test_a_full_destination_is_waited_for(duemq):
     duemq.declare("/", "a")
     duemq.declare("/", "b", {"x-max-length": 2, "x-overflow": "reject-publish"})

@@ -191,9 +191,7 @@ pub(crate) fn flag<'de, D: Deserializer<'de>>(reader: D) -> std::result::Result<
 }
 
 /// An integer, also in quotes.
-pub(crate) fn integer<'de, D: Deserializer<'de>, T: TryFrom<i64> + From<u8>>(
-    reader: D,
-) -> std::result::Result<T, D::Error> {
+pub(crate) fn integer<'de, D: Deserializer<'de>, T: TryFrom<i64>>(reader: D) -> std::result::Result<T, D::Error> {
     let value = Value::deserialize(reader)?;
     let number = value.as_i64().or_else(|| value.as_str()?.parse().ok()).and_then(|n| n.try_into().ok());
     number.ok_or_else(|| D::Error::custom(format!("expected a whole number in range, got {value}")))

@@ -14,7 +14,7 @@ mod rates;
 
 pub use duemq_cluster::{NodeStatus, Status as ClusterStatus};
 pub use error::{Error, Result};
-pub use http::{guard, operator_router, router};
+pub use http::{guard, operator_router};
 pub use identity::{Client, Identity, Role};
 pub use listing::{ListQuery, Page};
 pub use management::{Component, Listener, Management, Settings};

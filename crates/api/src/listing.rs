@@ -31,6 +31,10 @@ pub struct ListQuery {
     #[param(required = false)]
     #[serde(deserialize_with = "is_true")]
     pub sort_reverse: bool,
+    /// Whether a page past the end gives the last one, and no error.
+    #[param(ignore)]
+    #[serde(skip)]
+    pub stops_at_last_page: bool,
 }
 
 /// As in RabbitMQ, any other text is false.
@@ -98,6 +102,7 @@ impl ListQuery {
         self.order(&mut chosen, &view);
         let (page, page_size) = paging.unwrap_or((1, chosen.len().max(1)));
         let (filtered_count, page_count) = (chosen.len(), chosen.len().div_ceil(page_size));
+        let page = if self.stops_at_last_page { page.min(page_count.max(1)) } else { page };
         if page > page_count.max(1) {
             return Err(Error::PageOutOfRange(format!(
                 "Page out of range, page: {page} page size: {page_size}, len: {filtered_count}"

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
+use std::vec;
 
 use duemq_cluster::Cluster;
 use duemq_core::{Broker, DiskState};
@@ -19,6 +20,8 @@ use crate::{Error, Identity, Result, Role};
 
 /// Rows that one visit to the broker's thread copies.
 const SLICE_ROWS: usize = 1000;
+/// Objects whose counts one visit adds up.
+const SLICE_SUMMANDS: usize = 4000;
 /// How long a publish waits for the log to catch up.
 const PUBLISH_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -126,21 +129,48 @@ impl Management {
         keys: Vec<K>,
         copy: fn(&Broker, K, &mut Vec<R>) -> Option<()>,
     ) -> Result<Vec<R>> {
-        let (mut rows, mut keys) = (Vec::with_capacity(keys.len()), keys.into_iter());
-        while keys.len() > 0 {
-            let slice = move |broker: &mut Broker| {
-                let end = rows.len() + SLICE_ROWS;
-                for key in keys.by_ref().take(SLICE_ROWS) {
-                    copy(broker, key, &mut rows);
-                    if rows.len() >= end {
-                        break;
-                    }
+        let rows = Vec::with_capacity(keys.len());
+        self.in_slices(keys, rows, move |broker, keys, rows| {
+            let end = rows.len() + SLICE_ROWS;
+            for key in keys.take(SLICE_ROWS) {
+                copy(broker, key, rows);
+                if rows.len() >= end {
+                    break;
                 }
-                (rows, keys)
+            }
+        })
+        .await
+    }
+
+    /// Like [`Self::gather`], where a key only adds to a total.
+    pub(crate) async fn sum<K: Send + 'static, T: Send + 'static>(
+        &self,
+        keys: Vec<K>,
+        total: T,
+        add: impl Fn(&Broker, K, &mut T) + Copy + Send + 'static,
+    ) -> Result<T> {
+        self.in_slices(keys, total, move |broker, keys, total| {
+            keys.take(SLICE_SUMMANDS).for_each(|key| add(broker, key, total))
+        })
+        .await
+    }
+
+    /// Visits the broker's thread until `take_some` has taken all keys.
+    async fn in_slices<K: Send + 'static, T: Send + 'static>(
+        &self,
+        keys: Vec<K>,
+        mut found: T,
+        take_some: impl Fn(&Broker, &mut vec::IntoIter<K>, &mut T) + Copy + Send + 'static,
+    ) -> Result<T> {
+        let mut keys = keys.into_iter();
+        while keys.len() > 0 {
+            let visit = move |broker: &mut Broker| {
+                take_some(broker, &mut keys, &mut found);
+                (keys, found)
             };
-            (rows, keys) = self.handle.read(slice).await?;
+            (keys, found) = self.handle.read(visit).await?;
         }
-        Ok(rows)
+        Ok(found)
     }
 
     /// Holds a request back as an AMQP publisher would be held back, but not without end.

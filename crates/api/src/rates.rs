@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 
 use duemq_core::{
     Broker, ChannelId, ChannelTraffic, ConnectionId, Deliveries, ExchangeId, Histogram, QueueId, QueueTraffic,
-    Statistics,
+    Statistics, VhostId,
 };
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::{Identity, Management, Result, Role};
 
-pub const SAMPLE_INTERVAL: Duration = Duration::from_secs(2);
+const SAMPLE_INTERVAL: Duration = Duration::from_secs(2);
 const KEPT_SAMPLES: usize = 1800;
 
 /// Per second, between the last two samples.
@@ -99,8 +99,11 @@ pub struct Sample {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Subject {
-    Queue(QueueId),
-    QueueDepth(QueueId),
+    Queue(VhostId, QueueId),
+    QueueDepth(VhostId, QueueId),
+    /// The sums over its queues.
+    Vhost(VhostId),
+    VhostDepth(VhostId),
     Exchange(ExchangeId),
     Channel(ChannelId),
     Connection(ConnectionId),
@@ -113,6 +116,15 @@ pub(crate) type Rated = [(u64, f64); 11];
 
 pub(crate) fn padded<const N: usize>(counts: [u64; N]) -> Counts {
     std::array::from_fn(|at| counts.get(at).copied().unwrap_or(0))
+}
+
+#[inline]
+pub(crate) fn add_counts(sums: &mut Counts, counts: Counts) {
+    sums.iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
+}
+
+pub(crate) fn sum_rated(all: impl Iterator<Item = Rated>) -> Rated {
+    all.fold(Rated::default(), |sums, it| std::array::from_fn(|at| (sums[at].0 + it[at].0, sums[at].1 + it[at].1)))
 }
 
 pub(crate) fn queue_counts(it: QueueTraffic) -> Counts {
@@ -143,6 +155,31 @@ struct Reading {
     counts: foldhash::HashMap<Subject, Counts>,
 }
 
+impl Reading {
+    fn of(&self, subject: Subject) -> Counts {
+        self.counts.get(&subject).copied().unwrap_or_default()
+    }
+
+    /// A vhost's traffic goes on from the reading before, so that deleting a queue does not make it fall.
+    fn add_vhosts(&mut self, before: &Self) {
+        let mut sums = foldhash::HashMap::default();
+        for (&subject, &counts) in &self.counts {
+            match subject {
+                Subject::Queue(vhost, _) => {
+                    let (earlier, vhost) = (before.of(subject), Subject::Vhost(vhost));
+                    let growth = std::array::from_fn(|at| counts[at].saturating_sub(earlier[at]));
+                    add_counts(sums.entry(vhost).or_insert_with(|| before.of(vhost)), growth);
+                }
+                Subject::QueueDepth(vhost, _) => {
+                    add_counts(sums.entry(Subject::VhostDepth(vhost)).or_default(), counts)
+                }
+                _ => {}
+            }
+        }
+        self.counts.extend(sums);
+    }
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct Rates {
     before: Arc<Reading>,
@@ -157,8 +194,11 @@ impl Rates {
 
     /// Puts the subject's rates beside its counts of this moment.
     pub fn of(&self, subject: Subject, counts: Counts) -> Rated {
-        let [before, after] =
-            [&self.before, &self.after].map(|it| it.counts.get(&subject).copied().unwrap_or_default());
+        // Only a depth falls. Anything else that the later reading lacks was gone by then.
+        let is_depth = matches!(subject, Subject::QueueDepth(..) | Subject::VhostDepth(_));
+        let before = self.before.of(subject);
+        let after =
+            self.after.counts.get(&subject).copied().unwrap_or(if is_depth { Counts::default() } else { before });
         std::array::from_fn(|at| (counts[at], self.between(before[at], after[at])))
     }
 
@@ -190,7 +230,7 @@ impl Rates {
         let (mut ready, mut unacknowledged, mut delayed) = (0, 0, 0);
         for (subject, counts) in &self.after.counts {
             match subject {
-                Subject::QueueDepth(_) => (ready, unacknowledged) = (ready + counts[1], unacknowledged + counts[2]),
+                Subject::VhostDepth(_) => (ready, unacknowledged) = (ready + counts[1], unacknowledged + counts[2]),
                 Subject::Exchange(_) => delayed += counts[2],
                 _ => {}
             }
@@ -229,10 +269,10 @@ impl Sampler {
 fn copy_counts(broker: &Broker, subject: Subject, rows: &mut Vec<(Subject, Counts)>) -> Option<()> {
     let mut keep = |subject, counts| rows.extend((counts != Counts::default()).then_some((subject, counts)));
     match subject {
-        Subject::Queue(id) => {
+        Subject::Queue(vhost, id) => {
             let queue = broker.state().queues.get(&id)?;
             keep(subject, queue_counts(queue.traffic));
-            keep(Subject::QueueDepth(id), depth_counts(queue.backlog.counts()));
+            keep(Subject::QueueDepth(vhost, id), depth_counts(queue.backlog.counts()));
         }
         Subject::Exchange(id) => {
             let it = broker.state().exchanges.get(&id)?;
@@ -245,7 +285,7 @@ fn copy_counts(broker: &Broker, subject: Subject, rows: &mut Vec<(Subject, Count
                 keep(Subject::Channel(ChannelId { connection, number }), channel_counts(channel.traffic));
             }
         }
-        Subject::QueueDepth(_) | Subject::Channel(_) => {}
+        Subject::QueueDepth(..) | Subject::Vhost(_) | Subject::VhostDepth(_) | Subject::Channel(_) => {}
     }
     Some(())
 }
@@ -253,11 +293,11 @@ fn copy_counts(broker: &Broker, subject: Subject, rows: &mut Vec<(Subject, Count
 impl Management {
     /// Returns once the broker has stopped.
     pub(crate) async fn keep_sampling(&self) -> Result<()> {
-        let (_, mut before) = self.take_reading().await?;
+        let (_, mut before) = self.take_reading(&Reading::default()).await?;
         let mut last = Instant::now();
         loop {
             tokio::time::sleep(SAMPLE_INTERVAL).await;
-            let (at, after) = self.take_reading().await?;
+            let (at, after) = self.take_reading(&before).await?;
             let seconds = std::mem::replace(&mut last, Instant::now()).elapsed().as_secs_f64();
             let rates = Rates { before: std::mem::replace(&mut before, after.clone()), after, seconds };
             let sample = rates.sample(at);
@@ -270,16 +310,19 @@ impl Management {
         }
     }
 
-    async fn take_reading(&self) -> Result<(u64, Arc<Reading>)> {
+    async fn take_reading(&self, before: &Reading) -> Result<(u64, Arc<Reading>)> {
         let survey = |broker: &mut Broker| {
-            let queues = broker.state().queues.keys().copied().map(Subject::Queue);
+            let vhosts = broker.state().vhosts.iter();
+            let queues = vhosts.flat_map(|(id, vhost)| vhost.queues.values().map(|queue| Subject::Queue(*id, *queue)));
             let exchanges = broker.state().exchanges.keys().copied().map(Subject::Exchange);
             let connections = broker.connections().map(|connection| Subject::Connection(connection.id));
             (broker.epoch_ms(), broker.statistics().clone(), queues.chain(exchanges).chain(connections).collect())
         };
         let (at, statistics, subjects) = self.handle.read(survey).await?;
         let counts = self.gather(subjects, copy_counts).await?.into_iter().collect();
-        Ok((at, Arc::new(Reading { statistics, counts })))
+        let mut reading = Reading { statistics, counts };
+        reading.add_vhosts(before);
+        Ok((at, Arc::new(reading)))
     }
 
     /// The samples of the last `age`, the oldest first. They cover all vhosts, so this needs `Role::Monitoring`.

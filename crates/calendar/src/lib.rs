@@ -5,6 +5,8 @@
 
 mod cron;
 
+use std::time::Duration;
+
 pub use cron::{Cron, CronError};
 
 /// The first of `due_ms`, `due_ms + every_ms`, `due_ms + 2 * every_ms`, ... that is strictly after `now_ms`.
@@ -24,4 +26,17 @@ pub fn parse_rfc3339(text: &str) -> Option<i64> {
     const NANOS_PER_MS: i128 = 1_000_000;
     let nanos = text.trim().parse::<jiff::Timestamp>().ok()?.as_nanosecond();
     (nanos + NANOS_PER_MS - 1).div_euclid(NANOS_PER_MS).try_into().ok()
+}
+
+/// The length of a text such as `90s`, `0.5s`, `1h 30min` or `2d`.
+///
+/// `None` if it is negative, has no unit, or has months or years, whose length varies. Space around it is ignored.
+pub fn parse_duration(text: &str) -> Option<Duration> {
+    let span: jiff::Span = text.trim().parse().ok()?;
+    span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
+}
+
+/// Like [`parse_duration`], in milliseconds, rounded up so that nothing acts early.
+pub fn parse_milliseconds(text: &str) -> Option<u64> {
+    parse_duration(text)?.as_nanos().div_ceil(1_000_000).try_into().ok()
 }

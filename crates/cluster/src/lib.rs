@@ -32,10 +32,10 @@ use std::sync::{Mutex, MutexGuard};
 pub use identity::refuse_if_member;
 pub use ids::NodeId;
 pub use leadership::Prepare;
-pub use link::{Secret, Stream};
+pub use link::Secret;
 pub use node::{Cluster, Settings};
 pub use passage::{Guest, Passage, Way};
-pub use peers::{Peers, check_address};
+pub use peers::Peers;
 pub use status::{NodeRole, NodeStatus, Status};
 
 trait Locked<T> {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::ensure;
+use duemq_engine::{ReadAheadTcp, read_ahead_tcp};
 use ring::hkdf;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -29,7 +30,7 @@ const PROTOCOL: &[u8] = b"duemq-cluster/1";
 const KEY_PREFIX: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 
-pub type Stream = TlsStream<TcpStream>;
+pub type Stream = TlsStream<ReadAheadTcp>;
 
 #[derive(Clone)]
 pub struct Secret {
@@ -75,14 +76,14 @@ impl Secret {
         let connect = async {
             let socket = dial(from, address).await?;
             socket.set_nodelay(true)?;
-            self.connector.connect(ServerName::try_from(NAME).expect("it is a DNS name"), socket).await
+            self.connector.connect(ServerName::try_from(NAME).expect("it is a DNS name"), read_ahead_tcp(socket)).await
         };
         Ok(Link(connect.await.map_err(explain)?.into()))
     }
 
     pub(crate) async fn accept(&self, socket: TcpStream) -> io::Result<Link> {
         socket.set_nodelay(true)?;
-        Ok(Link(timeout(HANDSHAKE_TIME, self.acceptor.accept(socket)).await??.into()))
+        Ok(Link(timeout(HANDSHAKE_TIME, self.acceptor.accept(read_ahead_tcp(socket))).await??.into()))
     }
 }
 

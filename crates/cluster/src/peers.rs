@@ -9,7 +9,7 @@ use crate::ids::NodeId;
 pub struct Peers(pub BTreeMap<NodeId, String>);
 
 /// Names are resolved at each connection, so only the form is checked.
-pub fn check_address(address: &str) -> Result<(), String> {
+pub(crate) fn check_address(address: &str) -> Result<(), String> {
     let is_host =
         |host: &str| !host.is_empty() && host.chars().all(|it| it.is_alphanumeric() || "-_.:[]%".contains(it));
     match address.rsplit_once(':') {

@@ -50,6 +50,8 @@ def test_a_list_is_filtered_sorted_paged_and_kept_fresh(console: Console, stage:
     console.open("/queues")
     console.follow("Next")
     expect(console.main.locator("tbody tr")).to_have_count(10)
+    console.open("/queues", page="3")
+    expect(console.main).to_contain_text("Page 2 of 2")
     console.follow("Ready")
     expect(console.main.locator("tbody tr").first).to_contain_text("q57")
     console.fill({"Filter by name": "Q57"})

@@ -80,10 +80,7 @@ impl Input {
     /// In milliseconds, rounded up so that nothing acts early.
     pub fn span(&self, name: &'static str) -> Result<Option<u64>, Problem> {
         self.parsed(name, |text| {
-            let span = humantime::parse_duration(text)
-                .ok()
-                .and_then(|span| span.as_nanos().div_ceil(1_000_000).try_into().ok());
-            span.ok_or_else(|| {
+            duemq_calendar::parse_milliseconds(text).ok_or_else(|| {
                 format!(
                     "“{text}” is not a length of time. Give a number and a unit, such as 500ms, 30s, 15m, 2h or 7d."
                 )
@@ -117,6 +114,11 @@ mod tests {
     #[test]
     fn a_span_is_rounded_up() {
         assert_eq!(span("1500us").unwrap(), Some(2));
+    }
+
+    #[test]
+    fn a_span_that_is_negative_or_beyond_counting_is_refused() {
+        assert!(span("-5s").is_err() && span("18446744073709551615s 1000ms").is_err());
     }
 
     #[test]

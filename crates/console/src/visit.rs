@@ -7,7 +7,7 @@ use crate::input::{Input, Problem};
 pub struct Visit {
     pub api: Management,
     pub who: Identity,
-    /// The one in the query, or else the user's first. Empty if they have none.
+    /// The one in the query, or else `/`, or else the user's first. Empty if they have none.
     pub vhost: String,
     pub vhosts: Vec<String>,
     pub path: &'static str,

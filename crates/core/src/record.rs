@@ -1,4 +1,4 @@
-//! The outcomes that go into the log. Applying one needs no routing, no clock and no setting.
+//! The outcomes that go into the log. Applying one needs no routing and no clock.
 //!
 //! This is stored format: postcard writes variants by number and fields in order.
 

@@ -2,7 +2,9 @@
 
 use duemq_wire::{ReplyCode, Value, WireError};
 
-/// An AMQP reply code, and a text that names the cause. Nothing has changed when an operation returns one.
+/// An AMQP reply code, and a text that names the cause.
+///
+/// Nothing has changed when an operation returns one, except in a commit that a full queue has refused in part.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{} - {text}", code.name())]
 pub struct Refusal {

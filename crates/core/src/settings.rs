@@ -33,9 +33,9 @@ impl Policies {
     }
 
     /// The value in effect for a queue. As in RabbitMQ, a quorum queue's `overflow` is a policy's if one has it.
-    pub(crate) fn for_queue<'a>(&'a self, queue: &'a QueueDefinition, key: &str) -> Option<(Value<'a>, Origin)> {
-        let imposed = self.resolve(key, None).filter(|_| queue.kind == QueueKind::Quorum && key == "overflow");
-        imposed.or_else(|| self.resolve(key, argument(queue.arguments.as_table(), key)))
+    pub fn for_queue<'a>(&'a self, queue: &'a QueueDefinition, key: &str) -> Option<(Value<'a>, Origin)> {
+        let imposed = (queue.kind == QueueKind::Quorum && key == "overflow").then(|| self.resolve(key, None));
+        imposed.flatten().or_else(|| self.resolve(key, argument(queue.arguments.as_table(), key)))
     }
 }
 

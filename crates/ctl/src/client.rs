@@ -13,6 +13,7 @@ use tokio::runtime::Runtime;
 
 use crate::Exit;
 use crate::endpoint::{Endpoint, Remote};
+use crate::failure::Failure;
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
@@ -160,7 +161,10 @@ impl Answer {
         match self.status {
             status if status.is_success() => Ok(self),
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(Exit::NoPermission.because(self.reason())),
-            _ => Err(Exit::Unavailable.because(self.reason())),
+            status => {
+                let is_final = !status.is_server_error();
+                Err(Failure { exit: Exit::Unavailable, is_final, text: self.reason() }.into())
+            }
         }
     }
 

@@ -22,22 +22,17 @@ impl From<Exit> for ExitCode {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{text}")]
 pub(crate) struct Failure {
     pub exit: Exit,
-    text: String,
+    /// The broker was reached, and will answer the same again.
+    pub is_final: bool,
+    pub text: String,
 }
 
 impl Exit {
     pub(crate) fn because(self, text: impl fmt::Display) -> anyhow::Error {
-        Failure { exit: self, text: text.to_string() }.into()
+        Failure { exit: self, is_final: false, text: text.to_string() }.into()
     }
 }
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
-    }
-}
-
-impl std::error::Error for Failure {}

@@ -17,7 +17,7 @@ use self::commands::{Command, Session};
 use self::endpoint::Endpoint;
 pub use self::failure::Exit;
 use self::failure::Failure;
-use self::output::{Formatter, Output, printable};
+use self::output::{Formatter, Output};
 
 /// Reads the data folder out of a settings file.
 pub type DataDirOf = fn(&Path) -> anyhow::Result<PathBuf>;
@@ -85,7 +85,7 @@ pub fn run(args: Args, data_dir_of: DataDirOf) -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            eprintln!("Error:\n{}", printable(&format!("{error:#}")));
+            eprintln!("Error:\n{}", duemq_wire::printable(format!("{error:#}")));
             error.downcast_ref::<Failure>().map_or(Exit::Software, |failure| failure.exit).into()
         }
     }

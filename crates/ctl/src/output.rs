@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::io::{self, BufWriter, Write};
 
 use comfy_table::{Table, presets};
+use duemq_wire::{is_unprintable, printable};
 use serde_json::Value;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -24,27 +25,14 @@ pub struct Output {
     pub has_written: Cell<bool>,
 }
 
-/// Control characters, and those that break a line or turn its direction.
-fn is_unprintable(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-fn escaped(text: &str, escape: impl Fn(char) -> String) -> String {
-    text.chars().fold(String::with_capacity(text.len()), |mut all, c| {
+pub fn printable_json(value: &Value) -> String {
+    value.to_string().chars().fold(String::new(), |mut all, c| {
         match is_unprintable(c) {
-            true => all += &escape(c),
+            true => all += &format!("\\u{:04x}", c as u32),
             false => all.push(c),
         }
         all
     })
-}
-
-pub fn printable(text: &str) -> String {
-    escaped(text, |c| c.escape_default().to_string())
-}
-
-pub fn printable_json(value: &Value) -> String {
-    escaped(&value.to_string(), |c| format!("\\u{:04x}", c as u32))
 }
 
 /// A value as it stands in a table.
@@ -73,10 +61,13 @@ impl Output {
         io::stdout().lock()
     }
 
-    /// Says what is being done, unless a program reads the output.
+    /// Says what is being done, unless a program reads the output. It is done all the same if nobody reads.
     pub fn inform(&self, text: impl AsRef<str>) -> io::Result<()> {
         let is_for_people = matches!(self.formatter, Formatter::Table | Formatter::PrettyTable);
-        if is_for_people && !self.is_quiet { self.line(text) } else { Ok(()) }
+        match (is_for_people && !self.is_quiet).then(|| self.line(text)) {
+            Some(Err(error)) if error.kind() != io::ErrorKind::BrokenPipe => Err(error),
+            _ => Ok(()),
+        }
     }
 
     pub fn line(&self, text: impl AsRef<str>) -> io::Result<()> {

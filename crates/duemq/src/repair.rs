@@ -13,7 +13,7 @@ use duemq_store::DiskFolder;
 #[derive(Args)]
 pub struct CheckArgs {
     /// The data folder of a broker that is not running. It is only read
-    #[arg(long, env = "DUEMQ_DATA_DIR", value_name = "DIR", default_value = "duemq-data")]
+    #[arg(long, env = "DUEMQ_DATA_DIR", value_name = "DIR", default_value = duemq_ctl::socket::DEFAULT_DATA_DIR)]
     data_dir: PathBuf,
 }
 

@@ -46,14 +46,18 @@ impl Handle {
         }
     }
 
+    pub(super) async fn ask<T>(&self, mail: impl FnOnce(oneshot::Sender<T>) -> Mail) -> Result<T, Stopped> {
+        let (sender, receiver) = oneshot::channel();
+        self.post(mail(sender));
+        receiver.await.map_err(|_| Stopped)
+    }
+
     /// Unlike [`Self::read`], it also works on a node that follows another, whose copy may lag.
     pub async fn inspect<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Broker) -> T + Send + 'static,
     ) -> Result<T, Stopped> {
-        let (sender, receiver) = oneshot::channel();
-        self.post(Mail::Inspect(Box::new(move |broker| _ = sender.send(work(broker)))));
-        receiver.await.map_err(|_| Stopped)
+        self.ask(|sender| Mail::Inspect(Box::new(move |broker| _ = sender.send(work(broker))))).await
     }
 
     /// Returns as soon as `work` has run.
@@ -61,9 +65,7 @@ impl Handle {
         &self,
         work: impl FnOnce(&mut Broker) -> T + Send + 'static,
     ) -> Result<T, Stopped> {
-        let (sender, receiver) = oneshot::channel();
-        self.post(Mail::Read(Box::new(move |broker| _ = sender.send(work(broker)))));
-        receiver.await.map_err(|_| Stopped)
+        self.ask(|sender| Mail::Read(Box::new(move |broker| _ = sender.send(work(broker))))).await
     }
 
     /// Returns once all that `work` changed is on disk. It is one batch, so a crash keeps all of it or none.
@@ -71,19 +73,18 @@ impl Handle {
         &self,
         work: impl FnOnce(&mut Broker) -> T + Send + 'static,
     ) -> Result<T, Stopped> {
-        let (sender, receiver) = oneshot::channel();
-        self.post(Mail::Write(Box::new(move |broker| {
-            let result = work(broker);
-            Box::new(move || _ = sender.send(result))
-        })));
-        receiver.await.map_err(|_| Stopped)
+        self.ask(|sender| {
+            Mail::Write(Box::new(move |broker| {
+                let result = work(broker);
+                Box::new(move || _ = sender.send(result))
+            }))
+        })
+        .await
     }
 
     /// A checkpoint with everything that was confirmed before this call.
     pub async fn backup(&self) -> Result<Backup, Stopped> {
-        let (sender, receiver) = oneshot::channel();
-        self.post(Mail::Backup(sender));
-        receiver.await.map_err(|_| Stopped)
+        self.ask(Mail::Backup).await
     }
 
     /// Serves AMQP on a non-blocking stream socket of any family.

@@ -7,6 +7,7 @@ pub mod clock;
 mod handle;
 pub mod passwords;
 mod reactor;
+mod read_ahead;
 mod replica;
 mod sockets;
 mod workers;
@@ -19,6 +20,7 @@ use duemq_store::DiskFolder;
 
 pub use self::handle::{Handle, Stopped};
 use self::reactor::Reactor;
+pub use self::read_ahead::{ReadAhead, ReadAheadTcp, read_ahead_tcp};
 pub use self::replica::{Proposals, Records, Replica};
 use crate::passwords::Passwords;
 

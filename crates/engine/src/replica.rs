@@ -80,8 +80,6 @@ impl Replica {
     }
 
     async fn order<T>(&self, order: impl FnOnce(oneshot::Sender<T>) -> Order) -> Result<T, Stopped> {
-        let (sender, receiver) = oneshot::channel();
-        self.handle.post(Mail::Order(order(sender)));
-        receiver.await.map_err(|_| Stopped)
+        self.handle.ask(|sender| Mail::Order(order(sender))).await
     }
 }

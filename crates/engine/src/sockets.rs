@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io::{ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
 
-use duemq_core::{Broker, ConnectionId, Endpoints};
+use duemq_core::{Broker, ConnectionId, DiskState, Endpoints};
 use foldhash::HashMap;
 use mio::event::Event;
 use mio::net::TcpStream;
@@ -70,6 +70,10 @@ impl Sockets {
     pub fn on_ready(&mut self, broker: &mut Broker, event: &Event) {
         let id = ConnectionId(event.token().0 as u64);
         let Some(socket) = self.open.get_mut(&id) else { return };
+        // While the disk is full its input would wait without end, and so would the messages that it holds.
+        if event.is_error() && socket.is_paused && broker.disk_state() != DiskState::Roomy {
+            return self.lose(broker, id);
+        }
         socket.has_hung_up |= event.is_read_closed() || event.is_error();
         socket.may_have_input |= event.is_readable() || socket.has_hung_up;
         let became_writable = event.is_writable() && !std::mem::replace(&mut socket.is_writable, true);
@@ -113,9 +117,9 @@ impl Sockets {
         self.buffer[..kept].copy_from_slice(&socket.leftover);
         let (mut count, mut is_at_end) = (0, false);
         if socket.may_have_input && room > 0 {
+            // A read that does not block is never interrupted.
             match socket.stream.read(&mut self.buffer[kept..kept + room]) {
                 Ok(read) => (count, is_at_end) = (read, read == 0),
-                Err(error) if error.kind() == ErrorKind::Interrupted => count = 0,
                 Err(error) => is_at_end = error.kind() != ErrorKind::WouldBlock,
             }
             // epoll(7): a short read from a stream means that it is drained.

@@ -11,7 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::report::Report;
+use crate::report::{Report, say};
 
 const CONNECTION_NAME: &str = "duemq migrate";
 const PREFETCH: u16 = 1000;
@@ -39,13 +39,13 @@ pub struct Transfer {
 
 impl Transfer {
     pub async fn run(self, queues: Vec<Queue>, report: &mut Report) -> Result<()> {
-        let counts = self.count(&queues, report).await;
+        let counts = self.count(&queues, report, "the messages in").await;
         for queue in queues.iter().filter(|queue| queue.has_consumers) {
             report.leave(&queue.to_string(), "it has consumers on RabbitMQ; what they hold or take does not move");
         }
         if self.dry_run {
             let filled = counts.iter().filter(|count| **count > 0).count();
-            println!("\nMessages to move: {}, from {filled} queues", counts.iter().sum::<u64>());
+            say!("\nMessages to move: {}, from {filled} queues", counts.iter().sum::<u64>());
             return Ok(());
         }
         let interrupted = interruption()?;
@@ -71,12 +71,12 @@ impl Transfer {
             }
         }
         bar.finish_and_clear();
-        println!("\nMessages moved: {}", bar.position());
+        say!("\nMessages moved: {}", bar.position());
         if *interrupted.borrow() {
             report.leave("interrupted", "run the same command again to move the rest");
             return Ok(());
         }
-        let counts = self.count(&queues, &mut Report::default()).await;
+        let counts = self.count(&queues, report, "the final count of").await;
         for (queue, count) in queues.iter().zip(counts).filter(|(_, count)| *count > 0) {
             report.leave(&queue.to_string(), format!("messages still on RabbitMQ: {count}"));
         }
@@ -84,12 +84,12 @@ impl Transfer {
     }
 
     /// The ready messages in each queue. The management API's counts are seconds old, so AMQP is asked.
-    async fn count(&self, queues: &[Queue], report: &mut Report) -> Vec<u64> {
+    async fn count(&self, queues: &[Queue], report: &mut Report, at_stake: &str) -> Vec<u64> {
         let mut counts = Vec::new();
         for in_vhost in queues.chunk_by(|one, next| one.vhost == next.vhost) {
             let (vhost, end) = (&in_vhost[0].vhost, counts.len() + in_vhost.len());
             if let Err(error) = count_into(&self.from.in_vhost(vhost), in_vhost, &mut counts).await {
-                report.leave(&format!("the messages in vhost {vhost:?}"), format!("{error:#}"));
+                report.leave(&format!("{at_stake} vhost {vhost:?}"), format!("{error:#}"));
             }
             counts.resize(end, 0);
         }
@@ -132,6 +132,7 @@ async fn move_queue(
         consumer_arguments: Table::EMPTY,
         prefetch: PREFETCH,
         quota: Quota::AtMost(count),
+        waits_for_refused: false,
         target: &target,
     };
     let ending = order.run(source, destination, &progress, async { blocked = stop.await }).await;
@@ -165,7 +166,7 @@ impl Entrance<'_> {
     }
 }
 
-/// The same in every run, so that the next one removes the exchange that a killed one left.
+/// The same in every run of one build, so that the next one removes the exchange that a killed one left.
 fn name_hash(name: &str) -> u64 {
     use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
     BuildHasherDefault::<DefaultHasher>::new().hash_one(name)

@@ -1,5 +1,12 @@
 //! What a migration tells its user.
 
+/// Prints a line. The migration goes on if nobody reads it.
+macro_rules! say {
+    ($($text:tt)*) => { _ = std::io::Write::write_fmt(&mut std::io::stdout(), format_args!("{}\n", format_args!($($text)*))) };
+}
+
+pub(crate) use say;
+
 /// How one section of the definitions fares.
 #[derive(Default)]
 pub struct Tally {
@@ -18,7 +25,7 @@ pub struct Report {
 
 impl Report {
     pub fn leave(&mut self, what: &str, why: impl std::fmt::Display) {
-        self.left_behind.push(format!("{what}: {why}").replace(char::is_control, " "));
+        self.left_behind.push(duemq_wire::printable(format!("{what}: {why}")));
     }
 
     pub fn is_complete(&self) -> bool {
@@ -27,27 +34,21 @@ impl Report {
 
     pub fn print_definitions(&self, dry_run: bool) {
         if dry_run {
-            println!("This is a dry run. Nothing is changed.\n");
+            say!("This is a dry run. Nothing is changed.\n");
         }
-        println!(
-            "{:<18}{:>9}{:>15}{:>13}",
-            "",
-            if dry_run { "To copy" } else { "Copied" },
-            "Already there",
-            "Not carried"
-        );
+        say!("{:<18}{:>9}{:>15}{:>13}", "", if dry_run { "To copy" } else { "Copied" }, "Already there", "Not carried");
         for Tally { section, new, there, left } in self.tallies.iter().filter(|it| it.new + it.there + it.left > 0) {
-            println!("{:<18}{new:>9}{there:>15}{left:>13}", section.replace('_', " "));
+            say!("{:<18}{new:>9}{there:>15}{left:>13}", section.replace('_', " "));
         }
         if self.exclusive_queues > 0 {
-            println!("\nExclusive queues are for their clients to declare again: {}", self.exclusive_queues);
+            say!("\nExclusive queues are for their clients to declare again: {}", self.exclusive_queues);
         }
     }
 
     pub fn print_remarks(&self) {
         if !self.is_complete() {
-            println!("\nLeft behind:");
-            self.left_behind.iter().for_each(|line| println!("- {line}"));
+            say!("\nLeft behind:");
+            self.left_behind.iter().for_each(|line| say!("- {line}"));
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use clap::value_parser;
 use serde::Serialize;
@@ -291,7 +291,7 @@ impl Overrides {
 }
 
 fn parse_duration(text: &str) -> Result<Duration> {
-    let duration = humantime::parse_duration(text.trim())?;
+    let duration = duemq_calendar::parse_duration(text).context("expected a duration such as 500ms, 30s or 2d")?;
     ensure!(duration <= CENTURY, "the most is 100 years");
     Ok(duration)
 }
@@ -333,7 +333,7 @@ mod tests {
 
     #[test]
     fn waits_and_sizes_that_cannot_be_sent_are_refused() {
-        for text in ["3s..1s", "10us", "500", "101years", ""] {
+        for text in ["3s..1s", "10us", "500", "36600d", ""] {
             assert!(text.parse::<Span>().is_err(), "{text}");
         }
         assert_eq!(parse_size("16MiB").unwrap(), 16 << 20);

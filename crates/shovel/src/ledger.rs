@@ -2,6 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+/// Refused messages beyond this are forgotten, and come again with the next connection.
+const MOST_ASIDE_BYTES: usize = 32 << 20;
+
 /// Messages are known by their delivery tag at the source, and kept as the frames that publish them.
 #[derive(Default)]
 pub(crate) struct Ledger {
@@ -16,7 +19,9 @@ pub(crate) struct Ledger {
     to_acknowledge: Vec<u64>,
     /// Messages up to this tag go one at a time, so that a refusal tells which one it means.
     careful_until: u64,
+    /// Of those that are waiting or sent.
     bytes: usize,
+    aside_bytes: usize,
 }
 
 impl Ledger {
@@ -61,9 +66,14 @@ impl Ledger {
 
     /// The destination has closed its channel over one of the messages that were sent.
     pub fn refused(&mut self) {
-        match self.sent.len() {
-            1 => self.aside.extend(self.sent.pop_first().map(|(_, message)| message)),
-            _ => self.answered(u64::MAX, true, false),
+        if self.sent.len() > 1 {
+            self.answered(u64::MAX, true, false);
+        } else if let Some((_, (tag, frames))) = self.sent.pop_first() {
+            self.bytes -= frames.len();
+            if self.aside_bytes < MOST_ASIDE_BYTES {
+                self.aside_bytes += frames.len();
+                self.aside.insert(tag, frames);
+            }
         }
         self.last_number = 0;
     }
@@ -71,6 +81,7 @@ impl Ledger {
     pub fn retry_refused(&mut self) {
         self.careful_until = self.careful_until.max(self.aside.keys().next_back().copied().unwrap_or(0));
         self.waiting.append(&mut self.aside);
+        self.bytes += std::mem::take(&mut self.aside_bytes);
     }
 
     /// Calls `acknowledge` with a tag and `multiple` for all that was confirmed, and says how many that were.
@@ -163,5 +174,18 @@ mod tests {
         assert_eq!((acknowledged(&mut ledger), ledger.set_aside()), (vec![(1, true), (3, false)], 1));
         ledger.retry_refused();
         assert_eq!(published(&mut ledger), [2]);
+    }
+
+    #[test]
+    fn large_refused_messages_leave_room_for_others_and_only_some_are_kept() {
+        let mut ledger = Ledger::default();
+        for tag in 1..=3 {
+            ledger.take(tag, vec![0; MOST_ASIDE_BYTES / 2]);
+            published(&mut ledger);
+            ledger.refused();
+        }
+        assert_eq!((ledger.bytes(), ledger.set_aside()), (0, 3));
+        ledger.retry_refused();
+        assert_eq!((ledger.bytes(), ledger.set_aside(), acknowledged(&mut ledger)), (MOST_ASIDE_BYTES, 1, vec![]));
     }
 }

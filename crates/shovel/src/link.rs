@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::{Buf, BytesMut};
-use duemq_wire::{Frame, FrameKind, HEARTBEAT, Method, PROTOCOL_HEADER, ReplyCode, Table, TableBuf, Value};
+use duemq_wire::{Frame, FrameKind, HEARTBEAT, Method, PROTOCOL_HEADER, ReplyCode, Table, TableBuf, Value, printable};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, timeout};
@@ -274,7 +274,6 @@ pub(crate) fn inquiry(queue: &[u8]) -> Method<'_> {
 
 /// The frame's method, if it has one. One that ends the connection, the channel or the consumer is an error.
 pub(crate) fn method_in(frame: Frame<'_>) -> Result<Option<Method<'_>>> {
-    let printable = |text| String::from_utf8_lossy(text).replace(char::is_control, " ");
     match (frame.kind == FrameKind::Method).then(|| Method::decode(frame.payload)).transpose()? {
         Some(Method::ConnectionClose { reply_code, reply_text, .. }) => bail!("{reply_code} {}", printable(reply_text)),
         Some(Method::ChannelClose { reply_code, reply_text, .. }) => {

@@ -26,6 +26,8 @@ pub struct Move<'a> {
     pub consumer_arguments: Table<'a>,
     pub prefetch: u16,
     pub quota: Quota,
+    /// Whether the quota is met only once the destination has taken what it refused.
+    pub waits_for_refused: bool,
     pub target: &'a Target,
 }
 
@@ -69,6 +71,8 @@ struct Mover<'a> {
     is_flowing: bool,
     /// Whether publishing waits for the next tick.
     is_pausing: bool,
+    /// Whether the destination has blocked the connection.
+    is_blocked: bool,
     progress: &'a watch::Sender<Progress>,
 }
 
@@ -85,9 +89,18 @@ impl<'a> Move<'a> {
             Quota::Endless => u64::MAX,
             Quota::Exactly(count) | Quota::AtMost(count) => count,
         };
-        let (ledger, delivery, is_flowing, is_pausing) = (Ledger::default(), Delivery::default(), true, false);
-        let mut mover =
-            Mover { order: self, source, destination, ledger, delivery, wanted, is_flowing, is_pausing, progress };
+        let mut mover = Mover {
+            order: self,
+            source,
+            destination,
+            ledger: Ledger::default(),
+            delivery: Delivery::default(),
+            wanted,
+            is_flowing: true,
+            is_pausing: false,
+            is_blocked: false,
+            progress,
+        };
         let ending = mover.run(stop).await;
         // Also after a failure: each acknowledgement that gets through is one copy less.
         mover.acknowledge();
@@ -131,7 +144,7 @@ impl Mover<'_> {
         loop {
             match stop_by {
                 Some(end) if !self.ledger.awaits_confirms() || Instant::now() >= end => return Ok(Ending::Stopped),
-                None if self.wanted == 0 && self.ledger.on_their_way() == 0 => return Ok(Ending::Finished),
+                None if self.is_finished() => return Ok(Ending::Finished),
                 None if !self.is_pausing => self.ledger.publish(&mut self.destination.outbox),
                 _ => {}
             }
@@ -156,10 +169,15 @@ impl Mover<'_> {
         }
     }
 
+    fn is_finished(&self) -> bool {
+        let awaited = if self.order.waits_for_refused { self.ledger.set_aside() } else { 0 };
+        self.wanted == 0 && self.ledger.on_their_way() + awaited == 0
+    }
+
     fn tick(&mut self) {
         self.is_pausing = false;
         let is_quiet = !std::mem::take(&mut self.is_flowing) && self.ledger.on_their_way() == 0;
-        if is_quiet && matches!(self.order.quota, Quota::AtMost(_)) {
+        if is_quiet && self.wanted > 0 && matches!(self.order.quota, Quota::AtMost(_)) {
             self.source.send(inquiry(self.order.queue));
         }
     }
@@ -215,7 +233,7 @@ impl Mover<'_> {
             match method_in(frame)? {
                 Some(Method::BasicAck { delivery_tag, multiple }) => {
                     self.ledger.answered(delivery_tag, multiple, true);
-                    if !self.is_pausing && self.progress.borrow().blocked.is_some() {
+                    if !self.is_pausing && !self.is_blocked && self.progress.borrow().blocked.is_some() {
                         block(None);
                     }
                 }
@@ -226,8 +244,14 @@ impl Mover<'_> {
                 }
                 // A return comes before its confirm, so the message is not acknowledged.
                 Some(Method::BasicReturn { .. }) => bail!("a message reached no queue; was the queue deleted?"),
-                Some(Method::ConnectionBlocked { reason }) => block(Some(Value::Text(reason).to_string())),
-                Some(Method::ConnectionUnblocked) => block(None),
+                Some(Method::ConnectionBlocked { reason }) => {
+                    self.is_blocked = true;
+                    block(Some(Value::Text(reason).to_string()));
+                }
+                Some(Method::ConnectionUnblocked) => {
+                    self.is_blocked = false;
+                    block(None);
+                }
                 _ => {}
             }
         }

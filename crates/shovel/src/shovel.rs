@@ -116,7 +116,14 @@ impl Shovel {
         tracing::info!(shovel = ?self.parameter.name, vhost = ?self.vhost, from, to, "a shovel is running");
         self.enter(State::Running, attempt);
         let consumer_arguments = consumer_arguments.as_table();
-        let order = Move { queue: &queue, consumer_arguments, prefetch: *prefetch, quota, target: &target };
+        let order = Move {
+            queue: &queue,
+            consumer_arguments,
+            prefetch: *prefetch,
+            quota,
+            waits_for_refused: true,
+            target: &target,
+        };
         let ending = order.run(&mut source, &mut destination, &self.progress, self.stopped()).await;
         // All is settled by now. This only keeps a warning out of the other broker's log.
         let _ = tokio::time::timeout(CLOSING_TIME, async { tokio::join!(source.close(), destination.close()) }).await;

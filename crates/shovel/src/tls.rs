@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use duemq_engine::{ReadAheadTcp, read_ahead_tcp};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
@@ -43,11 +44,11 @@ impl TlsOptions {
     }
 
     /// The files are read anew each time, so a renewed certificate needs no restart.
-    pub async fn connect(&self, host: &str, socket: TcpStream) -> Result<TlsStream<TcpStream>> {
+    pub async fn connect(&self, host: &str, socket: TcpStream) -> Result<TlsStream<ReadAheadTcp>> {
         let name = ServerName::try_from(self.server_name.as_deref().unwrap_or(host).to_owned())?;
         let options = self.clone();
         let config = tokio::task::spawn_blocking(move || options.config()).await??;
-        TlsConnector::from(Arc::new(config)).connect(name, socket).await.context("TLS failed")
+        TlsConnector::from(Arc::new(config)).connect(name, read_ahead_tcp(socket)).await.context("TLS failed")
     }
 
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds with a C compiler alone")]

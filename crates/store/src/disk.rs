@@ -30,7 +30,7 @@ impl DiskFolder {
     /// Creates the folder if need be, for its owner alone, and locks it until the value is dropped.
     pub fn lock(path: &Path) -> Result<Self> {
         let name = path.display().to_string();
-        let missing = path.ancestors().take_while(|folder| !folder.exists()).count();
+        let missing = path.ancestors().take_while(|folder| !folder.as_os_str().is_empty() && !folder.exists()).count();
         DirBuilder::new().recursive(true).mode(0o700).create(path).during("create", &name)?;
         let path = path.canonicalize().during("open", &name)?;
         for parent in path.ancestors().skip(1).take(missing) {

@@ -22,6 +22,7 @@ mod frame;
 mod method;
 mod owned;
 mod table;
+mod text;
 mod value;
 
 pub use content::{ContentHeader, Properties, write_content};
@@ -30,4 +31,5 @@ pub use frame::{FRAME_OVERHEAD, Frame, FrameKind, HEARTBEAT, PROTOCOL_HEADER};
 pub use method::Method;
 pub use owned::{ArrayBuf, TableBuf};
 pub use table::{Array, Entries, Items, MAX_NESTING, Table};
+pub use text::{is_unprintable, printable};
 pub use value::Value;

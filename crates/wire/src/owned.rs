@@ -94,12 +94,6 @@ impl ArrayBuf {
     }
 }
 
-impl From<Array<'_>> for ArrayBuf {
-    fn from(array: Array<'_>) -> Self {
-        Self(array.as_bytes().to_vec())
-    }
-}
-
 impl fmt::Debug for ArrayBuf {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.as_array().fmt(f)

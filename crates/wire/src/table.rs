@@ -57,12 +57,6 @@ impl<'a> Array<'a> {
     /// The array without items.
     pub const EMPTY: Self = Self(&[]);
 
-    /// Validates `items` and all that is nested in them.
-    pub fn parse(items: &'a [u8]) -> Result<Self, WireError> {
-        validate(items, false, MAX_NESTING)?;
-        Ok(Self(items))
-    }
-
     /// The values in wire order.
     #[inline]
     pub fn iter(&self) -> Items<'a> {

@@ -81,7 +81,7 @@ fn admit(request: &Parts, settings: &Settings) -> Result<Client, Stopped> {
 /// Middleware that stops cross-site requests and DNS rebinding with a 403, and adds the [`Client`] as an extension.
 pub async fn guard(State(management): State<Management>, request: Request, next: Next) -> Response {
     let (mut parts, body) = request.into_parts();
-    if parts.extensions.get::<Trusted>().is_none() {
+    if !is_from_operator(&parts.extensions) {
         match admit(&parts, &management.settings) {
             Ok(client) => _ = parts.extensions.insert(client),
             Err(stopped) => return stopped.into_response(),
@@ -103,7 +103,7 @@ impl FromRequestParts<Management> for Identity {
     type Rejection = Error;
 
     async fn from_request_parts(request: &mut Parts, management: &Management) -> Result<Self, Error> {
-        if request.extensions.get::<Trusted>().is_some() {
+        if is_from_operator(&request.extensions) {
             return Ok(Self::Operator);
         }
         let login = credentials(request).zip(request.extensions.get::<Client>().copied());

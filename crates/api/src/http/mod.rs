@@ -17,7 +17,6 @@ pub use self::access::{guard, is_from_operator};
 pub use self::answer::{Answer, Json, Shape};
 pub use self::call::{Body, Call, Input, Parameters, PathValues};
 pub use self::routes::{Routes, Schemas};
-use crate::Management;
 
 /// All of this crate's endpoints. More can be added, and are then in the OpenAPI document too.
 pub fn routes() -> Routes {
@@ -29,11 +28,6 @@ pub fn routes() -> Routes {
     schedule_lines::add(&mut routes);
     administration::add(&mut routes);
     routes
-}
-
-/// For TCP. Requests need a `ConnectInfo<SocketAddr>`.
-pub fn router(management: Management) -> Router {
-    routes().into_router(management)
 }
 
 /// The same routes for a socket that only the broker's own user can open: every request is the operator's.

@@ -115,7 +115,7 @@ impl Routes {
             .request_body(body);
         let outcomes = A::describe(&mut self.schemas).into_iter();
         let outcomes = outcomes.map(|(status, meaning, schema)| (status.as_str().to_owned(), meaning, schema));
-        let failure = ("default".into(), "Nothing has changed", Some(self.schemas.of::<Failure>()));
+        let failure = ("default".into(), "Why it failed", Some(self.schemas.of::<Failure>()));
         for (status, meaning, schema) in outcomes.chain([failure]) {
             let mut response = ResponseBuilder::new().description(meaning).build();
             response.content.extend(schema.map(|schema| (JSON.into(), Content::new(Some(schema)))));
@@ -124,7 +124,8 @@ impl Routes {
         operation.build()
     }
 
-    /// With the guard in front. Like RabbitMQ, it takes each path with a slash at its end too.
+    /// With the guard in front, which needs a `ConnectInfo<SocketAddr>` on each request.
+    /// Like RabbitMQ, it takes each path with a slash at its end too.
     pub fn into_router(self, management: Management) -> Router {
         let components = ComponentsBuilder::new()
             .schemas_from_iter(self.schemas.0)

@@ -93,9 +93,12 @@ fn properties_key(routing_key: &[u8], arguments: &TableBuf) -> String {
 }
 
 /// Clients put the key in a path with or without escaping it once more, so both forms must match.
+fn is_key(own: &str, given: &str) -> bool {
+    own == given || percent_decode_str(own).eq(given.bytes())
+}
+
 fn has_key(binding: &Binding, given: &str) -> bool {
-    let own = properties_key(&binding.routing_key, &binding.arguments);
-    own == given || percent_decode_str(&own).eq(given.bytes())
+    is_key(&properties_key(&binding.routing_key, &binding.arguments), given)
 }
 
 /// Every queue is bound to the default exchange by its name.
@@ -214,9 +217,7 @@ impl Management {
 
     pub async fn binding(&self, who: &Identity, vhost: &str, ends: BindingEnds, key: &str) -> Result<BindingView> {
         let all = self.bindings_of(who, vhost, BindingFilter::Between(ends)).await?;
-        let is_it =
-            |it: &BindingView| it.properties_key == key || percent_decode_str(&it.properties_key).eq(key.bytes());
-        all.into_iter().find(is_it).ok_or_else(|| Error::missing("binding", key))
+        all.into_iter().find(|it| is_key(&it.properties_key, key)).ok_or_else(|| Error::missing("binding", key))
     }
 
     /// Gives the binding's `properties_key`.

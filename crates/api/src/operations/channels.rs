@@ -28,6 +28,7 @@ pub struct ChannelView {
     pub prefetch_count: u16,
     pub global_prefetch_count: u16,
     pub messages_unacknowledged: usize,
+    /// Always 0: a confirm is made at once, and only waits in the output for its sync.
     pub messages_unconfirmed: u64,
     pub messages_uncommitted: usize,
     pub acks_uncommitted: usize,
@@ -77,7 +78,6 @@ struct ChannelRow {
     name: String,
     number: u16,
     confirms: bool,
-    unconfirmed: u64,
     uncommitted: Option<(usize, usize)>,
     consumers: Vec<ConsumerId>,
     prefetch: (u16, u16),
@@ -100,7 +100,6 @@ impl ChannelRow {
             name: String::new(),
             number,
             confirms: it.confirms(),
-            unconfirmed: it.unconfirmed_count(),
             uncommitted: it.uncommitted(),
             consumers: it.consumers().collect(),
             prefetch: (it.consumer_prefetch, it.global_prefetch),
@@ -120,14 +119,14 @@ impl ChannelRow {
             user: self.session.user.clone(),
             node: node.into(),
             state: self.session.state,
-            connection_details: Peer::at(self.session.endpoints),
+            connection_details: Peer::at(self.session.id, self.session.endpoints),
             confirm: self.confirms,
             transactional: self.uncommitted.is_some(),
             consumer_count: self.consumers.len(),
             prefetch_count: self.prefetch.0,
             global_prefetch_count: self.prefetch.1,
             messages_unacknowledged: self.unacknowledged,
-            messages_unconfirmed: self.unconfirmed,
+            messages_unconfirmed: 0,
             messages_uncommitted,
             acks_uncommitted,
             message_stats: rates.if_any(subject, channel_counts(self.traffic)).map(ChannelStats::new),
@@ -136,12 +135,14 @@ impl ChannelRow {
     }
 }
 
-fn channel_name(endpoints: Endpoints, number: u16) -> String {
-    format!("{} -> {} ({number})", endpoints.peer, endpoints.local)
+fn channel_name(connection: &str, number: u16) -> String {
+    format!("{connection} ({number})")
 }
 
+type ConsumerRow = (ConsumerView, ConnectionId, Endpoints, TableBuf);
+
 /// The names are filled in away from the broker's thread.
-fn copy_consumer(broker: &Broker, id: ConsumerId, rows: &mut Vec<(ConsumerView, Endpoints, TableBuf)>) -> Option<()> {
+fn copy_consumer(broker: &Broker, id: ConsumerId, rows: &mut Vec<ConsumerRow>) -> Option<()> {
     let it = broker.consumer(id)?;
     let Session { endpoints, vhost, user, .. } = Session::of(broker, broker.connection(it.channel.connection)?)?;
     let queue = broker.state().queues.get(&it.queue)?;
@@ -164,14 +165,15 @@ fn copy_consumer(broker: &Broker, id: ConsumerId, rows: &mut Vec<(ConsumerView, 
         messages_unacknowledged: it.unacknowledged,
         arguments: Value::Null,
     };
-    rows.push((view, endpoints, it.arguments.clone()));
+    rows.push((view, it.channel.connection, endpoints, it.arguments.clone()));
     Some(())
 }
 
 impl Management {
     async fn channel_rows(&self, who: &Identity, filter: ConnectionFilter) -> Result<Vec<ChannelRow>> {
         let mut rows = self.gather(self.connection_ids(who, filter).await?, ChannelRow::copy).await?;
-        rows.iter_mut().for_each(|row| row.name = channel_name(row.session.endpoints, row.number));
+        rows.iter_mut()
+            .for_each(|row| row.name = channel_name(&row.session.endpoints.name(row.session.id), row.number));
         Ok(rows)
     }
 
@@ -202,9 +204,9 @@ impl Management {
     }
 
     pub(crate) async fn consumer_views(&self, ids: Vec<ConsumerId>) -> Result<Vec<ConsumerView>> {
-        let views = self.gather(ids, copy_consumer).await?.into_iter().map(|(mut view, endpoints, arguments)| {
-            let (details, peer) = (&mut view.channel_details, Peer::at(endpoints));
-            details.name = channel_name(endpoints, details.number);
+        let views = self.gather(ids, copy_consumer).await?.into_iter().map(|(mut view, id, endpoints, arguments)| {
+            let (details, peer) = (&mut view.channel_details, Peer::at(id, endpoints));
+            details.name = channel_name(&peer.name, details.number);
             (details.connection_name, details.peer_host) = (peer.name, peer.peer_host);
             details.node = self.settings.node.clone();
             ConsumerView { arguments: json::from_table(arguments.as_table()), ..view }

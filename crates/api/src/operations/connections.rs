@@ -1,6 +1,5 @@
 //! Connections. A user sees their own, and a monitor sees all.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use duemq_core::{Broker, Connection, ConnectionId, Endpoints, Refusal, VhostDefinition};
@@ -62,16 +61,12 @@ pub enum ConnectionFilter {
 
 impl Peer {
     pub(crate) fn of(connection: &Connection) -> Self {
-        Self::at(connection.endpoints)
+        Self::at(connection.id, connection.endpoints)
     }
 
-    pub(super) fn at(Endpoints { peer, local, .. }: Endpoints) -> Self {
-        Self { name: format!("{peer} -> {local}"), peer_host: peer.ip().to_string(), peer_port: peer.port() }
+    pub(super) fn at(id: ConnectionId, endpoints: Endpoints) -> Self {
+        Self { name: endpoints.name(id), peer_host: endpoints.peer.ip().to_string(), peer_port: endpoints.peer.port() }
     }
-}
-
-fn is_named(connection: &Connection, ends: Option<(SocketAddr, SocketAddr)>) -> bool {
-    ends == Some((connection.endpoints.peer, connection.endpoints.local))
 }
 
 fn connection_ids(broker: &Broker, who: &Identity, filter: &ConnectionFilter) -> Result<Vec<ConnectionId>> {
@@ -90,8 +85,8 @@ fn connection_ids(broker: &Broker, who: &Identity, filter: &ConnectionFilter) ->
             ids(&|it| it.vhost() == Some(vhost))
         }
         ConnectionFilter::Named(name) => {
-            let ends = name.split_once(" -> ").and_then(|(peer, local)| peer.parse().ok().zip(local.parse().ok()));
-            match broker.connections().find(|it| it.vhost().is_some() && is_named(it, ends)) {
+            let is_named = Endpoints::named(name);
+            match broker.connections().find(|it| it.vhost().is_some() && is_named(it)) {
                 Some(connection) if who.sees_connection(connection) => vec![connection.id],
                 Some(_) => return Err(Error::Forbidden("User not authorised to access object".into())),
                 None => return Err(Error::missing("connection", name)),
@@ -112,7 +107,9 @@ pub(super) struct Session {
 impl Session {
     pub fn of(broker: &Broker, it: &Connection) -> Option<Self> {
         let vhost = broker.state().vhosts.get(&it.vhost()?)?.definition.clone();
-        Some(Self { id: it.id, endpoints: it.endpoints, vhost, user: it.user()?.into(), state: it.state_name() })
+        // A shovel that the operator has set logs in as nobody.
+        let user = it.user().unwrap_or("none").into();
+        Some(Self { id: it.id, endpoints: it.endpoints, vhost, user, state: it.state_name() })
     }
 }
 
@@ -154,7 +151,7 @@ impl ConnectionRow {
             (&self.session, self.tuning);
         let properties = self.client_properties.as_table();
         ConnectionView {
-            peer: Peer::at(*endpoints),
+            peer: Peer::at(*id, *endpoints),
             vhost: vhost.name.clone(),
             user: user.clone(),
             node: node.into(),
@@ -189,7 +186,7 @@ impl Management {
         query: &ListQuery,
     ) -> Result<Page<ConnectionView>> {
         let mut rows = self.gather(self.connection_ids(who, filter).await?, ConnectionRow::copy).await?;
-        rows.iter_mut().for_each(|row| row.name = Peer::at(row.session.endpoints).name);
+        rows.iter_mut().for_each(|row| row.name = row.session.endpoints.name(row.session.id));
         let rates = self.sampler.rates();
         query.select(&rows, |row| row.view(&self.settings.node, &rates))
     }

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::export::{OPERATOR_POLICY, is_standard_exchange};
+use super::policies::check_cost;
 use super::{
     BindingEnds, CheckedUser, DestinationType, GlobalParameter, Grant, NewBinding, NewExchange, NewPolicy, NewQueue,
     NewUser, NewVhost, PermissionView, PolicyKind, TopicGrant, check_name, parameter, wire_name,
@@ -144,7 +145,7 @@ impl Plan {
                     known.map(|it| it.check(&value)).transpose().map_err(Error::Invalid)?;
                     let parameter = parameter(who, &component, &name, &value)?;
                     // A shovel must not gain the importer's permissions by an export and an import.
-                    let user = created_by.filter(|_| who.has(Role::Administrator)).or(parameter.user.clone());
+                    let user = created_by.or(parameter.user.clone());
                     Ok(Step::Parameter(Parameter { user, ..parameter }))
                 }
             })?;
@@ -259,7 +260,10 @@ impl Plan {
                         .then_some(())
                         .ok_or_else(|| absent("user", user))?
                 }
-                Step::Parameter(_) | Step::Policy(_) => {}
+                Step::Parameter(_) => {}
+                Step::Policy(it) => {
+                    vhost.map_or(Ok(()), |vhost| about("policy", &it.name, check_cost(broker, vhost, &it.pattern)))?
+                }
                 Step::Exchange(exchange, .., kind) => _ = exchanges.entry((name, exchange)).or_insert(*kind),
                 Step::Queue(queue, new, arguments) => {
                     let is_new = vhost.is_none_or(|it| !it.queues.contains_key(queue.as_bytes()));

@@ -1,8 +1,8 @@
 //! Small questions that change nothing: a user's vhosts, one queued message, and where routing keys lead.
 
-use duemq_core::{Broker, Message};
+use duemq_core::Broker;
 
-use super::{Encoding, MessageView, QueuedMessage, own, position, queue_id};
+use super::{QueuedMessage, own, position, queue_id};
 use crate::{Error, Identity, Management, Result, Role};
 
 /// Keys and queues that one visit to the broker's thread handles, and that one call does.
@@ -36,12 +36,7 @@ impl Management {
             Ok(first.filter(|queued| queued.position == wanted))
         });
         let queued = queued.await?.ok_or_else(|| Error::missing("ready message at position", at))?;
-        Ok(QueuedMessage {
-            position: at.into(),
-            message: MessageView::of(&queued.stored, Encoding::String, Some(truncate)),
-            redelivered: queued.redelivered,
-            dead_lettered: Message::decode(&queued.stored).dead_lettered,
-        })
+        Ok(QueuedMessage::of(&queued, Some(truncate)))
     }
 
     /// For each exchange and routing key, the queues that a message would reach. `None` where its headers decide,

@@ -40,7 +40,7 @@ impl Encoding {
 /// A header frame cannot be split, so larger properties could never be delivered.
 pub(crate) fn check_fits_frame(broker: &duemq_core::Broker, properties: &[u8]) -> Result<()> {
     let most = broker.config().limits.frame_max as usize;
-    if most > 0 && properties.len() + 20 > most {
+    if properties.len() + 20 > most {
         invalid!("the properties take {} bytes, which do not fit in a frame of {most}", properties.len());
     }
     Ok(())
@@ -165,6 +165,17 @@ pub(crate) fn page_limit(limit: Option<usize>) -> Result<usize> {
     }
 }
 
+impl QueuedMessage {
+    pub(super) fn of(queued: &duemq_core::Queued, truncate: Option<usize>) -> Self {
+        Self {
+            position: queued.position.0.to_string(),
+            message: MessageView::of(&queued.stored, Encoding::String, truncate),
+            redelivered: queued.redelivered,
+            dead_lettered: Message::decode(&queued.stored).dead_lettered,
+        }
+    }
+}
+
 impl Management {
     /// Returns whether the message reached a queue or is held.
     pub async fn publish(&self, who: &Identity, vhost: &str, exchange: &str, message: NewMessage) -> Result<bool> {
@@ -190,7 +201,6 @@ impl Management {
     ) -> Result<(bool, bool)> {
         own!(vhost, exchange);
         let NewMessage { routing_key, payload, payload_encoding, properties } = message;
-        json::short("a routing key", &routing_key)?;
         let properties = json::to_properties(&properties)?;
         let body = payload_encoding.decode(payload)?;
         self.wait_for_room().await?;
@@ -265,12 +275,7 @@ impl Management {
             Ok((seen, has_more))
         });
         let (seen, has_more) = seen.await?;
-        let items = seen.iter().map(|queued| QueuedMessage {
-            position: queued.position.0.to_string(),
-            message: MessageView::of(&queued.stored, Encoding::String, query.truncate),
-            redelivered: queued.redelivered,
-            dead_lettered: Message::decode(&queued.stored).dead_lettered,
-        });
+        let items = seen.iter().map(|queued| QueuedMessage::of(queued, query.truncate));
         Ok(Slice { items: items.collect(), next: seen.last().filter(|_| has_more).map(|it| it.position.0.to_string()) })
     }
 }

@@ -21,6 +21,7 @@ mod queues;
 mod replay;
 mod schedule_lines;
 mod schedules;
+mod totals;
 mod users;
 mod vhosts;
 

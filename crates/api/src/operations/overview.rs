@@ -1,12 +1,12 @@
 //! The broker as a whole: its totals, and its node.
 
-use duemq_core::{DELAYED_EXCHANGE_TYPE, DiskState, ExchangeKind, UNDELIVERABLE_QUEUE};
+use duemq_core::{DELAYED_EXCHANGE_TYPE, DiskState, ExchangeKind};
 use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{QueueRow, cluster_name};
-use crate::rates::{Rated, Rates, Subject, broker_counts, depth_counts, queue_counts};
+use super::cluster_name;
+use crate::rates::{broker_counts, sum_rated};
 use crate::{BrokerStats, ChurnRates, Depth, Identity, Management, MessageStats, Result, Role};
 
 /// A monitor gets the figures of the whole broker, and another user those of their vhosts and connections.
@@ -110,29 +110,6 @@ pub struct NodeView {
     pub exchange_types: Vec<ExchangeType>,
 }
 
-/// Sums over queues: counts, each with its rate.
-#[derive(Default)]
-pub(crate) struct Totals {
-    pub depth: Rated,
-    pub traffic: Rated,
-    pub consumers: usize,
-    pub undeliverable: u64,
-}
-
-impl Totals {
-    pub fn add(&mut self, row: &QueueRow, rates: &Rates) {
-        let id = row.definition.id;
-        let depth = (&mut self.depth, rates.of(Subject::QueueDepth(id), depth_counts(row.counts)));
-        for (sums, own) in [depth, (&mut self.traffic, rates.of(Subject::Queue(id), queue_counts(row.traffic)))] {
-            sums.iter_mut().zip(own).for_each(|(sum, (count, rate))| *sum = (sum.0 + count, sum.1 + rate));
-        }
-        self.consumers += row.consumers;
-        if row.definition.name == UNDELIVERABLE_QUEUE {
-            self.undeliverable += row.counts.ready.messages;
-        }
-    }
-}
-
 fn exchange_types() -> Vec<ExchangeType> {
     let plain = ExchangeKind::ALL.map(|kind| (kind.name(), format!("AMQP {} exchange", kind.name())));
     let delayed = (DELAYED_EXCHANGE_TYPE, "Holds each message for its x-delay".to_owned());
@@ -160,11 +137,11 @@ impl Management {
             Ok((who.has(Role::Monitoring), about, sessions, broker.statistics().clone(), broker.disk_state()))
         });
         let (is_monitor, (cluster_name, product_name, version), (connections, channels), now, disk) = survey.await?;
-        let scope = if is_monitor { &Identity::Operator } else { who };
-        let (queues, exchanges) = (self.queue_rows(scope, None).await?, self.exchange_rows(scope, None).await?);
-        let (mut totals, rates) = (Totals::default(), self.sampler.rates());
-        queues.iter().for_each(|row| totals.add(row, &rates));
-        let flow = rates.of_broker(&now, broker_counts);
+        let (totals, rates) = (self.totals(who, None).await?, self.sampler.rates());
+        let flow = match is_monitor {
+            true => rates.of_broker(&now, broker_counts),
+            false => sum_rated(totals.iter().map(|it| it.traffic(&rates))),
+        };
         let broker = rates.of_broker(&now, |it| {
             [it.confirmed, it.unroutable_returned, it.unroutable_dropped, it.held, it.released, it.undeliverable]
         });
@@ -180,7 +157,6 @@ impl Management {
                 it.queues_deleted,
             ]
         });
-        let consumers = totals.consumers;
         Ok(Overview {
             cluster_name,
             node: self.settings.node.clone(),
@@ -201,15 +177,15 @@ impl Management {
             object_totals: ObjectTotals {
                 connections,
                 channels,
-                exchanges: exchanges.len(),
-                queues: queues.len(),
-                consumers,
+                exchanges: totals.iter().map(|it| it.exchanges).sum(),
+                queues: totals.iter().map(|it| it.queues).sum(),
+                consumers: totals.iter().map(|it| it.consumers).sum(),
             },
-            queue_totals: Depth::new(totals.depth),
-            messages_delayed: exchanges.iter().map(|row| row.delayed).sum(),
-            messages_undeliverable: totals.undeliverable,
+            queue_totals: Depth::new(sum_rated(totals.iter().map(|it| it.depth(&rates)))),
+            messages_delayed: totals.iter().map(|it| it.delayed).sum(),
+            messages_undeliverable: totals.iter().map(|it| it.undeliverable).sum(),
             message_stats: OverviewStats {
-                flow: MessageStats::new(if is_monitor { flow } else { totals.traffic }),
+                flow: MessageStats::new(flow),
                 broker: is_monitor.then(|| BrokerStats::new(broker)),
             },
             churn_rates: ChurnRates::new(churn),

@@ -1,6 +1,6 @@
 //! Policies and operator policies.
 
-use duemq_core::{ApplyTo, Pattern, Policies, Policy, UNDELIVERABLE_QUEUE, VhostId, check_policy};
+use duemq_core::{ApplyTo, Broker, Pattern, Policies, Policy, UNDELIVERABLE_QUEUE, Vhost, VhostId, check_policy};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -94,6 +94,20 @@ fn guard_undeliverable(who: &Identity, policy: &Policy) -> Result<()> {
     }
 }
 
+/// Whether the vhost has such a policy, if the caller may replace or clear it.
+fn has_changeable(vhost: &Vhost, who: &Identity, kind: PolicyKind, name: &str) -> Result<bool> {
+    let old = vhost.policies.get(&(kind.is_operator(), name.to_owned()));
+    old.map_or(Ok(false), |old| guard_undeliverable(who, old).map(|()| true))
+}
+
+/// Refuses a pattern that is too slow on a name in the vhost.
+pub(super) fn check_cost(broker: &Broker, vhost: &Vhost, pattern: &Pattern) -> Result<()> {
+    let state = broker.state();
+    let queues = vhost.queues.values().map(|id| state.queues[id].definition.name.as_str());
+    let exchanges = vhost.exchanges.values().map(|id| state.exchanges[id].definition.name.as_str());
+    Ok(pattern.check_cost(queues.chain(exchanges))?)
+}
+
 impl Management {
     pub async fn policies(&self, who: &Identity, kind: PolicyKind, vhost: Option<&str>) -> Result<Vec<PolicyView>> {
         let vhost = vhost.map(String::from);
@@ -135,16 +149,8 @@ impl Management {
         self.write(who, kind.role(), move |broker, who| {
             let vhost = who.vhost(broker, &vhost)?;
             guard_undeliverable(who, &policy)?;
-            vhost
-                .policies
-                .get(&(policy.operator, policy.name.clone()))
-                .map_or(Ok(()), |old| guard_undeliverable(who, old))?;
-            let (state, pattern) = (broker.state(), &policy.pattern);
-            let queues = vhost.queues.values().map(|id| state.queues[id].definition.name.as_str());
-            pattern.check_cost(
-                queues.chain(vhost.exchanges.values().map(|id| state.exchanges[id].definition.name.as_str())),
-            )?;
-            let is_new = !vhost.policies.contains_key(&(policy.operator, policy.name.clone()));
+            let is_new = !has_changeable(vhost, who, kind, &policy.name)?;
+            check_cost(broker, vhost, &policy.pattern)?;
             broker.set_policy(Policy { vhost: vhost.definition.id, ..policy })?;
             Ok(is_new)
         })
@@ -155,10 +161,7 @@ impl Management {
         own!(vhost, name);
         self.write(who, kind.role(), move |broker, who| {
             let vhost = who.vhost(broker, &vhost)?;
-            vhost
-                .policies
-                .get(&(kind.is_operator(), name.clone()))
-                .map_or(Ok(()), |old| guard_undeliverable(who, old))?;
+            has_changeable(vhost, who, kind, &name)?;
             found(broker.clear_policy(vhost.definition.id, kind.is_operator(), &name), "policy", &name)
         })
         .await

@@ -153,12 +153,11 @@ impl QueueRow {
 
     fn settings(&self) -> BTreeMap<String, Setting> {
         let arguments = self.definition.arguments.as_table();
-        let own = || arguments.iter().filter_map(|(name, value)| Some((name.strip_prefix(b"x-")?, value)));
+        let own = arguments.iter().filter_map(|(name, value)| Some((name.strip_prefix(b"x-")?, value)));
         let policies = self.policies.ordinary.iter().chain(&self.policies.operator);
-        let keys = own().chain(policies.flat_map(|policy| policy.definition.as_table()));
+        let keys = own.chain(policies.flat_map(|policy| policy.definition.as_table()));
         let setting = |key: &str| {
-            let argument = own().find_map(|(name, value)| (name == key.as_bytes()).then_some(value));
-            let (value, origin) = self.policies.resolve(key, argument)?;
+            let (value, origin) = self.policies.for_queue(&self.definition, key)?;
             let origin = match origin {
                 Origin::Argument => "argument",
                 Origin::Policy => "policy",
@@ -172,7 +171,7 @@ impl QueueRow {
 
     fn view(&self, node: &str, rates: &Rates) -> QueueView {
         let (definition, counts) = (&self.definition, self.counts);
-        let depth = Depth::new(rates.of(Subject::QueueDepth(definition.id), depth_counts(counts)));
+        let depth = Depth::new(rates.of(Subject::QueueDepth(definition.vhost, definition.id), depth_counts(counts)));
         let persistent = |count: u64| if definition.survives_restart() { count } else { 0 };
         QueueView {
             name: definition.name.clone(),
@@ -201,7 +200,7 @@ impl QueueRow {
             message_bytes_unacknowledged: counts.unacknowledged.bytes,
             message_bytes_persistent: persistent(self.bytes()),
             message_stats: rates
-                .if_any(Subject::Queue(definition.id), queue_counts(self.traffic))
+                .if_any(Subject::Queue(definition.vhost, definition.id), queue_counts(self.traffic))
                 .map(MessageStats::new),
             effective_settings: self.settings(),
         }

@@ -8,6 +8,8 @@ use duemq_core::{Broker, Caller, Message, Publication, Published, Repeat, Schedu
 use duemq_wire::{Properties, Table, TableBuf, Value as Field};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
 
 use super::{Due, Encoding, wire_name};
 use crate::error::invalid;
@@ -17,6 +19,8 @@ use crate::{Error, Identity, Management, Result, Role, json};
 /// What one visit to the broker's thread reads or publishes.
 const SLICE_MESSAGES: usize = 500;
 const SLICE_BYTES: usize = 1 << 20;
+/// How far reading may be ahead of publishing.
+const SLICES_AHEAD: usize = 4;
 /// An answer ends after this many visits, or once it has that many bytes.
 const ANSWER_SLICES: usize = 16;
 
@@ -117,7 +121,7 @@ impl<'a> Line<'a> {
         instructions.as_table().iter().for_each(|(name, value)| headers.push(name, value));
         Ok(Numbered {
             number,
-            routing_key: json::short("a routing key", &self.routing_key)?.into(),
+            routing_key: self.routing_key.into_owned().into(),
             properties: wire_form(Properties { headers: Some(headers.as_table()), ..given }),
             body: self.payload_encoding.unwrap_or_default().decode(self.payload.into_owned())?,
         })
@@ -150,28 +154,30 @@ fn at_line(number: u64, error: Error) -> Error {
     if matches!(error, Error::Forbidden(_)) { Error::Forbidden(text) } else { Error::Invalid(text) }
 }
 
-/// The lines up to the first bad one, in slices, and what is wrong with that one.
-fn read_lines(text: &[u8], first_line: u64) -> (Vec<Vec<Numbered>>, Result<()>) {
-    let (mut slices, mut bytes) = (vec![Vec::new()], 0);
+/// Sends the lines up to the first bad one, in slices, and says what is wrong with that one.
+fn read_lines(text: &[u8], first_line: u64, slices: mpsc::Sender<Vec<Numbered>>) -> Result<()> {
+    let (mut slice, mut bytes, mut ending) = (Vec::new(), 0, Ok(()));
     for (index, text) in (0..).zip(text.split(|byte| *byte == b'\n')) {
         if text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).trim_ascii().is_empty() {
             continue;
         }
+        if slice.len() == SLICE_MESSAGES || bytes >= SLICE_BYTES {
+            // Nobody listens once the broker has refused a line.
+            let Ok(()) = slices.blocking_send(std::mem::take(&mut slice)) else { break };
+            bytes = 0;
+        }
         let number = first_line.saturating_add(index);
-        let line = match json::parse::<Line>(text).and_then(|line| line.into_publication(number)) {
-            Ok(line) => line,
-            Err(error) => return (slices, Err(at_line(number, error))),
-        };
-        bytes += text.len();
-        match slices.last_mut().filter(|slice| slice.len() < SLICE_MESSAGES && bytes < SLICE_BYTES) {
-            Some(slice) => slice.push(line),
-            None => {
-                slices.push(vec![line]);
-                bytes = text.len();
+        match json::parse::<Line>(text).and_then(|line| line.into_publication(number)) {
+            Ok(line) => slice.push(line),
+            Err(error) => {
+                ending = Err(at_line(number, error));
+                break;
             }
         }
+        bytes += text.len();
     }
-    (slices, Ok(()))
+    let _ = slices.blocking_send(slice);
+    ending
 }
 
 impl Management {
@@ -218,22 +224,42 @@ impl Management {
         text: Bytes,
         first_line: u64,
     ) -> Result<usize> {
-        let (slices, ending) = aside(move || Ok(read_lines(&text, first_line))).await?;
-        let count = slices.iter().map(Vec::len).sum();
-        for slice in slices {
+        let (sender, slices) = mpsc::channel(SLICES_AHEAD);
+        let reading = aside(move || read_lines(&text, first_line, sender));
+        let (ending, count) = tokio::join!(reading, self.publish_slices(who, vhost, exchange, slices));
+        count.and_then(|count| ending.map(|()| count))
+    }
+
+    /// A slice follows once the one before it was accepted, without waiting until that is on disk.
+    async fn publish_slices(
+        &self,
+        who: &Identity,
+        vhost: &str,
+        exchange: &str,
+        mut slices: mpsc::Receiver<Vec<Numbered>>,
+    ) -> Result<usize> {
+        let mut writes = JoinSet::new();
+        while let Some(slice) = slices.recv().await {
             super::own!(vhost, exchange);
             self.wait_for_room().await?;
-            let published = self.write(who, Role::Management, move |broker, who| {
+            let (accepted, was_accepted) = oneshot::channel();
+            let publish = move |broker: &mut Broker, who: &Identity| {
                 let (caller, exchange) = (who.caller(broker, &vhost)?, wire_name(&exchange));
                 broker.find_exchange(&caller, exchange)?;
                 for line in &slice {
                     line.publish(broker, &caller, exchange).map_err(|error| at_line(line.number, error))?;
                 }
+                let _ = accepted.send(());
                 // It is freed on this side, not on the broker's thread.
                 Ok(slice)
-            });
-            published.await?;
+            };
+            let (management, who) = (self.clone(), who.clone());
+            writes
+                .spawn(async move { management.write(&who, Role::Management, publish).await.map(|slice| slice.len()) });
+            if was_accepted.await.is_err() {
+                break;
+            }
         }
-        ending.map(|()| count)
+        writes.join_all().await.into_iter().sum()
     }
 }

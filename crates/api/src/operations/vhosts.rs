@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use duemq_core::{Broker, Permission, QueueKind, VhostDefinition, VhostId};
+use duemq_core::{Broker, Permission, QueueKind, VhostDefinition};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::overview::Totals;
 use super::{Grant, check_name, own};
 use crate::error::{found, invalid};
 use crate::{Depth, Error, Identity, Management, MessageStats, Result, Role, json};
@@ -81,8 +80,7 @@ impl NewVhost {
 impl Management {
     /// A monitor sees all of them, and their totals.
     pub async fn vhosts(&self, who: &Identity) -> Result<Vec<VhostView>> {
-        let who = self.authorize(who, Role::Management).await?;
-        self.vhost_views(if who.has(Role::Monitoring) { &Identity::Operator } else { &who }, None).await
+        self.vhost_views(who, None).await
     }
 
     pub async fn vhost(&self, who: &Identity, name: &str) -> Result<VhostView> {
@@ -103,14 +101,11 @@ impl Management {
     }
 
     async fn vhost_views(&self, who: &Identity, name: Option<&str>) -> Result<Vec<VhostView>> {
-        let (mut totals, rates) = (BTreeMap::<VhostId, Totals>::new(), self.sampler.rates());
-        for row in self.queue_rows(who, name).await? {
-            totals.entry(row.vhost.id).or_default().add(&row, &rates);
-        }
-        let views = self.vhost_definitions(who, name).await?.into_iter().map(|it| {
-            let (description, tags, totals) = (it.description.clone(), it.tags.clone(), totals.remove(&it.id));
+        let (totals, rates) = (self.totals(who, name).await?, self.sampler.rates());
+        let views = totals.iter().map(|totals| {
+            let it = &totals.vhost;
+            let (description, tags) = (it.description.clone(), it.tags.clone());
             let metadata = VhostMetadata { description, tags, default_queue_type: it.default_queue_kind.name() };
-            let Totals { depth, traffic, .. } = totals.unwrap_or_default();
             VhostView {
                 name: it.name.clone(),
                 about: metadata.clone(),
@@ -118,8 +113,8 @@ impl Management {
                 tracing: false,
                 protected_from_deletion: false,
                 cluster_state: [(self.settings.node.clone(), "running".into())].into(),
-                depth: Depth::new(depth),
-                message_stats: MessageStats::new(traffic),
+                depth: Depth::new(totals.depth(&rates)),
+                message_stats: MessageStats::new(totals.traffic(&rates)),
             }
         });
         Ok(views.collect())

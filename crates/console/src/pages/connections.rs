@@ -44,7 +44,7 @@ fn columns(texts: &[&'static str], figures: &[&'static str]) -> Vec<Column> {
     texts.iter().copied().map(Column::text).chain(figures.iter().copied().map(Column::number)).collect()
 }
 
-/// `text` is the name of the connection or of one of its channels. Our own address in it says nothing new.
+/// Our own address in the name says nothing new.
 fn connection_link(visit: &Visit, name: &str, channel: Option<u16>) -> Inline {
     let peer = name.split_once(" -> ").map_or(name, |(peer, _)| peer);
     Inline::link(

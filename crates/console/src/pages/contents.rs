@@ -3,6 +3,7 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use duemq_api::{Encoding, MessageView};
+use duemq_wire::printable;
 use serde_json::Value;
 
 use super::links::entries;
@@ -32,9 +33,7 @@ pub fn payload(payload: &str, encoding: Encoding, whole: usize) -> Card {
     let (kind, shown, text) = match encoding {
         Encoding::String => {
             let start = &payload[..payload.floor_char_boundary(MOST_TEXT_BYTES)];
-            let line = |line: &str| {
-                line.split('\t').map(|part| format::visible(part.as_bytes())).collect::<Vec<_>>().join("\t")
-            };
+            let line = |line: &str| line.split('\t').map(printable).collect::<Vec<_>>().join("\t");
             ("text", start.len(), start.split('\n').map(line).collect::<Vec<_>>().join("\n"))
         }
         Encoding::Base64 => {

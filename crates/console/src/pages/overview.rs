@@ -46,7 +46,7 @@ async fn show(visit: Arc<Visit>) -> Result<Page> {
     blocks.push(tiles(&overview, Some(&history)).into());
     blocks.extend(charts(&history, minutes).map(Html::from));
     blocks.extend(visit.api.cluster_status(&visit.who).await?.map(|status| cluster(&status).into()));
-    blocks.push(nodes(&[visit.api.node(&visit.who).await?], &overview).into());
+    blocks.push(this_node(visit.api.node(&visit.who).await?, &overview).into());
     let tabs = WINDOWS.map(|(label, own)| (label, visit.here(&[("minutes", &own.to_string())]), own == minutes));
     Ok(Page::new("Overview", lead).tool(Tabs(tabs.into())).live(blocks))
 }
@@ -155,29 +155,26 @@ fn cluster(status: &ClusterStatus) -> Card {
     Card::new("Cluster", table).note(format!("term {}", status.term))
 }
 
-fn nodes(nodes: &[NodeView], overview: &Overview) -> Card {
+fn this_node(node: NodeView, overview: &Overview) -> Card {
     let of = |part, whole| {
         Inline::words([format::bytes(part).into(), Inline::muted(format!("of {}", format::bytes(whole)))])
     };
-    let row = |node: &NodeView| {
-        vec![
-            Inline::name(&node.name),
-            if node.disk_free_alarm {
-                Inline::badge("disk alarm", Tone::Bad)
-            } else {
-                Inline::badge("no alarms", Tone::Good)
-            },
-            of(node.mem_used, node.mem_limit),
-            format::bytes(node.disk_used).into(),
-            of(node.disk_free, node.disk_total),
-            Inline::count(node.sockets_used as u64),
-            format::span(node.uptime - node.uptime % if node.uptime < 60_000 { 1000 } else { 60_000 }).into(),
-        ]
-    };
+    let row = vec![
+        Inline::name(&node.name),
+        if node.disk_free_alarm {
+            Inline::badge("disk alarm", Tone::Bad)
+        } else {
+            Inline::badge("no alarms", Tone::Good)
+        },
+        of(node.mem_used, node.mem_limit),
+        format::bytes(node.disk_used).into(),
+        of(node.disk_free, node.disk_total),
+        Inline::count(node.sockets_used as u64),
+        format::span(node.uptime - node.uptime % if node.uptime < 60_000 { 1000 } else { 60_000 }).into(),
+    ];
     let figures = ["Memory", "Stored", "Disk free", "Connections", "Up for"].map(Column::number);
     let columns: Vec<_> = [Column::text("Node"), Column::text("State")].into_iter().chain(figures).collect();
     let listeners: Vec<_> =
         overview.listeners.iter().map(|it| format!("{} on port {}", it.protocol, it.port)).collect();
-    Card::new("Nodes", Table::new(columns, nodes.iter().map(row), Empty::new("No nodes", "None reports yet.")))
-        .note(listeners.join(" · "))
+    Card::new("This node", Table::new(columns, [row], Empty::default())).note(listeners.join(" · "))
 }

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use duemq_api::{QueueView, Role};
+use duemq_wire::printable;
 use serde_json::Value;
 
 use super::flow::{Fault, Flow, Outlet, Place, Survey, Way, spread};
@@ -150,20 +151,14 @@ fn node(visit: &Visit, flow: &Flow, place: Place) -> Node {
         Place::Queue(_) => (NodeKind::Missing, vec!["missing queue".into()], None),
         Place::Exchange(_) => (NodeKind::Missing, vec!["missing exchange".into()], None),
     };
-    Node {
-        kind,
-        name: format::visible(name(place).as_bytes()),
-        notes,
-        href: path.map(|path| visit.about(path, name(place))),
-    }
+    Node { kind, name: printable(name(place).as_bytes()), notes, href: path.map(|path| visit.about(path, name(place))) }
 }
 
 fn picture<'a>(visit: &Visit, flow: &Flow<'a>, places: &[Place<'a>]) -> Card {
     let index: HashMap<_, _> = places.iter().copied().zip(0..).collect();
     let fault = |from| flow.outlets.iter().find(|it| Place::Queue(&it.queue.name) == from).and_then(|it| it.fault);
     let inside = flow.arrows.iter().filter_map(|((from, to, way), keys)| {
-        let (ends, key) =
-            ((*index.get(from)?, *index.get(to)?), format::visible(keys.first().unwrap_or(&"").as_bytes()));
+        let (ends, key) = ((*index.get(from)?, *index.get(to)?), printable(keys.first().unwrap_or(&"").as_bytes()));
         let (label, tone) = match (way, keys.len()) {
             (Way::Binding, ..=1) => (key, Tone::Neutral),
             (Way::Binding, count) => (format!("{} +{}", format::shortened(&key, 12), count - 1), Tone::Neutral),
@@ -183,8 +178,7 @@ fn picture<'a>(visit: &Visit, flow: &Flow<'a>, places: &[Place<'a>]) -> Card {
         neighbours.filter(|place| !index.contains_key(place)).count() + edges.len().saturating_sub(MOST_ARROWS);
     edges.truncate(MOST_ARROWS);
     let graph = Graph::new(places.iter().map(|place| node(visit, flow, *place)).collect(), &edges);
-    let card =
-        Card::new(format!("Around {}", format::shortened(&format::visible(name(places[0]).as_bytes()), 60)), graph);
+    let card = Card::new(format!("Around {}", format::shortened(&printable(name(places[0]).as_bytes()), 60)), graph);
     if hidden == 0 {
         card
     } else {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use duemq_api::{NewUser, Role, UserView};
+use duemq_wire::printable;
 
 use super::{ADMINISTRATION, Section, permissions};
 use crate::failure::Result;
@@ -29,7 +30,7 @@ pub const SECTION: Section = Section {
 };
 
 fn tags(user: &UserView) -> Inline {
-    Inline::words(user.tags.iter().map(|tag| Inline::badge(format::visible(tag.as_bytes()), Tone::Neutral)))
+    Inline::words(user.tags.iter().map(|tag| Inline::badge(printable(tag), Tone::Neutral)))
 }
 
 async fn list(visit: Arc<Visit>) -> Result<Page> {

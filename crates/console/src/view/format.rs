@@ -6,24 +6,6 @@ use bytesize::ByteSize;
 use thousands::Separable;
 use unicode_width::UnicodeWidthChar;
 
-/// Text with an escape for each byte that is not UTF-8, and each character that hides or reorders others.
-pub fn visible(bytes: &[u8]) -> String {
-    let mut text = String::new();
-    for chunk in bytes.utf8_chunks() {
-        for character in chunk.valid().chars() {
-            if character.is_control()
-                || matches!(character, '\u{200b}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-            {
-                text.extend(character.escape_default());
-            } else {
-                text.push(character);
-            }
-        }
-        _ = write!(text, "{}", chunk.invalid().escape_ascii());
-    }
-    text
-}
-
 /// At most this many columns of the text, a Chinese character being two.
 pub fn shortened(text: &str, most: usize) -> String {
     let mut columns = 0;
@@ -102,12 +84,6 @@ pub fn hex_dump(bytes: &[u8]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn chinese_stays_and_binary_and_hidden_characters_are_escaped() {
-        assert_eq!(visible("订单 <b>".as_bytes()), "订单 <b>");
-        assert_eq!(visible(b"a\xff\x00\n\xe2\x80\xae"), r"a\xff\u{0}\n\u{202e}");
-    }
 
     #[test]
     fn a_name_is_cut_by_its_width() {

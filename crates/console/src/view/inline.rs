@@ -6,6 +6,7 @@ use std::fmt;
 
 use askama::Template;
 use askama::filters::HtmlSafe;
+use duemq_wire::printable;
 use jiff::Timestamp;
 
 use super::format;
@@ -105,19 +106,19 @@ impl From<String> for Inline {
 impl Inline {
     /// A name that a user chose.
     pub fn name(name: impl AsRef<[u8]>) -> Self {
-        Self::Name(format::visible(name.as_ref()))
+        Self::Name(printable(name))
     }
 
     /// A key, a pattern or a value that a user chose.
     pub fn code(code: impl AsRef<[u8]>) -> Self {
         match code.as_ref() {
             b"" => Self::muted("(empty)"),
-            code => Self::Code(format::visible(code)),
+            code => Self::Code(printable(code)),
         }
     }
 
     pub fn link(text: impl AsRef<[u8]>, href: String) -> Self {
-        Self::Link(format::visible(text.as_ref()), href)
+        Self::Link(printable(text), href)
     }
 
     pub fn badge(text: impl Into<String>, tone: Tone) -> Self {

@@ -1,8 +1,9 @@
 //! A page, its frame, and the blocks that fill it.
 
 use askama::Template;
+use duemq_wire::printable;
 
-use super::{Html, Inline, Tone, format};
+use super::{Html, Inline, Tone};
 
 /// What a handler makes. The frame is put around it afterwards.
 #[derive(Default)]
@@ -15,7 +16,7 @@ pub struct Page {
 
 impl Page {
     pub fn new(title: impl AsRef<[u8]>, lead: impl Into<Inline>) -> Self {
-        Self { title: format::visible(title.as_ref()), lead: lead.into(), ..Self::default() }
+        Self { title: printable(title), lead: lead.into(), ..Self::default() }
     }
 
     pub fn action(self, text: &'static str, href: String, tone: Tone) -> Self {

@@ -34,6 +34,7 @@ impl Column {
 }
 
 /// What is missing, and what to do next.
+#[derive(Default)]
 pub struct Empty {
     title: &'static str,
     advice: Inline,
@@ -63,7 +64,7 @@ pub struct Table {
     rows: Vec<Vec<Inline>>,
     empty: Empty,
     pub selection: Option<Selection>,
-    /// For example "51 to 100 of 230".
+    /// For example "Page 2 of 5".
     pub position: String,
     pub previous: Option<(&'static str, String)>,
     pub next: Option<String>,

@@ -79,14 +79,6 @@ impl Channel {
         matches!(self.mode, Mode::Confirm { .. })
     }
 
-    /// Publishes whose confirm is not yet in the output.
-    pub fn unconfirmed_count(&self) -> u64 {
-        match self.mode {
-            Mode::Confirm { published, answered } => published - answered,
-            _ => 0,
-        }
-    }
-
     /// The publishes and the acknowledgements in its open transaction, if it is transactional.
     pub fn uncommitted(&self) -> Option<(usize, usize)> {
         match &self.mode {

@@ -87,13 +87,26 @@ pub struct Connection {
     pub(super) pending_bytes: u64,
 }
 
-impl Connection {
-    /// As RabbitMQ names it: "127.0.0.1:50000 -> 127.0.0.1:5672".
-    pub fn name(&self) -> String {
-        match self.endpoints.are_in_process() {
-            true => format!("internal.{}", self.id.0),
-            false => format!("{} -> {}", self.endpoints.peer, self.endpoints.local),
+impl Endpoints {
+    /// As RabbitMQ names a connection: "127.0.0.1:50000 -> 127.0.0.1:5672".
+    pub fn name(&self, id: ConnectionId) -> String {
+        if self.are_in_process() { format!("internal.{}", id.0) } else { format!("{} -> {}", self.peer, self.local) }
+    }
+
+    /// A test for the connection with this name, which formats nothing.
+    pub fn named(name: &str) -> impl Fn(&Connection) -> bool + use<> {
+        let id = name.strip_prefix("internal.").and_then(|id| id.parse().ok()).map(ConnectionId);
+        let ends = name.split_once(" -> ").and_then(|(peer, local)| peer.parse().ok().zip(local.parse().ok()));
+        move |it| match it.endpoints.are_in_process() {
+            true => id == Some(it.id),
+            false => ends == Some((it.endpoints.peer, it.endpoints.local)),
         }
+    }
+}
+
+impl Connection {
+    pub fn name(&self) -> String {
+        self.endpoints.name(self.id)
     }
 
     /// `None` before the login and after the close.

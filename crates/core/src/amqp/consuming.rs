@@ -243,7 +243,7 @@ impl Broker {
     }
 
     #[inline]
-    fn watch_timeout(&mut self, id: ConnectionId, timeout: Span) {
+    pub(super) fn watch_timeout(&mut self, id: ConnectionId, timeout: Span) {
         let (at, liveness) = (self.clock.now().after(timeout), &mut self.sessions.connection(id).liveness);
         if liveness.next_timeout.is_none_or(|next| at < next) {
             liveness.next_timeout = Some(at);

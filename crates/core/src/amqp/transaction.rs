@@ -8,6 +8,7 @@ use super::publishing::Kept;
 use crate::broker::{Broker, Caller, Publication, Published, Verdict};
 use crate::ids::ChannelId;
 use crate::refusal::{Result, refuse};
+use crate::time::Span;
 
 #[derive(Default)]
 pub(super) struct Transaction {
@@ -47,6 +48,8 @@ impl Broker {
             (Mode::Transaction(_), Method::TxCommit) => self.commit_transaction(caller, id)?,
             (Mode::Transaction(_), _) => {
                 self.roll_back(id);
+                // The last look for overdue deliveries did not see those that are back now.
+                self.watch_timeout(id.connection, Span::ZERO);
                 self.set_pending(id, 0);
                 self.say(id, Method::TxRollbackOk);
             }

@@ -6,19 +6,17 @@ use duemq_wire::{Table, TableBuf};
 
 use super::exchanges::refuse_default;
 use super::queues::optional;
+use super::walk::check_routing_key;
 use super::{Access, Broker, Caller, Resource};
 use crate::definition::{Binding, Definition, Destination, ExchangeKind, UNDELIVERABLE_QUEUE};
 use crate::record::Record;
 use crate::refusal::{Result, refuse};
 use crate::routing::MatchMode;
 
-/// The queue or exchange that a binding leads to.
-pub type DestinationName<'a> = Resource<'a>;
-
 #[derive(Clone, Copy, Debug)]
 pub struct BindingRequest<'a> {
     pub source: &'a [u8],
-    pub destination: DestinationName<'a>,
+    pub destination: Resource<'a>,
     pub routing_key: &'a [u8],
     pub arguments: Table<'a>,
 }
@@ -37,13 +35,7 @@ impl BindingRequest<'_> {
             }
             Resource::Queue(_) => {}
         }
-        if self.routing_key.len() > 255 {
-            refuse!(
-                PreconditionFailed,
-                "a routing key may have 255 bytes at most, and this one has {}",
-                self.routing_key.len()
-            );
-        }
+        check_routing_key(self.routing_key)?;
         if source_kind == ExchangeKind::Headers {
             MatchMode::of(self.arguments)?;
         }

@@ -123,8 +123,8 @@ impl Broker {
         self.sessions.consumers.get(&id)
     }
 
-    pub fn consumers(&self) -> impl ExactSizeIterator<Item = &Consumer> {
-        self.sessions.consumers.values()
+    pub fn consumer_count(&self) -> usize {
+        self.sessions.consumers.len()
     }
 
     /// The first delivery comes at the end of the turn.

@@ -30,10 +30,15 @@ pub(super) struct Death {
 }
 
 /// Where a dead letter can go.
-#[derive(Default)]
 pub(super) struct Way {
     exchange: ExchangeId,
     pub holders: SmallVec<[(ExchangeId, When); 1]>,
+}
+
+impl Way {
+    pub fn without_wait(exchange: ExchangeId) -> Self {
+        Self { exchange, holders: SmallVec::new() }
+    }
 }
 
 impl Broker {

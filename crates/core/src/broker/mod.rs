@@ -33,7 +33,7 @@ use siphasher::sip128::{Hasher128, SipHasher13};
 pub use self::access::{Access, Caller, Resource};
 pub(crate) use self::agenda::Agenda;
 use self::agenda::Sleeper;
-pub use self::bindings::{BindingRequest, DestinationName};
+pub use self::bindings::BindingRequest;
 pub use self::consumers::{Audience, Consumer};
 pub(crate) use self::consumers::{Subscription, Waiting};
 pub use self::delivery::{Taken, Verdict};

@@ -1,6 +1,6 @@
 //! Publishing: a plan is made, which can fail and changes nothing, and then carried out.
 
-use std::collections::BTreeMap;
+mod rehearsal;
 
 use duemq_store::Key;
 use duemq_wire::{Properties, TableBuf, Value};
@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::arrival::Arrival;
 use super::release::stamp_schedule;
 use super::undeliverable::Undeliverable;
-use super::walk::{Address, Route, Scratch};
+use super::walk::{Address, Route, Scratch, check_routing_key};
 use super::{Access, Broker, Caller, Resource};
 use crate::ids::ExchangeId;
 use crate::message::{Editor, Message};
@@ -139,11 +139,7 @@ impl Broker {
         properties: Properties<'a>,
     ) -> Result<Published> {
         let request = self.read_request(caller, publication, properties)?;
-        let outcome = self.with_scratch(|broker, scratch| {
-            let plan = broker.plan(caller, &request, &mut scratch.route)?;
-            Ok::<_, Refusal>(broker.carry_out(&request, &plan, publication.mandatory, scratch))
-        })?;
-        self.statistics.published += 1;
+        let outcome = self.plan_and_carry_out(caller, &request, publication.mandatory)?;
         match (outcome, publication.mandatory) {
             (Published::Unroutable, true) => self.statistics.unroutable_returned += 1,
             (Published::Unroutable, false) if request.timing.action != ScheduleAction::Cancel => {
@@ -157,56 +153,22 @@ impl Broker {
     /// Publishes a schedule. One that is due now and has no route is kept, as if it had been held.
     pub(super) fn publish_schedule(&mut self, caller: &Caller, publication: Publication) -> Result<Published> {
         let request = self.read_request(caller, publication, Properties::parse(publication.properties)?)?;
-        self.statistics.published += 1;
-        self.with_scratch(|broker, scratch| {
-            let plan = broker.plan(caller, &request, &mut scratch.route)?;
-            let outcome = broker.carry_out(&request, &plan, false, scratch);
-            if outcome == Published::Unroutable {
-                let message = request.due_now(&mut scratch.editor, &mut scratch.table, broker.clock.epoch_ms());
-                broker.keep_at_exchange(Source::Outside, request.exchange, &message, Undeliverable::NoRoute);
-            }
-            Ok(outcome)
-        })
-    }
-
-    /// Says whether a publication is well-formed and allowed, whatever is pending.
-    pub(crate) fn check_request(&mut self, caller: &Caller, publication: Publication) -> Result<()> {
-        let request = self.read_request(caller, publication, Properties::parse(publication.properties)?)?;
-        self.with_scratch(|broker, scratch| broker.plan(caller, &Request { id: None, ..request }, &mut scratch.route))?;
-        Ok(())
-    }
-
-    /// Says whether all of these could be published now, one after the other.
-    pub(crate) fn check_publications<'a>(
-        &mut self,
-        caller: &Caller,
-        all: impl IntoIterator<Item = Publication<'a>>,
-    ) -> Result<()> {
-        // The routing key that each id has on the default exchange after the publications so far, if it is pending.
-        let mut claimed: BTreeMap<Key, Option<u32>> = BTreeMap::new();
-        for publication in all {
-            let mut request = self.read_request(caller, publication, Properties::parse(publication.properties)?)?;
-            let id = request.id.filter(|_| publication.exchange.is_empty());
-            // What the exchange holds under such an id now will be gone by then.
-            request.id.take_if(|_| id.is_some_and(|(id, _)| claimed.contains_key(&id)));
-            let (is_held, is_queued) = self.with_scratch(|broker, scratch| {
-                let plan = broker.plan(caller, &request, &mut scratch.route)?;
-                Ok::<_, Refusal>((!plan.holders.is_empty(), !scratch.route.is_empty()))
-            })?;
-            let Some((id, key_hash)) = id else { continue };
-            let action = request.timing.action;
-            match claimed.get(&id).copied().flatten() {
-                Some(_) if action == ScheduleAction::Keep => continue,
-                Some(earlier) if earlier != key_hash => return Err(request.clash()),
-                _ => {}
-            }
-            if is_held {
-                claimed.insert(id, Some(key_hash));
-            } else if action == ScheduleAction::Cancel || (action == ScheduleAction::Replace && is_queued) {
-                claimed.insert(id, None);
-            }
+        let outcome = self.plan_and_carry_out(caller, &request, false)?;
+        if outcome == Published::Unroutable {
+            let (mut editor, mut table) = Default::default();
+            let message = request.due_now(&mut editor, &mut table, self.clock.epoch_ms());
+            self.keep_at_exchange(Source::Outside, request.exchange, &message, Undeliverable::NoRoute);
         }
-        Ok(())
+        Ok(outcome)
+    }
+
+    #[inline(always)]
+    fn plan_and_carry_out(&mut self, caller: &Caller, request: &Request, mandatory: bool) -> Result<Published> {
+        self.with_scratch(|broker, scratch| {
+            let plan = broker.plan(caller, request, &mut scratch.route)?;
+            broker.statistics.published += 1;
+            Ok(broker.carry_out(request, &plan, mandatory, scratch))
+        })
     }
 
     #[inline(always)]
@@ -218,13 +180,7 @@ impl Broker {
     ) -> Result<Request<'a>> {
         let Publication { exchange: name, routing_key, body, .. } = publication;
         self.check_body_size(body.len() as u64)?;
-        if routing_key.len() > 255 {
-            refuse!(
-                PreconditionFailed,
-                "a routing key may have 255 bytes at most, and this one has {}",
-                routing_key.len()
-            );
-        }
+        check_routing_key(routing_key)?;
         let found = self.find_exchange(caller, name);
         if found.as_ref().ok().is_none_or(|id| caller.writable.get() != Some(*id)) {
             self.authorize(caller, Access::Write, Resource::Exchange(name))?;

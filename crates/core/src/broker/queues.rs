@@ -152,7 +152,7 @@ impl Broker {
         }
     }
 
-    /// Gives the number of ready messages that it removed.
+    /// Gives the number of messages that it removed: those that were ready or backing off.
     pub fn purge_queue(&mut self, caller: &Caller, name: &[u8]) -> Result<u64> {
         let id = self.readable_queue(caller, name)?;
         self.catch_up(id);

@@ -5,12 +5,10 @@ use duemq_wire::{Properties, Table, Value};
 use super::arrival::Arrival;
 use super::dead_letter::Way;
 use super::walk::{Address, Route};
-use super::{Access, Broker, Caller, Resource};
+use super::{Access, Broker, Caller, Resource, undeliverable};
 use crate::message::{Editor, Message};
 use crate::refusal::Result;
 use crate::state::Position;
-
-const NOTE: &str = "x-undeliverable";
 
 /// Unless it was moved, the message is where it was.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +36,7 @@ struct Origin<'a> {
 
 impl<'a> Origin<'a> {
     fn of_undeliverable(headers: Table<'a>) -> Option<Self> {
-        let Value::Table(note) = headers.get(NOTE)? else { return None };
+        let Value::Table(note) = headers.get(undeliverable::HEADER)? else { return None };
         let text = |name| note.get(name)?.as_text();
         let (exchange, routing_key) = (text("exchange")?, text("routing-key")?);
         Some(Self { queue: text("queue"), exchange, routing_key, expiration: text("expiration") })
@@ -86,7 +84,7 @@ impl Broker {
             return Ok(Replayed::TargetFull);
         }
         let mut editor = Editor::default();
-        editor.edit(&properties, |name| name != NOTE.as_bytes(), |_| ());
+        editor.edit(&properties, |name| name != undeliverable::HEADER.as_bytes(), |_| ());
         let (raw, headers) = editor.edited();
         let exchange = if is_undeliverable { message.exchange } else { origin.exchange };
         let message = Message { exchange, routing_key: origin.routing_key, properties: raw, ..message };
@@ -104,11 +102,12 @@ impl Broker {
     ) -> std::result::Result<Way, Replayed> {
         let target = origin.queue.map_or(Resource::Exchange(origin.exchange), Resource::Queue);
         self.authorize(caller, Access::Write, target).map_err(|_| Replayed::Forbidden)?;
+        let exchange = if origin.queue.is_some() { b"" } else { origin.exchange };
+        let exchange = self.find_exchange(caller, exchange).map_err(|_| Replayed::NoTarget)?;
         if let Some(name) = origin.queue {
             route.queues.push(*self.state.vhost(caller.vhost).queues.get(name).ok_or(Replayed::NoTarget)?);
-            return Ok(Way::default());
+            return Ok(Way::without_wait(exchange));
         }
-        let exchange = self.find_exchange(caller, origin.exchange).map_err(|_| Replayed::NoTarget)?;
         let address = Address::of_stored(origin.routing_key, Some(headers));
         for key in &address.keys {
             self.authorize_topic(caller, Access::Write, &self.state.exchanges[&exchange].definition, key)
@@ -118,7 +117,7 @@ impl Broker {
         let way = message.dead_lettered.then(|| self.walk_to_holders(exchange, &address, route).ok()).flatten();
         let way = way.unwrap_or_else(|| {
             self.walk_through(exchange, &address, route);
-            Way::default()
+            Way::without_wait(exchange)
         });
         if route.is_empty() && way.holders.is_empty() { Err(Replayed::NoTarget) } else { Ok(way) }
     }

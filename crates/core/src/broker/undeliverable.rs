@@ -9,7 +9,7 @@ use crate::ids::{ExchangeId, QueueId, VhostId};
 use crate::message::{Editor, Message};
 use crate::record::Source;
 
-const HEADER: &str = "x-undeliverable";
+pub(super) const HEADER: &str = "x-undeliverable";
 
 #[derive(Clone, Copy)]
 pub(super) enum Undeliverable {

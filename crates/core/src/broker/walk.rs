@@ -71,6 +71,14 @@ pub(super) struct Scratch {
     pub arrays: [ArrayBuf; 2],
 }
 
+#[inline]
+pub(super) fn check_routing_key(key: &[u8]) -> Result<()> {
+    match key.len() {
+        ..=255 => Ok(()),
+        length => refuse!(PreconditionFailed, "a routing key may have 255 bytes at most, and this one has {length}"),
+    }
+}
+
 impl Broker {
     #[inline]
     pub(super) fn with_scratch<T>(&mut self, work: impl FnOnce(&mut Self, &mut Scratch) -> T) -> T {

@@ -4,10 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use duemq_store::BatchIndex;
-use duemq_wire::Value;
 
 use super::Backlog;
-use crate::arguments::Origin;
 use crate::broker::{Audience, Deliveries};
 use crate::definition::{Binding, QueueDefinition, QueueKind};
 use crate::ids::ConnectionId;
@@ -64,11 +62,6 @@ impl Queue {
             moved_in: BatchIndex::default(),
             listed: false,
         }
-    }
-
-    /// The value in effect for a policy key such as `message-ttl`, and what set it.
-    pub fn setting(&self, key: &str) -> Option<(Value<'_>, Origin)> {
-        self.policies.for_queue(&self.definition, key)
     }
 
     /// A quorum queue knows two priorities: up to 4, and above.

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Session, items};
 use crate::Exit;
-use crate::output::{printable, printable_json};
+use crate::output::printable_json;
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
@@ -173,7 +173,7 @@ impl Listing {
         }
         // rabbitmqctl succeeds with an empty list.
         Ok(request.send_if_found()?.unwrap_or_else(|| {
-            eprintln!("Virtual host '{}' does not exist", printable(session.vhost()));
+            eprintln!("Virtual host '{}' does not exist", duemq_wire::printable(session.vhost()));
             Value::Null
         }))
     }

@@ -16,6 +16,7 @@ mod vhosts;
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use anyhow::Context;
@@ -144,7 +145,8 @@ fn save<T>(output: &Output, path: &Path, write: impl FnOnce(&mut dyn Write) -> a
     // A pipe, a device or a link such as /dev/stdout must not be replaced.
     if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
         output.has_written.set(true);
-        return buffered(&mut File::create(path).with_context(cannot)?);
+        let opened = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
+        return buffered(&mut opened.with_context(cannot)?);
     }
     let mut draft = NamedTempFile::new_in(path.parent().unwrap_or(path)).with_context(cannot)?;
     let result = buffered(&mut draft)?;

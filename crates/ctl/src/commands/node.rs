@@ -58,7 +58,7 @@ pub enum Command {
 }
 
 fn is_unreachable(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<Failure>().is_some_and(|failure| failure.exit == Exit::Unavailable)
+    error.downcast_ref::<Failure>().is_some_and(|failure| failure.exit == Exit::Unavailable && !failure.is_final)
 }
 
 fn ping(session: &Session) -> anyhow::Result<()> {
@@ -101,7 +101,7 @@ impl Command {
                 client.require_local("stop")?;
                 output.inform("Stopping the broker ...")?;
                 // Unlike a ping, this is answered without a leader too.
-                match client.get(&["cluster"]).send_if_found().map(drop) {
+                match client.get(&["cluster"]).answer().map(drop) {
                     Err(error) if idempotent && is_unreachable(&error) => Ok(()),
                     reached => reached.and_then(|()| client.post(&["local", "stop"]).send().map(drop)),
                 }

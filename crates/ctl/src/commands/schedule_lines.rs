@@ -92,7 +92,7 @@ fn import(session: &Session, Transfer { holder, file }: &Transfer, from_line: u6
         let progress = || format!("stopped with the lines before {first_line} imported, and perhaps some after");
         let report = match request.query("first_line", Some(first_line)).body(batch).answer().with_context(progress)? {
             refusal if refusal.status == 400 => return Err(Exit::BadData.because(refusal.reason())),
-            answer => answer.json()?,
+            answer => answer.json().with_context(progress)?,
         };
         count += report["imported"].as_u64().unwrap_or_default();
         if is_last {

@@ -1,7 +1,7 @@
 //! Held messages, one at a time.
 
 use hyper::Method;
-use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{Session, fields, items};
@@ -107,17 +107,12 @@ pub struct NewSchedule {
 }
 
 fn duration(text: &str) -> Result<u64, &'static str> {
-    let spelled = || {
-        let length: SignedDuration =
-            text.parse::<Span>().ok()?.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?;
-        u128::try_from(length.as_nanos()).ok()?.div_ceil(1_000_000).try_into().ok()
-    };
+    let spelled = || duemq_calendar::parse_milliseconds(text);
     text.parse().ok().or_else(spelled).ok_or("expected milliseconds, or a duration such as 90s, 15m or 2d")
 }
 
 fn time(text: &str) -> Result<i64, &'static str> {
-    // Rounded up, so that nothing is early.
-    let spelled = || i64::try_from((text.parse::<Timestamp>().ok()?.as_nanosecond() + 999_999) / 1_000_000).ok();
+    let spelled = || duemq_calendar::parse_rfc3339(text);
     text.parse().ok().or_else(spelled).ok_or("expected epoch milliseconds, or a time such as 2030-01-31T09:00:00Z")
 }
 

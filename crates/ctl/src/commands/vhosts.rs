@@ -1,6 +1,6 @@
 //! Creating, describing and deleting virtual hosts.
 
-use serde_json::{Map, Value};
+use serde_json::json;
 
 use super::Session;
 use crate::Exit;
@@ -30,14 +30,11 @@ pub struct Vhost {
 }
 
 impl Vhost {
-    /// What was not given stays as it is in `existing`.
-    fn store(self, session: &Session, existing: Option<Value>) -> anyhow::Result<()> {
-        let given =
-            [("description", self.description), ("tags", self.tags), ("default_queue_type", self.default_queue_type)];
-        let fields = given.into_iter().filter_map(|(name, value)| {
-            Some((name.to_owned(), value.map(Value::from).or_else(|| existing.as_ref()?.get(name).cloned())?))
-        });
-        session.client.put(&["vhosts", &self.name], fields.collect::<Map<_, _>>().into()).send().map(drop)
+    /// What was not given stays as it is.
+    fn store(self, session: &Session) -> anyhow::Result<()> {
+        let Self { name, description, tags, default_queue_type } = self;
+        let given = json!({"description": description, "tags": tags, "default_queue_type": default_queue_type});
+        session.client.put(&["vhosts", &name], given).send().map(drop)
     }
 }
 
@@ -48,13 +45,12 @@ impl Command {
         match self {
             Self::AddVhost(vhost) => {
                 output.inform(format!("Adding vhost \"{}\" ...", vhost.name))?;
-                let existing = client.get(&["vhosts", &vhost.name]).send_if_found()?;
-                vhost.store(session, existing)
+                vhost.store(session)
             }
             Self::UpdateVhostMetadata(vhost) => {
                 output.inform(format!("Updating metadata of vhost \"{}\" ...", vhost.name))?;
-                let existing = client.get(&["vhosts", &vhost.name]).send_or(Exit::BadData, missing(&vhost.name))?;
-                vhost.store(session, Some(existing))
+                client.get(&["vhosts", &vhost.name]).send_or(Exit::BadData, missing(&vhost.name))?;
+                vhost.store(session)
             }
             Self::DeleteVhost { name } => {
                 output.inform(format!("Deleting vhost \"{name}\" ..."))?;

@@ -7,15 +7,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use duemq_core::Endpoints;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, Interest, copy_buf};
+use duemq_engine::ReadAhead;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, Interest, copy_buf};
 use tokio::net::{TcpStream, UnixStream};
 
 use super::forwarding::Entrance;
 use super::listener::Listener;
 use super::tls::Tls;
 
-/// The most that one TLS record holds.
-pub const RECORD_BYTES: usize = 16 << 10;
 /// How long a client has to take the broker's last words.
 const LINGER: Duration = Duration::from_secs(5);
 
@@ -40,32 +39,34 @@ async fn relay(stream: TcpStream, peer: SocketAddr, tls: Arc<Tls>, entrance: Ent
 
 /// Carries bytes between the client and a socket pair, until the broker closes the end that `attach` is given.
 pub async fn bridge(client: impl AsyncRead + AsyncWrite, attach: impl FnOnce(OwnedFd)) -> io::Result<()> {
-    let (mut from_client, mut to_client) = tokio::io::split(client);
+    let (from_client, mut to_client) = tokio::io::split(client);
     let (ours, brokers) = UnixStream::pair()?;
     attach(brokers.into_std()?.into());
-    let (mut from_broker, mut to_broker) = ours.into_split();
+    let (from_broker, mut to_broker) = ours.into_split();
     let inward = async {
         // However the client goes, the broker sees the end of its input.
-        let _ = copy_buf(&mut BufReader::with_capacity(RECORD_BYTES, &mut from_client), &mut to_broker).await;
+        let _ = copy_buf(&mut ReadAhead::new(from_client), &mut to_broker).await;
         let _ = to_broker.shutdown().await;
         std::future::pending().await
     };
     let outward = async {
-        let mut buffer = vec![0; RECORD_BYTES];
+        let mut from_broker = ReadAhead::new(from_broker);
         loop {
-            let count = from_broker.read(&mut buffer).await?;
+            let count = from_broker.fill_buf().await?.len();
+            let (burst, socket) = from_broker.parts();
             let send = async {
-                to_client.write_all(&buffer[..count]).await?;
+                to_client.write_all(burst).await?;
                 if count == 0 { to_client.shutdown().await } else { to_client.flush().await }
             };
             tokio::select! {
                 biased;
                 sent = send => sent?,
-                ended = given_up(from_broker.as_ref()) => return ended,
+                ended = given_up(socket.as_ref()) => return ended,
             }
             if count == 0 {
                 return Ok(());
             }
+            from_broker.consume(count);
         }
     };
     tokio::select! {

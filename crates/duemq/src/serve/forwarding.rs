@@ -15,15 +15,15 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use duemq_cluster::{Cluster, Guest, Passage, Way};
 use duemq_core::Endpoints;
-use duemq_engine::Handle;
+use duemq_engine::{Handle, ReadAhead};
 use hyper_util::rt::TokioIo;
 use serde_json::json;
-use tokio::io::{AsyncWriteExt, BufReader, copy_buf};
+use tokio::io::{AsyncWriteExt, copy_buf};
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, mpsc};
 
-use super::amqp::{self, RECORD_BYTES};
-use super::http::Site;
+use super::amqp;
+use super::http::{Site, facts};
 
 /// The paths that are about one node, and so are answered by the one that is asked.
 const OWN_PATHS: [&str; 4] = ["/metrics", "/api/health/", "/api/healthchecks/", "/api/local/"];
@@ -66,11 +66,11 @@ async fn relay(socket: OwnedFd, Guest { stream, lost, .. }: Guest) -> io::Result
     let (from_client, mut to_client) = TcpStream::from_std(socket.into())?.into_split();
     let (from_leader, mut to_leader) = tokio::io::split(stream);
     let inward = async {
-        let _ = copy_buf(&mut BufReader::with_capacity(RECORD_BYTES, from_client), &mut to_leader).await;
+        let _ = copy_buf(&mut ReadAhead::new(from_client), &mut to_leader).await;
         let _ = to_leader.shutdown().await;
         std::future::pending().await
     };
-    let mut from_leader = BufReader::with_capacity(RECORD_BYTES, from_leader);
+    let mut from_leader = ReadAhead::new(from_leader);
     tokio::select! {
         biased;
         ended = copy_buf(&mut from_leader, &mut to_client) => ended.map(drop),
@@ -134,12 +134,7 @@ pub async fn host(mut guests: mpsc::Receiver<Guest>, handle: Handle, site: Site)
                 Passage::Amqp { peer, local, tls } => {
                     amqp::bridge(stream, |socket| handle.attach(socket, Endpoints { peer, local, tls })).await
                 }
-                Passage::Http { peer, tls } => {
-                    let mut facts = Extensions::new();
-                    facts.insert(ConnectInfo(peer));
-                    facts.insert(if tls { Scheme::HTTPS } else { Scheme::HTTP });
-                    site.converse(stream, facts).await
-                }
+                Passage::Http { peer, tls } => site.converse(stream, facts(peer, tls)).await,
                 Passage::Operator => operators.converse(stream, Extensions::new()).await,
             }
         };

@@ -1,6 +1,7 @@
 //! Serves the routes on HTTP connections.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,14 +30,19 @@ pub struct Site {
     pub most_connections: usize,
 }
 
+/// What each request of a client carries.
+pub fn facts(peer: SocketAddr, is_tls: bool) -> Extensions {
+    let mut facts = Extensions::new();
+    facts.insert(ConnectInfo(peer));
+    facts.insert(if is_tls { Scheme::HTTPS } else { Scheme::HTTP });
+    facts
+}
+
 impl Site {
-    /// Requests carry `ConnectInfo<SocketAddr>`, and the `Scheme` of the listener.
     pub async fn serve(self, listener: Listener, tls: Option<Arc<Tls>>) {
         let serve = |stream, peer| {
             let (site, tls) = (self.clone(), tls.clone());
-            let mut facts = Extensions::new();
-            facts.insert(ConnectInfo(peer));
-            facts.insert(if tls.is_some() { Scheme::HTTPS } else { Scheme::HTTP });
+            let facts = facts(peer, tls.is_some());
             async move {
                 match tls {
                     Some(tls) => site.converse(tls.accept(stream, peer).await?, facts).await,

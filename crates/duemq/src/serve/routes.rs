@@ -18,10 +18,10 @@ pub fn management(
     settings: &Settings,
     listeners: Vec<duemq_api::Listener>,
 ) -> Management {
-    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_else(|_| "localhost".into());
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let allowed_hosts = settings.http_allowed_hosts.iter().chain([&host]).map(|name| name.trim().to_owned()).collect();
     let member = cluster.as_ref().map(|cluster| duemq_api::member_name(cluster.status().node));
-    let (node, data_dir) = (member.unwrap_or_else(|| format!("duemq@{}", host.trim())), settings.data_dir.clone());
+    let (node, data_dir) = (member.unwrap_or_else(|| format!("duemq@{host}")), settings.data_dir.clone());
     let components = [(duemq_shovel::COMPONENT, Arc::new(Shovels::start(handle.clone())) as _)].into();
     Management::start(
         handle,

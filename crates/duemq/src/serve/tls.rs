@@ -8,6 +8,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use duemq_engine::{ReadAheadTcp, read_ahead_tcp};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
@@ -55,8 +56,8 @@ impl Tls {
         }
     }
 
-    pub async fn accept(&self, stream: TcpStream, peer: SocketAddr) -> io::Result<TlsStream<TcpStream>> {
-        let handshake = self.acceptor.read().unwrap_or_else(PoisonError::into_inner).accept(stream);
+    pub async fn accept(&self, stream: TcpStream, peer: SocketAddr) -> io::Result<TlsStream<ReadAheadTcp>> {
+        let handshake = self.acceptor.read().unwrap_or_else(PoisonError::into_inner).accept(read_ahead_tcp(stream));
         tokio::time::timeout(self.patience, handshake).await?.inspect_err(|error| {
             // A health check connects and hangs up, which is not worth a line.
             if error.kind() == io::ErrorKind::InvalidData {

@@ -158,6 +158,16 @@ fn in_json_every_command_prints_one_value() {
     assert!(shovel["last_changed"].is_string());
 }
 
+#[test]
+fn a_command_is_carried_out_although_nobody_reads_its_output() {
+    let host = Host::new();
+    let _broker = host.serve("");
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    assert!(host.command("ctl add_vhost shop").stdout(writer).status().unwrap().success());
+    assert_eq!(host.run("ctl -s list_vhosts").ok(), "/\nshop\n");
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_hash_is_made_without_a_broker_and_an_empty_password_admits_nobody() {
     let (hash, broker) = (Host::new().run("ctl hash_password secret").ok(), Broker::start());

@@ -74,6 +74,22 @@ async fn sighup_takes_a_good_certificate_keeps_the_old_for_a_bad_one_and_leaves_
 }
 
 #[test]
+fn the_load_generator_gets_every_message_through_tls_and_refuses_an_unknown_certificate() {
+    let host = Host::new();
+    certify(&host, "other");
+    certify(&host, "own");
+    let broker = host.serve(LISTENERS);
+    let perf = |options: &str, trusted: &str| {
+        let line = format!("perf --broker amqps://{} --json {options}", broker.listener("amqps"));
+        run(host.command(&line).env("SSL_CERT_FILE", trusted), "")
+    };
+    // It fails if a message is lost or changed.
+    perf("backlog --count 5000", "own").ok();
+    perf("backlog --count 20 --size 1MiB", "own").ok();
+    perf("backlog --count 1", "other").fails(1, "SSL_CERT_FILE");
+}
+
+#[test]
 fn a_client_that_never_shakes_hands_is_dropped() {
     let host = Host::new();
     certify(&host, "only");

@@ -7,13 +7,13 @@
 
 mod hashes;
 
-use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::net::{IpAddr, Ipv6Addr};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use duemq_core::User;
+use quick_cache::sync::Cache;
 use sha2::{Digest, Sha256};
 use tokio::sync::{Mutex as Queue, Semaphore};
 use tokio::time::{Instant, sleep, timeout};
@@ -37,8 +37,8 @@ pub struct Passwords {
     key: [u8; 32],
     slots: RandomState,
     /// Kept apart from the verdicts, so that wrong passwords cannot push them out.
-    admitted: Memory<(IpAddr, Fingerprint), ()>,
-    verdicts: Memory<Fingerprint, bool>,
+    admitted: Cache<(IpAddr, Fingerprint), ()>,
+    verdicts: Cache<Fingerprint, bool>,
     sources: Vec<Source>,
     names: Vec<Queue<()>>,
     /// One hash at a time bounds its memory and leaves the other cores to the broker.
@@ -59,33 +59,12 @@ impl Source {
 
     /// Counts a failure, and says how long its answer is to be held back.
     fn penalty(&self) -> Duration {
-        let mut failures = lock(&self.failures);
+        let mut failures = self.failures.lock().unwrap_or_else(PoisonError::into_inner);
         let earlier = if failures.1.elapsed() < FORGIVEN_AFTER { failures.0 } else { 0 };
         *failures = (earlier.saturating_add(1), Instant::now());
         let doublings = earlier.checked_sub(FREE_FAILURES);
         doublings.map_or(Duration::ZERO, |doublings| MOST_PENALTY.min(FIRST_PENALTY * (1 << doublings.min(16))))
     }
-}
-
-/// A map that starts afresh when it is full.
-struct Memory<K, V>(Mutex<HashMap<K, V>>);
-
-impl<K: Hash + Eq, V: Copy> Memory<K, V> {
-    fn get(&self, key: &K) -> Option<V> {
-        lock(&self.0).get(key).copied()
-    }
-
-    fn insert(&self, key: K, value: V) {
-        let mut map = lock(&self.0);
-        if map.len() >= MOST_REMEMBERED {
-            map.clear();
-        }
-        map.insert(key, value);
-    }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// One IPv6 host commonly has a whole /64.
@@ -103,8 +82,8 @@ impl Passwords {
         Ok(Self {
             key,
             slots: RandomState::new(),
-            admitted: Memory(Mutex::default()),
-            verdicts: Memory(Mutex::default()),
+            admitted: Cache::new(MOST_REMEMBERED),
+            verdicts: Cache::new(MOST_REMEMBERED),
             sources: (0..SLOTS).map(|_| Source::new()).collect(),
             names: (0..SLOTS).map(|_| Queue::new(())).collect(),
             hashing: Queue::new(()),
@@ -224,7 +203,7 @@ mod tests {
         }
         sleep(Duration::ZERO).await;
         assert!(passwords.check("ann", Some(&ann), b"right", HERE).await);
-        assert!(lock(&passwords.verdicts.0).len() < 10);
+        assert!(passwords.verdicts.len() < 10);
     }
 
     #[tokio::test]

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
+use super::socket::Tls;
 use crate::usage::Usage;
 
 /// Text that is never shown.
@@ -28,6 +29,7 @@ pub struct Broker {
     pub name: String,
     /// Host and port.
     pub address: String,
+    pub tls: Option<Tls>,
     pub vhost: Vec<u8>,
     /// The response of the PLAIN mechanism.
     pub login: Vec<u8>,
@@ -58,14 +60,14 @@ impl Broker {
     pub fn parse(spec: &str) -> Result<Self> {
         let named = spec.split_once('=').filter(|(name, _)| !name.contains([':', '@']));
         let url = Url::parse(named.map_or(spec, |(_, url)| url))?;
-        ensure!(url.scheme() != "amqps", "TLS is not supported");
-        ensure!(url.scheme() == "amqp", "it does not start with amqp://");
+        ensure!(matches!(url.scheme(), "amqp" | "amqps"), "it does not start with amqp:// or amqps://");
         ensure!(
             url.query().is_none() && url.fragment().is_none() && !url.path().contains('@'),
             "the characters / ? # @ in a password or vhost must be percent-encoded"
         );
         let host = url.host_str().context("it has no host")?;
-        let address = format!("{host}:{}", url.port().unwrap_or(5672));
+        let tls = (url.scheme() == "amqps").then(|| Tls::new(host)).transpose()?;
+        let address = format!("{host}:{}", url.port().unwrap_or(if tls.is_some() { 5671 } else { 5672 }));
         let name = named.map_or(address.as_str(), |(name, _)| name.trim()).to_owned();
         ensure!(!name.is_empty(), "the name before = is empty");
 
@@ -73,9 +75,10 @@ impl Broker {
             percent_decode_str(if text.is_empty() { default } else { text }).collect()
         };
         let user = decode(url.username(), "guest");
-        let password = decode(url.password().unwrap_or_default(), if user == b"guest" { "guest" } else { "" });
+        let password = decode(url.password().unwrap_or_default(), "guest");
         let vhost = decode(url.path().strip_prefix('/').unwrap_or_default(), "/");
-        Ok(Self { name, address, vhost, login: [Vec::new(), user, password].join(&0), pid: None })
+        ensure!(vhost.len() <= 255, "the vhost is longer than 255 bytes");
+        Ok(Self { name, address, tls, vhost, login: [Vec::new(), user, password].join(&0), pid: None })
     }
 }
 
@@ -116,7 +119,7 @@ mod tests {
 
     #[test]
     fn an_unusable_url_is_refused_without_its_password() {
-        for spec in ["amqp://a:4242/x@h", "amqp://a:4242#@h", "amqps://a:4242@h", "a:4242@h", "amqp://a:4242@h:port"] {
+        for spec in ["amqp://a:4242/x@h", "amqp://a:4242#@h", "https://a:4242@h", "a:4242@h", "amqp://a:4242@h:port"] {
             let error = Broker::list(&[spec.to_owned().into()], &[]).err().expect(spec);
             assert!(!format!("{error:?}").contains("4242"), "{error:?}");
         }

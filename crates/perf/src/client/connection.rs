@@ -1,18 +1,18 @@
 //! One connection with one channel. It blocks while it sets things up, and stops blocking to carry load.
 
 use std::io::{self, ErrorKind, Write};
-use std::net::{TcpStream, ToSocketAddrs};
 use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use duemq_wire::{Frame, FrameKind, HEARTBEAT, Method, PROTOCOL_HEADER, ReplyCode, TableBuf, Value};
+use duemq_wire::{Frame, FrameKind, HEARTBEAT, Method, PROTOCOL_HEADER, ReplyCode, TableBuf, Value, printable};
 use mio::event::Event;
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 
 use super::Broker;
 use super::inbox::{FRAME_MAX, Inbox};
+use super::socket::Socket;
 
 pub const CHANNEL: u16 = 1;
 
@@ -20,7 +20,7 @@ pub const CHANNEL: u16 = 1;
 pub const HEARTBEAT_SECONDS: u16 = 60;
 
 pub struct Connection {
-    socket: TcpStream,
+    socket: Socket,
     inbox: Inbox,
     /// Bytes to write, of which the first `flushed` are out.
     pub outbox: Vec<u8>,
@@ -38,12 +38,8 @@ impl Connection {
     /// Connects, logs in and opens the channel. `timeout` bounds each wait for the broker.
     pub fn open(broker: &Broker, heartbeat_seconds: u16, timeout: Duration) -> Result<Self> {
         let open = || -> Result<Self> {
-            let socket = connect(&broker.address, timeout)?;
-            socket.set_nodelay(true)?;
-            socket.set_read_timeout(Some(timeout))?;
-            socket.set_write_timeout(Some(timeout))?;
             let mut connection = Self {
-                socket,
+                socket: Socket::connect(&broker.address, broker.tls.as_ref(), timeout)?,
                 inbox: Inbox::new(),
                 outbox: PROTOCOL_HEADER.to_vec(),
                 flushed: 0,
@@ -101,7 +97,7 @@ impl Connection {
 
     /// Writes what is queued, and skips frames until `pick` takes a method.
     pub fn await_method<T>(&mut self, pick: impl Fn(Method<'_>) -> Option<T>) -> Result<T> {
-        self.socket.write_all(&self.outbox[self.flushed..]).map_err(name_timeout)?;
+        self.socket.write_all(&self.outbox[self.flushed..]).and_then(|()| self.socket.flush()).map_err(name_timeout)?;
         self.outbox.clear();
         self.flushed = 0;
         loop {
@@ -114,7 +110,7 @@ impl Connection {
                     }
                 }
             }
-            match self.inbox.fill(&self.socket) {
+            match self.inbox.fill(&mut self.socket) {
                 Err(error) if error.kind() != ErrorKind::Interrupted => return Err(name_timeout(error).into()),
                 _ => {}
             }
@@ -123,7 +119,7 @@ impl Connection {
 
     /// Closes politely, after whatever is queued.
     pub fn close(mut self) -> Result<()> {
-        self.socket.set_nonblocking(false)?;
+        self.socket.set_blocking(true)?;
         self.close_channel()?;
         let reply_code = ReplyCode::Success.code();
         Method::ConnectionClose { reply_code, reply_text: b"", class_id: 0, method_id: 0 }
@@ -141,7 +137,7 @@ impl Connection {
 /// Non-blocking use. Readiness is edge-triggered, so the connection remembers it.
 impl Connection {
     pub fn stop_blocking(&mut self) -> Result<()> {
-        Ok(self.socket.set_nonblocking(true)?)
+        Ok(self.socket.set_blocking(false)?)
     }
 
     pub fn register(&mut self, registry: &Registry, token: Token) -> Result<()> {
@@ -170,7 +166,7 @@ impl Connection {
 
     /// Reads once, and returns whether that brought anything.
     pub fn read(&mut self) -> Result<bool> {
-        let got = ready(self.inbox.fill(&self.socket))?.is_some();
+        let got = ready(self.inbox.fill(&mut self.socket))?.is_some();
         self.readable = got && (self.inbox.is_full() || self.hung_up);
         Ok(got)
     }
@@ -211,6 +207,7 @@ impl Connection {
                 self.flushed = 0;
             }
         }
+        self.writable = self.writable && ready(self.socket.flush())?.is_some();
         Ok(())
     }
 
@@ -238,19 +235,6 @@ pub fn check_refusal(method: &Method<'_>) -> Result<()> {
         Method::BasicCancel { .. } => bail!("the broker cancelled a consumer; was its queue deleted?"),
         _ => Ok(()),
     }
-}
-
-fn printable(text: &[u8]) -> String {
-    String::from_utf8_lossy(text).replace(char::is_control, " ")
-}
-
-/// Tries each address of the host, since `localhost` often has one where nobody listens.
-fn connect(address: &str, timeout: Duration) -> io::Result<TcpStream> {
-    let mut outcome = Err(io::Error::other("the host has no address"));
-    for address in address.to_socket_addrs()? {
-        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, timeout));
-    }
-    outcome
 }
 
 fn ready<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {

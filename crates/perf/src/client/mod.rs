@@ -3,6 +3,7 @@
 mod broker;
 mod connection;
 mod inbox;
+mod socket;
 
 pub use broker::{Broker, Secret};
 pub use connection::{CHANNEL, Connection, HEARTBEAT_SECONDS, check_refusal};

@@ -1,12 +1,13 @@
 //! The results as an SVG chart: a small panel for each headline figure, with a bar for each broker.
 
 use anyhow::{Result, ensure};
+use duemq_wire::printable;
 use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use super::metric::Unit;
-use super::{Metric, Results, Row, plain};
+use super::{Metric, Results, Row};
 
 const COLUMNS: usize = 2;
 const PANEL_WIDTH: i32 = 480;
@@ -49,13 +50,13 @@ pub fn chart(results: &Results) -> Result<String> {
 fn draw_panel(panel: &DrawingArea<SVGBackend<'_>, Shift>, row: &Row<'_>, results: &Results) -> Result<()> {
     let text = |size: i32, side| ("sans-serif", size).into_font().color(&INK).pos(Pos::new(side, VPos::Center));
     let better = if row.metric.unit() == Unit::PerSecond { "more" } else { "less" };
-    let title = format!("{}: {} ({better} is better)", plain(row.workload), row.metric.label());
+    let title = format!("{}: {} ({better} is better)", printable(row.workload), row.metric.label());
     panel.draw(&Text::new(title, (MARGIN, TITLE_HEIGHT - MARGIN), text(18, HPos::Left)))?;
 
     let longest = row.cells.iter().filter_map(|cell| cell.value).fold(f64::MIN_POSITIVE, f64::max);
     for ((line, cell), colour) in (0..).zip(&row.cells).zip(BARS.iter().cycle()) {
         let middle = TITLE_HEIGHT + line * BAR_PITCH + BAR_PITCH / 2;
-        panel.draw(&Text::new(plain(cell.broker), (BAR_LEFT - 8, middle), text(16, HPos::Right)))?;
+        panel.draw(&Text::new(printable(cell.broker), (BAR_LEFT - 8, middle), text(16, HPos::Right)))?;
         let right = BAR_LEFT + cell.value.map_or(0, |value| (value / longest * BAR_ROOM).max(1.0) as i32);
         panel.draw(&Rectangle::new([(BAR_LEFT, middle - 8), (right, middle + 8)], colour.filled()))?;
         let figure = cell.value.map_or("no figure".to_owned(), |value| row.metric.format(value));

@@ -118,11 +118,6 @@ fn median(mut values: Vec<f64>) -> Option<f64> {
     Some(upper.midpoint(values[(values.len() - 1) / 2]))
 }
 
-/// Names and failures may come from a file, and must not steer a terminal or break a chart.
-fn plain(text: &str) -> String {
-    text.replace(char::is_control, " ")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

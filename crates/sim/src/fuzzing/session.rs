@@ -41,7 +41,7 @@ pub fn session(script: &[u8]) -> Node {
     clients.into_iter().flatten().for_each(|client| client.vanish(&mut node));
     node.settle();
     let broker = &node.broker;
-    assert_eq!((broker.connections().len(), broker.channel_count(), broker.consumers().len()), (0, 0, 0));
+    assert_eq!((broker.connections().len(), broker.channel_count(), broker.consumer_count()), (0, 0, 0));
     assert!(broker.state().queues.values().all(|queue| queue.backlog.counts().unacknowledged.messages == 0));
     node.restart(|_| ())
 }
