@@ -86,11 +86,15 @@ impl Reactor {
         let mut events = Events::with_capacity(1024);
         while !(self.broker.has_stopped() && self.broker.connections().len() == 0) {
             self.broker.set_time(clock::read());
-            let is_busy = self.has_input() || self.inline.expects_input();
+            // While a batch is out, the thread that writes it may need this core.
+            let is_busy = self.has_input() || (self.inline.expects_input() && !self.broker.is_writing());
             let timeout = if is_busy { Duration::ZERO } else { self.broker.idle_for() };
             match self.poll.poll(&mut events, Some(timeout)) {
                 Err(error) if error.kind() == ErrorKind::Interrupted => continue,
                 polled => polled?,
+            }
+            if !events.is_empty() {
+                self.inline.got_input();
             }
             self.broker.set_time(clock::read());
             events.iter().for_each(|event| self.sockets.on_ready(&mut self.broker, event));
@@ -185,10 +189,7 @@ impl Reactor {
         if let Some(mut batch) = self.broker.poll_batch().and_then(|batch| self.replication.propose(batch)) {
             let inline = may_block && !self.has_input() && self.inline.suits(batch.records().len());
             match if inline { self.workers.write_now(&mut batch)? } else { None } {
-                Some(took) => {
-                    self.inline.wrote(took);
-                    self.open(Mail::Committed(batch, took))?;
-                }
+                Some(took) => self.open(Mail::Committed(batch, took))?,
                 None => self.workers.write_later(batch),
             }
         }

@@ -25,7 +25,8 @@ pub(crate) fn add(filter: &mut [u8], key: Key) {
     bits(filter.len(), key).for_each(|(byte, mask)| filter[byte] |= mask);
 }
 
+/// It has no branch for each bit, so that the processor fetches the next filter's line while it waits for this one.
 #[inline]
 pub(crate) fn may_contain(filter: &[u8], key: Key) -> bool {
-    bits(filter.len(), key).fold(true, |all, (byte, mask)| all & (filter[byte] & mask != 0))
+    bits(filter.len(), key).fold(0, |missing, (byte, mask)| missing | (mask & !filter[byte])) == 0
 }

@@ -90,6 +90,11 @@ impl Broker {
         self.store.journal.committed()
     }
 
+    /// Whether a batch is out and not yet committed.
+    pub fn is_writing(&self) -> bool {
+        self.store.journal.is_writing()
+    }
+
     /// The next checkpoint or merge. Pass its result to [`Self::finished`].
     pub fn poll_job(&mut self) -> Option<Job> {
         self.store.poll_checkpoint().or_else(|| {

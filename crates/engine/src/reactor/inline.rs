@@ -1,18 +1,19 @@
-//! Shortens the round trip of a client that waits for each confirm, where waking a thread costs as much as a sync.
+//! Shortens the round trip of a client that waits for each answer, where waking a thread costs as much as the work.
 
 use std::time::{Duration, Instant};
 
 /// A lone batch up to this size is written on the broker's thread, while syncs are this quick.
 const MOST_BYTES: usize = 4 << 10;
 const MOST_SYNC_TIME: Duration = Duration::from_micros(500);
-/// If such batches follow each other within this time, the thread polls for the next one instead of sleeping.
-const REPLY_TIME: Duration = Duration::from_micros(150);
+/// Once input has come within this time so often in a row, the thread polls for that long before it sleeps.
+const REPLY_TIME: Duration = Duration::from_micros(100);
+const PROMPT_REPLIES: u8 = 8;
 
 #[derive(Default)]
 pub(super) struct Inline {
     pub last_sync_time: Duration,
-    last_end: Option<Instant>,
-    poll_until: Option<Instant>,
+    idle_since: Option<Instant>,
+    prompt_replies: u8,
 }
 
 impl Inline {
@@ -20,15 +21,15 @@ impl Inline {
         batch_bytes <= MOST_BYTES && self.last_sync_time <= MOST_SYNC_TIME
     }
 
-    /// To be called after each batch that was written on the broker's thread.
-    pub fn wrote(&mut self, took: Duration) {
-        let now = Instant::now();
-        let came_promptly = self.last_end.replace(now).is_some_and(|end| now - end <= took + REPLY_TIME);
-        self.poll_until = came_promptly.then(|| now + REPLY_TIME);
+    /// To be called whenever the thread has nothing to do. Says whether to poll instead of sleeping.
+    pub fn expects_input(&mut self) -> bool {
+        let since = self.idle_since.get_or_insert_with(Instant::now);
+        self.prompt_replies >= PROMPT_REPLIES && since.elapsed() < REPLY_TIME
     }
 
-    pub fn expects_input(&mut self) -> bool {
-        self.poll_until.take_if(|until| Instant::now() >= *until);
-        self.poll_until.is_some()
+    pub fn got_input(&mut self) {
+        if let Some(since) = self.idle_since.take() {
+            self.prompt_replies = if since.elapsed() < REPLY_TIME { self.prompt_replies.saturating_add(1) } else { 0 };
+        }
     }
 }
