@@ -169,6 +169,28 @@ def test_an_operator_policy_bounds_the_ordinary_one(mq: Broker, api: Api) -> Non
     mq.holds(q, "b")
 
 
+def test_a_protected_vhost_is_not_deleted_and_keeps_its_protection_in_definitions(api: Api) -> None:
+    vhost = api.vhost()
+    protection = ("vhosts", vhost, "deletion", "protection")
+    api.ok("POST", protection)
+    api.ok("PUT", ("vhosts", vhost), {"description": "changed"})
+    [exported] = [it for it in api.get("definitions")["vhosts"] if it["name"] == vhost]
+    api.ok("DELETE", protection)
+    has(api.get("vhosts", vhost), protected_from_deletion=False)
+    api.ok("POST", "definitions", {"vhosts": [exported]})
+    assert api.status("DELETE", ("vhosts", vhost)) == 412
+    api.ok("DELETE", protection)
+    assert api.status("DELETE", ("vhosts", vhost)) == 204
+
+
+def test_what_provisioning_and_monitoring_tools_ask_for_succeeds(api: Api) -> None:
+    node = api.get("overview")["node"]
+    assert api.get("nodes", node, "memory")["memory"]["total"]["rss"] > 0
+    assert "rabbitmq_management" in api.get("nodes", node)["enabled_plugins"]
+    assert api.status("DELETE", ("vhost-limits", api.vhost(), "max-queues")) == 204
+    assert api.status("POST", ("rebalance", "queues")) == 204
+
+
 def test_health_checks_pass_and_fail(api: Api) -> None:
     def status(check: str) -> int:
         return api.status("GET", ("health", "checks", *check.split("/")))

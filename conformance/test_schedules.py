@@ -413,3 +413,12 @@ def test_replacement_that_a_full_queue_refuses_leaves_the_pending_message(mq):
     with pytest.raises(NackError):
         route.schedule("new", 0)
     route.cancel()
+
+
+def test_a_misspelt_delay_header_does_not_fire_the_schedule_that_it_was_to_replace(mq):
+    q, name = mq.queue(), mq.name()
+    mq.send(q, "kept", headers={"x-schedule-id": name, "x-opt-delivery-delay": HOUR})
+    with mq.channel_error(406) as ch:
+        mq.send(q, "early", ch=ch, headers={"x-schedule-id": name, "x-opt-delivery-dealy": HOUR})
+    mq.stays_empty(q)
+    mq.send(q, "", mandatory=True, headers={"x-schedule-cancel": name})

@@ -111,6 +111,15 @@ def test_bad_timing_is_refused_with_its_cause(mq: Broker, api: Api, timing: dict
     assert api.status("GET", path) == 404
 
 
+def test_timing_that_would_have_no_effect_is_refused_and_a_look_up_can_be_sent_back(mq: Broker, api: Api) -> None:
+    path, message = ("schedules", "/", mq.exchange(), "a"), {"routing_key": "k", "payload": "m"}
+    misspelt = api.request("PUT", path, {**message, "cron": "0 9 * * *", "time_zone": "Asia/Tokyo"})
+    assert misspelt.status_code == 400 and "time_zone" in misspelt.text
+    api.ok("PUT", path, {**message, "delay": HOUR})
+    assert api.status("PATCH", path, {"delay": HOUR, "every": HOUR}) == 400
+    assert api.status("PUT", path, {**api.get(*path), "delay": HOUR}) == 204
+
+
 def test_reading_needs_read_permission_and_changing_needs_write(mq: Broker, api: Api) -> None:
     vhost, user = api.vhost(), api.new_user("management")
     api.grant(vhost, user[0], configure="", write="^amq.topic$", read="^(amq.direct|mine)$")

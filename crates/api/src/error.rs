@@ -28,6 +28,8 @@ pub enum Error {
     /// The vhost in which something was to be done.
     #[error("there is no vhost '{}'", .0.escape_debug())]
     NoVhost(String),
+    #[error("Refusing to delete virtual host '{}' because it is protected from deletion", .0.escape_debug())]
+    Protected(String),
     /// Something else that the request refers to.
     #[error("{0}")]
     NotFound(String),

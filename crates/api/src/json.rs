@@ -1,9 +1,11 @@
 //! Between JSON and AMQP's tables and properties, and the lenient forms that RabbitMQ's API takes.
 
+use std::fmt::Display;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use duemq_wire::{ArrayBuf, MAX_NESTING, Properties, Table, TableBuf, Value as Field};
-use serde::de::{DeserializeOwned, Error as _};
+use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
@@ -14,11 +16,11 @@ use crate::{Error, Result};
 const MOST_VALUES: usize = 200_000;
 
 /// Reads a request. No text at all stands for an empty object.
-pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+pub fn parse<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
     parse_within(bytes, MOST_VALUES)
 }
 
-/// Each value but the outermost follows a bracket or a comma that is not in a string.
+/// Each value but the outermost follows a bracket or a comma that is not in a string. An empty list counts twice.
 fn count_values(text: &[u8]) -> usize {
     let (mut count, mut in_string, mut bytes) = (0, false, text.iter());
     while let Some(byte) = bytes.next() {
@@ -32,7 +34,7 @@ fn count_values(text: &[u8]) -> usize {
     count
 }
 
-pub(crate) fn parse_within<T: DeserializeOwned>(bytes: &[u8], most_values: usize) -> Result<T> {
+pub(crate) fn parse_within<'a, T: Deserialize<'a>>(bytes: &'a [u8], most_values: usize) -> Result<T> {
     if bytes.len() > most_values && count_values(bytes) > most_values {
         invalid!("the JSON has more than the {most_values} values that this request may have");
     }
@@ -91,10 +93,14 @@ pub fn to_table(what: &str, value: &Value) -> Result<TableBuf> {
     nested_table(what, value, 1)
 }
 
+pub(crate) fn push_field(table: &mut TableBuf, name: &str, value: &Value) -> Result<()> {
+    with_field(name, value, 1, &mut |field| table.push(name, field))
+}
+
 fn nested_table(what: &str, value: &Value, depth: usize) -> Result<TableBuf> {
     let mut table = TableBuf::default();
     for (name, value) in entries(what, value)? {
-        let name = short(&format!("a name in '{what}'"), name)?;
+        let name = short(format_args!("a name in '{what}'"), name)?;
         with_field(what, value, depth, &mut |field| table.push(name, field))?;
     }
     Ok(table)
@@ -120,7 +126,7 @@ fn with_field(what: &str, value: &Value, depth: usize, take: &mut dyn FnMut(Fiel
 }
 
 /// Text that fits in an AMQP short string.
-pub fn short<'t>(what: &str, text: &'t str) -> Result<&'t [u8]> {
+pub fn short(what: impl Display, text: &str) -> Result<&[u8]> {
     match text.len() {
         ..=255 => Ok(text.as_bytes()),
         length => invalid!("{what} may have 255 bytes at most, and this one has {length}"),
@@ -174,7 +180,7 @@ pub fn to_properties(given: &Value) -> Result<Vec<u8>> {
     for (name, slot) in text_properties(&mut properties) {
         *slot = match get(name) {
             None => None,
-            Some(Value::String(text)) => Some(short(&format!("property '{name}'"), text)?),
+            Some(Value::String(text)) => Some(short(format_args!("property '{name}'"), text)?),
             Some(_) => invalid!("property '{name}' must be a string"),
         };
     }

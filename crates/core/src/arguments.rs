@@ -159,7 +159,8 @@ pub fn check_policy(definition: Table, operator: bool) -> Result<()> {
     }
     for (name, value) in definition.iter() {
         let Some((rule, _)) = known(name).filter(|(_, widest)| *widest >= scope) else {
-            refuse!(PreconditionFailed, "'{}' is not a recognised {what} setting", shown(name));
+            let advice = if name.strip_prefix(b"x-").and_then(known).is_some() { "; leave out the x-" } else { "" };
+            refuse!(PreconditionFailed, "'{}' is not a recognised {what} setting{advice}", shown(name));
         };
         if let Some(expected) = rule.objection(value) {
             refuse!(

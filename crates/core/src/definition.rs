@@ -34,6 +34,7 @@ pub struct VhostDefinition {
     pub description: String,
     pub tags: Vec<String>,
     pub default_queue_kind: QueueKind,
+    pub is_protected_from_deletion: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

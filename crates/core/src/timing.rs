@@ -149,10 +149,15 @@ impl<'a> Timing<'a> {
 
     fn read_instructions(&mut self, headers: Table<'a>, epoch_ms: u64) -> Result<()> {
         let [mut time, mut delay, mut id, mut mode, mut cancel, mut every, mut cron, mut zone] = [None; 8];
-        for (name, value) in headers.iter().filter(|(name, value)| is_instruction(name) && *value != Value::Void) {
+        let mut misspelt = None;
+        for (name, value) in headers.iter().filter(|(_, value)| *value != Value::Void) {
             let slot = match name.strip_prefix(SCHEDULE_PREFIX) {
                 None if name == DELIVERY_TIME.as_bytes() => &mut time,
-                None => &mut delay,
+                None if name == DELIVERY_DELAY.as_bytes() => &mut delay,
+                None => {
+                    misspelt = misspelt.or(name.starts_with(b"x-opt-delivery").then_some(name));
+                    continue;
+                }
                 Some(b"id") => &mut id,
                 Some(b"mode") => &mut mode,
                 Some(b"cancel") => &mut cancel,
@@ -171,6 +176,14 @@ impl<'a> Timing<'a> {
             self.id = Some(schedule_id("x-schedule-cancel", cancel)?);
             self.action = ScheduleAction::Cancel;
             return Ok(());
+        }
+        // It would take the pending message's place, and be due at once.
+        if let Some(name) = misspelt.filter(|_| id.is_some() && time.or(delay).is_none()) {
+            refuse!(
+                PreconditionFailed,
+                "unknown header '{}'; there are {DELIVERY_DELAY} and {DELIVERY_TIME}",
+                shown(name)
+            );
         }
         let delay = delay.map(|value| When::from_delay(DELIVERY_DELAY, value)).transpose()?;
         self.when = time.map(|value| When::from_time(DELIVERY_TIME, value, epoch_ms)).transpose()?.or(delay);

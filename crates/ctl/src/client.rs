@@ -146,7 +146,10 @@ impl<'a> Request<'a> {
             };
             hyper::Result::Ok(Answer { status: head.status, headers: head.headers, body })
         };
-        converse.await.map_err(|error| Exit::Unavailable.because(format!("the broker's answer was lost: {error}")))
+        converse.await.map_err(|error| match error.is_parse() {
+            true => Exit::Unavailable.because("the answer is not HTTP; the management API's port is 15672 by default"),
+            false => Exit::Unavailable.because(format!("the broker's answer was lost: {error}")),
+        })
     }
 }
 
@@ -154,7 +157,11 @@ impl Answer {
     /// Why the broker refused.
     pub fn reason(&self) -> String {
         let body: Value = serde_json::from_slice(&self.body).unwrap_or_default();
-        body["reason"].as_str().map_or_else(|| format!("the broker answered {}", self.status), |it| it.trim().into())
+        match body["reason"].as_str() {
+            Some("Not_Authorized") => "wrong user name or password".into(),
+            Some(reason) => reason.trim().into(),
+            None => format!("the broker answered {}", self.status),
+        }
     }
 
     pub fn successful(self) -> anyhow::Result<Self> {

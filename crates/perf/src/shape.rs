@@ -333,7 +333,7 @@ mod tests {
 
     #[test]
     fn waits_and_sizes_that_cannot_be_sent_are_refused() {
-        for text in ["3s..1s", "10us", "500", "36600d", ""] {
+        for text in ["3s..1s", "10us", "500", "36601d", "1year", ""] {
             assert!(text.parse::<Span>().is_err(), "{text}");
         }
         assert_eq!(parse_size("16MiB").unwrap(), 16 << 20);

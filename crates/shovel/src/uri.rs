@@ -78,7 +78,7 @@ impl Uri {
             // A shovel has one channel, and takes the broker's frame size.
             ("channel_max" | "frame_max", _) => {}
             // Certificates are always verified, and in the same way.
-            ("fail_if_no_peer_cert", _) | ("verify" | "depth", Some(_)) => {}
+            ("fail_if_no_peer_cert" | "verify" | "depth", _) => {}
             ("versions", Some(tls)) => tls.allow_only(value)?,
             ("cacertfile", Some(tls)) => tls.authorities = Some(value.into()),
             ("certfile", Some(tls)) => tls.certificate = Some(value.into()),

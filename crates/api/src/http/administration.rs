@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 use super::answer::Paged;
 use super::{Body, Call, Json, Routes};
 use crate::error::found;
-use crate::{Error, Grant, NewPolicy, NewUser, NewVhost, PolicyKind, TopicGrant};
+use crate::{Error, Grant, NewPolicy, NewUser, NewVhost, PolicyKind, Role, TopicGrant};
 
 #[derive(Deserialize, ToSchema)]
 struct UserNames {
@@ -59,10 +59,21 @@ fn add_vhosts(routes: &mut Routes) {
         c.ops.set_vhost(&c.who, &c.path["vhost"], c.body.0).await
     });
     routes.delete(ONE, "Delete a vhost", |c: Call| async move { c.ops.delete_vhost(&c.who, &c.path["vhost"]).await });
+    const PROTECTION: &str = "/vhosts/{vhost}/deletion/protection";
+    routes.post(PROTECTION, "Protect a vhost from deletion", |c: Call| async move {
+        c.ops.protect_vhost(&c.who, &c.path["vhost"], true).await
+    });
+    routes.delete(PROTECTION, "Lift a vhost's protection", |c: Call| async move {
+        c.ops.protect_vhost(&c.who, &c.path["vhost"], false).await
+    });
     let limits = "/vhost-limits /vhost-limits/{vhost} /user-limits /user-limits/{user}";
     routes.get(limits, "Limits by vhost or user: DueMQ has none", |_: Call| async { Ok(Vec::<Value>::new()) });
-    routes.put("/vhost-limits/{vhost}/{limit} /user-limits/{user}/{limit}", "Refused", |_: Call| async {
+    let limit = "/vhost-limits/{vhost}/{limit} /user-limits/{user}/{limit}";
+    routes.put(limit, "Refused", |_: Call| async {
         Err::<(), _>(Error::Invalid("DueMQ has no limits by vhost or user, only those in its settings".into()))
+    });
+    routes.delete(limit, "Does nothing, since there is no such limit", |c: Call| async move {
+        c.ops.authorize(&c.who, Role::Administrator).await.map(drop)
     });
 }
 

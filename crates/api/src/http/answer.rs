@@ -60,6 +60,7 @@ impl IntoResponse for Error {
             Self::Missing(_) => (StatusCode::NOT_FOUND, "Object Not Found", "Not Found"),
             Self::NoVhost(_) => (StatusCode::NOT_FOUND, "not_found", "vhost_not_found"),
             Self::NotFound(_) => (StatusCode::NOT_FOUND, "not_found", &*text),
+            Self::Protected(_) => (StatusCode::PRECONDITION_FAILED, "precondition_failed", &*text),
             Self::Unavailable(_) => (StatusCode::SERVICE_UNAVAILABLE, "service_unavailable", &*text),
         };
         let mut response = failure(status, error, reason);

@@ -84,6 +84,12 @@ fn add_broker(routes: &mut Routes) {
         let found = c.ops.members(&c.who).await?.into_iter().find(|node| node.name() == &c.path["node"]);
         found.map(Json).ok_or_else(|| Error::missing("node", &c.path["node"]))
     });
+    routes.get("/nodes/{node}/memory", "The resident memory of the node that answers", |c: Call| async move {
+        c.ops.node_memory(&c.who, &c.path["node"]).await.map(Json)
+    });
+    routes.post("/rebalance/queues", "Does nothing: all queues have one leader", |c: Call| async move {
+        c.ops.authorize(&c.who, Role::Administrator).await.map(drop)
+    });
     routes.get("/whoami", "The user of this request", |c: Call| async move {
         let tags = if let Identity::User(user) = &c.who { user.tags.clone() } else { vec!["administrator".into()] };
         Ok(Json(WhoAmI { name: c.who.name().map(String::from), tags, is_internal_user: true }))

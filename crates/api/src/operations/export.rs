@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{DestinationType, PolicyKind, cluster_name};
+use super::{DestinationType, PolicyKind, VhostMetadata, cluster_name};
 use crate::listing::Row;
 use crate::{Identity, Management, Result, Role, json};
 
@@ -26,8 +26,9 @@ impl Management {
         let [queues, exchanges, bindings] = self.export_topology(who, vhost).await?;
         let vhosts = self.vhost_definitions(who, vhost).await?;
         let mut vhosts = vhosts.iter().map(|it| {
-            let kind = it.default_queue_kind.name();
-            let metadata = json!({"description": it.description, "tags": it.tags, "default_queue_type": kind});
+            let mut metadata = json!(VhostMetadata::of(it));
+            // RabbitMQ names the protection only where there is one.
+            metadata.as_object_mut().into_iter().for_each(|all| all.retain(|_, value| *value != false));
             json!({"name": it.name, "description": it.description, "tags": it.tags, "metadata": metadata})
         });
         let mut all = match vhost {

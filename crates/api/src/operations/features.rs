@@ -7,12 +7,16 @@ use super::ConnectionFilter;
 use crate::error::found;
 use crate::{Identity, ListQuery, Management, Result, Role};
 
-const FLAGS: [(&str, &str); 7] = [
+const FLAGS: [(&str, &str); 11] = [
     ("detailed_queues_endpoint", "The list of queues at /api/queues/detailed"),
     ("implicit_default_bindings", "Every queue is bound to the default exchange"),
+    ("khepri_db", "Listed because scripts enable it. DueMQ has its own store"),
     ("message_containers", "Dead-lettering with the headers of RabbitMQ 4"),
+    ("message_containers_deaths_v2", "The x-death header has the latest death first"),
     ("quorum_queue", "Queues of type quorum"),
     ("rabbitmq_4.0.0", "The behaviour of RabbitMQ 4"),
+    ("rabbitmq_4.1.0", "The behaviour of RabbitMQ 4.1"),
+    ("rabbitmq_4.2.0", "The behaviour of RabbitMQ 4.2"),
     ("stream_queue", "Listed because frameworks require it. DueMQ has no streams"),
     ("virtual_host_metadata", "Descriptions and tags on vhosts"),
 ];

@@ -26,7 +26,7 @@ const MOST_VALUES: usize = 4_000_000;
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct File {
-    users: Vec<Entry<NewUser>>,
+    users: Vec<Entry<UserEntry>>,
     vhosts: Vec<Entry<VhostEntry>>,
     permissions: Vec<PermissionView<Grant>>,
     topic_permissions: Vec<PermissionView<TopicGrant>>,
@@ -61,6 +61,14 @@ struct QueueEntry {
     kind: Option<String>,
     #[serde(flatten)]
     queue: NewQueue,
+}
+
+#[derive(Deserialize)]
+struct UserEntry {
+    #[serde(default)]
+    limits: Value,
+    #[serde(flatten)]
+    user: NewUser,
 }
 
 #[derive(Deserialize)]
@@ -175,7 +183,10 @@ impl Plan {
     }
 
     fn add_global(&mut self, file: &mut File, who: &Identity) -> Result<()> {
-        for Entry { name, rest: user, .. } in file.users.drain(..) {
+        for Entry { name, rest: UserEntry { limits, user }, .. } in file.users.drain(..) {
+            if limits.as_object().is_some_and(|limits| !limits.is_empty()) {
+                self.warnings.push(format!("the limits of user {name:?} are passed over: DueMQ has none by user"));
+            }
             let user = NewUser { tags: user.tags.or(Some(Vec::new())), ..user };
             self.users.push(about("user", &name, user.checked(&name))?);
         }
@@ -183,7 +194,8 @@ impl Plan {
             let metadata = metadata.unwrap_or_default();
             let (description, tags) = (metadata.description.or(own.description), metadata.tags.or(own.tags));
             let default_queue_type = metadata.default_queue_type.or(own.default_queue_type);
-            self.vhosts.push((name, NewVhost { description, tags, default_queue_type }));
+            let protected_from_deletion = metadata.protected_from_deletion.or(own.protected_from_deletion);
+            self.vhosts.push((name, NewVhost { description, tags, default_queue_type, protected_from_deletion }));
         }
         for GlobalParameter { name, value } in file.global_parameters.drain(..) {
             if name != "internal_cluster_id" {

@@ -1,5 +1,7 @@
 //! Publishing, getting and browsing messages.
 
+use std::borrow::Cow;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use duemq_core::{Message, Position, Publication, Published, Verdict};
@@ -27,11 +29,12 @@ pub enum Encoding {
 }
 
 impl Encoding {
-    pub(crate) fn decode(self, payload: String) -> Result<Vec<u8>> {
+    pub(crate) fn decode(self, payload: &str) -> Result<Cow<'_, [u8]>> {
         match self {
-            Self::String => Ok(payload.into_bytes()),
+            Self::String => Ok(payload.as_bytes().into()),
             Self::Base64 => BASE64_STANDARD
                 .decode(payload.split_ascii_whitespace().collect::<String>())
+                .map(Cow::from)
                 .map_err(|error| Error::Invalid(format!("the payload is not base64: {error}"))),
         }
     }
@@ -202,7 +205,7 @@ impl Management {
         own!(vhost, exchange);
         let NewMessage { routing_key, payload, payload_encoding, properties } = message;
         let properties = json::to_properties(&properties)?;
-        let body = payload_encoding.decode(payload)?;
+        let body = payload_encoding.decode(&payload)?.into_owned();
         self.wait_for_room().await?;
         self.write(who, Role::Management, move |broker, who| {
             let (caller, exchange) = (who.caller(broker, &vhost)?, wire_name(&exchange));

@@ -1,9 +1,10 @@
 //! Prometheus metrics, under RabbitMQ's names where it has them and under `duemq_` otherwise.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use duemq_cluster::{NodeRole, NodeStatus, Status};
-use duemq_core::{DeathReason, Histogram, Statistics, UNDELIVERABLE_QUEUE};
+use duemq_core::{BodySizes, DeathReason, Histogram, Statistics, UNDELIVERABLE_QUEUE};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
@@ -26,6 +27,8 @@ pub enum Scrape {
         vhosts: Vec<String>,
     },
 }
+
+const PROTOCOL: [(&str, &str); 1] = [("protocol", "amqp091")];
 
 /// RabbitMQ's family, the name, the help, the type, and the value.
 type Metric<T> = (&'static str, &'static str, &'static str, MetricType, fn(&T) -> u64);
@@ -75,8 +78,11 @@ impl fmt::Debug for Snapshot {
 }
 
 /// The encoder writes label values as they are.
-fn escaped(value: &str) -> String {
-    value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n")
+fn escaped(value: &str) -> Cow<'_, str> {
+    match value.bytes().any(|byte| matches!(byte, b'\\' | b'"' | b'\n')) {
+        true => value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n").into(),
+        false => value.into(),
+    }
 }
 
 fn number(mut encoder: MetricEncoder, kind: MetricType, value: u64) -> fmt::Result {
@@ -86,11 +92,25 @@ fn number(mut encoder: MetricEncoder, kind: MetricType, value: u64) -> fmt::Resu
     }
 }
 
-fn histogram(out: &mut DescriptorEncoder, name: &str, help: &str, it: &Histogram) -> fmt::Result {
-    let bounds = Histogram::BOUNDS_MICROS.map(|micros| micros as f64 / 1e6).into_iter().chain([f64::MAX]);
-    let (buckets, sum): (Vec<_>, _) = (bounds.zip(it.counts).collect(), it.sum_micros as f64 / 1e6);
-    let mut encoder = out.encode_descriptor(name, help, None, MetricType::Histogram)?;
-    encoder.encode_histogram::<NoLabelSet>(sum, it.counts.iter().sum(), &buckets, None)
+/// `unit` is how many of the bounds' and the sum's units make one of the metric's.
+fn histogram(mut out: MetricEncoder, bounds: &[u64], counts: &[u64], sum: u64, unit: f64) -> fmt::Result {
+    let bounds = bounds.iter().map(|bound| *bound as f64 / unit).chain([f64::MAX]);
+    let buckets: Vec<_> = bounds.zip(counts.iter().copied()).collect();
+    out.encode_histogram::<NoLabelSet>(sum as f64 / unit, counts.iter().sum(), &buckets, None)
+}
+
+fn histograms(out: &mut DescriptorEncoder, statistics: &Statistics) -> fmt::Result {
+    for (name, help, it) in [
+        ("duemq_lateness_seconds", "From a deadline to acting on it", &statistics.lateness),
+        ("duemq_sync_seconds", "Writing and syncing one batch", &statistics.sync_time),
+    ] {
+        let encoder = out.encode_descriptor(name, help, None, MetricType::Histogram)?;
+        histogram(encoder, &Histogram::BOUNDS_MICROS, &it.counts, it.sum_micros, 1e6)?;
+    }
+    let BodySizes { counts, sum } = statistics.body_sizes;
+    let mut sizes =
+        out.encode_descriptor("rabbitmq_message_size_bytes", "Published bodies", None, MetricType::Histogram)?;
+    histogram(sizes.encode_family(&PROTOCOL)?, &BodySizes::BOUNDS, &counts, sum, 1.0)
 }
 
 type NodeMetric = (&'static str, &'static str, fn(&NodeStatus) -> Option<f64>);
@@ -132,8 +152,11 @@ impl Snapshot {
             Scrape::PerObject => true,
             Scrape::Detailed { vhosts, .. } => vhosts.is_empty() || vhosts.iter().any(|name| name == row.names().0),
         };
-        let labels = |row: &T| [("vhost", escaped(row.names().0)), (label, escaped(row.names().1))];
-        let listed: Vec<_> = rows.iter().filter(is_listed).map(|row| (labels(row), row)).collect();
+        let labelled = rows.iter().filter(is_listed).map(|row| {
+            let (vhost, name) = row.names();
+            ([("vhost", escaped(vhost)), (label, escaped(name))], row)
+        });
+        let listed: Vec<_> = labelled.collect();
         for (family, name, help, kind, value) in metrics {
             let name = match &self.scrape {
                 Scrape::Detailed { families, .. } if !families.iter().any(|name| name == family) => continue,
@@ -152,7 +175,7 @@ impl Snapshot {
     }
 
     #[rustfmt::skip]
-    fn gauges(&self) -> [(&'static str, &'static str, u64); 16] {
+    fn gauges(&self) -> [(&'static str, &'static str, u64); 17] {
         let (node, queues) = (&self.node, self.queues.iter());
         let consumers = queues.clone().map(|it| it.consumers as u64).sum();
         let undeliverable = queues.filter(|it| it.definition.name == UNDELIVERABLE_QUEUE);
@@ -161,6 +184,7 @@ impl Snapshot {
             ("rabbitmq_channels", "Open channels", self.channels as u64),
             ("rabbitmq_consumers", "Consumers", consumers),
             ("rabbitmq_global_consumers", "Consumers", consumers),
+            ("rabbitmq_global_publishers", "Channels that have published", self.statistics.publishers),
             ("rabbitmq_queues", "Queues", self.queues.len() as u64),
             ("rabbitmq_process_resident_memory_bytes", "Resident memory", node.mem_used),
             ("rabbitmq_resident_memory_limit_bytes", "The machine's memory", node.mem_limit),
@@ -177,7 +201,7 @@ impl Snapshot {
     }
 
     #[rustfmt::skip]
-    fn counters(&self) -> [(&'static str, &'static str, u64); 31] {
+    fn counters(&self) -> [(&'static str, &'static str, u64); 32] {
         let it = &self.statistics;
         let dead = |reason: DeathReason| it.dead_lettered[reason as usize];
         [
@@ -189,6 +213,7 @@ impl Snapshot {
             ("rabbitmq_queues_created", "Queues created", it.queues_created),
             ("rabbitmq_queues_deleted", "Queues deleted", it.queues_deleted),
             ("rabbitmq_global_messages_received", "Messages published", it.published),
+            ("rabbitmq_global_messages_received_confirm", "Messages published in confirm mode", it.published_for_confirm),
             ("rabbitmq_global_messages_confirmed", "Messages confirmed", it.confirmed),
             ("rabbitmq_global_messages_routed", "Copies that entered a queue", it.routed),
             ("rabbitmq_global_messages_unroutable_dropped", "Unroutable and not mandatory", it.unroutable_dropped),
@@ -218,14 +243,20 @@ impl Snapshot {
 
 impl Collector for Snapshot {
     fn encode(&self, mut out: DescriptorEncoder) -> fmt::Result {
-        let identity = [("rabbitmq_node", escaped(&self.node.name)), ("rabbitmq_cluster", escaped(&self.cluster))];
-        let version = escaped(&self.node.rabbitmq_version);
-        let build = [("rabbitmq_version", version), ("duemq_version", env!("CARGO_PKG_VERSION").into())];
-        for (name, help, labels) in
-            [("rabbitmq_identity_info", "Names", identity), ("rabbitmq_build_info", "Versions", build)]
-        {
-            number(out.encode_descriptor(name, help, None, Gauge)?.encode_family(&labels)?, Gauge, 1)?;
-        }
+        let endpoint = match self.scrape {
+            Scrape::Totals => "aggregated",
+            Scrape::PerObject => "per-object",
+            Scrape::Detailed { .. } => "detailed",
+        };
+        let mut info = |name, help, labels: &[(&str, &str)]| {
+            let labels: Vec<_> = labels.iter().map(|(name, value)| (*name, escaped(value))).collect();
+            number(out.encode_descriptor(name, help, None, Gauge)?.encode_family(&labels)?, Gauge, 1)
+        };
+        let (node, cluster) = (("rabbitmq_node", &*self.node.name), ("rabbitmq_cluster", &*self.cluster));
+        info("rabbitmq_identity_info", "Names", &[node, cluster, ("rabbitmq_endpoint", endpoint)])?;
+        let versions =
+            [("rabbitmq_version", &*self.node.rabbitmq_version), ("duemq_version", env!("CARGO_PKG_VERSION"))];
+        info("rabbitmq_build_info", "Versions", &versions)?;
         if !matches!(self.scrape, Scrape::Detailed { .. }) {
             for (name, help, value) in self.gauges() {
                 number(out.encode_descriptor(name, help, None, Gauge)?, Gauge, value)?;
@@ -233,18 +264,12 @@ impl Collector for Snapshot {
             for (name, help, value) in self.counters() {
                 let mut encoder = out.encode_descriptor(name, help, None, Counter)?;
                 match name.starts_with("rabbitmq_global_") {
-                    true => number(encoder.encode_family(&[("protocol", "amqp091")])?, Counter, value)?,
+                    true => number(encoder.encode_family(&PROTOCOL)?, Counter, value)?,
                     false => number(encoder, Counter, value)?,
                 }
             }
             self.members.iter().try_for_each(|status| members(&mut out, status))?;
-            histogram(
-                &mut out,
-                "duemq_lateness_seconds",
-                "From a deadline to acting on it",
-                &self.statistics.lateness,
-            )?;
-            histogram(&mut out, "duemq_sync_seconds", "Writing and syncing one batch", &self.statistics.sync_time)?;
+            histograms(&mut out, &self.statistics)?;
         }
         self.objects(&mut out, "queue", &self.queues, &QUEUES)?;
         self.objects(&mut out, "exchange", &self.exchanges, &EXCHANGES)

@@ -13,6 +13,7 @@ mod import;
 mod lookups;
 mod messages;
 mod metrics;
+mod node;
 mod overview;
 mod parameters;
 mod permissions;
@@ -34,6 +35,7 @@ pub use self::features::*;
 pub use self::health::*;
 pub use self::messages::*;
 pub use self::metrics::*;
+pub use self::node::*;
 pub use self::overview::*;
 pub use self::parameters::*;
 pub use self::permissions::*;
@@ -56,5 +58,5 @@ fn check_name(kind: &str, name: &str) -> crate::Result<()> {
     if name.is_empty() {
         crate::error::invalid!("a {kind} needs a name");
     }
-    crate::json::short(&format!("a {kind}'s name"), name).map(drop)
+    crate::json::short(format_args!("a {kind}'s name"), name).map(drop)
 }

@@ -1,7 +1,6 @@
-//! The broker as a whole: its totals, and its node.
+//! The broker as a whole: its totals, rates and listeners.
 
 use duemq_core::{DELAYED_EXCHANGE_TYPE, DiskState, ExchangeKind};
-use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -76,41 +75,7 @@ pub struct ListenerView {
     pub tls: bool,
 }
 
-#[derive(Clone, Debug, Serialize, ToSchema)]
-pub struct NodeView {
-    pub name: String,
-    #[serde(rename = "type")]
-    pub kind: &'static str,
-    pub running: bool,
-    pub being_drained: bool,
-    pub partitions: Vec<String>,
-    pub os_pid: String,
-    /// Milliseconds.
-    pub uptime: u64,
-    pub processors: usize,
-    /// Resident bytes.
-    pub mem_used: u64,
-    /// The machine's memory. The backlog lives on disk, so there is no watermark and no memory alarm.
-    pub mem_limit: u64,
-    pub mem_alarm: bool,
-    pub disk_free: u64,
-    pub disk_total: u64,
-    pub disk_free_limit: u64,
-    pub disk_free_alarm: bool,
-    /// Bytes in run files.
-    pub disk_used: u64,
-    pub fd_used: u64,
-    pub fd_total: u64,
-    pub sockets_used: usize,
-    pub sockets_total: usize,
-    pub db_dir: String,
-    pub rates_mode: &'static str,
-    pub rabbitmq_version: String,
-    pub enabled_plugins: Vec<String>,
-    pub exchange_types: Vec<ExchangeType>,
-}
-
-fn exchange_types() -> Vec<ExchangeType> {
+pub(super) fn exchange_types() -> Vec<ExchangeType> {
     let plain = ExchangeKind::ALL.map(|kind| (kind.name(), format!("AMQP {} exchange", kind.name())));
     let delayed = (DELAYED_EXCHANGE_TYPE, "Holds each message for its x-delay".to_owned());
     plain
@@ -118,13 +83,6 @@ fn exchange_types() -> Vec<ExchangeType> {
         .chain([delayed])
         .map(|(name, description)| ExchangeType { name, description, enabled: true })
         .collect()
-}
-
-/// A line of a file under /proc that counts kilobytes, in bytes.
-fn kernel_figure(file: &str, name: &str) -> u64 {
-    let text = std::fs::read_to_string(file).unwrap_or_default();
-    let kilobytes = text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok());
-    kilobytes.unwrap_or(0u64) * 1024
 }
 
 impl Management {
@@ -203,42 +161,5 @@ impl Management {
             tls: matches!(listener.protocol, "amqp/ssl" | "https"),
         });
         views.collect()
-    }
-
-    pub async fn node(&self, who: &Identity) -> Result<NodeView> {
-        let survey = self.inspect(who, Role::Monitoring, |broker| {
-            let disk = (broker.space().unwrap_or_default(), broker.disk_free_limit(), broker.disk_state());
-            let sockets = (broker.connections().len(), broker.config().limits.max_connections);
-            (disk, broker.run_bytes(), sockets, broker.config().version.clone())
-        });
-        let ((space, disk_free_limit, disk), disk_used, (sockets_used, sockets_total), rabbitmq_version) =
-            survey.await?;
-        Ok(NodeView {
-            name: self.settings.node.clone(),
-            kind: "disc",
-            running: true,
-            being_drained: false,
-            partitions: Vec::new(),
-            os_pid: std::process::id().to_string(),
-            uptime: self.started.elapsed().as_millis() as u64,
-            processors: std::thread::available_parallelism().map_or(1, usize::from),
-            mem_used: kernel_figure("/proc/self/status", "VmRSS:"),
-            mem_limit: kernel_figure("/proc/meminfo", "MemTotal:"),
-            mem_alarm: false,
-            disk_free: space.free,
-            disk_total: space.total,
-            disk_free_limit,
-            disk_free_alarm: disk != DiskState::Roomy,
-            disk_used,
-            fd_used: std::fs::read_dir("/proc/self/fd").map_or(0, |all| all.count() as u64),
-            fd_total: getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX),
-            sockets_used,
-            sockets_total,
-            db_dir: self.settings.data_dir.display().to_string(),
-            rates_mode: "basic",
-            rabbitmq_version,
-            enabled_plugins: Vec::new(),
-            exchange_types: exchange_types(),
-        })
     }
 }

@@ -1,6 +1,7 @@
 //! Held messages as JSON Lines, for moving many at once.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
@@ -29,6 +30,7 @@ const ANSWER_SLICES: usize = 16;
 #[serde(deny_unknown_fields)]
 struct Line<'a> {
     id: Option<Value>,
+    #[serde(borrow)]
     routing_key: Cow<'a, str>,
     #[serde(alias = "due")]
     at: Option<Value>,
@@ -45,6 +47,7 @@ struct Line<'a> {
     /// The wire form in Base64, in place of properties that JSON would change.
     #[serde(skip_serializing_if = "Option::is_none")]
     raw_properties: Option<String>,
+    #[serde(borrow)]
     payload: Cow<'a, str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     payload_encoding: Option<Encoding>,
@@ -65,15 +68,8 @@ fn survives_json(field: Field) -> bool {
     }
 }
 
-fn without_instructions(headers: Option<Table>) -> TableBuf {
-    let kept = headers.unwrap_or(Table::EMPTY).iter().filter(|(name, _)| !is_instruction(name));
-    kept.fold(TableBuf::default(), |all, (name, value)| all.with(name, value))
-}
-
-fn wire_form(properties: Properties) -> Vec<u8> {
-    let mut raw = Vec::new();
-    properties.write(&mut raw);
-    raw
+fn without_instructions(headers: Option<Table<'_>>) -> impl Iterator<Item = (&[u8], Field<'_>)> {
+    headers.unwrap_or(Table::EMPTY).iter().filter(|(name, _)| !is_instruction(name))
 }
 
 impl<'a> Line<'a> {
@@ -96,54 +92,84 @@ impl<'a> Line<'a> {
             Err(_) => (BASE64_STANDARD.encode(message.body).into(), Some(Encoding::Base64)),
         };
         let stored = message.parsed_properties();
-        let headers = without_instructions(stored.headers);
+        let headers =
+            without_instructions(stored.headers).fold(TableBuf::default(), |all, (name, it)| all.with(name, it));
         let headers = Some(headers.as_table()).filter(|table| table.iter().next().is_some());
         let mut properties = Properties { headers, ..stored };
         let texts = json::text_properties(&mut properties).map(|(_, text)| text.map(Field::Text));
         match texts.into_iter().flatten().chain(headers.map(Field::Table)).all(survives_json) {
             true => line.properties = Some(json::from_properties(properties)),
-            false => line.raw_properties = Some(BASE64_STANDARD.encode(wire_form(properties))),
+            false => {
+                let mut raw = Vec::new();
+                properties.write(&mut raw);
+                line.raw_properties = Some(BASE64_STANDARD.encode(raw));
+            }
         }
         Ok(line)
     }
 
-    fn into_publication(self, number: u64) -> Result<Numbered> {
+    /// `headers` is room to work in.
+    fn add_to(self, slice: &mut Slice, number: u64, headers: &mut TableBuf) -> Result<()> {
         let Self { id, at, delay, every, cron, timezone, .. } = self;
         let raw = match (self.raw_properties, self.properties) {
             (Some(_), Some(_)) => invalid!("give 'properties' or 'raw_properties', not both"),
-            (Some(raw), None) => BASE64_STANDARD.decode(raw).unwrap_or_default(),
-            (None, given) => json::to_properties(&given.unwrap_or_default())?,
+            (Some(raw), None) => Some(BASE64_STANDARD.decode(raw).unwrap_or_default()),
+            (None, given) => given.as_ref().map(json::to_properties).transpose()?,
         };
-        let Ok(given) = Properties::parse(&raw) else { invalid!("'raw_properties' is not what an export wrote") };
-        let mut headers = without_instructions(given.headers);
-        let wanted = super::schedules::instructions(id, Due { delay, at }, every, (cron, timezone))?;
-        let instructions = json::to_table("the line", &wanted.into())?;
-        instructions.as_table().iter().for_each(|(name, value)| headers.push(name, value));
-        Ok(Numbered {
-            number,
-            routing_key: self.routing_key.into_owned().into(),
-            properties: wire_form(Properties { headers: Some(headers.as_table()), ..given }),
-            body: self.payload_encoding.unwrap_or_default().decode(self.payload.into_owned())?,
-        })
+        let Ok(given) = raw.as_deref().map_or(Ok(Properties::default()), Properties::parse) else {
+            invalid!("'raw_properties' is not what an export wrote")
+        };
+        headers.clear();
+        without_instructions(given.headers).for_each(|(name, value)| headers.push(name, value));
+        for (name, value) in super::schedules::instructions(id, Due { delay, at }, every, (cron, timezone))? {
+            json::push_field(headers, name, &value)?;
+        }
+        let body = self.payload_encoding.unwrap_or_default().decode(&self.payload)?;
+        slice.push(number, &self.routing_key, Properties { headers: Some(headers.as_table()), ..given }, &body);
+        Ok(())
     }
 }
 
-struct Numbered {
-    number: u64,
-    routing_key: Vec<u8>,
-    properties: Vec<u8>,
-    body: Vec<u8>,
+/// Publications side by side in one buffer.
+#[derive(Default)]
+struct Slice {
+    bytes: Vec<u8>,
+    /// Each one's line number, and where its routing key, its properties and its body lie.
+    lines: Vec<(u64, [Range<usize>; 3])>,
 }
 
-impl Numbered {
-    fn publish(&self, broker: &mut Broker, caller: &Caller, exchange: &[u8]) -> Result<()> {
-        let Self { routing_key, properties, body, .. } = self;
-        super::check_fits_frame(broker, properties)?;
-        match broker.publish(caller, Publication { exchange, routing_key, properties, body, mandatory: false })? {
-            Published::Accepted => Ok(()),
-            Published::Unroutable => invalid!("it is due already, and no queue is bound for its routing key"),
-            Published::Rejected => invalid!("it is due already, and its queue is full"),
+impl Slice {
+    fn push(&mut self, number: u64, routing_key: &str, properties: Properties, body: &[u8]) {
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(routing_key.as_bytes());
+        let key_end = self.bytes.len();
+        properties.write(&mut self.bytes);
+        let body_start = self.bytes.len();
+        self.bytes.extend_from_slice(body);
+        self.lines.push((number, [start..key_end, key_end..body_start, body_start..self.bytes.len()]));
+    }
+
+    fn is_full(&self) -> bool {
+        self.lines.len() == SLICE_MESSAGES || self.bytes.len() >= SLICE_BYTES
+    }
+
+    /// Gives the number of lines.
+    fn publish(&self, broker: &mut Broker, caller: &Caller, exchange: &[u8]) -> Result<usize> {
+        for (number, parts) in &self.lines {
+            let [routing_key, properties, body] = parts.clone().map(|part| &self.bytes[part]);
+            let publication = Publication { exchange, routing_key, properties, body, mandatory: false };
+            publish(broker, caller, publication).map_err(|error| at_line(*number, error))?;
         }
+        Ok(self.lines.len())
+    }
+}
+
+fn publish(broker: &mut Broker, caller: &Caller, publication: Publication) -> Result<()> {
+    super::check_fits_frame(broker, publication.properties)?;
+    match broker.publish(caller, publication)? {
+        Published::Accepted => Ok(()),
+        Published::Unroutable => invalid!("it is due already, and no queue is bound for its routing key"),
+        Published::Rejected => invalid!("it is due already, and its queue is full"),
     }
 }
 
@@ -155,26 +181,21 @@ fn at_line(number: u64, error: Error) -> Error {
 }
 
 /// Sends the lines up to the first bad one, in slices, and says what is wrong with that one.
-fn read_lines(text: &[u8], first_line: u64, slices: mpsc::Sender<Vec<Numbered>>) -> Result<()> {
-    let (mut slice, mut bytes, mut ending) = (Vec::new(), 0, Ok(()));
+fn read_lines(text: &[u8], first_line: u64, slices: mpsc::Sender<Slice>) -> Result<()> {
+    let (mut slice, mut headers, mut ending) = (Slice::default(), TableBuf::default(), Ok(()));
     for (index, text) in (0..).zip(text.split(|byte| *byte == b'\n')) {
         if text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).trim_ascii().is_empty() {
             continue;
         }
-        if slice.len() == SLICE_MESSAGES || bytes >= SLICE_BYTES {
-            // Nobody listens once the broker has refused a line.
-            let Ok(()) = slices.blocking_send(std::mem::take(&mut slice)) else { break };
-            bytes = 0;
-        }
         let number = first_line.saturating_add(index);
-        match json::parse::<Line>(text).and_then(|line| line.into_publication(number)) {
-            Ok(line) => slice.push(line),
-            Err(error) => {
-                ending = Err(at_line(number, error));
-                break;
-            }
+        if let Err(error) = json::parse::<Line>(text).and_then(|line| line.add_to(&mut slice, number, &mut headers)) {
+            ending = Err(at_line(number, error));
+            break;
         }
-        bytes += text.len();
+        // Nobody listens once the broker has refused a line.
+        if slice.is_full() && slices.blocking_send(std::mem::take(&mut slice)).is_err() {
+            break;
+        }
     }
     let _ = slices.blocking_send(slice);
     ending
@@ -236,7 +257,7 @@ impl Management {
         who: &Identity,
         vhost: &str,
         exchange: &str,
-        mut slices: mpsc::Receiver<Vec<Numbered>>,
+        mut slices: mpsc::Receiver<Slice>,
     ) -> Result<usize> {
         let mut writes = JoinSet::new();
         while let Some(slice) = slices.recv().await {
@@ -246,16 +267,10 @@ impl Management {
             let publish = move |broker: &mut Broker, who: &Identity| {
                 let (caller, exchange) = (who.caller(broker, &vhost)?, wire_name(&exchange));
                 broker.find_exchange(&caller, exchange)?;
-                for line in &slice {
-                    line.publish(broker, &caller, exchange).map_err(|error| at_line(line.number, error))?;
-                }
-                let _ = accepted.send(());
-                // It is freed on this side, not on the broker's thread.
-                Ok(slice)
+                slice.publish(broker, &caller, exchange).inspect(|_| _ = accepted.send(()))
             };
             let (management, who) = (self.clone(), who.clone());
-            writes
-                .spawn(async move { management.write(&who, Role::Management, publish).await.map(|slice| slice.len()) });
+            writes.spawn(async move { management.write(&who, Role::Management, publish).await });
             if was_accepted.await.is_err() {
                 break;
             }

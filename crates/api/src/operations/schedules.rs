@@ -11,6 +11,7 @@ use crate::error::{found, invalid};
 use crate::management::aside;
 use crate::{Error, Identity, Management, Result, Role, json};
 
+const TIMING_FIELDS: [&str; 5] = ["delay", "at", "every", "cron", "timezone"];
 const MOST_BUCKETS: u64 = 1000;
 /// Exchanges whose count one visit to the broker's thread starts.
 const CENSUS_SLICE: usize = 64;
@@ -74,6 +75,9 @@ pub struct NewSchedule {
     pub every: Option<Value>,
     pub cron: Option<String>,
     pub timezone: Option<String>,
+    #[serde(flatten)]
+    #[schema(ignore)]
+    pub unknown: Map<String, Value>,
 }
 
 /// Equal steps of time.
@@ -115,7 +119,7 @@ pub(super) fn instructions(
     Due { delay, at }: Due,
     every: Option<Value>,
     (cron, timezone): (Option<String>, Option<String>),
-) -> Result<Map<String, Value>> {
+) -> Result<impl Iterator<Item = (&'static str, Value)>> {
     match (&delay, &at, &every, &cron) {
         (None, None, None, None) => invalid!("say when it is due, with 'delay', 'at', 'every' or 'cron'"),
         (Some(_), Some(_), ..) => invalid!("give 'delay' or 'at', not both"),
@@ -129,19 +133,25 @@ pub(super) fn instructions(
         ("x-schedule-cron", cron.map(Value::from)),
         ("x-schedule-timezone", timezone.map(Value::from)),
     ];
-    Ok(wanted.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect())
+    Ok(wanted.into_iter().filter_map(|(name, value)| Some((name, value?))))
 }
 
 impl NewSchedule {
     /// The message with the headers that ask for this schedule.
     fn into_message(self, id: &str) -> Result<NewMessage> {
-        let Self { mut message, due, every, cron, timezone } = self;
+        let Self { mut message, due, every, cron, timezone, unknown } = self;
+        // Unknown fields are ignored throughout the API, but without one of these it would act at another time.
+        for (given, meant) in unknown.keys().flat_map(|given| TIMING_FIELDS.map(|meant| (given, meant))) {
+            if strsim::jaro(&given.to_lowercase(), meant) > 0.85 {
+                invalid!("a schedule has no field '{}'; did you mean '{meant}'?", given.escape_debug());
+            }
+        }
         let wanted = instructions(Some(id.into()), due, every, (cron, timezone))?;
         json::to_properties(&message.properties)?;
         let mut properties = message.properties.as_object().cloned().unwrap_or_default();
         let mut headers = properties.get("headers").and_then(Value::as_object).cloned().unwrap_or_default();
         headers.retain(|name, _| !duemq_core::is_instruction(name.as_bytes()));
-        headers.extend(wanted);
+        headers.extend(wanted.map(|(name, value)| (name.into(), value)));
         properties.insert("headers".into(), headers.into());
         message.properties = properties.into();
         Ok(message)

@@ -19,7 +19,6 @@ pub struct VhostView {
     /// The same once more, as RabbitMQ has it.
     pub metadata: VhostMetadata,
     pub tracing: bool,
-    pub protected_from_deletion: bool,
     pub cluster_state: BTreeMap<String, String>,
     #[serde(flatten)]
     pub depth: Depth,
@@ -32,6 +31,18 @@ pub struct VhostMetadata {
     pub description: String,
     pub tags: Vec<String>,
     pub default_queue_type: &'static str,
+    pub protected_from_deletion: bool,
+}
+
+impl VhostMetadata {
+    pub(super) fn of(it: &VhostDefinition) -> Self {
+        Self {
+            description: it.description.clone(),
+            tags: it.tags.clone(),
+            default_queue_type: it.default_queue_kind.name(),
+            protected_from_deletion: it.is_protected_from_deletion,
+        }
+    }
 }
 
 /// What is left out stays as it is.
@@ -44,6 +55,7 @@ pub struct NewVhost {
     /// `classic` or `quorum`.
     #[serde(alias = "defaultqueuetype")]
     pub default_queue_type: Option<String>,
+    pub protected_from_deletion: Option<bool>,
 }
 
 impl NewVhost {
@@ -67,6 +79,7 @@ impl NewVhost {
             name: name.into(),
             description: self.description.clone().unwrap_or(before.description),
             tags: self.tags.clone().unwrap_or(before.tags),
+            is_protected_from_deletion: self.protected_from_deletion.unwrap_or(before.is_protected_from_deletion),
             default_queue_kind: match self.default_queue_type.as_deref() {
                 None | Some("undefined" | "") => before.default_queue_kind,
                 Some("classic") => QueueKind::Classic,
@@ -103,15 +116,12 @@ impl Management {
     async fn vhost_views(&self, who: &Identity, name: Option<&str>) -> Result<Vec<VhostView>> {
         let (totals, rates) = (self.totals(who, name).await?, self.sampler.rates());
         let views = totals.iter().map(|totals| {
-            let it = &totals.vhost;
-            let (description, tags) = (it.description.clone(), it.tags.clone());
-            let metadata = VhostMetadata { description, tags, default_queue_type: it.default_queue_kind.name() };
+            let metadata = VhostMetadata::of(&totals.vhost);
             VhostView {
-                name: it.name.clone(),
+                name: totals.vhost.name.clone(),
                 about: metadata.clone(),
                 metadata,
                 tracing: false,
-                protected_from_deletion: false,
                 cluster_state: [(self.settings.node.clone(), "running".into())].into(),
                 depth: Depth::new(totals.depth(&rates)),
                 message_stats: MessageStats::new(totals.traffic(&rates)),
@@ -126,9 +136,23 @@ impl Management {
         self.write(who, Role::Administrator, move |broker, who| vhost.store(broker, who, &name)).await
     }
 
+    pub async fn protect_vhost(&self, who: &Identity, name: &str, is_protected: bool) -> Result<()> {
+        own!(name);
+        self.write(who, Role::Administrator, move |broker, who| {
+            who.vhost(broker, &name)?;
+            let change = NewVhost { protected_from_deletion: Some(is_protected), ..NewVhost::default() };
+            change.store(broker, who, &name).map(drop)
+        })
+        .await
+    }
+
     /// With all that is in it. Its connections are closed.
     pub async fn delete_vhost(&self, who: &Identity, name: &str) -> Result<()> {
         own!(name);
-        self.write(who, Role::Administrator, move |broker, _| found(broker.delete_vhost(&name), "vhost", &name)).await
+        self.write(who, Role::Administrator, move |broker, _| match broker.state().vhost_named(&name) {
+            Some(vhost) if vhost.definition.is_protected_from_deletion => Err(Error::Protected(name)),
+            _ => found(broker.delete_vhost(&name), "vhost", &name),
+        })
+        .await
     }
 }

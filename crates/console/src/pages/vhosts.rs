@@ -72,7 +72,7 @@ async fn ask(visit: Arc<Visit>) -> Result<Form> {
 async fn set(visit: Arc<Visit>) -> Result<Done> {
     let name = visit.name_or_new(visit.vhosts.iter().any(|name| name == visit.sent.get("name")))?;
     let [description, default_queue_type] = ["description", "type"].map(|field| Some(visit.sent.get(field).to_owned()));
-    visit.api.set_vhost(&visit.who, name, NewVhost { description, default_queue_type, tags: None }).await?;
+    visit.api.set_vhost(&visit.who, name, NewVhost { description, default_queue_type, ..NewVhost::default() }).await?;
     done(visit.href("/vhosts", &[]), "The virtual host was saved.")
 }
 

@@ -167,6 +167,7 @@ impl Broker {
         self.roll_back(id);
         self.set_pending(id, 0);
         let channel = std::mem::take(self.sessions.channel(id));
+        self.statistics.publishers -= u64::from(channel.traffic.published > 0);
         channel.unacknowledged.iter().for_each(|(_, it)| self.settle(it.queue, it.position, Verdict::Fail));
     }
 }

@@ -150,6 +150,7 @@ impl Broker {
             return self.accept_publication(caller, id, Publication { properties: &addressed, ..publication });
         }
         let channel = self.sessions.channel(id);
+        self.statistics.publishers += u64::from(channel.traffic.published == 0);
         channel.traffic.published += 1;
         if matches!(channel.mode, Mode::Transaction(_)) {
             return self.keep_for_commit(caller, id, publication);
@@ -185,6 +186,7 @@ impl Broker {
         let connection = self.sessions.connection(id.connection);
         let Mode::Confirm { published, answered } = &mut connection.channel(id.number).mode else { return };
         *published += 1;
+        self.statistics.published_for_confirm += 1;
         if outcome == Published::Rejected {
             *answered = *published;
             let nack = Method::BasicNack { delivery_tag: *published, multiple: false, requeue: false };

@@ -44,7 +44,7 @@ pub use self::rebuild::Doubtful;
 pub use self::replay::Replayed;
 pub use self::replica::Role;
 pub use self::schedules::{ScheduleCensus, SchedulePage, ScheduleQuery, Scheduled};
-pub use self::statistics::{Deliveries, Histogram, Statistics};
+pub use self::statistics::{BodySizes, Deliveries, Histogram, Statistics};
 pub use self::storage::DiskState;
 use self::storage::Upkeep;
 use self::walk::Scratch;

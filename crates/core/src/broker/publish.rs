@@ -167,6 +167,7 @@ impl Broker {
         self.with_scratch(|broker, scratch| {
             let plan = broker.plan(caller, request, &mut scratch.route)?;
             broker.statistics.published += 1;
+            broker.statistics.body_sizes.record(request.message.body.len() as u64);
             Ok(broker.carry_out(request, &plan, mandatory, scratch))
         })
     }

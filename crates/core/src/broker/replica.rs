@@ -8,6 +8,7 @@ use std::sync::Arc;
 use duemq_store::{Backup, BatchIndex, Folder, LogWriter, Recovery, StoreError};
 
 use super::Broker;
+use super::Statistics;
 use crate::config::Config;
 use crate::state::{Charge, State};
 use crate::time::{Clock, ClockReading, Moment, StoredClock};
@@ -44,7 +45,7 @@ impl Broker {
         let (mut replica, _, checkpoint) = Self::open_replica(folder, self.config.clone(), 0, reading)?;
         // The answer to an old connection's login may still come, and must not find a new one with its id.
         replica.sessions.continue_ids_of(&self.sessions);
-        replica.statistics = std::mem::take(&mut self.statistics);
+        replica.statistics = Statistics { publishers: 0, ..std::mem::take(&mut self.statistics) };
         (replica.upkeep.space, replica.upkeep.disk) = (self.upkeep.space, self.upkeep.disk);
         *self = replica;
         Ok(checkpoint)

@@ -22,6 +22,25 @@ impl Histogram {
     }
 }
 
+/// Counts published bodies by size.
+#[derive(Clone, Debug, Default)]
+pub struct BodySizes {
+    /// One for each bound, and one for the rest.
+    pub counts: [u64; Self::BOUNDS.len() + 1],
+    pub sum: u64,
+}
+
+impl BodySizes {
+    /// The upper ends of the buckets, as RabbitMQ has them.
+    pub const BOUNDS: [u64; 8] = [100, 1_000, 10_000, 100_000, 1_000_000, 10_000_000, 50_000_000, 100_000_000];
+
+    #[inline]
+    pub(crate) fn record(&mut self, bytes: u64) {
+        self.counts[Self::BOUNDS.iter().take_while(|bound| **bound < bytes).count()] += 1;
+        self.sum += bytes;
+    }
+}
+
 /// Deliveries by how they were asked for, repeats included. Each pair is without and with acknowledgement.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Deliveries {
@@ -41,6 +60,9 @@ impl Deliveries {
 #[derive(Clone, Debug, Default)]
 pub struct Statistics {
     pub published: u64,
+    pub body_sizes: BodySizes,
+    /// Publishes on channels in confirm mode.
+    pub published_for_confirm: u64,
     pub confirmed: u64,
     /// Copies that entered a queue.
     pub routed: u64,
@@ -69,6 +91,8 @@ pub struct Statistics {
     pub connections_closed: u64,
     pub channels_opened: u64,
     pub channels_closed: u64,
+    /// Open channels that have published.
+    pub publishers: u64,
     pub queues_declared: u64,
     pub queues_created: u64,
     pub queues_deleted: u64,

@@ -149,10 +149,12 @@ impl Pending {
         let request =
             session.client.request(method.clone(), &["schedules", session.vhost(), self.holder.name(), &self.id]);
         let request = request.body(body.map(|body| body.to_string()).unwrap_or_default());
-        match method {
-            Method::PUT => request.send(),
-            _ => request
-                .send_or(Exit::BadData, format!("'{}' is not pending at {}", self.id, self.holder.describe(session))),
+        match request.answer()? {
+            answer if answer.status == 400 => Err(Exit::BadData.because(answer.reason())),
+            answer if answer.status == 404 && method != Method::PUT => {
+                Err(Exit::BadData.because(format!("'{}' is not pending at {}", self.id, self.holder.describe(session))))
+            }
+            answer => answer.json(),
         }
     }
 }

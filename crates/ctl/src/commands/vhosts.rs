@@ -14,6 +14,12 @@ pub enum Command {
     UpdateVhostMetadata(Vhost),
     /// Delete a virtual host and everything in it
     DeleteVhost { name: String },
+    /// Refuse to delete a virtual host from now on
+    #[command(alias = "enable_vhost_protection_from_deletion")]
+    EnableVhostDeletionProtection { name: String },
+    /// Allow a virtual host to be deleted again
+    #[command(alias = "disable_vhost_protection_from_deletion")]
+    DisableVhostDeletionProtection { name: String },
 }
 
 #[derive(clap::Args)]
@@ -54,7 +60,25 @@ impl Command {
             }
             Self::DeleteVhost { name } => {
                 output.inform(format!("Deleting vhost \"{name}\" ..."))?;
-                client.delete(&["vhosts", &name]).send_or(Exit::BadData, missing(&name)).map(drop)
+                match client.delete(&["vhosts", &name]).answer()? {
+                    answer if answer.status == 404 => Err(Exit::BadData.because(missing(&name))),
+                    answer if answer.status == 412 => Err(Exit::BadData.because(answer.reason())),
+                    answer => answer.successful().map(drop),
+                }
+            }
+            Self::EnableVhostDeletionProtection { name } => {
+                output.inform(format!("Protecting vhost \"{name}\" from deletion ..."))?;
+                client
+                    .post(&["vhosts", &name, "deletion", "protection"])
+                    .send_or(Exit::BadData, missing(&name))
+                    .map(drop)
+            }
+            Self::DisableVhostDeletionProtection { name } => {
+                output.inform(format!("Lifting the protection of vhost \"{name}\" from deletion ..."))?;
+                client
+                    .delete(&["vhosts", &name, "deletion", "protection"])
+                    .send_or(Exit::BadData, missing(&name))
+                    .map(drop)
             }
         }
     }

@@ -11,10 +11,7 @@ use duemq_core::{Broker, Pattern, Permission, User, VhostDefinition};
 use duemq_engine::{Handle, passwords};
 use tokio::sync::OnceCell;
 
-use crate::settings::{AccessSettings, Settings};
-
-/// Not a flag, because every user of the machine can read those.
-const PASSWORD_VARIABLE: &str = "DUEMQ_ADMIN_PASSWORD";
+use crate::settings::{AccessSettings, PASSWORD_VARIABLE, Settings};
 
 /// All that precedes the first client. A node that leads its cluster more than once does it only the first time.
 pub fn preparation(
@@ -35,10 +32,10 @@ pub fn preparation(
                     // This is a failover and no start. An import would bring back what was deleted since.
                     return Ok(());
                 }
-                match &settings.definitions {
-                    Some(file) => import_definitions(management, file).await,
-                    None => Ok(()),
+                if let Some(file) = &settings.definitions {
+                    import_definitions(management, file).await?;
                 }
+                warn_of_missing_users(handle, settings.access.admin_user.clone()).await
             };
             done.get_or_try_init(prepare).await.copied()
         })
@@ -51,6 +48,16 @@ async fn set_up(handle: &Handle, settings: &Settings) -> anyhow::Result<()> {
     let user = passwords::user(name, &password, vec!["administrator".into()])?;
     handle.write(|broker| install(broker, user)).await??;
     tracing::info!(user = name, "created the first administrator");
+    Ok(())
+}
+
+async fn warn_of_missing_users(handle: &Handle, administrator: Option<String>) -> anyhow::Result<()> {
+    let problem = handle.read(|broker| match (&broker.state().users, administrator) {
+        (users, _) if users.is_empty() => Some("the broker has no users"),
+        (users, Some(name)) if !users.contains_key(&name) => Some("admin_user acts only on a new data folder"),
+        _ => None,
+    });
+    problem.await?.inspect(|problem| tracing::warn!("{problem}; `duemq ctl add_user` makes a user"));
     Ok(())
 }
 

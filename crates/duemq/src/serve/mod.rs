@@ -32,6 +32,7 @@ use crate::settings::Settings;
 
 pub fn run(settings: Settings) -> anyhow::Result<ExitCode> {
     logging::start(settings.log_level, settings.log_format);
+    crate::settings::warn_of_misspelt_variables();
     crate::open_files::raise_limit();
     tokio::runtime::Runtime::new()?.block_on(serve(Arc::new(settings)))?;
     Ok(ExitCode::SUCCESS)

@@ -14,7 +14,7 @@ pub struct ClusterSettings {
     #[arg(long, value_name = "ID")]
     node_id: Option<NodeId>,
     /// Where to serve the other nodes, such as 0.0.0.0:25672
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR", value_parser = super::address)]
     cluster_listen: Option<SocketAddr>,
     /// All nodes, this one included, as ID=HOST:PORT,ID=HOST:PORT,...
     #[arg(long, value_name = "NODES", value_delimiter = ',')]

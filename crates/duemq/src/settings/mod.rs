@@ -14,7 +14,14 @@ use tracing::level_filters::LevelFilter;
 
 use self::cluster::ClusterSettings;
 use self::limits::LimitSettings;
-pub use self::sources::{data_dir_in, with_sources, without_empty_variables};
+pub use self::sources::{data_dir_in, warn_of_misspelt_variables, with_sources, without_empty_variables};
+
+/// Not a flag, because every user of the machine can read those.
+pub const PASSWORD_VARIABLE: &str = "DUEMQ_ADMIN_PASSWORD";
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    text.parse().map_err(|_| "expected an IP address and a port, such as 127.0.0.1:5672")
+}
 
 #[derive(clap::Args)]
 pub struct Settings {
@@ -25,10 +32,10 @@ pub struct Settings {
     #[arg(long, value_name = "DIR", default_value = duemq_ctl::socket::DEFAULT_DATA_DIR)]
     pub data_dir: PathBuf,
     /// Where to serve AMQP
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:5672")]
+    #[arg(long, value_name = "ADDR", value_parser = address, default_value = "127.0.0.1:5672")]
     pub amqp_listen: SocketAddr,
     /// Where to serve HTTP
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:15672")]
+    #[arg(long, value_name = "ADDR", value_parser = address, default_value = "127.0.0.1:15672")]
     pub http_listen: SocketAddr,
     /// Host names by which the HTTP listener is reached from this machine, as through a proxy, beside localhost
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
@@ -88,10 +95,10 @@ pub struct AccessSettings {
 #[command(next_help_heading = "TLS")]
 pub struct TlsSettings {
     /// Where to serve AMQP over TLS, such as 0.0.0.0:5671
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR", value_parser = address)]
     pub amqps_listen: Option<SocketAddr>,
     /// Where to serve HTTPS, such as 0.0.0.0:15671
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR", value_parser = address)]
     pub https_listen: Option<SocketAddr>,
     /// The certificate chain, in PEM. SIGHUP reads it and its key again
     #[arg(long, value_name = "FILE")]

@@ -8,7 +8,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use clap::{Arg, Args, Command, FromArgMatches, ValueHint};
 use toml::{Table, Value};
 
-use super::Settings;
+use super::{PASSWORD_VARIABLE, Settings};
 
 /// Lets the flags of [`Settings`] in `command` come from the environment and from `file` as well.
 pub fn with_sources(mut command: Command, file: Option<&Path>) -> anyhow::Result<Command> {
@@ -67,12 +67,27 @@ fn flatten(prefix: &str, table: Table) -> Vec<(String, Value)> {
     entries.flatten().collect()
 }
 
+/// The setting whose name is most like `key`, if the likeness in percent is above `least`.
+fn nearest(known: &Command, key: &str, least: u32) -> Option<String> {
+    let likeness = |name: &String| (strsim::jaro(name, &key.to_lowercase()) * 100.0) as u32;
+    known.get_arguments().map(key_of).max_by_key(likeness).filter(|name| likeness(name) > least)
+}
+
+/// Other programs set variables with this prefix too, as Kubernetes does for a service, so only near misses count.
+pub fn warn_of_misspelt_variables() {
+    let known = Settings::augment_args(Command::new("duemq"));
+    for name in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
+        let Some(key) = name.strip_prefix("DUEMQ_").filter(|_| name != PASSWORD_VARIABLE) else { continue };
+        if let Some(meant) = nearest(&known, key, 90).map(|it| it.to_uppercase()).filter(|meant| meant != key) {
+            tracing::warn!("the variable {name:?} is ignored; did you mean DUEMQ_{meant}?");
+        }
+    }
+}
+
 fn find<'a>(known: &'a Command, key: &str) -> anyhow::Result<&'a Arg> {
     let wanted = key.replace(['.', '-'], "_");
-    let settings = || known.get_arguments().filter(|arg| arg.get_id() != "config");
-    settings().find(|arg| key_of(arg) == wanted).ok_or_else(|| {
-        let likeness = |name: &String| (strsim::jaro(name, &wanted.to_lowercase()) * 100.0) as u32;
-        let advice = match settings().map(key_of).max_by_key(likeness).filter(|name| likeness(name) > 75) {
+    known.get_arguments().find(|arg| arg.get_id() != "config" && key_of(arg) == wanted).ok_or_else(|| {
+        let advice = match nearest(known, &wanted, 75).filter(|name| name != "config") {
             Some(name) => format!("did you mean '{name}'?"),
             None => "`duemq serve --help` lists the settings".into(),
         };

@@ -96,6 +96,9 @@ fn definitions_move_from_one_broker_to_another() {
     ] {
         assert!(target.ctl(&format!("-s {line}")).ok().contains(row), "{line}");
     }
+    target.ctl("enable_vhost_deletion_protection 'a b'").ok();
+    target.ctl("delete_vhost 'a b'").fails(65, "protected from deletion");
+    target.ctl("disable_vhost_deletion_protection 'a b'").ok();
     target.ctl("delete_vhost 'a b'").ok();
     target.ctl("delete_vhost 'a b'").fails(65, "does not exist");
 }

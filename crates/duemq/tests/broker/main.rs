@@ -4,6 +4,7 @@
 //! every other module is a scenario.
 
 mod client;
+mod metrics;
 mod operator;
 mod process;
 

@@ -114,3 +114,15 @@ fn http_connections_past_the_limit_are_closed_and_ctl_still_works() {
     assert_eq!(third.read(&mut [0]).unwrap(), 0);
     host.run("ctl ping").ok();
 }
+
+#[test]
+fn settings_that_have_no_effect_are_pointed_out() {
+    let host = Host::new();
+    drop(host.serve(""));
+    let mut command = host.command("serve --admin-user root");
+    let variables = [("DUEMQ_LOGLEVEL", "debug"), ("DUEMQ_ADMIN_PASSWORD", "secret"), ("DUEMQ_PORT", "tcp://x")];
+    let log = start(command.envs(variables)).log();
+    let warnings: Vec<_> = log.lines().filter(|line| line.contains("WARN")).collect();
+    assert!(warnings.len() == 2 && warnings[0].contains("did you mean DUEMQ_LOG_LEVEL?"), "{log}");
+    assert!(warnings[1].contains("admin_user acts only on a new data folder"), "{log}");
+}

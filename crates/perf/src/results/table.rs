@@ -29,7 +29,7 @@ pub fn table(results: &Results) -> String {
     let mut text = if table.is_empty() { "No figures.".to_owned() } else { table.to_string() };
     for run in &results.runs {
         if let Some(failure) = &run.failure {
-            let _ = write!(text, "\n{}", printable(&format!("FAILED {} on {}: {failure}", run.workload, run.broker)));
+            let _ = write!(text, "\n{}", printable(format!("FAILED {} on {}: {failure}", run.workload, run.broker)));
         }
     }
     text
