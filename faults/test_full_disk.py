@@ -62,23 +62,29 @@ def test_publishers_that_fill_the_volume_wait_for_consumers(mount, start, size, 
     broker.stop()
 
 
-def test_a_blocked_client_whose_connection_is_reset_gives_back_its_deliveries(mount, start):
-    broker, route = start(mount(64 * MIB).folder), plain()
-    declare(broker, route)
-    blocked_publisher(broker, route)
-    ready = count(broker, route.queue)
+@pytest.mark.parametrize("resets", [True, False], ids=["reset", "closed"])
+def test_a_blocked_client_that_is_gone_gives_back_its_deliveries(mount, start, resets):
+    broker, filler, work = start(mount(64 * MIB).folder), plain(), plain("work")
+    declare(broker, filler, work)
+    publish(broker, work, [0])
     connection = pika.BlockingConnection(pika.URLParameters(broker.url + "?heartbeat=0"))
     notices, channel = [], connection.channel()
     connection.add_on_connection_blocked_callback(lambda *_: notices.append("blocked"))
-    channel.basic_get(route.queue)
-    channel.basic_publish("", route.queue, b"waits")
-    wait_until(lambda: connection.sleep(0.05) or notices, "the client is blocked")
-    assert count(broker, route.queue) == ready - 1
+    channel.basic_get(work.queue)
+    blocked_publisher(broker, filler)
+
+    def is_blocked():
+        channel.basic_publish("", filler.queue, b"waits")
+        connection.sleep(0.05)
+        return notices
+
+    wait_until(is_blocked, "the client is blocked")
+    assert count(broker, work.queue) == 0
 
     raw = connection._impl._transport._sock
-    raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", resets, 0))
     raw.close()
-    wait_until(lambda: count(broker, route.queue) == ready, "the delivery is back")
+    wait_until(lambda: count(broker, work.queue) == 1, "the delivery is back")
 
 
 @pytest.mark.parametrize("restart", [False, True], ids=["running", "started-on-it"])

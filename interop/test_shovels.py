@@ -151,8 +151,9 @@ def test_a_shovel_does_not_delete_itself_while_a_message_is_refused(duemq, rabbi
     rabbit.publish(v, "", "q", ["good"])
     shovel(duemq, src_uri=rabbit.uri(v), src_queue="q", dest_queue="q", src_delete_after="queue-length")
     await_status(duemq, forwarded=1, set_aside=1)
-    time.sleep(1)
-    await_status(duemq, state="running", reason="x-opt-delivery-delay")
+    rabbit.publish(v, "", "q", ["beyond the quota"])
+    assert bodies(rabbit.take(v, "q", 1)) == [b"beyond the quota"]
+    await_status(duemq, state="running", forwarded=1, reason="x-opt-delivery-delay")
 
 
 def test_the_local_ends_of_an_operators_shovel_are_listed_each_under_its_own_name(duemq):

@@ -25,6 +25,8 @@ pub enum Definition {
     Permission(Arc<Permission>),
     TopicPermission(Arc<TopicPermission>),
     Parameter(Arc<Parameter>),
+    /// Follows each definition of a vhost that must not be deleted.
+    Protection(VhostId),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -34,6 +36,8 @@ pub struct VhostDefinition {
     pub description: String,
     pub tags: Vec<String>,
     pub default_queue_kind: QueueKind,
+    /// Stored as a [`Definition::Protection`].
+    #[serde(skip)]
     pub is_protected_from_deletion: bool,
 }
 

@@ -28,6 +28,13 @@ struct Socket {
     is_waiting_for_turn: bool,
 }
 
+impl Socket {
+    /// A client that is gone while the disk is full must not keep the deliveries whose settling would make room.
+    fn is_abandoned(&self, broker: &Broker) -> bool {
+        self.has_hung_up && self.is_paused && broker.disk_state() != DiskState::Roomy
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Sockets {
     open: HashMap<ConnectionId, Socket>,
@@ -70,11 +77,10 @@ impl Sockets {
     pub fn on_ready(&mut self, broker: &mut Broker, event: &Event) {
         let id = ConnectionId(event.token().0 as u64);
         let Some(socket) = self.open.get_mut(&id) else { return };
-        // While the disk is full its input would wait without end, and so would the messages that it holds.
-        if event.is_error() && socket.is_paused && broker.disk_state() != DiskState::Roomy {
+        socket.has_hung_up |= event.is_read_closed() || event.is_error();
+        if socket.is_abandoned(broker) {
             return self.lose(broker, id);
         }
-        socket.has_hung_up |= event.is_read_closed() || event.is_error();
         socket.may_have_input |= event.is_readable() || socket.has_hung_up;
         let became_writable = event.is_writable() && !std::mem::replace(&mut socket.is_writable, true);
         if socket.may_have_input {
@@ -131,7 +137,7 @@ impl Sockets {
         socket.leftover = input[received.consumed..].to_vec();
         broker.set_time(clock::read());
         socket.is_paused = broker.pace(id) || received.paused;
-        if is_at_end && !received.paused {
+        if (is_at_end && !received.paused) || socket.is_abandoned(broker) {
             self.lose(broker, id);
         } else if socket.may_have_input {
             self.give_turn(id);

@@ -13,6 +13,7 @@ use crate::link::{ChannelClosed, Link, inquiry, method_in};
 use crate::target::{Delivery, Target};
 
 const CONSUMER_TAG: &[u8] = b"duemq-shovel";
+const CANCEL: Method = Method::BasicCancel { consumer_tag: CONSUMER_TAG, no_wait: false };
 /// With this much unconfirmed, the source is not read.
 const MOST_BYTES: usize = 32 << 20;
 /// How often a full queue is tried again, and a quiet source is asked whether it is empty.
@@ -65,8 +66,10 @@ struct Mover<'a> {
     destination: &'a mut Link,
     ledger: Ledger,
     delivery: Delivery,
-    /// How many more messages to take. Deliveries beyond that go back when the source's channel closes.
+    /// How many more messages to take.
     wanted: u64,
+    /// The tags of deliveries beyond that. They go back once the consumer is cancelled or its channel closes.
+    surplus: Vec<u64>,
     /// Whether a message came since the last tick.
     is_flowing: bool,
     /// Whether publishing waits for the next tick.
@@ -96,6 +99,7 @@ impl<'a> Move<'a> {
             ledger: Ledger::default(),
             delivery: Delivery::default(),
             wanted,
+            surplus: Vec::new(),
             is_flowing: true,
             is_pausing: false,
             is_blocked: false,
@@ -177,7 +181,9 @@ impl Mover<'_> {
     fn tick(&mut self) {
         self.is_pausing = false;
         let is_quiet = !std::mem::take(&mut self.is_flowing) && self.ledger.on_their_way() == 0;
-        if is_quiet && self.wanted > 0 && matches!(self.order.quota, Quota::AtMost(_)) {
+        if self.wanted == 0 && !self.surplus.is_empty() {
+            self.source.send(CANCEL);
+        } else if is_quiet && self.wanted > 0 && matches!(self.order.quota, Quota::AtMost(_)) {
             self.source.send(inquiry(self.order.queue));
         }
     }
@@ -199,17 +205,22 @@ impl Mover<'_> {
                     self.delivery.begin(delivery_tag, exchange, routing_key);
                 }
                 // The count can overtake deliveries that are on their way. The answer to a cancel comes after them.
-                Some(Method::QueueDeclareOk { message_count: 0, .. }) if !self.is_flowing => {
-                    self.source.send(Method::BasicCancel { consumer_tag: CONSUMER_TAG, no_wait: false })
+                Some(Method::QueueDeclareOk { message_count: 0, .. }) if !self.is_flowing => self.source.send(CANCEL),
+                Some(Method::BasicCancelOk { .. }) => {
+                    self.wanted = 0;
+                    for delivery_tag in self.surplus.drain(..) {
+                        self.source.send(Method::BasicNack { delivery_tag, multiple: false, requeue: true });
+                    }
                 }
-                Some(Method::BasicCancelOk { .. }) => self.wanted = 0,
                 Some(_) => {}
-                None => {
-                    if self.delivery.add(frame)? && self.wanted > 0 {
+                None => match (self.delivery.add(frame)?, self.wanted) {
+                    (false, _) => {}
+                    (true, 0) => self.surplus.push(self.delivery.tag),
+                    (true, _) => {
                         self.wanted -= 1;
                         self.take_message()?;
                     }
-                }
+                },
             }
         }
         Ok(())

@@ -47,7 +47,9 @@ impl Broker {
     pub fn set_vhost(&mut self, definition: VhostDefinition) -> VhostId {
         let existing = self.state.vhost_ids.get(&definition.name).copied();
         let id = existing.unwrap_or(VhostId(self.next_id()));
+        let protection = definition.is_protected_from_deletion.then_some(Definition::Protection(id));
         self.change(Record::Define(Definition::Vhost(Arc::new(VhostDefinition { id, ..definition }))), true);
+        protection.into_iter().for_each(|protection| self.commit(Record::Define(protection)));
         for (name, kind, internal) in STANDARD_EXCHANGES.into_iter().filter(|_| existing.is_none()) {
             let exchange = ExchangeDefinition {
                 id: ExchangeId(self.next_id()),

@@ -53,6 +53,7 @@ impl Remains {
             Definition::Permission(it) => Some(it.vhost),
             Definition::TopicPermission(it) => Some(it.vhost),
             Definition::Parameter(it) => it.vhost,
+            Definition::Protection(vhost) => Some(*vhost),
             Definition::Binding(binding) => {
                 return self.state.exchanges.contains_key(&binding.source)
                     && match binding.destination {

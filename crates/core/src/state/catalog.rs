@@ -51,6 +51,9 @@ impl State {
                     .insert(it.exchange.clone(), it);
             }
             Definition::Parameter(it) => _ = self.parameters(&it).insert((it.component.clone(), it.name.clone()), it),
+            Definition::Protection(id) => {
+                Arc::make_mut(&mut self.vhost(id).definition).is_protected_from_deletion = true
+            }
         }
     }
 
@@ -92,6 +95,8 @@ impl State {
                 by_user.retain(|_, by_exchange| !by_exchange.is_empty());
             }
             Definition::Parameter(it) => _ = self.parameters(it).remove(&(it.component.clone(), it.name.clone())),
+            // It ends when its vhost is defined anew.
+            Definition::Protection(_) => {}
         }
     }
 

@@ -41,6 +41,8 @@ impl State {
         definitions.extend(self.global_parameters.values().cloned().map(Definition::Parameter));
         for vhost in self.vhosts.values() {
             definitions.push(Definition::Vhost(vhost.definition.clone()));
+            let id = vhost.definition.id;
+            definitions.extend(vhost.definition.is_protected_from_deletion.then_some(Definition::Protection(id)));
             definitions.extend(vhost.policies.values().cloned().map(Definition::Policy));
             definitions.extend(vhost.permissions.values().cloned().map(Definition::Permission));
             let topic_permissions = vhost.topic_permissions.values().flat_map(|by_exchange| by_exchange.values());

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use duemq_core::Endpoints;
 use duemq_engine::ReadAhead;
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, Interest, copy_buf};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, Interest};
 use tokio::net::{TcpStream, UnixStream};
 
 use super::forwarding::Entrance;
@@ -45,7 +45,7 @@ pub async fn bridge(client: impl AsyncRead + AsyncWrite, attach: impl FnOnce(Own
     let (from_broker, mut to_broker) = ours.into_split();
     let inward = async {
         // However the client goes, the broker sees the end of its input.
-        let _ = copy_buf(&mut ReadAhead::new(from_client), &mut to_broker).await;
+        let _ = ReadAhead::new(from_client).relay(&mut to_broker).await;
         let _ = to_broker.shutdown().await;
         std::future::pending().await
     };

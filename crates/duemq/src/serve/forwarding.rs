@@ -18,7 +18,7 @@ use duemq_core::Endpoints;
 use duemq_engine::{Handle, ReadAhead};
 use hyper_util::rt::TokioIo;
 use serde_json::json;
-use tokio::io::{AsyncWriteExt, copy_buf};
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, mpsc};
 
@@ -66,14 +66,13 @@ async fn relay(socket: OwnedFd, Guest { stream, lost, .. }: Guest) -> io::Result
     let (from_client, mut to_client) = TcpStream::from_std(socket.into())?.into_split();
     let (from_leader, mut to_leader) = tokio::io::split(stream);
     let inward = async {
-        let _ = copy_buf(&mut ReadAhead::new(from_client), &mut to_leader).await;
+        let _ = ReadAhead::new(from_client).relay(&mut to_leader).await;
         let _ = to_leader.shutdown().await;
         std::future::pending().await
     };
-    let mut from_leader = ReadAhead::new(from_leader);
     tokio::select! {
         biased;
-        ended = copy_buf(&mut from_leader, &mut to_client) => ended.map(drop),
+        ended = ReadAhead::new(from_leader).relay(&mut to_client) => ended,
         ended = inward => ended,
         () = lost => Ok(()),
     }

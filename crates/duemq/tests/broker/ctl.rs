@@ -96,9 +96,6 @@ fn definitions_move_from_one_broker_to_another() {
     ] {
         assert!(target.ctl(&format!("-s {line}")).ok().contains(row), "{line}");
     }
-    target.ctl("enable_vhost_deletion_protection 'a b'").ok();
-    target.ctl("delete_vhost 'a b'").fails(65, "protected from deletion");
-    target.ctl("disable_vhost_deletion_protection 'a b'").ok();
     target.ctl("delete_vhost 'a b'").ok();
     target.ctl("delete_vhost 'a b'").fails(65, "does not exist");
 }
@@ -159,6 +156,23 @@ fn in_json_every_command_prints_one_value() {
     let shown = ["type", "source", "source_queue", "destination", "termination_reason"].map(|key| &shovel[key]);
     assert_eq!(shown, ["dynamic", "amqp:///v", "q", "amqp://", ""]);
     assert!(shovel["last_changed"].is_string());
+}
+
+#[test]
+fn a_vhosts_protection_from_deletion_is_in_the_log_and_in_a_checkpoint() {
+    let host = Host::new();
+    let mut broker = host.serve("");
+    host.run("ctl add_vhost shop").ok();
+    for line in ["enable_vhost_deletion_protection shop", "backup checkpoint"] {
+        host.run(&format!("ctl {line}")).ok();
+        drop(broker);
+        broker = host.serve("");
+        host.run("ctl delete_vhost shop").fails(65, "protected from deletion");
+    }
+    host.run("ctl disable_vhost_deletion_protection shop").ok();
+    drop(broker);
+    let _broker = host.serve("");
+    host.run("ctl delete_vhost shop").ok();
 }
 
 #[test]
