@@ -104,7 +104,7 @@ async fn without_a_majority_clients_are_closed_and_health_check_and_log_say_why(
 /// `FAILOVERS` says how many. With the path of libfaketime in `FAKETIME_LIBRARY`, the system clock of one node is
 /// 5 s ahead and that of another 3 s behind.
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "takes five minutes"]
+#[ignore = "takes about ten minutes"]
 async fn promises_hold_through_hundreds_of_failovers() {
     let mut nodes = Nodes::new().await;
     nodes.election_timeout_ms = 600;
