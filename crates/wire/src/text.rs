@@ -24,6 +24,7 @@ mod tests {
     #[test]
     fn only_what_could_steer_a_terminal_or_mislead_a_reader_is_escaped() {
         assert_eq!(printable("订单 é\n\u{1b}[2J\u{202e}\u{200b}"), r"订单 é\n\u{1b}[2J\u{202e}\u{200b}");
-        assert_eq!(printable(b"a\xff"), r"a\xff");
+        assert_eq!(printable("订单 <b>"), "订单 <b>");
+        assert_eq!(printable(b"a\xff\x00\n\xe2\x80\xae"), r"a\xff\u{0}\n\u{202e}");
     }
 }

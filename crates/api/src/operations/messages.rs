@@ -29,10 +29,12 @@ pub enum Encoding {
 }
 
 impl Encoding {
-    pub(crate) fn decode(self, payload: &str) -> Result<Cow<'_, [u8]>> {
-        match self {
-            Self::String => Ok(payload.as_bytes().into()),
-            Self::Base64 => BASE64_STANDARD
+    /// Text is not copied.
+    pub(crate) fn decode(self, payload: Cow<'_, str>) -> Result<Cow<'_, [u8]>> {
+        match (self, payload) {
+            (Self::String, Cow::Borrowed(text)) => Ok(text.as_bytes().into()),
+            (Self::String, Cow::Owned(text)) => Ok(text.into_bytes().into()),
+            (Self::Base64, payload) => BASE64_STANDARD
                 .decode(payload.split_ascii_whitespace().collect::<String>())
                 .map(Cow::from)
                 .map_err(|error| Error::Invalid(format!("the payload is not base64: {error}"))),
@@ -205,7 +207,7 @@ impl Management {
         own!(vhost, exchange);
         let NewMessage { routing_key, payload, payload_encoding, properties } = message;
         let properties = json::to_properties(&properties)?;
-        let body = payload_encoding.decode(&payload)?.into_owned();
+        let body = payload_encoding.decode(payload.into())?.into_owned();
         self.wait_for_room().await?;
         self.write(who, Role::Management, move |broker, who| {
             let (caller, exchange) = (who.caller(broker, &vhost)?, wire_name(&exchange));

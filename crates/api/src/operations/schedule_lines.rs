@@ -124,7 +124,7 @@ impl<'a> Line<'a> {
         for (name, value) in super::schedules::instructions(id, Due { delay, at }, every, (cron, timezone))? {
             json::push_field(headers, name, &value)?;
         }
-        let body = self.payload_encoding.unwrap_or_default().decode(&self.payload)?;
+        let body = self.payload_encoding.unwrap_or_default().decode(self.payload)?;
         slice.push(number, &self.routing_key, Properties { headers: Some(headers.as_table()), ..given }, &body);
         Ok(())
     }

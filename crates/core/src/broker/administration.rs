@@ -47,9 +47,11 @@ impl Broker {
     pub fn set_vhost(&mut self, definition: VhostDefinition) -> VhostId {
         let existing = self.state.vhost_ids.get(&definition.name).copied();
         let id = existing.unwrap_or(VhostId(self.next_id()));
-        let protection = definition.is_protected_from_deletion.then_some(Definition::Protection(id));
+        let is_protected = definition.is_protected_from_deletion;
         self.change(Record::Define(Definition::Vhost(Arc::new(VhostDefinition { id, ..definition }))), true);
-        protection.into_iter().for_each(|protection| self.commit(Record::Define(protection)));
+        if is_protected {
+            self.commit(Record::Define(Definition::Protection(id)));
+        }
         for (name, kind, internal) in STANDARD_EXCHANGES.into_iter().filter(|_| existing.is_none()) {
             let exchange = ExchangeDefinition {
                 id: ExchangeId(self.next_id()),

@@ -7,8 +7,7 @@ use std::sync::Arc;
 
 use duemq_store::{Backup, BatchIndex, Folder, LogWriter, Recovery, StoreError};
 
-use super::Broker;
-use super::Statistics;
+use super::{Broker, Statistics};
 use crate::config::Config;
 use crate::state::{Charge, State};
 use crate::time::{Clock, ClockReading, Moment, StoredClock};

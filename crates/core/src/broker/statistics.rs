@@ -1,5 +1,11 @@
 //! What the whole broker has done since it started.
 
+/// The index of the first bound that is not below the value, or else the number of bounds.
+#[inline]
+fn bucket(bounds: &[u64], value: u64) -> usize {
+    bounds.iter().take_while(|bound| **bound < value).count()
+}
+
 /// Counts durations in fixed buckets.
 #[derive(Clone, Debug, Default)]
 pub struct Histogram {
@@ -17,7 +23,7 @@ impl Histogram {
 
     #[inline]
     pub fn record(&mut self, micros: u64) {
-        self.counts[Self::BOUNDS_MICROS.iter().take_while(|bound| **bound < micros).count()] += 1;
+        self.counts[bucket(&Self::BOUNDS_MICROS, micros)] += 1;
         self.sum_micros = self.sum_micros.saturating_add(micros);
     }
 }
@@ -36,7 +42,7 @@ impl BodySizes {
 
     #[inline]
     pub(crate) fn record(&mut self, bytes: u64) {
-        self.counts[Self::BOUNDS.iter().take_while(|bound| **bound < bytes).count()] += 1;
+        self.counts[bucket(&Self::BOUNDS, bytes)] += 1;
         self.sum += bytes;
     }
 }

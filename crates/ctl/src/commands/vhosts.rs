@@ -1,5 +1,6 @@
 //! Creating, describing and deleting virtual hosts.
 
+use hyper::Method;
 use serde_json::json;
 
 use super::Session;
@@ -44,10 +45,18 @@ impl Vhost {
     }
 }
 
+fn missing(name: &str) -> String {
+    format!("Virtual host '{name}' does not exist")
+}
+
+fn change_protection(session: &Session, method: Method, name: &str) -> anyhow::Result<()> {
+    let request = session.client.request(method, &["vhosts", name, "deletion", "protection"]);
+    request.send_or(Exit::BadData, missing(name)).map(drop)
+}
+
 impl Command {
     pub fn run(self, session: &Session) -> anyhow::Result<()> {
         let Session { client, output, .. } = session;
-        let missing = |name| format!("Virtual host '{name}' does not exist");
         match self {
             Self::AddVhost(vhost) => {
                 output.inform(format!("Adding vhost \"{}\" ...", vhost.name))?;
@@ -68,17 +77,11 @@ impl Command {
             }
             Self::EnableVhostDeletionProtection { name } => {
                 output.inform(format!("Protecting vhost \"{name}\" from deletion ..."))?;
-                client
-                    .post(&["vhosts", &name, "deletion", "protection"])
-                    .send_or(Exit::BadData, missing(&name))
-                    .map(drop)
+                change_protection(session, Method::POST, &name)
             }
             Self::DisableVhostDeletionProtection { name } => {
                 output.inform(format!("Lifting the protection of vhost \"{name}\" from deletion ..."))?;
-                client
-                    .delete(&["vhosts", &name, "deletion", "protection"])
-                    .send_or(Exit::BadData, missing(&name))
-                    .map(drop)
+                change_protection(session, Method::DELETE, &name)
             }
         }
     }
