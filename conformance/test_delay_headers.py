@@ -247,3 +247,10 @@ def test_equal_deadlines_keep_publish_order_across_exchanges(mq):
     for body, ex in zip(bodies, [second, first, ""] * 300, strict=True):
         mq.publish(ex, q, body, ch, headers={TIME: due})
     assert texts(mq.consume(q).wait(len(bodies))) == bodies
+
+
+@pytest.mark.parametrize("header", ["x-delay", DELAY, "x-schedule-every"])
+def test_an_epoch_time_given_as_a_delay_is_refused(mq, header):
+    """It would wait for as long as the epoch has lasted."""
+    text = refusal(mq, mq.delayed(), "k", {header: epoch_ms() + 60_000, "x-schedule-id": "s"})
+    assert header in text and "epoch time" in text

@@ -5,6 +5,7 @@ import itertools
 import os
 import socket
 import struct
+import subprocess
 
 import pika
 import pytest
@@ -14,6 +15,7 @@ from traffic import (
     HOUR,
     Publisher,
     arrivals,
+    body_of,
     channel_to,
     count,
     declare,
@@ -169,6 +171,53 @@ def test_expiry_frees_the_disk_even_while_other_timers_wait_for_room(mount, star
     assert "publishers are blocked" in broker.log()
     publish(broker, plain("absent"), [0])
     assert count(broker, "plain") == 0
+
+
+def test_consumers_pass_expired_messages_that_have_no_room_to_be_dead_lettered(mount, start, clock):
+    volume = mount(256 * MIB)
+    broker = start(volume.folder)
+    with channel_to(broker) as channel:
+        channel.confirm_delivery()
+        channel.queue_declare("dead", durable=True)
+        retries = {"x-delayed-retry-type": "all", "x-delayed-retry-min": HOUR}
+        forward = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead"}
+        channel.queue_declare("plain", durable=True, arguments={**retries, **forward})
+        for number in range(1800):
+            # Each expires before those ahead of it, so that its copy frees no file.
+            ttl = str(HOUR - 100 * number) if number % 3 == 1 else None
+            channel.basic_publish("", "plain", body_of(number, LARGE), pika.BasicProperties(expiration=ttl))
+        channel.basic_reject(channel.basic_get("plain")[0].delivery_tag)
+    wait_for_reserve(volume)
+    broker.stop()
+    volume.fill()
+    clock.step_to(2 * HOUR)
+    broker = start(volume.folder, clock.wrapper)
+
+    assert sorted(numbers(take(broker, "plain", 1200))) == [number for number in range(1800) if number % 3 != 1]
+
+    volume.unfill()
+    assert sorted(numbers(take(broker, "dead", 600))) == list(range(1, 1800, 3))
+
+
+def test_a_reserve_from_the_lower_layer_of_an_image_is_made_anew(mount, start, cleanup):
+    volume = mount(256 * MIB)
+    broker = start(volume.folder)
+    wait_for_reserve(volume)
+    broker.stop()
+    upper, work, merged = folders = [volume.path / name for name in ("upper", "work", "merged")]
+    for folder in folders:
+        folder.mkdir()
+    layers = f"lowerdir={volume.folder},upperdir={upper},workdir={work}"
+    subprocess.run(["mount", "-t", "overlay", "overlay", "-o", layers, merged], check=True)
+    cleanup.callback(subprocess.run, ["umount", merged])
+    broker = start(merged)
+    declare(broker, plain(), delayed(3000))
+    publish(broker, plain(), range(1000), LARGE)
+    publish(broker, delayed(3000), range(300), LARGE)
+    volume.fill()
+
+    assert numbers(take(broker, "delayed", 300)) == list(range(300))
+    assert numbers(take(broker, "plain", 1000)) == list(range(1000))
 
 
 def test_a_first_start_on_a_full_volume_says_so_and_can_be_repeated(mount, start):

@@ -1,6 +1,7 @@
 """What a host does to a process: it steps the clock, pauses it, and runs out of file descriptors."""
 
 import contextlib
+import fcntl
 import resource
 import signal
 import socket
@@ -9,7 +10,7 @@ import time
 import pika
 import pytest
 
-from broker import PATIENCE, wait_until
+from broker import PATIENCE, duemq, wait_until
 from traffic import (
     HOUR,
     assert_none_early,
@@ -144,3 +145,13 @@ def test_a_checkpoint_that_cannot_open_a_file_waits(start):
 
     broker.kill()
     assert numbers(take(start(), "plain", 2)) == [1, 2]
+
+
+def test_a_lock_on_the_lock_file_alone_keeps_a_second_broker_out(start, tmp_path):
+    """That is all that another host sees of a broker on NFS."""
+    start().stop()
+    with (tmp_path / "data" / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        refused = start()
+        assert refused.exit_code() == 1 and "in use" in refused.log()
+        assert "in use" in duemq("check", "--data-dir", tmp_path / "data").stdout

@@ -81,4 +81,12 @@ func main() {
 	must(channel.QueueDelete(due, false, false, false))
 	check(channel.ExchangeDelete(reminders, false, false))
 	check(connection.Close())
+
+	// An error here would start an application's reconnect logic.
+	for round := 0; round < 40; round++ {
+		connection := must(amqp.Dial(os.Getenv("AMQP_URL")))
+		closed := connection.NotifyClose(make(chan *amqp.Error, 1))
+		check(connection.Close())
+		expect("the error of a clean close", (*amqp.Error)(nil), receive(closed))
+	}
 }

@@ -37,7 +37,7 @@ def routes(stage: Stage) -> list[Route]:
         stage.schedule(id, SECRET, "e")
     api("PUT", "policies", stage.vhost, "p", pattern="^none$", definition={"max-length": 1})
     position = re.findall(
-        r'name="pick" value="(\d+)"', Client(stage.admin).view("/messages", vhost=stage.vhost, name="q").text
+        r'name="pick" value="([\d-]+)"', Client(stage.admin).view("/messages", vhost=stage.vhost, name="q").text
     )[0]
     queue, exchange, schedule = {"name": "q"}, {"name": "e"}, {"exchange": "e", "id": "s"}
     binding = {"source": "e", "destination": "q", "key": "k"}

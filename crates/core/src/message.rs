@@ -78,6 +78,13 @@ impl<'a> Message<'a> {
     }
 }
 
+/// A stored message as a reader may see it.
+#[inline]
+pub(crate) fn without_bcc(stored: Bytes) -> Bytes {
+    let message = Message::decode(&stored);
+    if message.has_bcc { Arena::for_one().store(&message.without_bcc(&mut Editor::default())) } else { stored }
+}
+
 /// Bytes in a message's body, which limits count, and in its whole stored form.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Size {
@@ -124,17 +131,12 @@ impl postcard::ser_flavors::Flavor for Append<'_> {
 pub(crate) struct Arena {
     chunk: BytesMut,
     schedule: Vec<u8>,
+    is_for_one: bool,
 }
 
 impl Arena {
-    /// A stored message as a reader may see it.
-    #[inline]
-    pub fn without_bcc(&mut self, stored: Bytes) -> Bytes {
-        let message = Message::decode(&stored);
-        if !message.has_bcc {
-            return stored;
-        }
-        self.store(&message.without_bcc(&mut Editor::default()))
+    fn for_one() -> Self {
+        Self { is_for_one: true, ..Self::default() }
     }
 
     #[inline]
@@ -154,9 +156,10 @@ impl Arena {
         let parts = [exchange, routing_key, properties, body, &self.schedule];
         let needed = HEAD_LEN + parts.iter().map(|part| part.len()).sum::<usize>();
         let mut own = BytesMut::new();
-        let chunk = if needed > CHUNK_BYTES / 8 { &mut own } else { &mut self.chunk };
+        let is_alone = self.is_for_one || needed > CHUNK_BYTES / 8;
+        let chunk = if is_alone { &mut own } else { &mut self.chunk };
         if chunk.capacity() < needed {
-            *chunk = BytesMut::with_capacity(if needed > CHUNK_BYTES / 8 { needed } else { CHUNK_BYTES });
+            *chunk = BytesMut::with_capacity(if is_alone { needed } else { CHUNK_BYTES });
         }
         chunk.extend_from_slice(&head);
         parts.into_iter().filter(|part| !part.is_empty()).for_each(|part| chunk.extend_from_slice(part));

@@ -51,6 +51,8 @@ pub(crate) enum Record {
     Clock(StoredClock),
     /// The random key behind the hashes of schedule ids and generated names.
     Secret([u8; 16]),
+    /// Unlike a purge, it leaves resting retries and waiting dead letters.
+    DiscardReady(QueueId),
 }
 
 impl Record {

@@ -15,6 +15,9 @@ const MOST_DELAY_MS: i64 = 36_525 * Span::DAY.0 as i64;
 /// An epoch number below this is 1973 in milliseconds, so it was meant as seconds.
 const LEAST_EPOCH_MS: i64 = 100_000_000_000;
 
+/// A delay within ten years of the present epoch milliseconds was meant as a time.
+const MISTAKEN_TIME_MS: u64 = 3653 * Span::DAY.0;
+
 pub(crate) const DELAY: &str = "x-delay";
 const DELIVERY_DELAY: &str = "x-opt-delivery-delay";
 const DELIVERY_TIME: &str = "x-opt-delivery-time";
@@ -31,9 +34,12 @@ pub enum When {
 
 impl When {
     /// Reads a delay in milliseconds. `name` is for the error.
-    pub fn from_delay(name: &str, value: Value) -> Result<Self> {
+    pub fn from_delay(name: &str, value: Value, epoch_ms: u64) -> Result<Self> {
         match milliseconds(value) {
             Some(..=0) => Ok(Self::Now),
+            Some(delay @ LEAST_EPOCH_MS..) if epoch_ms.abs_diff(delay as u64) <= MISTAKEN_TIME_MS => {
+                Err(invalid(name, value, "this looks like an epoch time; a delay counts milliseconds from now"))
+            }
             Some(delay @ ..=MOST_DELAY_MS) => Ok(Self::After(Span(delay as u64))),
             Some(_) => Err(invalid(name, value, "a delay may be 100 years at most")),
             None if value == Value::Void => Ok(Self::Now),
@@ -185,7 +191,7 @@ impl<'a> Timing<'a> {
                 shown(name)
             );
         }
-        let delay = delay.map(|value| When::from_delay(DELIVERY_DELAY, value)).transpose()?;
+        let delay = delay.map(|value| When::from_delay(DELIVERY_DELAY, value, epoch_ms)).transpose()?;
         self.when = time.map(|value| When::from_time(DELIVERY_TIME, value, epoch_ms)).transpose()?.or(delay);
         self.delay = self.delay.filter(|_| self.when.is_none());
         self.id = id.map(|value| schedule_id("x-schedule-id", value)).transpose()?;
@@ -223,7 +229,7 @@ fn read_repeat<'a>(
         (None, None, None) => Ok(None),
         (Some(every), Some(_), _) => Err(invalid(EVERY, every, "it cannot be combined with x-schedule-cron")),
         (_, None, Some(zone)) => Err(invalid(ZONE, zone, "it needs an x-schedule-cron")),
-        (Some(every), None, None) => match When::from_delay(EVERY, every)? {
+        (Some(every), None, None) => match When::from_delay(EVERY, every, epoch_ms)? {
             first @ When::After(period) => Ok(Some((Repeat::Every(period), first))),
             _ => Err(invalid(EVERY, every, "expected 1 millisecond or more")),
         },

@@ -3,9 +3,9 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use duemq_engine::Handle;
-use duemq_store::{DiskFolder, Folder};
+use duemq_store::{DiskFolder, Folder, StoreError};
 
 /// The file that makes a folder a data folder. Without it, the broker refuses the others.
 const MANIFEST: &str = "manifest";
@@ -52,8 +52,10 @@ pub struct Restore {
 impl Restore {
     pub fn run(self) -> anyhow::Result<()> {
         let source = self.backup.display();
-        let lock = File::open(&self.backup).with_context(|| format!("cannot open {source}"))?;
-        ensure!(lock.try_lock_shared().is_ok(), "{source} is in use by a broker; back it up with `duemq ctl backup`");
+        let _lock = match DiskFolder::lock_for_reading(&self.backup) {
+            Err(StoreError::InUse(_)) => bail!("{source} is in use by a broker; back it up with `duemq ctl backup`"),
+            lock => lock?,
+        };
         ensure!(self.backup.join(MANIFEST).exists(), "{source} is not a finished backup: it has no {MANIFEST}");
         let folder = empty_folder(&self.data_dir)?;
         self.copy(&folder).inspect_err(|_| clear(&folder))?;

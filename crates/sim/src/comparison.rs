@@ -14,10 +14,11 @@ const DIFFERS: &str = "the broker (left) differs from the model (right)";
 
 /// A queue's ready messages, read in pages.
 pub fn browse(node: &mut Node, queue: &str, page: usize) -> Vec<Queued> {
-    let (caller, mut all) = (node.caller(), Vec::<Queued>::new());
+    let (caller, mut all, mut last) = (node.caller(), Vec::<Queued>::new(), None);
     loop {
-        let (before, after) = (all.len(), all.last().map(|last| last.position));
-        let visit = |queued| {
+        let (before, after) = (all.len(), last);
+        let visit = |at, queued| {
+            last = Some(at);
             all.push(queued);
             all.len() - before < page
         };
@@ -32,7 +33,7 @@ pub fn browse(node: &mut Node, queue: &str, page: usize) -> Vec<Queued> {
 pub fn list(node: &Node, exchange: &str, limit: usize) -> Vec<Scheduled> {
     let (mut all, mut cursor) = (Vec::new(), None);
     loop {
-        let query = ScheduleQuery { from: None, to: None, cursor: cursor.as_deref(), limit };
+        let query = ScheduleQuery { from: None, to: None, cursor: cursor.as_deref(), limit, for_export: false };
         let page = node.broker.schedules(&node.caller(), exchange.as_bytes(), query).expect("the exchange exists");
         all.extend(page.items);
         cursor = page.next;

@@ -1,6 +1,6 @@
 //! Says the model's steps to the real broker: requests as AMQP frames, orders as the calls behind the HTTP API.
 
-use duemq_core::{ApplyTo, Policy, Span, UNDELIVERABLE_QUEUE};
+use duemq_core::{ApplyTo, MessageRef, Policy, Span, UNDELIVERABLE_QUEUE};
 use duemq_wire::{Method, Table, TableBuf, Value};
 
 use crate::client::Letter;
@@ -158,7 +158,9 @@ pub fn give_order(node: &mut Node, order: Order) {
     let was_done = match order {
         Order::Discard { queue, place } => {
             let position = browse(node, QUEUES[queue], usize::MAX)[place].position;
-            node.broker.discard(&caller, QUEUES[queue].as_bytes(), position)
+            let name = QUEUES[queue].as_bytes();
+            let queue = node.broker.find_queue(&caller, name).expect("the queue exists");
+            node.broker.discard(&caller, name, MessageRef { queue, position })
         }
         Order::SetPolicy(queue, None) => {
             node.broker.clear_policy(caller.vhost, false, QUEUES[queue]);

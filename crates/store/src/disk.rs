@@ -10,12 +10,14 @@ use std::time::{Duration, Instant};
 use crate::error::{During, Result, StoreError};
 use crate::folder::{File, Folder};
 
+const LOCK_NAME: &str = "lock";
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct DiskFolder {
     pub(crate) path: PathBuf,
     /// The folder itself, which also carries the lock.
     handle: fs::File,
+    _lock_file: Option<fs::File>,
     is_writable: bool,
 }
 
@@ -36,29 +38,26 @@ impl DiskFolder {
         for parent in path.ancestors().skip(1).take(missing) {
             fs::File::open(parent).and_then(|parent| parent.sync_all()).during("sync", &name)?;
         }
-        Ok(Self { is_writable: true, ..Self::lock_as(path, name)? })
-    }
-
-    /// Locks a folder that exists. Its files are opened for reading only.
-    pub fn lock_for_reading(path: &Path) -> Result<Self> {
-        Self::lock_as(path.to_owned(), path.display().to_string())
-    }
-
-    fn lock_as(path: PathBuf, name: String) -> Result<Self> {
         let handle = fs::File::open(&path).during("open the data folder", &name)?;
-        // A process that was just stopped or killed holds the lock until the kernel has taken it apart.
-        let give_up = Instant::now() + LOCK_PATIENCE;
-        let locked = loop {
-            match handle.try_lock() {
-                Err(TryLockError::WouldBlock) if Instant::now() < give_up => std::thread::sleep(LOCK_PATIENCE / 100),
-                result => break result,
-            }
-        };
-        match locked {
-            Ok(()) => Ok(Self { path, handle, is_writable: false }),
-            Err(TryLockError::WouldBlock) => Err(StoreError::InUse(name)),
-            Err(TryLockError::Error(error)) => Err(error).during("lock", &name),
-        }
+        take_lock(Path::new(&name), || handle.try_lock())?;
+        Ok(Self { path, handle, _lock_file: None, is_writable: true })
+    }
+
+    /// Like [`Self::lock`], for a broker. It locks a file too: NFS tells other hosts only of the locks on files.
+    pub fn claim(path: &Path) -> Result<Self> {
+        let folder = Self::lock(path)?;
+        let file = OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path.join(LOCK_NAME));
+        let file = file.during("create", LOCK_NAME)?;
+        take_lock(path, || file.try_lock())?;
+        Ok(Self { _lock_file: Some(file), ..folder })
+    }
+
+    /// Keeps writers out of a folder that exists. Its files are opened for reading only.
+    pub fn lock_for_reading(path: &Path) -> Result<Self> {
+        let handle = fs::File::open(path).during("open the data folder", &path.display().to_string())?;
+        let lock_file = fs::File::open(path.join(LOCK_NAME)).ok();
+        [&handle].into_iter().chain(&lock_file).try_for_each(|file| take_lock(path, || file.try_lock_shared()))?;
+        Ok(Self { path: path.to_owned(), handle, _lock_file: lock_file, is_writable: false })
     }
 
     pub fn space(&self) -> io::Result<Space> {
@@ -68,6 +67,19 @@ impl DiskFolder {
 
     fn open_with(&self, name: &str, options: &mut OpenOptions) -> io::Result<Arc<dyn File>> {
         Ok(Arc::new(options.read(true).write(self.is_writable).mode(0o600).open(self.path.join(name))?))
+    }
+}
+
+/// A process that was just stopped or killed holds its locks until the kernel has taken it apart.
+fn take_lock(folder: &Path, try_lock: impl Fn() -> std::result::Result<(), TryLockError>) -> Result<()> {
+    let give_up = Instant::now() + LOCK_PATIENCE;
+    loop {
+        match try_lock() {
+            Ok(()) => return Ok(()),
+            Err(TryLockError::WouldBlock) if Instant::now() < give_up => std::thread::sleep(LOCK_PATIENCE / 100),
+            Err(TryLockError::WouldBlock) => return Err(StoreError::InUse(folder.display().to_string())),
+            Err(TryLockError::Error(error)) => return Err(error).during("lock", &folder.display().to_string()),
+        }
     }
 }
 

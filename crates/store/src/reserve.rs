@@ -38,11 +38,18 @@ pub struct Reserve {
 }
 
 impl Reserve {
-    /// Takes over what an earlier process left. [`Self::refill`] makes the file.
+    /// [`Self::refill`] makes the file. One that an earlier process left may share its blocks with a snapshot or
+    /// an image's layer, and then frees nothing. So it is taken over only if there is no room for a new one.
     pub fn open(folder: Arc<DiskFolder>) -> io::Result<Self> {
-        let size = MOST_BYTES.min(folder.space()?.total / 16);
-        // A copy of the file may be sparse.
-        let held = folder.path.join(NAME).metadata().map_or(0, |file| file.len().min(file.blocks() * 512));
+        let (space, path) = (folder.space()?, folder.path.join(NAME));
+        let size = MOST_BYTES.min(space.total / 16);
+        if space.free >= 2 * size {
+            // There may be none.
+            let _ = std::fs::remove_file(&path);
+        }
+        // An overlay copies a file to its upper layer when it is opened for writing. A copy may be sparse.
+        let left = OpenOptions::new().write(true).open(path).and_then(|file| file.metadata());
+        let held = left.map_or(0, |file| file.len().min(file.blocks() * 512));
         Ok(Self { folder, size, held: AtomicU64::new(held), has_failed: Mutex::new(false) })
     }
 

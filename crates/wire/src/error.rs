@@ -84,6 +84,9 @@ pub enum WireError {
 impl WireError {
     /// The code to close the connection with. RabbitMQ reports all that it cannot decode as a frame error.
     pub fn reply_code(&self) -> ReplyCode {
-        ReplyCode::FrameError
+        match self {
+            Self::BadContentClass(_) => ReplyCode::UnexpectedFrame,
+            _ => ReplyCode::FrameError,
+        }
     }
 }

@@ -29,14 +29,14 @@ impl Management {
         let queued = self.read(who, Role::Management, move |broker, who| {
             queue_id(broker, who, &vhost, &queue)?;
             let mut first = None;
-            broker.browse(&who.caller(broker, &vhost)?, queue.as_bytes(), wanted.before(), |queued| {
-                first = Some(queued);
+            broker.browse(&who.caller(broker, &vhost)?, queue.as_bytes(), wanted.before(), |at, queued| {
+                first = (at == wanted).then_some(queued);
                 false
             })?;
-            Ok(first.filter(|queued| queued.position == wanted))
+            Ok(first)
         });
         let queued = queued.await?.ok_or_else(|| Error::missing("ready message at position", at))?;
-        Ok(QueuedMessage::of(&queued, Some(truncate)))
+        Ok(QueuedMessage::of(wanted, &queued, Some(truncate)))
     }
 
     /// For each exchange and routing key, the queues that a message would reach. `None` where its headers decide,

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use duemq_core::{Message, Position, Publication, Published, Verdict};
+use duemq_core::{Message, MessageRef, Publication, Published, Verdict};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
@@ -158,9 +158,8 @@ pub struct Slice<T> {
     pub next: Option<String>,
 }
 
-pub(crate) fn position(text: &str) -> Result<Position> {
-    let wrong = |_| Error::Invalid(format!("'{}' is not the position of a message", text.escape_debug()));
-    text.parse().map(Position).map_err(wrong)
+pub(crate) fn position(text: &str) -> Result<MessageRef> {
+    Ok(text.parse()?)
 }
 
 pub(crate) fn page_limit(limit: Option<usize>) -> Result<usize> {
@@ -171,9 +170,9 @@ pub(crate) fn page_limit(limit: Option<usize>) -> Result<usize> {
 }
 
 impl QueuedMessage {
-    pub(super) fn of(queued: &duemq_core::Queued, truncate: Option<usize>) -> Self {
+    pub(super) fn of(at: MessageRef, queued: &duemq_core::Queued, truncate: Option<usize>) -> Self {
         Self {
-            position: queued.position.0.to_string(),
+            position: at.to_string(),
             message: MessageView::of(&queued.stored, Encoding::String, truncate),
             redelivered: queued.redelivered,
             dead_lettered: Message::decode(&queued.stored).dead_lettered,
@@ -271,16 +270,16 @@ impl Management {
         let seen = self.read(who, Role::Management, move |broker, who| {
             queue_id(broker, who, &vhost, &queue)?;
             let (mut seen, mut bytes, mut has_more) = (Vec::new(), 0, false);
-            broker.browse(&who.caller(broker, &vhost)?, queue.as_bytes(), after, |queued| {
+            broker.browse(&who.caller(broker, &vhost)?, queue.as_bytes(), after, |at, queued| {
                 has_more = seen.len() >= limit || bytes >= MOST_BYTES;
                 bytes += queued.stored.len();
-                seen.extend((!has_more).then_some(queued));
+                seen.extend((!has_more).then_some((at, queued)));
                 !has_more
             })?;
             Ok((seen, has_more))
         });
         let (seen, has_more) = seen.await?;
-        let items = seen.iter().map(|queued| QueuedMessage::of(queued, query.truncate));
-        Ok(Slice { items: items.collect(), next: seen.last().filter(|_| has_more).map(|it| it.position.0.to_string()) })
+        let items = seen.iter().map(|(at, queued)| QueuedMessage::of(*at, queued, query.truncate));
+        Ok(Slice { items: items.collect(), next: seen.last().filter(|_| has_more).map(|(at, _)| at.to_string()) })
     }
 }

@@ -1,6 +1,6 @@
 //! Replaying and discarding ready messages, a slice at a time.
 
-use duemq_core::{Broker, Caller, Position, Replayed};
+use duemq_core::{Broker, Caller, MessageRef, Replayed};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -47,7 +47,7 @@ impl ReplayReport {
     }
 }
 
-fn positions(texts: &[String]) -> Result<Vec<Position>> {
+fn positions(texts: &[String]) -> Result<Vec<MessageRef>> {
     texts.iter().map(|text| position(text)).collect()
 }
 
@@ -76,8 +76,14 @@ impl Management {
 
     /// Gives the number of messages that it removed. They are not dead-lettered.
     pub async fn discard(&self, who: &Identity, vhost: &str, queue: &str, which: Selection) -> Result<u64> {
-        let Selection::Positions(chosen) = which else { return self.purge_queue(who, vhost, queue).await };
         self.ready_count(who, vhost, queue).await?;
+        let Selection::Positions(chosen) = which else {
+            own!(vhost, queue);
+            let all = move |broker: &mut Broker, who: &Identity| {
+                Ok(broker.discard_ready(&who.caller(broker, &vhost)?, queue.as_bytes())?)
+            };
+            return self.write(who, Role::Management, all).await;
+        };
         let mut discarded = 0;
         for slice in positions(&chosen)?.chunks(SLICE_MESSAGES) {
             let done = self.each(who, vhost, queue, slice.to_vec(), Broker::discard).await?;
@@ -101,14 +107,14 @@ impl Management {
         who: &Identity,
         vhost: &str,
         queue: &str,
-        after: Option<Position>,
+        after: Option<MessageRef>,
         most: usize,
-    ) -> Result<Vec<Position>> {
+    ) -> Result<Vec<MessageRef>> {
         own!(vhost, queue);
         self.read(who, Role::Management, move |broker, who| {
             let (mut slice, mut bytes) = (Vec::new(), 0);
-            broker.browse(&who.caller(broker, &vhost)?, queue.as_bytes(), after, |queued| {
-                slice.push(queued.position);
+            broker.browse(&who.caller(broker, &vhost)?, queue.as_bytes(), after, |at, queued| {
+                slice.push(at);
                 bytes += queued.stored.len();
                 slice.len() < most && bytes < SLICE_BYTES
             })?;
@@ -122,8 +128,8 @@ impl Management {
         who: &Identity,
         vhost: &str,
         queue: &str,
-        slice: Vec<Position>,
-        act: fn(&mut Broker, &Caller, &[u8], Position) -> std::result::Result<T, duemq_core::Refusal>,
+        slice: Vec<MessageRef>,
+        act: fn(&mut Broker, &Caller, &[u8], MessageRef) -> std::result::Result<T, duemq_core::Refusal>,
     ) -> Result<Vec<T>> {
         own!(vhost, queue);
         self.write(who, Role::Management, move |broker, who| {

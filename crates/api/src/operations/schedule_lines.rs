@@ -214,7 +214,13 @@ impl Management {
         for _ in 0..ANSWER_SLICES {
             super::own!(vhost, exchange);
             let page = self.read(who, Role::Management, move |broker, who| {
-                let query = ScheduleQuery { from: None, to: None, cursor: cursor.as_deref(), limit: SLICE_MESSAGES };
+                let query = ScheduleQuery {
+                    from: None,
+                    to: None,
+                    cursor: cursor.as_deref(),
+                    limit: SLICE_MESSAGES,
+                    for_export: true,
+                };
                 Ok(broker.schedules(&who.caller(broker, &vhost)?, wire_name(&exchange), query)?)
             });
             let page = page.await?;

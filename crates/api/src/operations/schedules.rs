@@ -174,7 +174,13 @@ impl Management {
             own!(vhost, exchange);
             let limit = wanted - items.len();
             let part = self.read(who, Role::Management, move |broker, who| {
-                let query = ScheduleQuery { from, to, cursor: cursor.as_deref().filter(|it| !it.is_empty()), limit };
+                let query = ScheduleQuery {
+                    from,
+                    to,
+                    cursor: cursor.as_deref().filter(|it| !it.is_empty()),
+                    limit,
+                    for_export: false,
+                };
                 Ok(broker.schedules(&who.caller(broker, &vhost)?, wire_name(&exchange), query)?)
             });
             let part = part.await?;
@@ -222,7 +228,7 @@ impl Management {
         self.write(who, Role::Management, move |broker, who| {
             let field = |name| fields.as_table().get(name).unwrap_or(Field::Void);
             let when = match field("at") {
-                Field::Void => When::from_delay("delay", field("delay")),
+                Field::Void => When::from_delay("delay", field("delay"), broker.epoch_ms()),
                 at => When::from_time("at", at, broker.epoch_ms()),
             };
             let was_pending = broker.move_schedule(&who.caller(broker, &vhost)?, wire_name(&exchange), &id, when?)?;

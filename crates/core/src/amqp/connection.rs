@@ -32,6 +32,8 @@ pub(super) enum Phase {
     AwaitingCloseOk,
     /// Likewise, but frames can no longer be told apart, so all input is ignored.
     Unreadable,
+    /// The client has sent `connection.close`, and is to close the socket once it has the answer.
+    Closed,
     /// The socket is closed once the output is sent.
     Finished,
 }
@@ -143,7 +145,7 @@ impl Connection {
     }
 
     pub(super) fn is_closing(&self) -> bool {
-        matches!(self.phase, Phase::AwaitingCloseOk | Phase::Unreadable | Phase::Finished)
+        matches!(self.phase, Phase::AwaitingCloseOk | Phase::Unreadable | Phase::Closed | Phase::Finished)
     }
 
     pub(super) fn understands(&self, capability: &str) -> bool {

@@ -49,7 +49,7 @@ impl Sessions {
             &mut connection.stalled
         } else {
             match connection.channel(consumer.channel.number) {
-                channel if channel.is_full() && !consumer.no_ack => &mut channel.stalled,
+                channel if channel.is_full() => &mut channel.stalled,
                 _ => return Some(!consumer.no_ack),
             }
         };
@@ -91,6 +91,10 @@ impl Broker {
     }
 
     pub(super) fn cancel(&mut self, id: ChannelId, tag: &[u8]) {
+        // What was published before the cancel is still this consumer's.
+        if let Some(consumer) = self.sessions.channel(id).consumers.get(tag).copied() {
+            self.catch_up(self.sessions.consumers[&consumer].queue);
+        }
         let channel = self.sessions.channel(id);
         if let Some(consumer) = channel.consumers.remove(tag) {
             channel.stalled.retain(|own| *own != consumer);
@@ -125,9 +129,8 @@ impl Broker {
     }
 
     fn resume_stalled(&mut self, id: ChannelId) {
-        std::mem::take(&mut self.sessions.channel(id).stalled)
-            .into_iter()
-            .for_each(|it| self.resume_consumer(it, Waiting::Session));
+        let stalled = std::mem::take(&mut self.sessions.channel(id).stalled);
+        self.resume_rivals(stalled);
     }
 
     #[inline]
@@ -139,6 +142,7 @@ impl Broker {
         let connection = connections.get_mut(&connection_id).expect("the connection exists");
         let channel = connection.channel(number);
         let delivery_tag = channel.next_tag();
+        consumer.last_served = self.statistics.delivered.total();
         if !consumer.no_ack {
             consumer.unacknowledged += 1;
             channel.in_flight += 1;

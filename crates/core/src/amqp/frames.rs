@@ -47,7 +47,7 @@ impl Broker {
                     break;
                 }
                 Phase::Running if !was_running => (caller, was_running) = (connection.caller.clone(), true),
-                Phase::Unreadable | Phase::Finished => rest = &[],
+                Phase::Unreadable | Phase::Closed | Phase::Finished => rest = &[],
                 Phase::AwaitingHeader => {
                     let Some((header, after)) = rest.split_first_chunk() else { break };
                     rest = after;
@@ -110,7 +110,7 @@ impl Broker {
                 (_, Some(ChannelState::Closing)) => Ok(()),
                 _ if phase == Phase::AwaitingCloseOk => Ok(()),
                 (FrameKind::Heartbeat, _) => {
-                    Err(refusal!(FrameError, "a heartbeat belongs on channel 0, not {}", id.number))
+                    Err(refusal!(UnexpectedFrame, "a heartbeat belongs on channel 0, not {}", id.number))
                 }
                 (_, Some(ChannelState::Receiving)) => self.content_frame(caller, id, frame),
                 (_, Some(ChannelState::Idle)) => {

@@ -92,7 +92,7 @@ impl Broker {
     pub(super) fn connection_method(&mut self, id: ConnectionId, method: Method) -> Result<()> {
         match (self.sessions.connection(id).phase, method) {
             (_, Method::ConnectionClose { .. }) => {
-                self.end_session(id, Phase::Finished);
+                self.end_session(id, Phase::Closed);
                 // Once the client has its answer, its acknowledgements are on disk.
                 let after = self.store.journal.latest();
                 self.say_after(control(id), after, Method::ConnectionCloseOk);

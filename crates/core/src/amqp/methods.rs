@@ -1,6 +1,7 @@
 //! The methods of an open channel, each mapped to its operation.
 
 use duemq_wire::{Method, Table};
+use smallvec::SmallVec;
 
 use super::channel::Mode;
 use super::reply_to::REPLY_QUEUE;
@@ -11,6 +12,11 @@ use crate::refusal::{Result, refusal, refuse};
 /// A count in a reply has 32 bits.
 pub(super) fn saturated(count: u64) -> u32 {
     count.try_into().unwrap_or(u32::MAX)
+}
+
+/// RabbitMQ takes line breaks out of a name that is declared, bound or deleted, as one read from a file may have.
+fn one_line(name: &[u8]) -> SmallVec<[u8; 64]> {
+    name.iter().copied().filter(|byte| !matches!(byte, b'\r' | b'\n')).collect()
 }
 
 impl Broker {
@@ -81,7 +87,7 @@ impl Broker {
     }
 
     /// An empty name stands for the queue that the channel declared last.
-    fn queue_name(&self, id: ChannelId, name: &[u8]) -> Result<smallvec::SmallVec<[u8; 64]>> {
+    fn queue_name(&self, id: ChannelId, name: &[u8]) -> Result<SmallVec<[u8; 64]>> {
         let last = || self.sessions.connections[&id.connection].channels[&id.number].last_queue.as_deref();
         let name = if name.is_empty() { last() } else { Some(name) };
         name.map(Into::into).ok_or_else(|| refusal!(NotFound, "no previously declared queue"))
@@ -90,7 +96,7 @@ impl Broker {
     fn exchange_method(&mut self, caller: &Caller, id: ChannelId, method: Method) -> Result<()> {
         let (no_wait, reply) = match method {
             Method::ExchangeDeclare { exchange: exchange @ [_, ..], passive: true, no_wait, .. } => {
-                self.find_exchange(caller, exchange)?;
+                self.find_exchange(caller, &one_line(exchange))?;
                 (no_wait, Method::ExchangeDeclareOk)
             }
             // This also refuses a passive declare of the default exchange.
@@ -106,25 +112,35 @@ impl Broker {
             } => {
                 self.declare_exchange(
                     caller,
-                    ExchangeRequest { name, type_name, durable, auto_delete, internal, arguments },
+                    ExchangeRequest { name: &one_line(name), type_name, durable, auto_delete, internal, arguments },
                 )?;
                 (no_wait, Method::ExchangeDeclareOk)
             }
             Method::ExchangeDelete { exchange, if_unused, no_wait } => {
-                self.delete_exchange(caller, exchange, if_unused)?;
+                self.delete_exchange(caller, &one_line(exchange), if_unused)?;
                 (no_wait, Method::ExchangeDeleteOk)
             }
             Method::ExchangeBind { destination, source, routing_key, no_wait, arguments } => {
                 self.bind(
                     caller,
-                    BindingRequest { source, destination: Resource::Exchange(destination), routing_key, arguments },
+                    BindingRequest {
+                        source: &one_line(source),
+                        destination: Resource::Exchange(&one_line(destination)),
+                        routing_key,
+                        arguments,
+                    },
                 )?;
                 (no_wait, Method::ExchangeBindOk)
             }
             Method::ExchangeUnbind { destination, source, routing_key, no_wait, arguments } => {
                 self.unbind(
                     caller,
-                    BindingRequest { source, destination: Resource::Exchange(destination), routing_key, arguments },
+                    BindingRequest {
+                        source: &one_line(source),
+                        destination: Resource::Exchange(&one_line(destination)),
+                        routing_key,
+                        arguments,
+                    },
                 )?;
                 (no_wait, Method::ExchangeUnbindOk)
             }
@@ -140,28 +156,42 @@ impl Broker {
                 (no_wait, Method::QueueDeclareOk { queue, message_count: 0, consumer_count: 1 })
             }
             Method::QueueDeclare { queue, passive: true, no_wait, .. } => {
-                let queue = self.find_queue(caller, &self.queue_name(id, queue)?)?;
+                let queue = self.find_queue(caller, &self.queue_name(id, &one_line(queue))?)?;
                 self.use_queue(queue);
                 self.declared(id, queue, no_wait);
                 return Ok(());
             }
             Method::QueueDeclare { queue: name, durable, exclusive, auto_delete, no_wait, arguments, .. } => {
-                let (queue, _) =
-                    self.declare_queue(caller, QueueRequest { name, durable, exclusive, auto_delete, arguments })?;
+                let (queue, _) = self.declare_queue(
+                    caller,
+                    QueueRequest { name: &one_line(name), durable, exclusive, auto_delete, arguments },
+                )?;
                 self.declared(id, queue, no_wait);
                 return Ok(());
             }
             Method::QueueBind { queue, exchange, routing_key, no_wait, arguments } => {
                 self.bind(
                     caller,
-                    queue_binding(queue, &self.queue_name(id, queue)?, exchange, routing_key, arguments),
+                    queue_binding(
+                        queue,
+                        &self.queue_name(id, &one_line(queue))?,
+                        &one_line(exchange),
+                        routing_key,
+                        arguments,
+                    ),
                 )?;
                 (no_wait, Method::QueueBindOk)
             }
             Method::QueueUnbind { queue, exchange, routing_key, arguments } => {
                 self.unbind(
                     caller,
-                    queue_binding(queue, &self.queue_name(id, queue)?, exchange, routing_key, arguments),
+                    queue_binding(
+                        queue,
+                        &self.queue_name(id, &one_line(queue))?,
+                        &one_line(exchange),
+                        routing_key,
+                        arguments,
+                    ),
                 )?;
                 (false, Method::QueueUnbindOk)
             }
@@ -170,7 +200,7 @@ impl Broker {
                 (no_wait, Method::QueuePurgeOk { message_count: saturated(count) })
             }
             Method::QueueDelete { queue, if_unused, if_empty, no_wait } => {
-                let count = self.delete_queue(caller, &self.queue_name(id, queue)?, if_unused, if_empty)?;
+                let count = self.delete_queue(caller, &self.queue_name(id, &one_line(queue))?, if_unused, if_empty)?;
                 (no_wait, Method::QueueDeleteOk { message_count: saturated(count.unwrap_or(0)) })
             }
             other => refuse!(CommandInvalid, "a client cannot send {} on a channel", other.name()),

@@ -7,14 +7,17 @@ use duemq_wire::Method;
 
 use super::connection::{Connection, Pause, Phase};
 use super::{Event, Sessions};
-use crate::broker::{Broker, Waiting};
+use crate::broker::Broker;
 use crate::ids::{ChannelId, ConnectionId};
+use crate::time::Span;
 
 /// A connection gets no more deliveries while it has this much to send.
 const BUFFER_BYTES: usize = 1 << 20;
 /// Once all connections together have this much to send, each gets only a small buffer.
 const TOTAL_BUFFER_BYTES: usize = 48 << 20;
 const SMALL_BUFFER_BYTES: usize = 4 << 10;
+/// How long a client that has its `connection.close-ok` is given to close the socket.
+const LINGER: Span = Span::SECOND;
 
 #[derive(Default)]
 pub(super) struct Output {
@@ -164,8 +167,12 @@ impl Broker {
         connection.bytes_sent += count as u64;
         connection.liveness.has_sent = true;
         let total = self.sessions.output_bytes;
-        if connection.phase == Phase::Finished && connection.output.len() == 0 {
-            return self.drop_connection(id);
+        match connection.phase {
+            _ if connection.output.len() > 0 => {}
+            // A client that sees the end of the stream before it has handled `close-ok` takes that for a failure.
+            Phase::Closed if !self.upkeep.stopping => return self.tick_after(id, Some(LINGER)),
+            Phase::Closed | Phase::Finished => return self.drop_connection(id),
+            _ => {}
         }
         if connection.pause == Some(Pause::Answers) {
             // It is not read from, so that it reads is the only sign of life.
@@ -176,9 +183,8 @@ impl Broker {
             }
         }
         if !connection.output.is_congested(total) {
-            std::mem::take(&mut connection.stalled)
-                .into_iter()
-                .for_each(|id| self.resume_consumer(id, Waiting::Session));
+            let stalled = std::mem::take(&mut connection.stalled);
+            self.resume_rivals(stalled);
         }
     }
 }

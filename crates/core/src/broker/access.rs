@@ -105,7 +105,11 @@ impl Broker {
         };
         let restricted = matches!(resource, Resource::Queue(name) if name == UNDELIVERABLE_QUEUE.as_bytes());
         pattern.allows(&String::from_utf8_lossy(resource.kind_and_name().1))
-            && (!restricted || self.state.users.get(user).is_some_and(|user| user.is_administrator()))
+            && (!restricted || self.is_administrator(caller))
+    }
+
+    pub(super) fn is_administrator(&self, caller: &Caller) -> bool {
+        caller.user.as_deref().is_none_or(|user| self.state.users.get(user).is_some_and(|it| it.is_administrator()))
     }
 
     pub fn authorize(&self, caller: &Caller, access: Access, resource: Resource) -> Result<()> {

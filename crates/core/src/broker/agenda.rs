@@ -143,16 +143,17 @@ impl Broker {
         }
     }
 
-    /// Such expiry only frees disk, and an expired head would block its consumers. Returns whether there is more.
+    /// Such expiry only frees disk, and so does a retry that comes back to be consumed. Returns whether there is more.
     pub(super) fn expire_without_dead_letters(&mut self) -> bool {
         let (now, mut budget) = (self.clock.now(), Budget(TURN_STEPS));
         let due = self.agenda.0.iter().take_while(|(moment, _)| *moment <= now);
-        let queues = due.filter_map(|(_, sleeper)| match sleeper {
-            Sleeper::Queue(id) if self.state.queues.get(id)?.settings.dead_lettering.is_none() => Some(*sleeper),
-            _ => None,
-        });
-        for sleeper in queues.take(TURN_STEPS as usize).collect::<Vec<_>>() {
-            self.wake(sleeper, (now, u64::MAX), &mut budget);
+        let queues = due.filter_map(|(_, sleeper)| if let Sleeper::Queue(id) = sleeper { Some(*id) } else { None });
+        for id in queues.collect::<Vec<_>>() {
+            match self.state.queues.get(&id).map(|queue| queue.settings.dead_lettering.is_some()) {
+                Some(true) => self.end_rests(id, &mut budget),
+                Some(false) => self.tend_queue(id, now, &mut budget),
+                None => {}
+            }
         }
         budget.is_spent()
     }
@@ -174,8 +175,10 @@ impl Broker {
             && let Some(id) = self.to_serve.pop_front()
         {
             if let Some(queue) = self.state.queues.get_mut(&id) {
-                queue.listed = false;
-                self.serve(id, &mut budget);
+                queue.listed -= 1;
+                if queue.listed == 0 {
+                    self.serve(id, &mut budget);
+                }
             }
         }
     }
@@ -183,11 +186,15 @@ impl Broker {
     /// Has the queue served before the turn ends.
     #[inline]
     pub(crate) fn list(&mut self, id: QueueId) {
-        if let Some(queue) = self.state.queues.get_mut(&id)
-            && !std::mem::replace(&mut queue.listed, true)
-        {
-            self.to_serve.push_back(id);
+        if self.state.queues.get(&id).is_some_and(|queue| queue.listed == 0) {
+            self.list_last(id);
         }
+    }
+
+    /// Has the queue served after all that are on the list.
+    pub(super) fn list_last(&mut self, id: QueueId) {
+        self.state.queue(id).listed += 1;
+        self.to_serve.push_back(id);
     }
 
     pub(super) fn wake_queue_by(&mut self, id: QueueId, moment: Moment) {

@@ -107,7 +107,8 @@ impl Broker {
                     self.sessions.pacing.promise(Chore::DeadLetter, deadline);
                 }
             }
-            if !std::mem::replace(&mut queue.listed, true) {
+            if queue.listed == 0 {
+                queue.listed = 1;
                 self.to_serve.push_back(id);
             }
             queue.traffic.published += 1;

@@ -38,6 +38,8 @@ pub struct Consumer {
     /// Its own, which comes before its queue's.
     pub timeout: Option<Span>,
     pub(crate) waiting: Waiting,
+    /// The number of its latest delivery among all.
+    pub(crate) last_served: u64,
     priority: i64,
 }
 
@@ -171,6 +173,7 @@ impl Broker {
             unacknowledged: 0,
             timeout: timeout.and_then(|ms| u64::try_from(ms).ok()).map(Span),
             waiting: Waiting::Activation,
+            last_served: 0,
             priority,
         };
         self.sessions.consumers.insert(id, consumer);
@@ -229,6 +232,19 @@ impl Broker {
             let queue = consumer.queue;
             self.state.queue(queue).audience.join(id, consumer.priority);
             self.list(queue);
+        }
+    }
+
+    /// Resumes consumers that share a prefetch or an output. The one that has waited longest is served first.
+    pub(crate) fn resume_rivals(&mut self, mut rivals: Vec<ConsumerId>) {
+        if let [only] = rivals[..] {
+            return self.resume_consumer(only, Waiting::Session);
+        }
+        rivals.retain(|id| self.sessions.consumers.contains_key(id));
+        rivals.sort_by_key(|id| self.sessions.consumers[id].last_served);
+        for id in rivals {
+            self.resume_consumer(id, Waiting::Session);
+            self.list_last(self.sessions.consumers[&id].queue);
         }
     }
 

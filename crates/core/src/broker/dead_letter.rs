@@ -148,10 +148,13 @@ impl Broker {
         address: &Address,
         route: &mut Route,
     ) -> Result<Way, Refusal> {
-        let mut holders = SmallVec::new();
+        let (mut holders, epoch_ms) = (SmallVec::new(), self.clock.epoch_ms());
         self.walk(exchange, address, route, |exchange| {
             let delay = exchange.definition.delayed.then(|| address.headers.get(DELAY)).flatten();
-            let hold = delay.map(|value| When::from_delay(DELAY, value)).transpose()?.filter(|when| *when != When::Now);
+            let hold = delay
+                .map(|value| When::from_delay(DELAY, value, epoch_ms))
+                .transpose()?
+                .filter(|when| *when != When::Now);
             holders.extend(hold.map(|when| (exchange.definition.id, when)));
             Ok::<_, Refusal>(hold.is_none())
         })?;
@@ -168,6 +171,7 @@ impl Broker {
         properties: &Properties,
         arrival: Arrival,
     ) {
+        self.count_route(route);
         for (exchange, when) in way.holders.iter().copied() {
             self.hold(
                 std::mem::replace(&mut from, Source::Outside),

@@ -9,7 +9,7 @@ use super::dead_letter::Death;
 use super::{Broker, Caller, Role};
 use crate::definition::QueueKind;
 use crate::ids::QueueId;
-use crate::message::{Editor, Message, Size};
+use crate::message::{Editor, Message, Size, without_bcc};
 use crate::record::{Record, Source};
 use crate::refusal::Result;
 use crate::settings::Overflow;
@@ -111,6 +111,9 @@ impl Broker {
     /// Takes the next message. An expired one blocks the way until the agenda gets to it.
     #[inline]
     fn take(&mut self, id: QueueId, acknowledges: bool) -> Option<Taken> {
+        if !self.has_room_for_timers() {
+            self.clear_the_way(id);
+        }
         let queue = self.state.queue(id);
         let quorum = queue.definition.kind == QueueKind::Quorum;
         let has_room = !acknowledges || queue.backlog.outstanding_count() < self.config.limits.max_outstanding;
@@ -135,11 +138,34 @@ impl Broker {
             Some(attempts) => Record::Stand { queue: id, position, standing: Standing::Unacknowledged, attempts },
         });
         let Queued { stored, redelivered, attempts, .. } = next;
-        let mut stored = self.arena.without_bcc(stored);
+        let mut stored = without_bcc(stored);
         if let Some(Attempts { returns, .. }) = attempts.filter(|_| quorum) {
             stored = self.with_delivery_count(&stored, returns);
         }
         Some(Taken { queue: id, position, stored, redelivered, after, timeout })
+    }
+
+    /// Dead letters take room, so on a full disk those at the head are set aside where they lie. Consumers can
+    /// then drain what stands behind them.
+    #[cold]
+    fn clear_the_way(&mut self, id: QueueId) {
+        let (now, mut budget) = (self.clock.now(), Budget::generous());
+        while !budget.is_spent() {
+            let queue = self.state.queue(id);
+            let lowest = queue.definition.kind == QueueKind::Quorum && queue.audience.high_streak >= 2;
+            let has_room = queue.backlog.outstanding_count() < self.config.limits.max_outstanding;
+            let Some(head) = queue.backlog.next(lowest, has_room).filter(|head| head.deadline <= now) else { return };
+            queue.traffic.expired += 1;
+            self.statistics.expired += 1;
+            budget.spend(head.stored.len());
+            let (position, size) = (head.position, Size::of(&head.stored));
+            if head.attempts.is_none() {
+                self.commit(Record::Take { queue: id, position, size, deadline: head.deadline });
+            }
+            let standing = Standing::Condemned { since: head.deadline, reason: DeathReason::Expired };
+            self.commit(Record::Stand { queue: id, position, standing, attempts: head.attempts.unwrap_or_default() });
+        }
+        self.list(id);
     }
 
     /// Gives the batch that says, durably, that this message exists and may have been delivered.
@@ -218,41 +244,5 @@ impl Broker {
         self.commit(Record::Stand { queue: id, position, standing: outstanding.standing, attempts });
         self.wake_queue_by(id, outstanding.alarm().unwrap_or(Moment::NEVER).max(self.started));
         self.list(id);
-    }
-
-    /// Shows ready messages in the order of delivery, from just after a position, and changes nothing.
-    /// `visit` says whether to go on.
-    pub fn browse(
-        &mut self,
-        caller: &Caller,
-        queue: &[u8],
-        after: Option<Position>,
-        mut visit: impl FnMut(Queued) -> bool,
-    ) -> Result<()> {
-        let id = self.readable_queue(caller, queue)?;
-        self.catch_up(id);
-        let show = |queued: Queued| visit(Queued { stored: self.arena.without_bcc(queued.stored), ..queued });
-        self.state.queue(id).backlog.browse(after, show);
-        Ok(())
-    }
-
-    /// The message at a position, if it is ready, and how it would leave from there.
-    pub(super) fn pick(&mut self, queue: QueueId, position: Position) -> Option<(Queued, Source)> {
-        let backlog = &mut self.state.queue(queue).backlog;
-        let queued = backlog.ready_at(position)?;
-        let size = Size::of(&queued.stored);
-        let is_next = backlog.next(false, true).is_some_and(|next| next.position == position);
-        let from = if is_next || queued.attempts.is_some() {
-            queued.source(queue, size)
-        } else {
-            Source::Picked { queue, position, size }
-        };
-        Some((queued, from))
-    }
-
-    /// Removes one ready message from anywhere in its queue. Returns whether it was there.
-    pub fn discard(&mut self, caller: &Caller, queue: &[u8], position: Position) -> Result<bool> {
-        let id = self.readable_queue(caller, queue)?;
-        Ok(self.pick(id, position).map(|(_, from)| self.commit(Record::discard(from))).is_some())
     }
 }

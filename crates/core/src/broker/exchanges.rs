@@ -65,7 +65,11 @@ impl ExchangeRequest<'_> {
             );
         }
         let delayed_type = self.arguments.get("x-delayed-type");
-        own_kind.or_else(|| ExchangeKind::named(delayed_type?.as_text()?)).ok_or_else(|| {
+        let routing_kind = match delayed_type {
+            Some(Value::Text(name) | Value::Bytes(name)) => ExchangeKind::named(name),
+            _ => None,
+        };
+        own_kind.or(routing_kind).ok_or_else(|| {
             let got = delayed_type.map_or("none".to_owned(), quoted);
             refusal!(
                 PreconditionFailed,

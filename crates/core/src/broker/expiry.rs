@@ -61,6 +61,18 @@ impl Broker {
         }
     }
 
+    /// Ends the back-offs that are over, and does nothing that could make a dead letter.
+    pub(super) fn end_rests(&mut self, id: QueueId, budget: &mut Budget) {
+        for (position, attempts) in self.state.queue(id).backlog.rested(self.clock.now()) {
+            if budget.is_spent() {
+                break;
+            }
+            budget.spend(0);
+            self.commit(Record::Stand { queue: id, position, standing: Standing::Requeued, attempts });
+        }
+        self.list(id);
+    }
+
     fn dying(&mut self, id: QueueId) -> Option<&mut Dying> {
         self.state.queue(id).backlog.dying.as_deref_mut().filter(|dying| dying.marks.count > 0)
     }

@@ -49,6 +49,7 @@ struct Request<'a> {
     arrival: Arrival,
     /// The hashes of the schedule id and of the routing key.
     id: Option<(Key, u32)>,
+    epoch_ms: u64,
 }
 
 /// What happens beside the route to queues.
@@ -82,8 +83,11 @@ impl Plan {
         if timing.action == ScheduleAction::Cancel {
             return Ok(true);
         }
-        let delay =
-            timing.delay.filter(|_| definition.delayed).map(|value| When::from_delay(DELAY, value)).transpose()?;
+        let delay = timing
+            .delay
+            .filter(|_| definition.delayed)
+            .map(|value| When::from_delay(DELAY, value, request.epoch_ms))
+            .transpose()?;
         self.delay_was_read |= definition.delayed;
         let when = match (definition.id == request.exchange, timing.when.or(delay), timing.first) {
             (false, ..) => delay,
@@ -209,6 +213,7 @@ impl Broker {
             address,
             timing,
             id,
+            epoch_ms: self.clock.epoch_ms(),
         })
     }
 
@@ -245,16 +250,30 @@ impl Broker {
         Ok(plan)
     }
 
-    /// A user with a topic permission may replace or cancel only what they could have published.
-    fn authorize_removal(&mut self, caller: &Caller, exchange: ExchangeId, plan: &Plan) -> Result<()> {
-        if self.topic_permission(caller, &self.state.exchanges[&exchange].definition).is_none() {
-            return Ok(());
+    /// Whoever replaces or cancels a message must have been able to publish it: to the exchange that it came
+    /// through, or to the one that holds it.
+    fn authorize_removal(&mut self, caller: &Caller, entry: ExchangeId, plan: &Plan) -> Result<()> {
+        let is_free = |broker: &Self, id: ExchangeId| {
+            let definition = &broker.state.exchanges[&id].definition;
+            broker.topic_permission(caller, definition).is_none()
+                && (id == entry || broker.allows(caller, Access::Write, Resource::Exchange(definition.name.as_bytes())))
+        };
+        for &(holder, Pending { timer, .. }) in &plan.namesakes {
+            if is_free(self, entry) && is_free(self, holder) {
+                continue;
+            }
+            let stored = self.state.exchange(holder).held().lane(timer.clock).get(timer.key).expect("it is pending");
+            let Message { exchange: origin, routing_key, .. } = Message::decode(&stored.value);
+            let may_publish_to = |name: &[u8]| {
+                self.authorize(caller, Access::Write, Resource::Exchange(name))?;
+                let Ok(id) = self.find_exchange(caller, name) else { return Ok(()) };
+                self.authorize_topic(caller, Access::Write, &self.state.exchanges[&id].definition, routing_key)
+            };
+            let name = |id| self.state.exchanges[&id].definition.name.as_bytes();
+            may_publish_to(name(entry))?;
+            may_publish_to(name(holder)).or_else(|_| may_publish_to(origin))?;
         }
-        plan.namesakes.iter().try_for_each(|(holder, Pending { timer, .. })| {
-            let entry = self.state.exchange(*holder).held().lane(timer.clock).get(timer.key).expect("it is pending");
-            let definition = &self.state.exchanges[&exchange].definition;
-            self.authorize_topic(caller, Access::Write, definition, Message::decode(&entry.value).routing_key)
-        })
+        Ok(())
     }
 
     #[inline(always)]
@@ -269,7 +288,7 @@ impl Broker {
             _ if mandatory && scratch.route.is_empty() && !self.leads_anywhere(plan, address) => {
                 return Published::Unroutable;
             }
-            _ => {}
+            _ => self.count_route(&scratch.route),
         }
         let outcome = match timing.action {
             ScheduleAction::Cancel => Published::Accepted,
@@ -326,7 +345,7 @@ impl Broker {
     fn count_publish(&mut self, request: &Request, plan: &Plan) {
         let exchange = self.state.exchange(request.exchange);
         exchange.traffic.publish_in += 1;
-        let asks_to_wait = |delay: Value| When::from_delay(DELAY, delay).ok() != Some(When::Now);
+        let asks_to_wait = |delay: Value| When::from_delay(DELAY, delay, request.epoch_ms).ok() != Some(When::Now);
         if !plan.delay_was_read && plan.holders.is_empty() && request.timing.delay.is_some_and(asks_to_wait) {
             exchange.traffic.ignored_delays += 1;
             self.statistics.ignored_delays += 1;

@@ -143,26 +143,35 @@ impl Broker {
     }
 
     /// Does now what the end of the turn would do, so that a client sees the queue as it should be.
-    pub(super) fn catch_up(&mut self, id: QueueId) {
+    pub(crate) fn catch_up(&mut self, id: QueueId) {
         if self.state.queue(id).wake <= self.clock.now() && self.timers_may_run() {
             self.expire(id, self.catch_up_until(id), &mut Budget::generous());
         }
-        if self.state.queue(id).listed {
+        if self.state.queue(id).listed > 0 {
             self.serve(id, &mut Budget::generous());
         }
     }
 
-    /// Gives the number of messages that it removed: those that were ready or backing off.
+    /// Gives the number of messages that it removed: all that no consumer has, stuck dead letters included.
     pub fn purge_queue(&mut self, caller: &Caller, name: &[u8]) -> Result<u64> {
         let id = self.readable_queue(caller, name)?;
         self.catch_up(id);
         let queue = self.state.queue(id);
-        let (counts, durable) = (queue.backlog.counts(), queue.definition.survives_restart());
+        let (count, durable) = (queue.backlog.waiting_count(), queue.definition.survives_restart());
         self.change(Record::PurgeQueue(id), durable);
-        Ok(counts.ready.messages + counts.backing_off.messages)
+        Ok(count)
     }
 
-    /// Gives the number of ready messages that the queue had, or `None` if there was no such queue.
+    /// Removes the messages that browsing shows, and gives their number.
+    pub fn discard_ready(&mut self, caller: &Caller, name: &[u8]) -> Result<u64> {
+        let id = self.readable_queue(caller, name)?;
+        self.catch_up(id);
+        let count = self.state.queue(id).backlog.counts().ready.messages;
+        self.commit(Record::DiscardReady(id));
+        Ok(count)
+    }
+
+    /// Gives the number of messages that a purge would have removed, or `None` if there was no such queue.
     pub fn delete_queue(
         &mut self,
         caller: &Caller,
@@ -174,15 +183,15 @@ impl Broker {
         let Some(id) = optional(self.find_queue(caller, name))? else { return Ok(None) };
         self.catch_up(id);
         let queue = &self.state.queues[&id];
-        let counts = queue.backlog.counts();
+        let count = queue.backlog.waiting_count();
         if if_unused && !queue.audience.is_empty() {
             refuse!(PreconditionFailed, "{} in use", self.describe(caller, Resource::Queue(name)));
         }
-        if if_empty && counts.ready.messages + counts.backing_off.messages + queue.backlog.dying_count() > 0 {
+        if if_empty && count > 0 {
             refuse!(PreconditionFailed, "{} not empty", self.describe(caller, Resource::Queue(name)));
         }
         self.remove_queue(id);
-        Ok(Some(counts.ready.messages))
+        Ok(Some(count))
     }
 
     pub(crate) fn remove_queue(&mut self, id: QueueId) {

@@ -63,7 +63,7 @@ impl Broker {
             .headers
             .filter(|_| self.state.exchange(exchange).definition.delayed)
             .and_then(|all| all.get(DELAY));
-        let negated = match header.map(|value| When::from_delay(DELAY, value)) {
+        let negated = match header.map(|value| When::from_delay(DELAY, value, self.clock.epoch_ms())) {
             Some(Ok(When::After(delay))) => Some(Value::I64(-(delay.0 as i64))),
             _ => None,
         };
@@ -170,6 +170,7 @@ impl Broker {
             let properties = held.parsed_properties();
             let address = Address::of_stored(held.routing_key, properties.headers);
             broker.walk_through(exchange, &address, route);
+            broker.count_route(route);
             let mut message = Message { schedule: None, ..held };
             let changes = held.schedule.is_some() || !matches!(from, Source::Due { .. });
             if let Some(schedule) = held.schedule {

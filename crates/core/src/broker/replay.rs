@@ -5,10 +5,9 @@ use duemq_wire::{Properties, Table, Value};
 use super::arrival::Arrival;
 use super::dead_letter::Way;
 use super::walk::{Address, Route};
-use super::{Access, Broker, Caller, Resource, undeliverable};
+use super::{Access, Broker, Caller, MessageRef, Resource, undeliverable};
 use crate::message::{Editor, Message};
 use crate::refusal::Result;
-use crate::state::Position;
 
 /// Unless it was moved, the message is where it was.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,10 +58,10 @@ impl<'a> Origin<'a> {
 
 impl Broker {
     /// Moves one ready message back, with one record. It keeps its `x-death` and gets its `expiration` again.
-    pub fn replay(&mut self, caller: &Caller, queue: &[u8], position: Position) -> Result<Replayed> {
+    pub fn replay(&mut self, caller: &Caller, queue: &[u8], message: MessageRef) -> Result<Replayed> {
         let id = self.readable_queue(caller, queue)?;
         self.catch_up(id);
-        let Some((queued, from)) = self.pick(id, position) else { return Ok(Replayed::Gone) };
+        let Some((queued, from)) = self.pick(id, message) else { return Ok(Replayed::Gone) };
         let message = Message::decode(&queued.stored);
         let properties = message.parsed_properties();
         let headers = properties.headers.unwrap_or(Table::EMPTY);

@@ -7,7 +7,7 @@ use duemq_store::{Census, Entry, Key, StoreError};
 use super::publish::clash;
 use super::{Access, Broker, Caller, Publication, Published, Resource};
 use crate::ids::ExchangeId;
-use crate::message::{Message, Schedule};
+use crate::message::{Message, Schedule, without_bcc};
 use crate::record::{Record, Source};
 use crate::refusal::{Result, refusal, refuse, shown};
 use crate::state::{Timer, TimerClock};
@@ -35,6 +35,8 @@ pub struct ScheduleQuery<'a> {
     /// The `next` of the page before.
     pub cursor: Option<&'a str>,
     pub limit: usize,
+    /// Keeps `BCC` headers if the caller is an administrator, so that an import routes as the original would.
+    pub for_export: bool,
 }
 
 pub struct SchedulePage {
@@ -118,7 +120,8 @@ impl Broker {
         Key::new(if clock == TimerClock::Steady { self.clock.moment_of(epoch_ms).0 } else { epoch_ms }, 0)
     }
 
-    fn scheduled(&self, timer: Timer, stored: Bytes) -> Scheduled {
+    fn scheduled(&self, timer: Timer, stored: Bytes, shows_bcc: bool) -> Scheduled {
+        let stored = if shows_bcc { stored } else { without_bcc(stored) };
         let id = Message::decode(&stored).schedule.map_or_else(|| handle(timer), |schedule| schedule.id.to_owned());
         Scheduled { id, due: self.epoch_ms_of(timer), stored }
     }
@@ -137,7 +140,7 @@ impl Broker {
         let Some(held) = &self.state.exchanges[&id].held else { return Ok(page) };
         let mut lanes =
             TimerClock::BOTH.map(|clock| (clock, held.timers(clock).scan(from[clock as usize], 0).peekable()));
-        let mut work = (0, 0);
+        let (mut work, shows_bcc) = ((0, 0), query.for_export && self.is_administrator(caller));
         loop {
             let heads =
                 lanes.iter_mut().filter_map(|(clock, lane)| Some(Timer { clock: *clock, key: lane.peek()?.key }));
@@ -153,7 +156,7 @@ impl Broker {
             }
             work = (work.0 + 1, work.1 + value.len());
             from[timer.clock as usize] = timer.key.next();
-            page.items.extend(is_shown.then(|| self.scheduled(timer, value)));
+            page.items.extend(is_shown.then(|| self.scheduled(timer, value, shows_bcc)));
         }
     }
 
@@ -173,7 +176,7 @@ impl Broker {
         let found = self.find_timer(exchange, id);
         Ok(found
             .filter(|(_, stored, _)| self.may_see(caller, exchange, stored))
-            .map(|(timer, stored, _)| self.scheduled(timer, stored)))
+            .map(|(timer, stored, _)| self.scheduled(timer, stored, false)))
     }
 
     /// Finds a pending message that the caller could have published.

@@ -174,7 +174,8 @@ impl Broker {
     }
 
     /// On a full disk, each small step is written and the room is measured before the next begins.
-    fn has_room_for_timers(&self) -> bool {
+    #[inline]
+    pub(super) fn has_room_for_timers(&self) -> bool {
         self.upkeep.disk != DiskState::Critical
             || (self.room_above_reserve_quarters(2) > 0 && !self.has_made_a_small_step() && !self.is_checkpointing())
     }

@@ -51,6 +51,8 @@ pub(super) struct Route {
     pub queues: Vec<QueueId>,
     /// Channels that wait for a direct reply.
     pub requesters: Vec<ChannelId>,
+    /// How many bindings of each exchange matched.
+    matches: Vec<(ExchangeId, u64)>,
     found: Vec<Destination>,
     to_visit: Vec<ExchangeId>,
 }
@@ -100,6 +102,7 @@ impl Broker {
         self.counter += 1;
         route.queues.clear();
         route.requesters.clear();
+        route.matches.clear();
         route.to_visit.clear();
         route.to_visit.push(start);
         while let Some(id) = route.to_visit.pop() {
@@ -121,7 +124,7 @@ impl Broker {
             if route.found.is_empty() {
                 route.to_visit.extend(exchange.alternate.as_ref().and_then(|name| vhost().exchanges.get(name)));
             }
-            exchange.traffic.publish_out += route.found.len() as u64;
+            route.matches.push((id, route.found.len() as u64));
             for destination in route.found.drain(..) {
                 match destination {
                     Destination::Queue(queue) => route.queues.push(queue),
@@ -138,15 +141,19 @@ impl Broker {
         Ok(())
     }
 
-    /// The queues that a routing key leads to, unless headers decide on the way. Nothing is counted as published.
+    /// To be called once a message really takes the route.
+    #[inline]
+    pub(super) fn count_route(&mut self, route: &Route) {
+        route.matches.iter().for_each(|(id, count)| self.state.exchange(*id).traffic.publish_out += count);
+    }
+
+    /// The queues that a routing key leads to, unless headers decide on the way.
     pub fn queues_for(&mut self, start: ExchangeId, routing_key: &[u8]) -> Option<Vec<QueueId>> {
-        let (mut route, mut passed) = (Route::default(), Vec::new());
+        let mut route = Route::default();
         let walked = self.walk(start, &Address::of_stored(routing_key, None), &mut route, |exchange| {
-            passed.push((exchange.definition.id, exchange.traffic));
             let asks_headers = exchange.definition.kind == ExchangeKind::Headers && !exchange.bindings.is_empty();
             if asks_headers { Err(()) } else { Ok(true) }
         });
-        passed.into_iter().for_each(|(id, traffic)| self.state.exchange(id).traffic = traffic);
         walked.ok().map(|()| route.queues)
     }
 

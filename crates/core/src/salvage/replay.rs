@@ -48,7 +48,12 @@ impl Remains {
                 }
             }
             Record::PurgeQueue(QueueId(id)) | Record::PurgeExchange(ExchangeId(id)) => {
-                self.shelves.get_mut(&id).into_iter().flat_map(|parts| parts.values_mut()).for_each(Shelf::purge);
+                let shelves = self.shelves.get_mut(&id).into_iter().flat_map(|parts| parts.values_mut());
+                shelves.for_each(|shelf| shelf.keep_only(|standing| standing == Standing::Unacknowledged));
+            }
+            Record::DiscardReady(QueueId(id)) => {
+                let shelves = self.shelves.get_mut(&id).into_iter().flatten().filter(|(part, _)| **part != Part::Dying);
+                shelves.for_each(|(_, shelf)| shelf.keep_only(|standing| standing != Standing::Requeued));
             }
             Record::Define(definition) => self.define(definition),
             Record::Remove(definition) => self.remove(&definition),

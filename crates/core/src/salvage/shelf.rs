@@ -114,9 +114,9 @@ impl Shelf {
         }
     }
 
-    /// Leaves only what consumers have.
-    pub fn purge(&mut self) {
-        self.standings.retain(|_, (standing, _)| *standing == Standing::Unacknowledged);
+    /// Leaves only the delivered messages that `keep` wants.
+    pub fn keep_only(&mut self, keep: impl Fn(Standing) -> bool) {
+        self.standings.retain(|_, (standing, _)| keep(*standing));
         self.logged.retain(|number, _| self.standings.contains_key(number));
         self.stored = self.standings.range(..self.first_logged).count() as u64;
         self.is_purged = true;

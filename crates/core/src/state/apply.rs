@@ -61,6 +61,7 @@ impl State {
                 self.queue(queue).backlog.level(below.priority()).marks.offered = below.sequence();
             }
             Record::PurgeQueue(queue) => self.queue(queue).backlog.purge(),
+            Record::DiscardReady(queue) => self.queue(queue).backlog.discard_ready(),
             Record::PurgeExchange(exchange) => self.exchange(exchange).held().purge(),
             Record::Define(definition) => self.define(definition),
             Record::Remove(definition) => self.remove(&definition),

@@ -42,8 +42,8 @@ pub struct Queue {
     pub(crate) wake: Moment,
     /// If it is transient: the batch in which a message last came here from a durable place.
     pub(crate) moved_in: BatchIndex,
-    /// Whether it is on the list of queues to serve.
-    pub(crate) listed: bool,
+    /// How often it is on the list of queues to serve. It is served at its last place.
+    pub(crate) listed: u32,
 }
 
 impl Queue {
@@ -60,7 +60,7 @@ impl Queue {
             last_used: Moment::default(),
             wake: Moment::NEVER,
             moved_in: BatchIndex::default(),
-            listed: false,
+            listed: 0,
         }
     }
 

@@ -46,7 +46,7 @@ async fn serve(settings: Arc<Settings>) -> anyhow::Result<()> {
     let tls = Tls::load(&settings.tls, patience)?;
     let cluster = settings.cluster.read(&settings.data_dir)?;
 
-    let folder = Arc::new(DiskFolder::lock(&settings.data_dir)?);
+    let folder = Arc::new(DiskFolder::claim(&settings.data_dir)?);
     let amqp = Listener::bind("amqp", settings.amqp_listen)?;
     let http = Listener::bind("http", settings.http_listen)?;
     let amqps = settings.tls.amqps_listen.map(|address| Listener::bind("amqps", address)).transpose()?;

@@ -102,8 +102,8 @@ fn operate(node: &mut Node, script: &mut Script) {
     let (caller, broker) = (node.caller(), &mut node.broker);
     let (queue, exchange, id) = (script.pick(&QUEUES), script.pick(&EXCHANGES), script.pick(&["a", "b"]));
     let (mut last, mut more) = (None, script.byte() % 4);
-    let _ = broker.browse(&caller, queue, None, |queued| {
-        last = Some(queued.position);
+    let _ = broker.browse(&caller, queue, None, |at, _| {
+        last = Some(at);
         more.checked_sub(1).map(|rest| more = rest).is_some()
     });
     let position = last.unwrap_or_default();

@@ -325,14 +325,15 @@ impl Model {
     pub(super) fn purge(&mut self, at: usize) -> usize {
         self.change_queue(at);
         let queue = self.queue(at);
-        queue.dying.clear();
-        queue.entries.extract_if(.., |entry| !matches!(entry.standing, Standing::Delivered { .. })).count()
+        let waiting = queue.entries.extract_if(.., |entry| !matches!(entry.standing, Standing::Delivered { .. }));
+        waiting.count() + std::mem::take(&mut queue.dying).len()
     }
 
-    /// Gives the number of ready messages.
+    /// Gives the number of messages that no consumer had.
     pub(super) fn delete_queue(&mut self, at: usize) -> usize {
-        self.change_queue(at);
+        let count = self.purge(at);
         self.bindings.retain(|binding| binding.destination != Destination::Queue(at));
-        self.queues[at].take().map_or(0, |queue| queue.ready().count())
+        self.queues[at] = None;
+        count
     }
 }

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use duemq_store::{Entry, Lane};
 
-use super::{Backlog, Counts};
+use super::{Backlog, Tally};
 use crate::message::Size;
 use crate::state::level::{Attempts, Level, Outstanding, Position, Standing};
 use crate::time::Moment;
@@ -125,18 +125,30 @@ impl Backlog {
 
     /// Removes everything that no consumer has.
     pub(crate) fn purge(&mut self) {
+        self.keep_only(|standing| standing == Standing::Unacknowledged);
+        self.counts.backing_off = Tally::default();
+        self.dying.iter_mut().for_each(|dying| dying.purge());
+    }
+
+    pub(crate) fn discard_ready(&mut self) {
+        self.keep_only(|standing| standing != Standing::Requeued);
+    }
+
+    /// Removes the ready messages, and the other outstanding ones that `keep` does not want.
+    fn keep_only(&mut self, keep: impl Fn(Standing) -> bool) {
+        self.alarms.clear();
         for level in &mut self.levels {
-            let unacknowledged = level.outstanding.iter().filter(|(_, it)| it.standing == Standing::Unacknowledged);
-            level.outstanding = unacknowledged.map(|(sequence, it)| (sequence, *it)).collect();
+            let kept = level.outstanding.iter().filter(|(_, it)| keep(it.standing));
+            level.outstanding = kept.map(|(sequence, it)| (sequence, *it)).collect();
+            let alarms = level.outstanding.iter().filter_map(|(at, it)| Some((it.alarm()?, level.position(at))));
+            self.alarms.extend(alarms);
             level.requeued.clear();
             level.marks.fresh = 0;
             level.marks.stored = level.outstanding.iter().map(|(_, it)| u64::from(it.size.stored)).sum();
             level.trim();
         }
-        self.counts = Counts { unacknowledged: self.counts.unacknowledged, ..Counts::default() };
+        self.counts.ready = Tally::default();
         self.fresh = 0;
-        self.alarms.clear();
         self.expiries.clear();
-        self.dying.iter_mut().for_each(|dying| dying.purge());
     }
 }

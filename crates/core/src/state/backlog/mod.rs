@@ -121,6 +121,11 @@ impl Backlog {
         self.dying.as_ref().map_or(0, |dying| dying.marks.count)
     }
 
+    /// What a purge would remove: all but the messages that consumers have.
+    pub fn waiting_count(&self) -> u64 {
+        self.counts.ready.messages + self.counts.backing_off.messages + self.dying_count()
+    }
+
     pub fn stored_bytes(&self) -> u64 {
         self.levels.iter().map(|level| level.marks.stored).sum()
     }
@@ -255,6 +260,15 @@ impl Backlog {
         let size = Size { body: note.get_u32_le(), stored: note.get_u32_le() };
         let source = Source::Expired { queue, position, size, deadline };
         Some((deadline, Due::Expire(source, position, Some(note).filter(|copy| !copy.is_empty()))))
+    }
+
+    /// The messages whose back-off is over.
+    pub(crate) fn rested(&self, now: Moment) -> Vec<(Position, Attempts)> {
+        let outstanding =
+            self.levels.iter().flat_map(|it| it.outstanding.iter().map(|(at, own)| (it.position(at), own)));
+        let rested =
+            outstanding.filter(|(_, it)| matches!(it.standing, Standing::BackingOff { until } if until <= now));
+        rested.map(|(position, it)| (position, it.attempts)).collect()
     }
 
     /// Passes a stale timer. No message changes, so this needs no record.
