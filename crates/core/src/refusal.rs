@@ -1,6 +1,6 @@
 //! Why an operation was not done.
 
-use duemq_wire::{ReplyCode, Value, WireError};
+use duemq_wire::{FieldError, ReplyCode, Value, WireError};
 
 /// An AMQP reply code, and a text that names the cause.
 ///
@@ -15,6 +15,12 @@ pub struct Refusal {
 impl From<WireError> for Refusal {
     fn from(error: WireError) -> Self {
         Self { code: error.reply_code(), text: error.to_string() }
+    }
+}
+
+impl From<FieldError> for Refusal {
+    fn from(error: FieldError) -> Self {
+        WireError::from(error).into()
     }
 }
 

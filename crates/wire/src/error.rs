@@ -1,6 +1,6 @@
 //! Reply codes, and what can be wrong with bytes from a peer.
 
-use crate::MAX_NESTING;
+use duemq_fields::FieldError;
 
 macro_rules! reply_codes {
     ($($variant:ident = $code:literal, $name:literal;)*) => {
@@ -69,16 +69,8 @@ pub enum WireError {
     UnknownMethod { class: u16, method: u16 },
     #[error("a content header names class {0}; only class 60 (basic) has content")]
     BadContentClass(u16),
-    #[error("property flags {0:#06x} name properties that class basic does not have")]
-    UnknownProperties(u16),
-    #[error("{0} ends before its last field")]
-    Truncated(&'static str),
-    #[error("{0} has extra bytes after its last field")]
-    TrailingBytes(&'static str),
-    #[error("unknown field type '{}' in a table or array", .0.escape_ascii())]
-    UnknownFieldType(u8),
-    #[error("tables and arrays are nested more than {MAX_NESTING} deep")]
-    NestedTooDeep,
+    #[error(transparent)]
+    Field(#[from] FieldError),
 }
 
 impl WireError {

@@ -1,4 +1,5 @@
-//! The AMQP 0-9-1 wire format as RabbitMQ speaks it: frames, methods, content and field tables.
+//! The AMQP 0-9-1 wire format as RabbitMQ speaks it: frames, methods, content and reply codes.
+//! The field tables and properties inside them are those of [`duemq_fields`].
 //!
 //! Decoding borrows from the input, allocates nothing and never panics. Encoding appends to a `Vec<u8>`.
 //! Strings are byte slices, because clients put binary data in them.
@@ -17,19 +18,14 @@
 
 mod content;
 mod error;
-mod field;
 mod frame;
 mod method;
-mod owned;
-mod table;
-mod text;
-mod value;
 
-pub use content::{ContentHeader, Properties, write_content};
+pub use content::{ContentHeader, write_content};
+pub use duemq_fields::{
+    Array, ArrayBuf, Entries, FieldError, Items, MAX_NESTING, Properties, Table, TableBuf, Value, is_unprintable,
+    printable,
+};
 pub use error::{ReplyCode, WireError};
 pub use frame::{FRAME_OVERHEAD, Frame, FrameKind, HEARTBEAT, PROTOCOL_HEADER};
 pub use method::Method;
-pub use owned::{ArrayBuf, TableBuf};
-pub use table::{Array, Entries, Items, MAX_NESTING, Table};
-pub use text::{is_unprintable, printable};
-pub use value::Value;

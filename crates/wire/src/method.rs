@@ -1,6 +1,7 @@
 //! Every method of AMQP 0-9-1 and of RabbitMQ's extensions, declared once for decoding and encoding.
 
-use crate::field::{Reader, Writer, field_type};
+use duemq_fields::{Reader, Writer, field_type};
+
 use crate::frame::write_frame;
 use crate::{FrameKind, WireError};
 

@@ -1,6 +1,8 @@
 //! Bytes that are cut short, too long or simply wrong get an error that names the cause, and never a panic.
 
-use duemq_wire::{ContentHeader, Frame, FrameKind, HEARTBEAT, Method, Properties, ReplyCode, Table, Value, WireError};
+use duemq_wire::{
+    ContentHeader, FieldError, Frame, FrameKind, HEARTBEAT, Method, Properties, ReplyCode, Table, Value, WireError,
+};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -81,11 +83,11 @@ fn each_fault_has_its_own_error() {
     assert_eq!(Frame::parse(b"GET / HTTP/1.1", 0), Err(WireError::UnknownFrameKind(b'G')));
     assert_eq!(Frame::parse(&[8, 0, 0, 0, 0, 0, 0, 0], 0), Err(WireError::BadFrameEnd(0)));
     assert_eq!(Method::decode(&[0, 60, 0, 99]), Err(WireError::UnknownMethod { class: 60, method: 99 }));
-    assert_eq!(Method::decode(&[0, 60, 0, 80, 0]), Err(WireError::Truncated("basic.ack")));
-    assert_eq!(Method::decode(&[0, 90, 0, 10, 0]), Err(WireError::TrailingBytes("tx.select")));
+    assert_eq!(Method::decode(&[0, 60, 0, 80, 0]), Err(FieldError::Truncated("basic.ack").into()));
+    assert_eq!(Method::decode(&[0, 90, 0, 10, 0]), Err(FieldError::TrailingBytes("tx.select").into()));
     assert_eq!(ContentHeader::parse(&[0; 14]), Err(WireError::BadContentClass(0)));
-    assert_eq!(Properties::parse(&[0, 1]), Err(WireError::UnknownProperties(1)));
-    assert_eq!(Table::parse(b"\x01aF\0\0\0\x02\0?"), Err(WireError::UnknownFieldType(b'?')));
+    assert_eq!(Properties::parse(&[0, 1]), Err(FieldError::UnknownProperties(1)));
+    assert_eq!(Table::parse(b"\x01aF\0\0\0\x02\0?"), Err(FieldError::UnknownFieldType(b'?')));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Field tables: reading, keeping and showing them.
 
-use duemq_wire::{ArrayBuf, MAX_NESTING, Table, TableBuf, Value, WireError};
+use duemq_wire::{ArrayBuf, FieldError, MAX_NESTING, Table, TableBuf, Value};
 use proptest::prelude::*;
 
 use crate::reference::{any_table, our_table, with_our_value};
@@ -53,7 +53,7 @@ fn nesting_is_accepted_up_to_the_limit() {
         let table = TableBuf::default().with("a", Value::Array(array.as_array()));
         Table::parse(table.as_table().as_bytes()).map(drop)
     };
-    assert_eq!((nested(MAX_NESTING), nested(MAX_NESTING + 1)), (Ok(()), Err(WireError::NestedTooDeep)));
+    assert_eq!((nested(MAX_NESTING), nested(MAX_NESTING + 1)), (Ok(()), Err(FieldError::NestedTooDeep)));
 }
 
 #[test]

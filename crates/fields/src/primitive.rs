@@ -3,9 +3,10 @@
 //! `Reader` and `Writer` each have one function per field type of the specification, under the same name,
 //! so that a macro can declare a layout once for both directions.
 
-use crate::{Table, WireError};
+use crate::{FieldError, Table};
 
 /// The Rust type of a field type.
+#[macro_export]
 macro_rules! field_type {
     (bit, $a:lifetime) => { bool };
     (octet, $a:lifetime) => { u8 };
@@ -16,11 +17,10 @@ macro_rules! field_type {
     (longstr, $a:lifetime) => { &$a [u8] };
     (table, $a:lifetime) => { $crate::Table<$a> };
 }
-pub(crate) use field_type;
 
 /// Takes fields from the front of a slice.
 #[derive(Clone, Debug)]
-pub(crate) struct Reader<'a> {
+pub struct Reader<'a> {
     rest: &'a [u8],
     /// What is being read, for error texts.
     subject: &'static str,
@@ -42,27 +42,27 @@ impl<'a> Reader<'a> {
     }
 
     #[inline]
-    pub fn finish(self) -> Result<(), WireError> {
-        if self.rest.is_empty() { Ok(()) } else { Err(WireError::TrailingBytes(self.subject)) }
+    pub fn finish(self) -> Result<(), FieldError> {
+        if self.rest.is_empty() { Ok(()) } else { Err(FieldError::TrailingBytes(self.subject)) }
     }
 
     #[inline]
-    pub fn fixed<const N: usize>(&mut self) -> Result<[u8; N], WireError> {
-        let (bytes, rest) = self.rest.split_first_chunk().ok_or(WireError::Truncated(self.subject))?;
+    pub fn fixed<const N: usize>(&mut self) -> Result<[u8; N], FieldError> {
+        let (bytes, rest) = self.rest.split_first_chunk().ok_or(FieldError::Truncated(self.subject))?;
         self.rest = rest;
         self.mask = 0;
         Ok(*bytes)
     }
 
     #[inline]
-    fn take(&mut self, len: usize) -> Result<&'a [u8], WireError> {
-        let (bytes, rest) = self.rest.split_at_checked(len).ok_or(WireError::Truncated(self.subject))?;
+    fn take(&mut self, len: usize) -> Result<&'a [u8], FieldError> {
+        let (bytes, rest) = self.rest.split_at_checked(len).ok_or(FieldError::Truncated(self.subject))?;
         self.rest = rest;
         Ok(bytes)
     }
 
     #[inline]
-    pub fn bit(&mut self) -> Result<bool, WireError> {
+    pub fn bit(&mut self) -> Result<bool, FieldError> {
         if self.mask == 0 {
             self.bits = self.octet()?;
             self.mask = 1;
@@ -73,45 +73,45 @@ impl<'a> Reader<'a> {
     }
 
     #[inline]
-    pub fn octet(&mut self) -> Result<u8, WireError> {
+    pub fn octet(&mut self) -> Result<u8, FieldError> {
         self.fixed().map(u8::from_be_bytes)
     }
 
     #[inline]
-    pub fn short(&mut self) -> Result<u16, WireError> {
+    pub fn short(&mut self) -> Result<u16, FieldError> {
         self.fixed().map(u16::from_be_bytes)
     }
 
     #[inline]
-    pub fn long(&mut self) -> Result<u32, WireError> {
+    pub fn long(&mut self) -> Result<u32, FieldError> {
         self.fixed().map(u32::from_be_bytes)
     }
 
     #[inline]
-    pub fn longlong(&mut self) -> Result<u64, WireError> {
+    pub fn longlong(&mut self) -> Result<u64, FieldError> {
         self.fixed().map(u64::from_be_bytes)
     }
 
     #[inline]
-    pub fn shortstr(&mut self) -> Result<&'a [u8], WireError> {
+    pub fn shortstr(&mut self) -> Result<&'a [u8], FieldError> {
         let len = self.octet()?;
         self.take(len.into())
     }
 
     #[inline]
-    pub fn longstr(&mut self) -> Result<&'a [u8], WireError> {
+    pub fn longstr(&mut self) -> Result<&'a [u8], FieldError> {
         let len = self.long()?;
         self.take(len as usize)
     }
 
     #[inline]
-    pub fn table(&mut self) -> Result<Table<'a>, WireError> {
+    pub fn table(&mut self) -> Result<Table<'a>, FieldError> {
         Table::parse(self.longstr()?)
     }
 }
 
 /// Appends fields to a buffer.
-pub(crate) struct Writer<'o> {
+pub struct Writer<'o> {
     out: &'o mut Vec<u8>,
     /// The next bit of the buffer's last octet, or 0 outside a run of bits.
     mask: u8,

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_bytes::ByteBuf;
 
-use crate::field::Writer;
+use crate::primitive::Writer;
 use crate::{Array, Table, Value};
 
 /// An owned field table. It is compared, hashed and serialized as its bytes, so the order of entries counts.

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use crate::field::Reader;
-use crate::{Value, WireError};
+use crate::primitive::Reader;
+use crate::{FieldError, Value};
 
 /// How deep tables and arrays may nest, the outermost table included. It bounds the stack of any code that walks them.
 pub const MAX_NESTING: usize = 64;
@@ -20,7 +20,7 @@ impl<'a> Table<'a> {
 
     /// Validates `entries` and all that is nested in them.
     #[inline]
-    pub fn parse(entries: &'a [u8]) -> Result<Self, WireError> {
+    pub fn parse(entries: &'a [u8]) -> Result<Self, FieldError> {
         validate(entries, true, MAX_NESTING)?;
         Ok(Self(entries))
     }
@@ -76,8 +76,8 @@ impl<'a> Array<'a> {
 }
 
 /// Checks a run of values, each after a name if `named`, that may nest `levels` deep.
-fn validate(bytes: &[u8], named: bool, levels: usize) -> Result<(), WireError> {
-    let levels = levels.checked_sub(1).ok_or(WireError::NestedTooDeep)?;
+fn validate(bytes: &[u8], named: bool, levels: usize) -> Result<(), FieldError> {
+    let levels = levels.checked_sub(1).ok_or(FieldError::NestedTooDeep)?;
     let mut reader = Reader::new(bytes, SUBJECT);
     while !reader.rest().is_empty() {
         if named {

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use crate::field::{Reader, Writer};
-use crate::{Array, Table, WireError};
+use crate::primitive::{Reader, Writer};
+use crate::{Array, FieldError, Table};
 
 /// A field value, in the type that it has on the wire.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -83,7 +83,7 @@ impl<'a> Value<'a> {
 
     /// Reads one value without looking inside a table or an array: validating those is up to the caller.
     #[inline]
-    pub(crate) fn read(reader: &mut Reader<'a>) -> Result<Self, WireError> {
+    pub(crate) fn read(reader: &mut Reader<'a>) -> Result<Self, FieldError> {
         Ok(match reader.octet()? {
             b't' => Self::Bool(reader.octet()? != 0),
             b'b' => Self::I8(i8::from_be_bytes(reader.fixed()?)),
@@ -103,7 +103,7 @@ impl<'a> Value<'a> {
             b'T' => Self::Timestamp(reader.longlong()?),
             b'F' => Self::Table(Table(reader.longstr()?)),
             b'V' => Self::Void,
-            other => return Err(WireError::UnknownFieldType(other)),
+            other => return Err(FieldError::UnknownFieldType(other)),
         })
     }
 
