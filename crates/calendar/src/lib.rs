@@ -4,10 +4,16 @@
 //! compiled in, so every host gives the same answers.
 
 mod cron;
+mod expression;
+mod zone;
 
 use std::time::Duration;
 
 pub use cron::{Cron, CronError};
+pub use zone::{LocalTimeError, parse_local_time};
+
+/// How much of a refused value an error repeats, so that its reason still fits in an AMQP reply text.
+const QUOTED_CHARS: usize = 64;
 
 /// The first of `due_ms`, `due_ms + every_ms`, `due_ms + 2 * every_ms`, ... that is strictly after `now_ms`.
 ///
@@ -23,9 +29,12 @@ pub fn next_period(due_ms: u64, every_ms: u64, now_ms: u64) -> u64 {
 ///
 /// `None` if the text is not a date and time with `Z` or an offset. Space around it is ignored.
 pub fn parse_rfc3339(text: &str) -> Option<i64> {
+    rounded_up(text.trim().parse().ok()?)
+}
+
+fn rounded_up(instant: jiff::Timestamp) -> Option<i64> {
     const NANOS_PER_MS: i128 = 1_000_000;
-    let nanos = text.trim().parse::<jiff::Timestamp>().ok()?.as_nanosecond();
-    (nanos + NANOS_PER_MS - 1).div_euclid(NANOS_PER_MS).try_into().ok()
+    (instant.as_nanosecond() + NANOS_PER_MS - 1).div_euclid(NANOS_PER_MS).try_into().ok()
 }
 
 /// The length of a text such as `90s`, `0.5s`, `1h 30min` or `2d`.
@@ -39,4 +48,11 @@ pub fn parse_duration(text: &str) -> Option<Duration> {
 /// Like [`parse_duration`], in milliseconds, rounded up so that nothing acts early.
 pub fn parse_milliseconds(text: &str) -> Option<u64> {
     parse_duration(text)?.as_nanos().div_ceil(1_000_000).try_into().ok()
+}
+
+fn shortened(value: &str) -> String {
+    match value.char_indices().nth(QUOTED_CHARS) {
+        Some((end, _)) => format!("{}...", &value[..end]),
+        None => value.to_owned(),
+    }
 }

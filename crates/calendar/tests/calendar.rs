@@ -1,6 +1,6 @@
 //! The calendar on virtual time: clock changes, downtime and bad input.
 
-use duemq_calendar::{Cron, CronError, next_period, parse_rfc3339};
+use duemq_calendar::{Cron, CronError, LocalTimeError, next_period, parse_local_time, parse_rfc3339};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -70,7 +70,7 @@ fn a_skipped_time_fires_even_if_the_gap_ends_on_another_day() {
 fn a_repeated_time_fires_once() {
     for (expression, zone, after, expected) in [
         ("30 2 * * *", "Europe/Berlin", "2027-10-30T12:00Z", ["2027-10-31T02:30+02", "2027-11-01T02:30+01"]),
-        ("*/30 * * * *", "Europe/Berlin", "2027-10-31T02:00+02", ["2027-10-31T02:30+02", "2027-10-31T03:00+01"]),
+        ("*/30 1-3 * * *", "Europe/Berlin", "2027-10-31T02:00+02", ["2027-10-31T02:30+02", "2027-10-31T03:00+01"]),
         ("30 2 * * *", "Australia/Sydney", "2027-04-03T00:00Z", ["2027-04-04T02:30+11", "2027-04-05T02:30+10"]),
         ("45 1 * * *", "Australia/Lord_Howe", "2027-04-03T00:00Z", ["2027-04-04T01:45+11", "2027-04-05T01:45+10:30"]),
     ] {
@@ -81,7 +81,110 @@ fn a_repeated_time_fires_once() {
 #[test]
 fn a_start_during_the_second_pass_does_not_fire_the_repeated_time() {
     assert_fires("30 2 * * *", "Europe/Berlin", "2027-10-31T02:00+01", &["2027-11-01T02:30+01"]);
-    assert_fires("* * * * * *", "Europe/Berlin", "2027-10-31T02:10+01", &["2027-10-31T03:00+01"]);
+    assert_fires("* * 1-3 * * *", "Europe/Berlin", "2027-10-31T02:10+01", &["2027-10-31T03:00+01"]);
+}
+
+#[test]
+fn an_expression_for_every_hour_keeps_its_pace_through_the_repeated_one() {
+    for (zone, change) in [("Europe/Berlin", "2027-10-31T01:00Z"), ("Australia/Lord_Howe", "2027-04-03T15:00Z")] {
+        for (expression, period) in [("*/10 * * * *", 600_000), ("0,30 0-23 * * *", 1_800_000)] {
+            let (cron, start) = (Cron::parse(expression, Some(zone)).unwrap(), at(change) - 7_200_000);
+            for now in (start..start + 14_400_000).step_by(100_000) {
+                assert_eq!(cron.next_after(now), Some((now + 1).next_multiple_of(period)), "{expression} in {zone}");
+            }
+        }
+    }
+    assert_fires("@hourly", "Europe/Berlin", "2027-10-31T02:00+02", &["2027-10-31T02:00+01", "2027-10-31T03:00+01"]);
+}
+
+#[test]
+fn a_short_form_fires_when_its_long_form_does() {
+    for (short, long) in [
+        ("20 6 * * SAT-TUE", "20 6 * * 6,0,1,2"),
+        ("20 6 * * 5-1", "20 6 * * FRI,SAT,SUN,MON"),
+        ("20 6 * * 7-2", "20 6 * * 0-2"),
+        ("20 6 * * MON-SUN/2", "20 6 * * MON,WED,FRI,SUN"),
+        ("0 0 5 DEC-MAR *", "0 0 5 1,2,3,12 *"),
+        ("58-1 21-3/2 30-2 * *", "0,1,58,59 1,3,21,23 1,2,30,31 * *"),
+        ("0 7 * april,Sept Tues-Thursday", "0 7 * 4,9 2-4"),
+        ("0 0 7 ? * FridayL", "0 7 * * 5L"),
+        ("0 40 3 * * ? *", "40 3 * * *"),
+        ("0 0 9 1-7 * +MON", "0 9 * * MON#1"),
+        ("0 0 L-0 * *", "0 0 L * *"),
+        ("@hourly", "0 * * * *"),
+        (" @Daily ", "0 0 * * *"),
+        ("@midnight", "0 0 * * *"),
+        ("@weekly", "0 0 * * 0"),
+        ("@monthly", "0 0 1 * *"),
+        ("@yearly", "0 0 1 1 *"),
+        ("@annually", "0 0 1 1 *"),
+    ] {
+        let [ours, expected] = [short, long].map(|expression| {
+            let cron = Cron::parse(expression, None).unwrap();
+            std::iter::successors(Some(at("2027-01-01T00:00Z")), |now| cron.next_after(*now))
+                .take(80)
+                .collect::<Vec<_>>()
+        });
+        assert_eq!(ours, expected, "{short}");
+    }
+}
+
+#[test]
+fn days_before_the_last_are_counted_in_each_month_that_has_them() {
+    let expected = ["2028-01-29T09:00Z", "2028-02-27T09:00Z", "2028-03-29T09:00Z", "2028-04-28T09:00Z"];
+    assert_fires("0 0 9 L-2 * ?", "UTC", "2027-12-29T09:00Z", &expected);
+    assert_fires("0 0 L-30 * *", "UTC", "2027-01-01T00:00Z", &["2027-03-01T00:00Z", "2027-05-01T00:00Z"]);
+    assert!(matches!(Cron::parse("* * * L-29 2 ?", None), Err(CronError::NeverFires { .. })));
+}
+
+#[test]
+fn a_schedule_ends_with_its_last_year() {
+    let expression = "0 0 0 1 1 ? 2030-2031";
+    assert_fires(expression, "UTC", "2027-01-01T00:00Z", &["2030-01-01T00:00Z", "2031-01-01T00:00Z"]);
+    assert_eq!(Cron::parse(expression, None).unwrap().next_after(at("2031-01-01T00:00Z")), None);
+}
+
+#[test]
+fn a_form_that_schedulers_read_differently_is_refused_with_the_plain_way() {
+    for (expression, advice) in [
+        ("0 0 12 ? * 2", "MON in Quartz and TUE in Spring"),
+        ("0 0 12 ? * 6L", "FRI in Quartz"),
+        ("0 0 12 ? * MON,6#3", "FRI in Quartz"),
+        ("0 0 12 * * 1-5 2030", "SUN in Quartz"),
+        ("0 0 12 * * */2", "MON,WED,FRI"),
+        ("0 0 9 1-7 * MON", "put + before"),
+        ("0 9 */2 * MON", "put + before"),
+        ("0 9 1,L-2 * *", "stand alone"),
+    ] {
+        let text = Cron::parse(expression, None).unwrap_err().to_string();
+        assert!(text.contains(advice), "{text}");
+    }
+    assert_fires("0 0 12 * * 2", "UTC", "2027-01-01T00:00Z", &["2027-01-05T12:00Z"]);
+    assert_fires("0 0 12 ? * MON#2", "UTC", "2027-01-01T00:00Z", &["2027-01-11T12:00Z"]);
+}
+
+#[test]
+fn a_pending_schedule_of_such_a_form_goes_on_firing() {
+    for (expression, next) in [("0 0 12 ? * 2", "2027-01-05T12:00Z"), ("0 0 9 2 * MON", "2027-01-02T09:00Z")] {
+        assert_eq!(Cron::stored(expression, None).unwrap().next_after(at("2027-01-01T00:00Z")), Some(at(next)));
+    }
+}
+
+#[test]
+fn a_local_time_is_read_in_its_zone() {
+    for (text, instant) in [
+        (" 2040-01-31 09:00:00 ", "2040-01-31T08:00Z"),
+        ("2040-07-31T09:00", "2040-07-31T07:00Z"),
+        ("2027-03-28 02:30", "2027-03-28T03:00+02"),
+        ("2027-10-31 02:30", "2027-10-31T02:30+02"),
+    ] {
+        assert_eq!(parse_local_time(text, "Europe/Berlin"), Ok(at(instant) as i64), "{text}");
+    }
+    for text in ["2040-01-31T09:00Z", "2040-01-31T09:00+08:00", "2040-01-31T09:00[Asia/Tokyo]", "20400131", "1/2/2040"]
+    {
+        assert_eq!(parse_local_time(text, "Europe/Berlin"), Err(LocalTimeError::Invalid { text: text.into() }));
+    }
+    assert!(matches!(parse_local_time("2040-01-31 09:00", "Mars/Base"), Err(LocalTimeError::UnknownZone { .. })));
 }
 
 #[test]
@@ -108,7 +211,7 @@ fn an_expression_that_never_fires_is_refused() {
 
 #[test]
 fn an_error_names_the_bad_value() {
-    for expression in ["", "* * * *", "0 0 0 1 1 * 2030", "61 * * * *", "*/0 * * * *", "@reboot", "é * * * *"] {
+    for expression in ["", "* * * *", "0 0 0 1 1 * 2030 1", "61 * * * *", "*/0 * * * *", "@reboot", "é * * * *"] {
         let text = Cron::parse(expression, None).unwrap_err().to_string();
         assert!(text.starts_with(&format!("invalid cron expression {expression:?}: ")), "{text}");
     }

@@ -201,7 +201,7 @@ impl Broker {
                 return Some((TimerClock::Steady, next_period(due, period.0, self.clock.now().0)));
             }
             (Repeat::Every(period), TimerClock::System) => next_period(due, period.0, epoch_ms),
-            (Repeat::Cron { expression, zone }, _) => Cron::parse(expression, zone).ok()?.next_after(epoch_ms)?,
+            (Repeat::Cron { expression, zone }, _) => Cron::stored(expression, zone).ok()?.next_after(epoch_ms)?,
         };
         Some(self.timer_for(exchange, When::At(date)))
     }
