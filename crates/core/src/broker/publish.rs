@@ -154,11 +154,11 @@ impl Broker {
         Ok(outcome)
     }
 
-    /// Publishes a schedule. One that is due now and has no route is kept, as if it had been held.
+    /// Publishes a schedule. One that is due now, has no route and is not mandatory is kept, as if it had been held.
     pub(super) fn publish_schedule(&mut self, caller: &Caller, publication: Publication) -> Result<Published> {
         let request = self.read_request(caller, publication, Properties::parse(publication.properties)?)?;
-        let outcome = self.plan_and_carry_out(caller, &request, false)?;
-        if outcome == Published::Unroutable {
+        let outcome = self.plan_and_carry_out(caller, &request, publication.mandatory)?;
+        if outcome == Published::Unroutable && !publication.mandatory {
             let (mut editor, mut table) = Default::default();
             let message = request.due_now(&mut editor, &mut table, self.clock.epoch_ms());
             self.keep_at_exchange(Source::Outside, request.exchange, &message, Undeliverable::NoRoute);

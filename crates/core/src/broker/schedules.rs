@@ -213,7 +213,7 @@ impl Broker {
             return Err(clash(id, publication.routing_key));
         }
         let outcome = self.publish_schedule(caller, publication)?;
-        if outcome != Published::Rejected {
+        if outcome == Published::Accepted || (outcome == Published::Unroutable && !publication.mandatory) {
             self.cancel_timer(from);
             self.remove_if_unused([exchange]);
         }
