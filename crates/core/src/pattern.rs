@@ -1,9 +1,12 @@
 //! The regular expressions of policies and permissions.
 
-use std::sync::{Arc, Mutex, PoisonError};
+mod pcre;
+mod unicode;
+
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use fancy_regex::{CompileError, Error, Regex, RegexBuilder};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::refusal::{Refusal, refusal};
 
@@ -11,25 +14,70 @@ const VARIABLES: [&str; 2] = ["{username}", "{vhost}"];
 const BACKTRACK_LIMIT: usize = 20_000;
 const COMPILED_SIZE_LIMIT: usize = 2 << 20;
 
-/// Matches anywhere in a name. A match that runs into the limit counts as none.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+/// Matches anywhere in a name's bytes, as RabbitMQ's PCRE does. A match that runs into the limit counts as none.
+#[derive(Clone, Debug, Serialize)]
+#[serde(into = "String")]
 pub struct Pattern {
     source: String,
     /// `None` matches everything.
-    regex: Option<Regex>,
+    matcher: Option<Matcher>,
     /// The latest expansion of the variables, compiled.
-    expanded: Arc<Mutex<Option<(String, Regex)>>>,
+    expanded: Arc<Mutex<Option<(String, Matcher)>>>,
+}
+
+#[derive(Clone, Debug)]
+enum Matcher {
+    Bytes {
+        source: String,
+        usual: Regex,
+        /// For a name that ends in a line feed. It is compiled when the first one comes.
+        rare: OnceLock<Option<Box<Regex>>>,
+    },
+    Unicode(Regex),
+}
+
+impl Matcher {
+    fn new(source: &str) -> Result<Self, String> {
+        let usual = compile(&pcre::translate(source, false)?)?;
+        Ok(Self::Bytes { source: source.into(), usual, rare: OnceLock::new() })
+    }
+
+    /// What was accepted once must load, or the data folder would not open.
+    fn stored(source: &str) -> Result<Self, String> {
+        Self::new(source).or_else(|_| compile(&unicode::translate(source)).map(Self::Unicode))
+    }
+
+    /// `None` if it runs into the limit.
+    #[inline]
+    fn is_match(&self, name: &str) -> Option<bool> {
+        let regex = match self {
+            Self::Unicode(regex) => return regex.is_match(name).ok(),
+            Self::Bytes { source, rare, .. } if name.ends_with('\n') => {
+                rare.get_or_init(|| compile(&pcre::translate(source, true).ok()?).ok().map(Box::new)).as_deref()?
+            }
+            Self::Bytes { usual, .. } => usual,
+        };
+        regex.is_match(&*pcre::bytewise(name)).ok()
+    }
 }
 
 impl Pattern {
+    fn read(source: String, matcher: fn(&str) -> Result<Matcher, String>) -> Result<Self, Refusal> {
+        let matches_all = matches!(source.as_str(), "" | ".*" | "^.*" | "^.*$");
+        let matcher = (!matches_all)
+            .then(|| matcher(&expand(&source, VARIABLES)))
+            .transpose()
+            .map_err(|error| refusal!(PreconditionFailed, "invalid regular expression {source:?}: {error}"))?;
+        Ok(Self { source, matcher, expanded: Arc::default() })
+    }
+
     pub fn as_str(&self) -> &str {
         &self.source
     }
 
     #[inline]
     pub fn matches(&self, name: &str) -> bool {
-        self.regex.as_ref().is_none_or(|regex| regex.is_match(name).unwrap_or(false))
+        self.matcher.as_ref().is_none_or(|matcher| matcher.is_match(name).unwrap_or(false))
     }
 
     /// As a permission, an empty pattern allows nothing.
@@ -46,24 +94,25 @@ impl Pattern {
         let source = expand(&self.source, [user, vhost]);
         let mut last = self.expanded.lock().unwrap_or_else(PoisonError::into_inner);
         if last.as_ref().is_none_or(|(compiled_from, _)| *compiled_from != source) {
-            *last = compile(&source).ok().map(|regex| (source, regex));
+            *last = Matcher::stored(&source).ok().map(|matcher| (source, matcher));
         }
-        last.as_ref().is_some_and(|(_, regex)| regex.is_match(name).unwrap_or(false))
+        last.as_ref().is_some_and(|(_, matcher)| matcher.is_match(name).unwrap_or(false))
     }
 
     /// Whether it allows every name.
     pub(crate) fn allows_all(&self) -> bool {
-        !self.source.is_empty() && self.regex.is_none()
+        !self.source.is_empty() && self.matcher.is_none()
     }
 
     /// Whether the pattern is this name written out, with or without anchors and escapes.
     pub fn spells(&self, name: &str) -> bool {
-        from_pcre(&self.source).trim_matches(['^', '$', '(', ')']).replace("[.]", ".").replace('\\', "") == name
+        let unquoted = self.source.replace(r"\Q", "").replace(r"\E", "");
+        unquoted.trim_matches(['^', '$', '(', ')']).replace("[.]", ".").replace('\\', "") == name
     }
 
     /// Refuses the pattern at the first name on which it runs into the limit.
     pub fn check_cost<'n>(&self, mut names: impl Iterator<Item = &'n str>) -> Result<(), Refusal> {
-        match names.find(|name| self.regex.as_ref().is_some_and(|regex| regex.is_match(name).is_err())) {
+        match names.find(|name| self.matcher.as_ref().is_some_and(|matcher| matcher.is_match(name).is_none())) {
             Some(name) => Err(refusal!(
                 PreconditionFailed,
                 "the regular expression {:?} takes more than {BACKTRACK_LIMIT} backtracking steps on {name:?}",
@@ -78,17 +127,18 @@ impl TryFrom<String> for Pattern {
     type Error = Refusal;
 
     fn try_from(source: String) -> Result<Self, Refusal> {
-        let matches_all = matches!(source.as_str(), "" | ".*" | "^.*" | "^.*$");
-        let regex = (!matches_all).then(|| compile(&expand(&source, VARIABLES)));
-        let regex = regex
-            .transpose()
-            .map_err(|error| refusal!(PreconditionFailed, "invalid regular expression {source:?}: {error}"))?;
-        Ok(Self { source, regex, expanded: Arc::default() })
+        Self::read(source, Matcher::new)
+    }
+}
+
+impl<'de> Deserialize<'de> for Pattern {
+    fn deserialize<D: Deserializer<'de>>(reader: D) -> Result<Self, D::Error> {
+        Self::read(String::deserialize(reader)?, Matcher::stored).map_err(serde::de::Error::custom)
     }
 }
 
 fn compile(source: &str) -> Result<Regex, String> {
-    let mut builder = RegexBuilder::new(&from_pcre(source));
+    let mut builder = RegexBuilder::new(source);
     builder.backtrack_limit(BACKTRACK_LIMIT).delegate_size_limit(COMPILED_SIZE_LIMIT).build().map_err(|error| {
         let Error::CompileError(cause) = &error else { return error.to_string() };
         let CompileError::InnerError(inner) = &**cause else { return error.to_string() };
@@ -96,34 +146,6 @@ fn compile(source: &str) -> Result<Regex, String> {
         let text = inner.syntax_error().map_or_else(|| inner.to_string(), ToString::to_string);
         text.lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned()
     })
-}
-
-/// RabbitMQ's patterns are PCRE, which has `\Q…\E` and takes more characters literally inside a class.
-fn from_pcre(mut rest: &str) -> String {
-    let is_set = |text: &str| ["\\w", "\\d", "\\s", "\\W", "\\D", "\\S"].iter().any(|set| text.starts_with(set));
-    let (mut out, mut in_class, mut previous) = (String::new(), false, "");
-    while let Some(first) = rest.chars().next() {
-        if let Some(quoted) = rest.strip_prefix("\\Q") {
-            let text;
-            (text, rest) = quoted.split_once("\\E").unwrap_or((quoted, ""));
-            out += &fancy_regex::escape(text);
-            continue;
-        }
-        let length = match first {
-            '\\' => rest.chars().take(2).map(char::len_utf8).sum(),
-            '[' if in_class && rest.starts_with("[:") => rest.find(":]").map_or(1, |end| end + 2),
-            '[' if !in_class => ["[^]", "[]"].iter().find(|start| rest.starts_with(**start)).map_or(1, |it| it.len()),
-            _ => first.len_utf8(),
-        };
-        let token;
-        (token, rest) = rest.split_at(length);
-        if in_class && (matches!(token, "[" | "&" | "~") || (token == "-" && (is_set(previous) || is_set(rest)))) {
-            out.push('\\');
-        }
-        out += token;
-        (in_class, previous) = (if in_class { token != "]" } else { first == '[' }, token);
-    }
-    out
 }
 
 /// Puts each value, as literal text, in the place of its variable.
@@ -157,9 +179,26 @@ mod tests {
             (r"^[a-c[&&]+$", "b[&", "d"),
             (r"^[][:digit:]]+-$", "]1-", "a-"),
             (r"^\[é-\]$", "[é-]", "é"),
+            (r"^\w+$", "ê", "é"),
+            (r"^\d+$", "3", "٣"),
+            (r"^...$", "订", "订单号"),
+            (r"^[\w.-]{1,64}$", "a.b-1", "订单"),
+            (r"^a$", "a\n", "a\n\n"),
+            (r"^(?!a$)", "ab\n", "a\n"),
+            (r"^a\Z", "a\n", "a\n\n"),
+            (r"^a{,2}$", "a{,2}", "a"),
         ] {
             let pattern = pattern(source).unwrap();
             assert_eq!((pattern.matches(taken), pattern.matches(refused)), (true, false), "{source}");
+        }
+    }
+
+    #[test]
+    fn a_stored_pattern_that_is_not_pcre_keeps_its_meaning() {
+        for (source, taken) in [(r"^\x{8BA2}$", "订"), (r"^\u00E9$", "é"), (r"^[\u4E00-\u9FFF]+$", "订单")] {
+            assert!(pattern(source).is_err(), "{source}");
+            let stored: Pattern = postcard::from_bytes(&postcard::to_stdvec(source).unwrap()).unwrap();
+            assert_eq!((stored.matches(taken), stored.matches("e"), stored.as_str()), (true, false, source));
         }
     }
 
