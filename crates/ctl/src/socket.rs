@@ -1,4 +1,4 @@
-//! Where the broker's local socket is. The broker and its client share this.
+//! Where the broker's local socket is, and how both its ends know that they see the same files. They share this.
 
 use std::fs::{self, File};
 use std::io;
@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::process::geteuid;
+use serde::{Deserialize, Serialize};
 
 pub const NAME: &str = "ctl.sock";
 pub const DEFAULT_DATA_DIR: &str = "duemq-data";
@@ -36,4 +37,25 @@ pub fn put_up_signpost(data_dir: &Path) -> io::Result<()> {
 pub(crate) fn follow_signpost() -> Option<PathBuf> {
     let is_own = fs::symlink_metadata(signpost()).ok()?.uid() == geteuid().as_raw();
     is_own.then(|| fs::read_link(signpost()).ok())?
+}
+
+/// A folder as one process sees it. In a sandbox or a container, its path may lead to another, or nowhere.
+#[derive(PartialEq, Eq, Serialize, Deserialize)]
+pub struct Landmark {
+    pub path: PathBuf,
+    device: u64,
+    inode: u64,
+}
+
+impl Landmark {
+    /// The last folder on the way to `path` that exists.
+    pub fn nearest(path: &Path) -> Option<Self> {
+        path.ancestors().find_map(|path| {
+            fs::metadata(path).ok().map(|found| Self { path: path.into(), device: found.dev(), inode: found.ino() })
+        })
+    }
+
+    pub fn is_seen_here(&self) -> bool {
+        Self::nearest(&self.path).as_ref() == Some(self)
+    }
 }

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
+use duemq_ctl::socket::Landmark;
 use duemq_engine::Handle;
 use duemq_store::{DiskFolder, Folder, StoreError};
 
@@ -24,9 +25,26 @@ fn clear(folder: &DiskFolder) {
     folder.list().into_iter().flatten().for_each(|name| drop(folder.remove(&name)));
 }
 
+#[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Request {
+    pub path: PathBuf,
+    /// A folder on the way to `path`, as whoever asks sees it.
+    landmark: Option<Landmark>,
+}
+
 /// Copies all that was confirmed before the call, and gives the number of bytes.
-pub(crate) async fn write(handle: &Handle, data_dir: &Path, target: &Path) -> anyhow::Result<u64> {
+pub(crate) async fn write(handle: &Handle, data_dir: &Path, request: &Request) -> anyhow::Result<u64> {
+    let target = &request.path;
     ensure!(target.is_absolute(), "the backup's path must be absolute");
+    if let Some(landmark) = request.landmark.as_ref().filter(|landmark| !landmark.is_seen_here()) {
+        bail!(
+            "the broker does not see the same {} as this command, so the backup would not be there; systemd gives it \
+             a /tmp and /var/tmp of its own, and empties them when it stops. Choose a folder that both see, \
+             such as one in /var/backups/duemq",
+            landmark.path.display()
+        );
+    }
     let nearest = target.ancestors().find_map(|folder| folder.canonicalize().ok()).unwrap_or_default();
     ensure!(!nearest.starts_with(data_dir.canonicalize()?), "a backup must be outside the data folder");
     let (folder, target) = (empty_folder(target)?, target.to_owned());

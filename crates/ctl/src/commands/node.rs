@@ -10,6 +10,7 @@ use super::{Session, items, text};
 use crate::Exit;
 use crate::failure::Failure;
 use crate::output::plain;
+use crate::socket::Landmark;
 
 const STARTUP_PATIENCE: Duration = Duration::from_secs(300);
 
@@ -137,7 +138,8 @@ fn backup(session: &Session, folder: &Path) -> anyhow::Result<()> {
     let folder = std::path::absolute(folder)?;
     let path = folder.to_str().context("the folder's name is not UTF-8")?;
     session.output.inform(format!("Backing up to \"{path}\" ..."))?;
-    let report = session.client.post(&["local", "backup"]).body(json!({"path": path}).to_string()).send()?;
+    let request = json!({"path": path, "landmark": Landmark::nearest(&folder)});
+    let report = session.client.post(&["local", "backup"]).body(request.to_string()).send()?;
     Ok(session.output.result(format!("Backed up {} bytes", report["bytes"]), report.clone())?)
 }
 

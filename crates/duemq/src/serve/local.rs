@@ -4,7 +4,7 @@
 use std::convert::Infallible;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -15,7 +15,7 @@ use axum::{Json, Router};
 use duemq_ctl::socket;
 use duemq_engine::Handle;
 use rustix::process::geteuid;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Notify;
 
@@ -72,10 +72,13 @@ fn is_trusted(stream: &UnixStream) -> bool {
 }
 
 pub fn routes(handle: Handle, data_dir: PathBuf, stop: Arc<Notify>) -> Router {
-    let back_up = async move |Json(request): Json<Value>| {
-        let target = request["path"].as_str().unwrap_or_default();
-        match backup::write(&handle, &data_dir, Path::new(target)).await {
-            Ok(bytes) => (StatusCode::OK, Json(json!({"path": target, "bytes": bytes}))),
+    let back_up = async move |body: Bytes| {
+        let write = async {
+            let request: backup::Request = duemq_api::json::parse(&body)?;
+            anyhow::Ok(json!({"bytes": backup::write(&handle, &data_dir, &request).await?, "path": request.path}))
+        };
+        match write.await {
+            Ok(report) => (StatusCode::OK, Json(report)),
             Err(error) => {
                 (StatusCode::BAD_REQUEST, Json(json!({"error": "bad_request", "reason": format!("{error:#}")})))
             }

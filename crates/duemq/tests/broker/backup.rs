@@ -65,3 +65,20 @@ fn nothing_is_overwritten_and_nothing_unfinished_is_restored() {
     crate::operator::run(&mut curl, "").fails(22, "40");
     assert!(!host.path("remote").exists());
 }
+
+/// The broker gets a folder of its own in the place of `tmp`, as with systemd's `PrivateTmp`.
+#[test]
+fn a_backup_to_a_folder_that_is_private_to_the_broker_is_refused() {
+    let host = Host::new();
+    host.write("tmp/backups/notes", "");
+    let serve = host.command("serve");
+    let mut sandbox = std::process::Command::new("unshare");
+    sandbox.args(["--map-root-user", "--mount", "sh", "-c", r#"mount -t tmpfs none tmp && exec "$0" serve"#]);
+    sandbox.arg(serve.get_program()).envs(serve.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let _broker = crate::operator::start(sandbox.current_dir(host.path("")));
+    for folder in ["tmp/copy", "tmp/backups/monday/copy"] {
+        host.run(&format!("ctl backup {folder}")).fails(69, "does not see the same");
+    }
+    host.run("ctl backup elsewhere/copy").ok();
+    assert!(host.path("elsewhere/copy/manifest").exists());
+}
