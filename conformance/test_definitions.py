@@ -84,6 +84,41 @@ def test_an_existing_queue_stays_as_it_is(mq: Broker, api: Api) -> None:
 
 
 @pytest.mark.beyond
+@pytest.mark.parametrize(
+    ("path", "given", "cause"),
+    [
+        ("definitions", {}, "queues"),
+        ("definitions", {"rabbit_version": "4.2.5", "queues": []}, "queues"),
+        ("definitions", {"queue": [{"name": "q", "vhost": "/"}]}, '"queue" is unknown'),
+        (("definitions", "/"), {"rabbit_version": "4.2.5", "Queues": [{"name": "q"}]}, '"Queues" is unknown'),
+        (("definitions", "/"), {"vhosts": [{"name": "v"}]}, "does not belong in a vhost"),
+    ],
+)
+def test_an_import_with_nothing_to_import_is_refused(api: Api, path: Any, given: dict[str, Any], cause: str) -> None:
+    answer = api.request("POST", path, given)
+    assert answer.status_code == 400 and cause in answer.json()["reason"]
+
+
+def test_the_export_of_an_empty_vhost_can_be_imported(api: Api) -> None:
+    vhost = api.vhost()
+    assert api.status("POST", ("definitions", vhost), api.get("definitions", vhost)) == 204
+
+
+@pytest.mark.beyond
+def test_an_import_says_what_it_created_replaced_and_left(api: Api) -> None:
+    path, policies = ("definitions", api.vhost()), [{"name": "p", "pattern": "^$", "definition": {"expires": 1}}]
+    first = api.request("POST", path, {"queues": [{"name": "old"}], "policies": policies})
+    summary = "created: policies 1, queues 1; replaced: none; left: none; warnings: 0"
+    assert (first.status_code, first.headers["X-Imported"]) == (204, summary)
+    queues = [{"name": "old", "arguments": {"x-max-length": 1}}, {"name": "new"}]
+    given = {"queues": queues, "policies": policies, "bindigs": [{"source": "amq.direct"}]}
+    report = api.ok("POST", path, given, params={"report": "true"})
+    has(report, created={"queues": 1}, replaced={"policies": 1}, left={"queues": 1})
+    misspelt, different = report["warnings"]
+    assert "bindigs" in misspelt and "x-max-length" in different
+
+
+@pytest.mark.beyond
 def test_a_queue_that_its_vhosts_default_type_rules_out_fails_the_whole_import(mq: Broker, api: Api) -> None:
     name = api.own("vhosts", mq.name())[1]
     queue = {"vhost": name, "name": "q", "durable": True, "auto_delete": False, "arguments": {"x-max-priority": 3}}

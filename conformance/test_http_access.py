@@ -5,7 +5,7 @@ import re
 import pytest
 from pika import PlainCredentials, spec
 
-from conftest import Api, Broker, Wire
+from conftest import Api, Broker, Wire, pick
 
 pytestmark = [pytest.mark.management, pytest.mark.http]
 
@@ -23,6 +23,7 @@ NEEDED = (
     (r"\w+ /api/(health|aliveness-test|vhosts|vhost-limits|user-limits|connections|channels|consumers)", "management"),
     (r"\w+ /api/(exchanges|queues|bindings|schedules|timeline|policies|operator-policies)", "management"),
 )
+PROBES = ("below-node-connection-limit", "is-in-service", "ready-to-serve-clients")
 # Has what every route needs, so that no refusal comes from the body.
 BODY = {
     **{"routing_key": "k", "payload": "m", "delay": 1, "count": 1, "ackmode": "ack_requeue_true", "all": True},
@@ -32,25 +33,50 @@ BODY = {
 
 
 def routes(api: Api) -> list[tuple[str, str]]:
-    """Those of the broker's own document that `NEEDED` knows."""
+    """Those of the broker's own document that `NEEDED` knows, and that need a login."""
     paths = api.get("openapi.json")["paths"]
-    found = [(verb.upper(), path) for path, verbs in paths.items() for verb in verbs]
+    found = [(verb.upper(), path) for path, verbs in paths.items() for verb in verbs if not path.endswith(PROBES)]
     return [route for route in found if any(re.match(pattern, " ".join(route)) for pattern, _ in NEEDED)]
+
+
+def body_for(route: tuple[str, str]) -> dict[str, object]:
+    """Of `BODY`, DueMQ's own endpoints get only the fields that they know."""
+    if route[1].endswith(("/replay", "/discard")):
+        return {"all": True}
+    if route[1].endswith("/authenticate"):
+        return {"password": "p"}
+    if route[1].startswith("/api/schedules"):
+        known = {"PUT": ("routing_key", "payload", "delay"), "PATCH": ("delay",), "DELETE": ()}
+        return pick(BODY, *known[route[0]])
+    return {**BODY, "name": "duemq"}
 
 
 def call(api: Api, route: tuple[str, str], vhost: str, auth: tuple[str, str] | None) -> int:
     """Every name in the path but the vhost's is of something that does not exist."""
     url = api.base + re.sub(r"\{\w+\}", lambda name: vhost if name[0] == "{vhost}" else api.mq.name(), route[1])
-    body = None if route[0] == "GET" else {**BODY, "name": "duemq"}
+    body = None if route[0] == "GET" else body_for(route)
     return api.session.request(route[0], url, json=body, auth=auth, timeout=30).status_code
 
 
 @pytest.mark.beyond
-def test_no_route_but_the_metric_totals_answers_without_a_login(api: Api) -> None:
+def test_no_route_but_the_metric_totals_and_the_probes_answers_without_a_login(api: Api) -> None:
     paths = api.get("openapi.json")["paths"]
     every = [(verb.upper(), path) for path, verbs in paths.items() for verb in verbs]
     assert len(every) > 100
-    assert [route for route in every if call(api, route, "%2F", None) != 401] == [("GET", "/metrics")]
+    expected = [*(("GET", f"/api/health/checks/{check}") for check in PROBES), ("GET", "/metrics")]
+    assert [route for route in every if call(api, route, "%2F", None) != 401] == expected
+
+
+@pytest.mark.parametrize("check", PROBES)
+def test_a_load_balancers_health_check_needs_no_login(api: Api, check: str) -> None:
+    assert api.status("GET", ("health", "checks", check), auth=None) == 200
+
+
+@pytest.mark.beyond
+@pytest.mark.parametrize("header", ["X-Forwarded-For", "X-Forwarded-Proto", "Forwarded", "X-Real-IP", "Via"])
+def test_guest_is_not_local_behind_a_proxy(api: Api, header: str) -> None:
+    users = [("guest", "guest"), api.new_user("management")]
+    assert [api.status("GET", "whoami", auth=user, headers={header: "127.0.0.1"}) for user in users] == [401, 200]
 
 
 @pytest.mark.beyond

@@ -203,6 +203,11 @@ def test_health_checks_pass_and_fail(api: Api) -> None:
     assert api.get("aliveness-test", "/") == {"status": "ok"}
 
 
+def test_overview_names_the_web_listener(mq: Broker, api: Api) -> None:
+    context = mq.until(lambda: api.get("overview")["contexts"])[0]
+    has(context, node=api.get("overview")["node"], path="/", port=api.base.rsplit(":", 1)[1])
+
+
 def test_nservicebus_finds_what_it_checks_at_start(mq: Broker, api: Api) -> None:
     assert api.get("overview")["disable_stats"] is False
     assert {flag["name"]: flag["state"] for flag in api.get("feature-flags")}["stream_queue"] == "enabled"

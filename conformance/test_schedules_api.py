@@ -12,7 +12,9 @@ from delays import DELAY, epoch_ms
 
 pytestmark = [pytest.mark.schedules, pytest.mark.http, pytest.mark.beyond]
 
-LATER = {"routing_key": "k", "payload": "m", "delay": HOUR}
+# These tests look at what is held, so most of them bind no queue.
+MESSAGE = {"routing_key": "k", "payload": "m", "mandatory": False}
+LATER = {**MESSAGE, "delay": HOUR}
 
 
 def test_put_creates_then_replaces_and_get_shows_the_message(mq: Broker, api: Api) -> None:
@@ -40,7 +42,7 @@ def test_a_schedule_made_over_http_is_delivered_at_its_time(mq: Broker, api: Api
 def test_pages_come_in_due_order_within_the_range(mq: Broker, api: Api) -> None:
     ex, base = mq.exchange(), epoch_ms() + HOUR
     for n in (3, 0, 4, 1, 2):
-        api.ok("PUT", ("schedules", "/", ex, f"s{n}"), {"routing_key": "k", "payload": "m", "at": base + n * 1000})
+        api.ok("PUT", ("schedules", "/", ex, f"s{n}"), {**MESSAGE, "at": base + n * 1000})
     first = api.get("schedules", "/", ex, limit=3)
     rest = api.get("schedules", "/", ex, limit=3, cursor=first["next"])
     items = first["items"] + rest["items"]
@@ -87,9 +89,9 @@ def test_delete_cancels_one_or_purges_the_exchange(mq: Broker, api: Api) -> None
 
 
 def test_repeats_show_their_rule(mq: Broker, api: Api) -> None:
-    path, message = ("schedules", "/", mq.exchange(), "r"), {"routing_key": "k", "payload": "m"}
+    path = ("schedules", "/", mq.exchange(), "r")
     for rule in ({"every": HOUR}, {"cron": "0 3 29 2 *", "timezone": "Asia/Shanghai"}):
-        api.ok("PUT", path, {**message, **rule})
+        api.ok("PUT", path, {**MESSAGE, **rule})
         has(api.get(*path), **rule)
 
 
@@ -106,16 +108,17 @@ def test_repeats_show_their_rule(mq: Broker, api: Api) -> None:
 )
 def test_bad_timing_is_refused_with_its_cause(mq: Broker, api: Api, timing: dict[str, object], cause: str) -> None:
     path = ("schedules", "/", mq.exchange(), "s")
-    response = api.request("PUT", path, {"routing_key": "k", "payload": "m", **timing})
+    response = api.request("PUT", path, {**MESSAGE, **timing})
     assert response.status_code == 400 and cause in response.json()["reason"]
     assert api.status("GET", path) == 404
 
 
 def test_timing_that_would_have_no_effect_is_refused_and_a_look_up_can_be_sent_back(mq: Broker, api: Api) -> None:
-    path, message = ("schedules", "/", mq.exchange(), "a"), {"routing_key": "k", "payload": "m"}
-    misspelt = api.request("PUT", path, {**message, "cron": "0 9 * * *", "time_zone": "Asia/Tokyo"})
+    path = ("schedules", "/", mq.exchange(), "a")
+    mq.bound(path[2], "k")
+    misspelt = api.request("PUT", path, {**MESSAGE, "cron": "0 9 * * *", "time_zone": "Asia/Tokyo"})
     assert misspelt.status_code == 400 and "time_zone" in misspelt.text
-    api.ok("PUT", path, {**message, "delay": HOUR})
+    api.ok("PUT", path, {**MESSAGE, "delay": HOUR})
     assert api.status("PATCH", path, {"delay": HOUR, "every": HOUR}) == 400
     assert api.status("PUT", path, {**api.get(*path), "delay": HOUR}) == 204
 
@@ -128,7 +131,8 @@ def test_reading_needs_read_permission_and_changing_needs_write(mq: Broker, api:
 
     def statuses(exchange: str) -> list[int]:
         path = ("schedules", vhost, exchange, "k")
-        return [api.status(verb, path, LATER, auth=user) for verb in ("GET", "PUT", "PATCH", "DELETE")]
+        bodies = {"GET": None, "PUT": LATER, "PATCH": {"delay": HOUR}, "DELETE": None}
+        return [api.status(verb, path, body, auth=user) for verb, body in bodies.items()]
 
     assert api.ok("GET", ("timeline", vhost), auth=user, params={"step": 2 * HOUR, "buckets": 1})["counts"] == [1]
     assert (statuses("amq.direct"), statuses("amq.topic")) == ([200, 401, 401, 401], [401, 204, 204, 204])
@@ -144,7 +148,7 @@ def test_delete_with_an_empty_id_purges_nothing(mq: Broker, api: Api) -> None:
     assert len(api.get("schedules", "/", ex, "")["items"]) == 1
 
 
-def test_a_put_that_is_due_at_once_and_has_no_route_is_kept(api: Api, other_vhost: Broker) -> None:
+def test_a_put_that_is_due_at_once_has_no_route_and_is_not_mandatory_is_kept(api: Api, other_vhost: Broker) -> None:
     vhost, ex = other_vhost.overrides["virtual_host"], other_vhost.exchange()
     api.ok("PUT", ("schedules", vhost, ex, "a"), {**LATER, "delay": 0})
     headers = other_vhost.get("amq.undeliverable").headers

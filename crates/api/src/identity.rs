@@ -96,15 +96,24 @@ impl Identity {
 #[derive(Clone, Copy, Debug)]
 pub struct Client {
     pub address: IpAddr,
-    /// It called the broker by a name that anybody could have pointed at this machine. It then does not count
-    /// as local, whatever its address.
-    pub used_foreign_name: bool,
+    /// It came through a proxy, or called the broker by a name that anybody could have pointed at this machine.
+    /// It then does not count as local, whatever its address.
+    pub may_be_relayed: bool,
+}
+
+impl Client {
+    fn origin(self) -> IpAddr {
+        if self.may_be_relayed { Ipv4Addr::UNSPECIFIED.into() } else { self.address }
+    }
+}
+
+fn only_local() -> Error {
+    Error::Forbidden("User can only log in via localhost".into())
 }
 
 impl Management {
     pub async fn authenticate(&self, name: &str, password: &[u8], client: Client) -> Result<Identity> {
-        let wanted = name.to_owned();
-        let from = if client.used_foreign_name { Ipv4Addr::UNSPECIFIED.into() } else { client.address };
+        let (wanted, from) = (name.to_owned(), client.origin());
         let look_up =
             move |broker: &Broker| (broker.state().users.get(&wanted).cloned(), broker.may_log_in_from(&wanted, from));
         let (user, is_near_enough) = self.handle.inspect(look_up).await?;
@@ -115,10 +124,19 @@ impl Management {
         };
         let identity = Identity::User(user);
         match (is_near_enough, identity.has(Role::Management)) {
-            (false, _) => Err(Error::Forbidden("User can only log in via localhost".into())),
+            (false, _) => Err(only_local()),
             (_, false) => Err(Error::Forbidden("Not management user".into())),
             _ => Ok(identity),
         }
+    }
+
+    /// Like [`Self::authorize`], for a user who signed in earlier and must still be where they may log in from.
+    pub async fn readmit(&self, who: &Identity, client: Client) -> Result<Identity> {
+        self.read(who, Role::Management, move |broker, who| {
+            let is_near_enough = who.name().is_none_or(|name| broker.may_log_in_from(name, client.origin()));
+            is_near_enough.then(|| who.clone()).ok_or_else(only_local)
+        })
+        .await
     }
 
     /// The identity with the tags that it has now, if it has the role.

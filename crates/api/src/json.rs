@@ -160,6 +160,26 @@ pub(crate) fn from_properties(mut properties: Properties) -> Value {
     Value::Object(set.collect::<Map<_, _>>())
 }
 
+/// Refuses the first name that is not known, where DueMQ's own interfaces would otherwise do less than they were told.
+pub(crate) fn check_known<'n>(
+    kind: &str,
+    mut given: impl Iterator<Item = &'n String>,
+    known: &[impl AsRef<str>],
+) -> Result<()> {
+    let Some(unknown) = given.find(|name| !known.iter().any(|known| known.as_ref() == *name)) else { return Ok(()) };
+    let known = known.iter().map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    let known = if known.is_empty() { "none" } else { &known };
+    let unknown = &unknown[..unknown.floor_char_boundary(255)];
+    invalid!("unknown {kind} '{}'; this request takes {known}", unknown.escape_debug())
+}
+
+/// Refuses a name that [`to_properties`] would ignore.
+pub fn check_property_names(given: &Value) -> Result<()> {
+    let texts = text_properties(&mut Properties::default()).map(|(name, _)| name);
+    let known = [&texts[..], &["headers", "delivery_mode", "priority", "timestamp"]].concat();
+    check_known("property", entries("properties", given)?.map(|(name, _)| name), &known)
+}
+
 /// The wire form. Names that are no property are ignored, as in RabbitMQ.
 pub fn to_properties(given: &Value) -> Result<Vec<u8>> {
     let _ = entries("properties", given)?;
@@ -194,6 +214,10 @@ pub(crate) fn flag<'de, D: Deserializer<'de>>(reader: D) -> std::result::Result<
     let value = Value::deserialize(reader)?;
     let flag = value.as_bool().or_else(|| value.as_str()?.to_lowercase().parse().ok());
     flag.ok_or_else(|| D::Error::custom(format!("expected true or false, got {value}")))
+}
+
+pub(crate) fn optional_flag<'de, D: Deserializer<'de>>(reader: D) -> std::result::Result<Option<bool>, D::Error> {
+    Option::<Value>::deserialize(reader)?.map(flag).transpose().map_err(D::Error::custom)
 }
 
 /// An integer, also in quotes.

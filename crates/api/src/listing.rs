@@ -127,8 +127,11 @@ impl ListQuery {
         let Some(name) = self.name.as_deref().filter(|name| !name.is_empty() && self.page.is_some()) else {
             return Ok(rows.iter().collect());
         };
-        let source = if self.use_regex { name.into() } else { fancy_regex::escape(name) };
-        let pattern = Pattern::try_from(format!("(?i){source}"))?;
+        if !self.use_regex {
+            let part = name.to_lowercase();
+            return Ok(rows.iter().filter(|row| row.names().1.to_lowercase().contains(&part)).collect());
+        }
+        let pattern = Pattern::try_from(format!("(?i){name}"))?;
         Ok(rows.iter().filter(|row| pattern.matches(row.names().1)).collect())
     }
 

@@ -84,7 +84,8 @@ class Stage:
         )
 
     def schedule(self, id: str, key: str, exchange: str = "amq.default", **when: object) -> None:
-        api("PUT", "schedules", self.vhost, exchange, id, routing_key=key, payload=id, **(when or {"delay": 1_800_000}))
+        message = {"routing_key": key, "payload": id, "mandatory": False}
+        api("PUT", "schedules", self.vhost, exchange, id, **message, **(when or {"delay": 1_800_000}))
 
     def schedules(self) -> list[dict[str, Any]]:
         return api("GET", "schedules", self.vhost, "amq.default")["items"]

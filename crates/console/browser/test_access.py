@@ -52,7 +52,7 @@ def routes(stage: Stage) -> list[Route]:
         *(Route(path, schedule) for path in ["/timeline/find", "/schedule", "/schedules/preview"]),
         *(Route(path, {**queue, "position": position}) for path in ["/queue", "/messages", "/message"]),
         Route("/exchange", exchange),
-        Route("/schedules/new", form={"id": "new", "exchange": "e", "delay": "1h"}),
+        Route("/schedules/new", form={"id": "new", "exchange": "e", "key": "k", "delay": "1h"}),
         Route("/schedule/move", schedule, form={"delay": "2h"}),
         Route("/schedule/cancel", schedule, form={}),
         Route("/schedule/fire", {**schedule, "id": "t"}, form={}),
@@ -98,6 +98,21 @@ def statuses(client: Client, stage: Stage, route: Route) -> list[int]:
 
 def state(stage: Stage) -> object:
     return api("GET", "definitions", stage.vhost), stage.ready("q"), api("GET", "schedules", stage.vhost, "e")
+
+
+def test_guest_can_neither_sign_in_nor_go_on_through_a_proxy(stage: Stage) -> None:
+    proxied, guest, browser = (
+        {"X-Forwarded-For": "203.0.113.7"},
+        {"user": "guest", "password": "guest"},
+        requests.Session(),
+    )
+
+    def status(headers: dict[str, str], session: requests.Session = browser) -> int:
+        return session.get(f"{URL}/queues", headers=headers, allow_redirects=False).status_code
+
+    assert browser.post(f"{URL}/sign-in", data=guest, headers=proxied).status_code == 403
+    browser.post(f"{URL}/sign-in", data=guest)
+    assert [status({}), status(proxied), status(proxied, Client(stage.admin))] == [200, 303, 200]
 
 
 def test_these_tests_know_every_route(stage: Stage) -> None:

@@ -34,9 +34,16 @@ def test_a_cron_schedule_is_previewed_created_and_cancelled(console: Console, st
     console.follow("Create a schedule")
     console.field("When").select_option("cron")
     console.fill({"Id": "report", "Routing key": "reports", "Cron expression": "0 9 * *"})
-    expect(console.main.locator("output")).to_contain_text("give 5 or 6 fields")
+    expect(console.main.locator("output")).to_contain_text("give 5 to 7 fields")
     console.fill({"Cron expression": "30 9 * * *", "Time zone": "UTC"})
     expect(console.main.locator("output time", has_text="18:30:00")).to_have_count(5)
+    console.press("Create schedule")
+    expect(console.alert).to_contain_text("no queue 'reports'")
+    console.field("Not mandatory: accept it even if it would reach no queue now").check()
+    console.fill({"Properties": '{"contentType": "text/plain"}'})
+    console.press("Create schedule")
+    expect(console.alert).to_contain_text("Unknown property 'contentType'")
+    console.fill({"Properties": ""})
     console.press("Create schedule")
     assert [(item["id"], item["cron"]) for item in stage.schedules()] == [("report", "30 9 * * *")]
 

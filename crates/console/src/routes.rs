@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::body::Bytes;
 use axum::extract::{FromRequest, Multipart, Request, State};
 use axum::http::{Method, StatusCode, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{MethodFilter, on};
+use axum::{Extension, Router};
+use duemq_api::Client;
 
 use crate::failure::{Failure, Result};
 use crate::input::Input;
@@ -102,7 +103,8 @@ impl Routes {
         handle: impl Fn(Arc<Visit>, Session) -> Work + Copy + Send + Sync + 'static,
     ) -> Self {
         let section = self.section;
-        let handler = move |State(console), request| serve(console, section, path, request, handle);
+        let handler =
+            move |State(console), Extension(client), request| serve(console, client, section, path, request, handle);
         Self { router: self.router.route(path, on(method, handler)), section }
     }
 }
@@ -126,13 +128,14 @@ pub fn respond(status: StatusCode, html: Html) -> Response {
 
 async fn serve<Work: Future<Output = Result<Answer>>>(
     console: Console,
+    client: Client,
     section: &'static Section,
     path: &'static str,
     request: Request,
     handle: impl Fn(Arc<Visit>, Session) -> Work,
 ) -> Response {
     let is_background = request.headers().contains_key("x-background");
-    let (session, vhosts) = match sign_in::resume(&console, request.headers(), !is_background).await {
+    let (session, vhosts) = match sign_in::resume(&console, request.headers(), client, !is_background).await {
         Ok(Some(signed_in)) => signed_in,
         Ok(None) => return sign_in::ask_first(request.uri()),
         Err(failure) => return respond(failure.status, failure.page().document(None, None)),

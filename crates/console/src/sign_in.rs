@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Router};
 use cookie::{Cookie, SameSite};
-use duemq_api::{Client, Error, Role};
+use duemq_api::{Client, Error};
 
 use crate::Console;
 use crate::failure::{Failure, Result};
@@ -57,9 +57,14 @@ fn find_session(console: &Console, headers: &HeaderMap, is_use: bool) -> Option<
 }
 
 /// The session with the user's present tags, and their vhosts. It ends if they could not sign in like that now.
-pub async fn resume(console: &Console, headers: &HeaderMap, is_use: bool) -> Result<Option<(Session, Vec<String>)>> {
+pub async fn resume(
+    console: &Console,
+    headers: &HeaderMap,
+    client: Client,
+    is_use: bool,
+) -> Result<Option<(Session, Vec<String>)>> {
     let Some(mut session) = find_session(console, headers, is_use) else { return Ok(None) };
-    match console.api.authorize(&session.who, Role::Management).await {
+    match console.api.readmit(&session.who, client).await {
         Ok(who) => {
             let vhosts = console.api.vhost_names(&who).await?;
             session.who = who;

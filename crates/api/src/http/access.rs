@@ -1,7 +1,8 @@
 //! Who a request comes from, and the guard against web pages in an operator's browser.
 //!
 //! `guest` works on loopback with a password that everybody knows. A page on another site could use that by
-//! sending requests here, which the browser marks, or by pointing its own host name at this machine.
+//! sending requests here, which the browser marks, or by pointing its own host name at this machine. So could anybody
+//! who reaches a proxy on this machine.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -61,6 +62,12 @@ fn is_own_name(host: &str, settings: &Settings) -> bool {
         || settings.allowed_hosts.iter().any(|allowed| allowed.eq_ignore_ascii_case(&name))
 }
 
+/// Whether a proxy says that it passed the request on. Whom it names does not matter, since a client can forge that.
+fn is_forwarded(request: &Parts) -> bool {
+    const MARKS: [&str; 4] = ["forwarded", "real-ip", "client-ip", "connecting-ip"];
+    request.headers.keys().any(|name| name == "via" || MARKS.iter().any(|mark| name.as_str().contains(mark)))
+}
+
 fn admit(request: &Parts, settings: &Settings) -> Result<Client, Stopped> {
     let Some(ConnectInfo(peer)) = request.extensions.get::<ConnectInfo<SocketAddr>>() else {
         return Err(Stopped("the client's address is unknown".into()));
@@ -74,7 +81,7 @@ fn admit(request: &Parts, settings: &Settings) -> Result<Client, Stopped> {
         Some(host) if listeners.all(|listener| listener.address.ip().is_loopback()) => Err(Stopped(format!(
             "this server listens on loopback and is not called {host:?}; use localhost, or add the name to its allowed hosts"
         ))),
-        _ => Ok(Client { address: peer.ip(), used_foreign_name: foreign.is_some() }),
+        _ => Ok(Client { address: peer.ip(), may_be_relayed: foreign.is_some() || is_forwarded(request) }),
     }
 }
 

@@ -1,11 +1,12 @@
 //! The endpoints of vhosts, users, permissions, policies, parameters and definitions.
 
+use axum::extract::Query;
 use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::Value;
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
-use super::answer::Paged;
+use super::answer::{Imported, Paged};
 use super::{Body, Call, Json, Routes};
 use crate::error::found;
 use crate::{Error, Grant, NewPolicy, NewUser, NewVhost, PolicyKind, Role, TopicGrant};
@@ -35,6 +36,16 @@ struct NewParameter {
     value: Value,
 }
 
+#[derive(Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(default)]
+struct Reporting {
+    /// Answer with what was created, replaced and left, and with the warnings.
+    #[param(required = false)]
+    #[serde(deserialize_with = "crate::json::flag")]
+    report: bool,
+}
+
 pub(super) fn add(routes: &mut Routes) {
     add_vhosts(routes);
     add_users(routes);
@@ -46,9 +57,14 @@ pub(super) fn add(routes: &mut Routes) {
     routes.get(DEFINITIONS, "Export definitions", |c: Call| async move {
         c.ops.export_definitions(&c.who, c.path.get("vhost")).await.map(Json)
     });
-    routes.post(DEFINITIONS, "Import definitions, whole or not at all", |c: Call<(), Bytes>| async move {
-        c.ops.import_definitions(&c.who, c.path.get("vhost"), c.body).await.map(drop)
-    });
+    routes.post(
+        DEFINITIONS,
+        "Import definitions, whole or not at all",
+        |c: Call<Query<Reporting>, Bytes>| async move {
+            let report = c.ops.import_definitions(&c.who, c.path.get("vhost"), c.body).await?;
+            Ok(Imported { report, is_in_body: c.query.report })
+        },
+    );
 }
 
 fn add_vhosts(routes: &mut Routes) {
@@ -83,9 +99,15 @@ fn add_users(routes: &mut Routes) {
     routes.get("/users/without-permissions", "Users who may enter no vhost", |c: Call| async move {
         c.ops.users_without_permissions(&c.who).await.map(Paged)
     });
-    routes.post("/users/{user}/authenticate", "Check a user's password", |c: Call<(), Body<Password>>| async move {
-        let authenticated = c.ops.is_password(&c.who, &c.path["user"], c.body.0.password.as_bytes()).await?;
-        Ok(Json(PasswordVerdict { authenticated }))
+    routes.own(|routes| {
+        routes.post(
+            "/users/{user}/authenticate",
+            "Check a user's password",
+            |c: Call<(), Body<Password>>| async move {
+                let authenticated = c.ops.is_password(&c.who, &c.path["user"], c.body.0.password.as_bytes()).await?;
+                Ok(Json(PasswordVerdict { authenticated }))
+            },
+        );
     });
     routes.get("/auth/hash_password/{password}", "A salted SHA-256 hash of a password", |c: Call| async move {
         Ok(Json(PasswordHash { ok: c.ops.hash_password(&c.who, &c.path["password"]).await? }))

@@ -10,7 +10,7 @@ use utoipa::openapi::schema::{ArrayBuilder, OneOfBuilder};
 use utoipa::openapi::{RefOr, Schema};
 
 use super::routes::Schemas;
-use crate::{Error, Health, ListQuery, Page, Result};
+use crate::{Error, Health, ImportReport, ListQuery, Page, Result};
 
 /// What a request says about the form of its answer.
 pub struct Shape {
@@ -25,6 +25,8 @@ pub(super) type Outcome = (StatusCode, &'static str, Option<RefOr<Schema>>);
 pub trait Answer {
     /// Whether it can be paged, filtered and sorted.
     const IS_LIST: bool = false;
+    /// Whether `columns` can narrow it.
+    const HAS_COLUMNS: bool = true;
 
     fn respond(self, shape: &Shape) -> Result<Response>;
     fn describe(schemas: &mut Schemas) -> Vec<Outcome>;
@@ -201,9 +203,15 @@ impl<T: Serialize + ToSchema> Answer for Paged<T> {
     }
 }
 
+impl IntoResponse for Health {
+    fn into_response(self) -> Response {
+        json(if self.is_ok() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, &self)
+    }
+}
+
 impl Answer for Health {
     fn respond(self, _: &Shape) -> Result<Response> {
-        Ok(json(if self.is_ok() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, &self))
+        Ok(self.into_response())
     }
 
     fn describe(schemas: &mut Schemas) -> Vec<Outcome> {
@@ -225,8 +233,33 @@ impl Answer for Located {
     }
 }
 
+/// Scripts expect RabbitMQ's 204, which has no body, so the whole report comes only when it is asked for.
+pub(super) struct Imported {
+    pub report: ImportReport,
+    pub is_in_body: bool,
+}
+
+impl Answer for Imported {
+    fn respond(self, _: &Shape) -> Result<Response> {
+        let summary = [("x-imported", self.report.summary())];
+        Ok(match self.is_in_body {
+            true => (summary, json(StatusCode::OK, &self.report)).into_response(),
+            false => (StatusCode::NO_CONTENT, summary).into_response(),
+        })
+    }
+
+    fn describe(schemas: &mut Schemas) -> Vec<Outcome> {
+        vec![
+            (StatusCode::NO_CONTENT, "On disk. `X-Imported` counts what was created, replaced and left", None),
+            (StatusCode::OK, "The same, with `report=true`", Some(schemas.of::<ImportReport>())),
+        ]
+    }
+}
+
 /// Anything else.
 impl Answer for Response {
+    const HAS_COLUMNS: bool = false;
+
     fn respond(self, _: &Shape) -> Result<Response> {
         Ok(self)
     }

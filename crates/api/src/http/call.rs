@@ -17,6 +17,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::answer::{Shape, failure};
 use super::routes::Schemas;
+use super::vocabulary::Vocabulary;
 use crate::{Error, Identity, ListQuery, Management, Result, json};
 
 const BODY_TIME: Duration = Duration::from_secs(60);
@@ -82,7 +83,7 @@ pub trait Input: Sized + Send + 'static {
     fn describe(schemas: &mut Schemas) -> Option<RefOr<Schema>>;
 }
 
-/// A body is ignored where none is needed.
+/// RabbitMQ's endpoints ignore a body where none is needed.
 impl Input for () {
     const MOST_BYTES: usize = 1 << 20;
 
@@ -146,7 +147,11 @@ async fn read_body(body: axum::body::Body, most: usize) -> std::result::Result<B
 
 impl<Q: Parameters, B: Input> Call<Q, B> {
     /// The body is read only once the user is known.
-    pub(super) async fn read(ops: Management, request: Request) -> std::result::Result<(Self, Shape), Box<Response>> {
+    pub(super) async fn read(
+        ops: Management,
+        request: Request,
+        vocabulary: Option<&Vocabulary>,
+    ) -> std::result::Result<(Self, Shape), Box<Response>> {
         let (mut parts, body) = request.into_parts();
         // An unread body may end the connection, so the client is told not to send its next request on it.
         let closing = (!body.is_end_stream()).then_some([(CONNECTION, "close")]);
@@ -157,7 +162,9 @@ impl<Q: Parameters, B: Input> Call<Q, B> {
         let Query(list): Query<ListQuery> = Parameters::read(&parts).map_err(refuse)?;
         let Query(Columns { columns }) = Parameters::read(&parts).map_err(refuse)?;
         let query = Q::read(&parts).map_err(refuse)?;
-        let body = B::read(read_body(body, B::MOST_BYTES).await?).map_err(|error| Box::new(error.into_response()))?;
+        let body = read_body(body, B::MOST_BYTES).await?;
+        let known = vocabulary.map_or(Ok(()), |vocabulary| vocabulary.check(&parts.uri, &body));
+        let body = known.and_then(|()| B::read(body)).map_err(|error| Box::new(error.into_response()))?;
         let shape = Shape { list: list.clone(), columns, method: parts.method };
         Ok((Self { ops, who, path, list, query, headers: parts.headers, body }, shape))
     }

@@ -41,21 +41,10 @@ impl Chosen {
     }
 }
 
-#[derive(serde::Deserialize, ToSchema)]
-struct NewDue {
-    #[serde(flatten)]
-    due: Due,
-    #[schema(ignore)]
-    every: Option<serde_json::Value>,
-    #[schema(ignore)]
-    cron: Option<serde_json::Value>,
-    #[schema(ignore)]
-    timezone: Option<serde_json::Value>,
-}
-
 pub(super) fn add(routes: &mut Routes) {
     add_queued(routes);
-    add_schedules(routes);
+    routes.own(add_browsing);
+    routes.own(add_schedules);
 }
 
 fn add_queued(routes: &mut Routes) {
@@ -69,6 +58,9 @@ fn add_queued(routes: &mut Routes) {
     routes.post("/queues/{vhost}/{queue}/get", "Take messages", |c: Call<(), Body<GetRequest>>| async move {
         c.ops.get(&c.who, &c.path["vhost"], &c.path["queue"], c.body.0).await
     });
+}
+
+fn add_browsing(routes: &mut Routes) {
     routes.get(
         "/queues/{vhost}/{queue}/messages",
         "Browse without consuming",
@@ -100,11 +92,8 @@ fn add_schedules(routes: &mut Routes) {
     routes.put(ONE, "Create or replace a schedule", |c: Call<(), Body<NewSchedule, MESSAGE_MIB>>| async move {
         c.ops.set_schedule(&c.who, &c.path["vhost"], &c.path["exchange"], &c.path["id"], c.body.0).await
     });
-    routes.patch(ONE, "Move a held message, or fire it now", |c: Call<(), Body<NewDue>>| async move {
-        let NewDue { due, every: None, cron: None, timezone: None } = c.body.0 else {
-            invalid!("a PATCH only moves a schedule; PUT it to change how it repeats")
-        };
-        c.ops.move_schedule(&c.who, &c.path["vhost"], &c.path["exchange"], &c.path["id"], due).await
+    routes.patch(ONE, "Move a held message, or fire it now", |c: Call<(), Body<Due>>| async move {
+        c.ops.move_schedule(&c.who, &c.path["vhost"], &c.path["exchange"], &c.path["id"], c.body.0).await
     });
     routes.delete(ONE, "Cancel a held message", |c: Call| async move {
         c.ops.cancel_schedule(&c.who, &c.path["vhost"], &c.path["exchange"], &c.path["id"]).await

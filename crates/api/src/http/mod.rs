@@ -10,6 +10,7 @@ mod routes;
 mod schedule_lines;
 mod status;
 mod topology;
+mod vocabulary;
 
 use axum::{Extension, Router};
 
@@ -22,10 +23,10 @@ pub use self::routes::{Routes, Schemas};
 pub fn routes() -> Routes {
     let mut routes = Routes::default();
     status::add(&mut routes);
-    cluster::add(&mut routes);
+    routes.own(cluster::add);
     topology::add(&mut routes);
     messages::add(&mut routes);
-    schedule_lines::add(&mut routes);
+    routes.own(schedule_lines::add);
     administration::add(&mut routes);
     routes
 }

@@ -1,6 +1,7 @@
 //! The table of endpoints. Adding a handler also describes it, from its types, in the OpenAPI document.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::{Query, Request, State};
@@ -22,9 +23,11 @@ use utoipa::{PartialSchema, ToSchema};
 use super::answer::{Answer, Failure};
 use super::call::{Call, Columns, Input, Parameters};
 use super::guard;
+use super::vocabulary::Vocabulary;
 use crate::{Error, ListQuery, Management, Result};
 
 const JSON: &str = "application/json";
+const STRICTNESS: &str = "DueMQ's own: a query parameter or body field that is not listed here is refused.";
 
 /// The named schemas of the document.
 #[derive(Default)]
@@ -40,6 +43,11 @@ impl Schemas {
         self.0.push((T::name().into(), T::schema()));
         Ref::from_schema_name(T::name()).into()
     }
+
+    pub(super) fn find(&self, reference: &Ref) -> Option<&RefOr<Schema>> {
+        let wanted = reference.ref_location.rsplit('/').next()?;
+        self.0.iter().find_map(|(name, schema)| (name == wanted).then_some(schema))
+    }
 }
 
 #[derive(Default)]
@@ -47,6 +55,8 @@ pub struct Routes {
     handlers: BTreeMap<String, MethodRouter<Management>>,
     paths: Paths,
     schemas: Schemas,
+    /// Whether the endpoints that are being added are DueMQ's own.
+    are_own: bool,
 }
 
 macro_rules! methods {
@@ -68,6 +78,13 @@ macro_rules! methods {
 impl Routes {
     methods! { get GET Get, put PUT Put, post POST Post, patch PATCH Patch, delete DELETE Delete, }
 
+    /// Adds endpoints that RabbitMQ does not have. Unlike its own, they refuse what they do not know.
+    pub fn own(&mut self, add: impl FnOnce(&mut Self)) {
+        self.are_own = true;
+        add(self);
+        self.are_own = false;
+    }
+
     pub(super) fn add<Q: Parameters, B: Input, A: Answer, F: Future<Output = Result<A>> + Send + 'static>(
         &mut self,
         (filter, method): (MethodFilter, HttpMethod),
@@ -77,9 +94,11 @@ impl Routes {
     ) {
         let mut operation = self.describe::<Q, B, A>(path, method == HttpMethod::Get);
         operation.summary = Some(summary.into());
+        operation.description = self.are_own.then(|| STRICTNESS.into());
+        let vocabulary = self.are_own.then(|| Arc::new(Vocabulary::of(&operation, &self.schemas)));
         self.paths.add_path_operation(path, vec![method], operation);
         let serve = move |State(management): State<Management>, request: Request| async move {
-            match Call::read(management, request).await {
+            match Call::read(management, request, vocabulary.as_deref()).await {
                 Ok((call, shape)) => {
                     let answer = handler(call).await.and_then(|answer| answer.respond(&shape));
                     answer.unwrap_or_else(|error| shape.failure(error))
@@ -106,7 +125,9 @@ impl Routes {
             parameter.required(Required::True).schema(Some(String::schema())).build()
         });
         let listing = (is_get && A::IS_LIST).then(Query::<ListQuery>::describe).into_iter().flatten();
-        let columns = is_get.then(Query::<Columns>::describe).into_iter().flatten();
+        // No list of DueMQ's own has pages, or names to filter by.
+        let listing = listing.filter(|parameter| !self.are_own || parameter.name.starts_with("sort"));
+        let columns = (is_get && A::HAS_COLUMNS).then(Query::<Columns>::describe).into_iter().flatten();
         let body = B::describe(&mut self.schemas)
             .map(|schema| RequestBodyBuilder::new().content(JSON, Content::new(Some(schema))).build());
         let mut operation = OperationBuilder::new()

@@ -7,19 +7,13 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{Call, Json, Routes};
+use crate::LinesQuery;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct Rest {
     /// The `x-next-cursor` header of the answer before. The last answer has none.
     cursor: Option<String>,
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-struct Numbering {
-    /// What an error calls the body's first line. 1 unless given.
-    first_line: Option<u64>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -35,8 +29,8 @@ pub(super) fn add(routes: &mut Routes) {
         let next = AppendHeaders(next.map(|cursor| ("x-next-cursor", cursor)));
         Ok(([("content-type", "application/jsonl")], next, lines).into_response())
     });
-    routes.post(PATH, "Import JSON Lines, up to the first bad one", |c: Call<Query<Numbering>, Bytes>| async move {
-        let (vhost, exchange, first_line) = (&c.path["vhost"], &c.path["exchange"], c.query.first_line.unwrap_or(1));
-        Ok(Json(Imported { imported: c.ops.import_schedules(&c.who, vhost, exchange, c.body, first_line).await? }))
+    routes.post(PATH, "Import JSON Lines, up to the first bad one", |c: Call<Query<LinesQuery>, Bytes>| async move {
+        let imported = c.ops.import_schedules(&c.who, &c.path["vhost"], &c.path["exchange"], c.body, c.query.0).await?;
+        Ok(Json(Imported { imported }))
     });
 }

@@ -61,14 +61,17 @@ impl Parameters for Families {
 pub(super) fn add(routes: &mut Routes) {
     add_broker(routes);
     add_health(routes);
+    add_probes(routes);
     add_metrics(routes);
     add_connections(routes);
 }
 
 fn add_broker(routes: &mut Routes) {
     routes.get("/overview", "Totals and versions", |c: Call| async move { c.ops.overview(&c.who).await.map(Json) });
-    routes.get("/history", "Rates, backlog and lateness, every two seconds", |c: Call<Query<Age>>| async move {
-        c.ops.history(&c.who, Duration::from_secs(c.query.age.unwrap_or(600))).await
+    routes.own(|routes| {
+        routes.get("/history", "Rates, backlog and lateness, every two seconds", |c: Call<Query<Age>>| async move {
+            c.ops.history(&c.who, Duration::from_secs(c.query.age.unwrap_or(600))).await
+        });
     });
     routes.get("/version", "The RabbitMQ version that clients are told", |c: Call| async move {
         c.ops.read(&c.who, Role::Management, |broker, _| Ok(Json(json!(broker.config().version)))).await
@@ -112,7 +115,7 @@ pub(super) fn number<T: std::str::FromStr>(path: &PathValues, name: &str) -> Res
 }
 
 fn add_health(routes: &mut Routes) {
-    let running = "/health/checks/virtual-hosts /health/checks/is-in-service /health/checks/metadata-store/initialized
+    let running = "/health/checks/virtual-hosts /health/checks/metadata-store/initialized
         /health/checks/metadata-store/initialized/with-data /healthchecks/node /healthchecks/node/{node}";
     routes.get(running, "Whether the broker answers", |c: Call| async move {
         c.ops.health(&c.who, HealthCheck::Running).await
@@ -122,10 +125,6 @@ fn add_health(routes: &mut Routes) {
         "Whether the disk has room",
         |c: Call| async move { c.ops.health(&c.who, HealthCheck::Alarms).await },
     );
-    let limit = "/health/checks/below-node-connection-limit /health/checks/ready-to-serve-clients";
-    routes.get(limit, "Whether there is room for a connection", |c: Call| async move {
-        c.ops.health(&c.who, HealthCheck::ConnectionLimit).await
-    });
     // All queues have the cluster's leader, so the answer does not depend on which are chosen.
     let leaders =
         ["", "/all-vhosts", "/all-vhosts/pattern/{pattern}", "/vhost/{vhost}", "/vhost/{vhost}/pattern/{pattern}"];
@@ -161,6 +160,18 @@ fn add_health(routes: &mut Routes) {
     routes.get("/aliveness-test/{vhost}", "Whether a vhost is served", |c: Call| async move {
         c.ops.aliveness(&c.who, &c.path["vhost"]).await
     });
+}
+
+/// The checks that a load balancer makes. As in RabbitMQ, they need no login.
+fn add_probes(routes: &mut Routes) {
+    for (name, summary, check) in [
+        ("is-in-service", "Whether the broker answers", HealthCheck::Running),
+        ("below-node-connection-limit", "Whether there is room for a connection", HealthCheck::ConnectionLimit),
+        ("ready-to-serve-clients", "Whether a client would be served", HealthCheck::ConnectionLimit),
+    ] {
+        let probe = |State(ops): State<Management>| async move { ops.health(&Identity::Operator, check).await };
+        routes.open(&format!("/api/health/checks/{name}"), summary, get(probe));
+    }
 }
 
 async fn scrape(management: &Management, who: &Identity, scrape: Scrape) -> Result<Response> {

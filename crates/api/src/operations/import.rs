@@ -7,92 +7,17 @@ use std::collections::{HashMap, HashSet};
 
 use duemq_core::{Broker, Caller, ExchangeKind, Parameter, Permission, Policy, QueueKind, TopicPermission, VhostId};
 use duemq_wire::TableBuf;
-use serde::Deserialize;
 use serde_json::Value;
 
 use super::export::{OPERATOR_POLICY, is_standard_exchange};
+use super::import_file::{BindingEntry, Entry, File, ParameterEntry, UserEntry, VhostEntry};
 use super::policies::check_cost;
 use super::{
-    BindingEnds, CheckedUser, DestinationType, GlobalParameter, Grant, NewBinding, NewExchange, NewPolicy, NewQueue,
-    NewUser, NewVhost, PermissionView, PolicyKind, TopicGrant, check_name, parameter, wire_name,
+    BindingEnds, CheckedUser, DestinationType, GlobalParameter, ImportReport, NewExchange, NewPolicy, NewQueue,
+    NewUser, NewVhost, PermissionView, PolicyKind, check_name, parameter, wire_name,
 };
-use crate::error::invalid;
 use crate::management::aside;
 use crate::{Error, Identity, Management, Result, Role, Settings, json};
-
-/// Enough for half a million queues and bindings.
-const MOST_VALUES: usize = 4_000_000;
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct File {
-    users: Vec<Entry<UserEntry>>,
-    vhosts: Vec<Entry<VhostEntry>>,
-    permissions: Vec<PermissionView<Grant>>,
-    topic_permissions: Vec<PermissionView<TopicGrant>>,
-    global_parameters: Vec<GlobalParameter>,
-    parameters: Vec<Entry<ParameterEntry>>,
-    policies: Vec<Entry<NewPolicy>>,
-    exchanges: Vec<Entry<Durable<NewExchange>>>,
-    queues: Vec<Entry<Durable<QueueEntry>>>,
-    bindings: Vec<BindingEntry>,
-}
-
-#[derive(Deserialize)]
-struct Entry<T> {
-    name: String,
-    vhost: Option<String>,
-    #[serde(flatten)]
-    rest: T,
-}
-
-/// In a file, unlike in a request, things are durable unless it says otherwise.
-#[derive(Deserialize)]
-struct Durable<T> {
-    #[serde(default = "json::yes", deserialize_with = "json::flag")]
-    durable: bool,
-    #[serde(flatten)]
-    new: T,
-}
-
-#[derive(Deserialize)]
-struct QueueEntry {
-    #[serde(rename = "type")]
-    kind: Option<String>,
-    #[serde(flatten)]
-    queue: NewQueue,
-}
-
-#[derive(Deserialize)]
-struct UserEntry {
-    #[serde(default)]
-    limits: Value,
-    #[serde(flatten)]
-    user: NewUser,
-}
-
-#[derive(Deserialize)]
-struct VhostEntry {
-    metadata: Option<NewVhost>,
-    #[serde(flatten)]
-    own: NewVhost,
-}
-
-#[derive(Deserialize)]
-struct ParameterEntry {
-    component: String,
-    value: Value,
-    created_by: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct BindingEntry {
-    vhost: Option<String>,
-    #[serde(flatten)]
-    ends: BindingEnds,
-    #[serde(flatten)]
-    new: NewBinding,
-}
 
 /// One thing to be made in a vhost.
 enum Step {
@@ -136,11 +61,8 @@ fn operator_policy(name: &str, value: Value) -> Result<Policy> {
 
 impl Plan {
     fn read(bytes: &[u8], target: Option<String>, who: &Identity, settings: &Settings) -> Result<Self> {
-        if bytes.trim_ascii().is_empty() {
-            invalid!("not_json: the definitions are empty");
-        }
-        let (mut file, mut plan) =
-            (json::parse_within::<File>(bytes, MOST_VALUES)?, Self { target, ..Self::default() });
+        let (mut file, warnings) = File::read(bytes, target.is_some())?;
+        let mut plan = Self { target, warnings, ..Self::default() };
         if plan.target.is_none() {
             plan.add_global(&mut file, who)?;
         }
@@ -309,52 +231,71 @@ impl Plan {
         Ok(())
     }
 
-    /// Gives the warnings. Nothing here fails once the references are checked.
-    fn carry_out(mut self, broker: &mut Broker, who: &Identity) -> Result<Vec<String>> {
-        self.users.into_iter().for_each(|user| _ = user.store(broker));
+    /// Nothing here fails once the references are checked.
+    fn carry_out(self, broker: &mut Broker, who: &Identity) -> Result<ImportReport> {
+        let mut report = ImportReport { warnings: self.warnings, ..ImportReport::default() };
+        self.users.into_iter().for_each(|user| report.count("users", user.store(broker)));
         for (name, vhost) in &self.vhosts {
-            vhost.store(broker, who, name)?;
+            report.count("vhosts", vhost.store(broker, who, name)?);
         }
-        self.global_parameters.into_iter().try_for_each(|parameter| broker.set_parameter(parameter))?;
+        for parameter in self.global_parameters {
+            let key = (parameter.component.clone(), parameter.name.clone());
+            report.count("global_parameters", !broker.state().global_parameters.contains_key(&key));
+            broker.set_parameter(parameter)?;
+        }
         for (vhost, step) in self.steps {
-            self.warnings.extend(step.take(broker, broker.state().vhost_ids[&vhost])?);
+            step.take(broker, broker.state().vhost_ids[&vhost], &mut report)?;
         }
-        Ok(self.warnings)
+        Ok(report)
     }
 }
 
 impl Step {
-    /// A queue or an exchange that exists stays as it is, as in RabbitMQ. If it differs, this gives a warning.
-    fn take(self, broker: &mut Broker, vhost: VhostId) -> Result<Option<String>> {
-        let caller = Caller::new(vhost, None);
-        let declared = match self {
-            Self::Permission(it) => broker.set_permission(Permission { vhost, ..it }).map(Ok),
-            Self::TopicPermission(it) => broker.set_topic_permission(TopicPermission { vhost, ..it }).map(Ok),
-            Self::Parameter(it) => broker.set_parameter(Parameter { vhost: Some(vhost), ..it }).map(Ok),
-            Self::Policy(it) => broker.set_policy(Policy { vhost, ..it }).map(Ok),
+    /// A queue or an exchange that exists stays as it is, as in RabbitMQ. If it differs, that gives a warning.
+    fn take(self, broker: &mut Broker, vhost: VhostId, report: &mut ImportReport) -> Result<()> {
+        let (caller, before) = (Caller::new(vhost, None), &broker.state().vhosts[&vhost]);
+        let (section, is_new) = match self {
+            Self::Permission(it) => {
+                let is_new = !before.permissions.contains_key(&it.user);
+                broker.set_permission(Permission { vhost, ..it }).map(|()| ("permissions", Ok(is_new)))
+            }
+            Self::TopicPermission(it) => {
+                let is_new = before.topic_permissions.get(&it.user).is_none_or(|all| !all.contains_key(&it.exchange));
+                broker.set_topic_permission(TopicPermission { vhost, ..it }).map(|()| ("topic_permissions", Ok(is_new)))
+            }
+            Self::Parameter(it) => {
+                let is_new = !before.parameters.contains_key(&(it.component.clone(), it.name.clone()));
+                broker.set_parameter(Parameter { vhost: Some(vhost), ..it }).map(|()| ("parameters", Ok(is_new)))
+            }
+            Self::Policy(it) => {
+                let is_new = !before.policies.contains_key(&(it.operator, it.name.clone()));
+                broker.set_policy(Policy { vhost, ..it }).map(|()| ("policies", Ok(is_new)))
+            }
             Self::Binding(ends, key, arguments) => {
-                broker.bind(&caller, ends.request(key.as_bytes(), &arguments)).map(|_| Ok(()))
+                broker.bind(&caller, ends.request(key.as_bytes(), &arguments)).map(|it| ("bindings", Ok(it.1)))
             }
             Self::Exchange(name, new, arguments, _) => {
-                Ok(broker.declare_exchange(&caller, new.request(&name, &arguments)).map(drop))
+                Ok(("exchanges", broker.declare_exchange(&caller, new.request(&name, &arguments)).map(|it| it.1)))
             }
             Self::Queue(name, new, arguments) => {
-                Ok(broker.declare_queue(&caller, new.request(&name, &arguments)).map(drop))
+                Ok(("queues", broker.declare_queue(&caller, new.request(&name, &arguments)).map(|it| it.1)))
             }
-        };
-        Ok(declared?.err().map(|difference| format!("left as it is: {}", difference.text)))
+        }?;
+        report.count(section, matches!(is_new, Ok(true)));
+        report.warnings.extend(is_new.err().map(|difference| format!("left as it is: {}", difference.text)));
+        Ok(())
     }
 }
 
 impl Management {
     /// Adds what the file has, and removes nothing. With a `vhost`, only what belongs in one is read, and it all
-    /// goes there. Gives warnings about what has no effect, which are also logged.
+    /// goes there. The report's warnings are also logged.
     pub async fn import_definitions(
         &self,
         who: &Identity,
         vhost: Option<&str>,
         bytes: impl AsRef<[u8]> + Send + 'static,
-    ) -> Result<Vec<String>> {
+    ) -> Result<ImportReport> {
         self.authorize(who, Role::Administrator).await?;
         self.vhost_definitions(who, vhost).await?;
         let (target, importer, settings) = (vhost.map(String::from), who.clone(), self.settings.clone());
@@ -363,8 +304,8 @@ impl Management {
             plan.check_references(broker)?;
             plan.carry_out(broker, who)
         });
-        let warnings = import.await?;
-        warnings.iter().for_each(|warning| tracing::warn!("importing definitions: {warning}"));
-        Ok(warnings)
+        let report = import.await?;
+        report.warnings.iter().for_each(|warning| tracing::warn!("importing definitions: {warning}"));
+        Ok(report)
     }
 }

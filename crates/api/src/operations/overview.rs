@@ -39,6 +39,33 @@ pub struct Overview {
     pub disk_free_alarm: bool,
     /// Empty unless the user is a monitor.
     pub listeners: Vec<ListenerView>,
+    /// Empty unless the user is a monitor.
+    pub contexts: Vec<WebContext>,
+}
+
+/// Where the API and the console are served.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct WebContext {
+    pub node: String,
+    pub description: &'static str,
+    pub path: &'static str,
+    pub ip: String,
+    /// Text, as in RabbitMQ.
+    pub port: String,
+    pub ssl: bool,
+}
+
+impl WebContext {
+    fn of(listener: &ListenerView) -> Option<Self> {
+        listener.protocol.starts_with("http").then(|| Self {
+            node: listener.node.clone(),
+            description: "DueMQ Management",
+            path: "/",
+            ip: listener.ip_address.clone(),
+            port: listener.port.to_string(),
+            ssl: listener.tls,
+        })
+    }
 }
 
 #[derive(Clone, Debug, Serialize, ToSchema)]
@@ -115,6 +142,7 @@ impl Management {
                 it.queues_deleted,
             ]
         });
+        let listeners = if is_monitor { self.listeners() } else { Vec::new() };
         Ok(Overview {
             cluster_name,
             node: self.settings.node.clone(),
@@ -148,7 +176,8 @@ impl Management {
             },
             churn_rates: ChurnRates::new(churn),
             disk_free_alarm: disk != DiskState::Roomy,
-            listeners: if is_monitor { self.listeners() } else { Vec::new() },
+            contexts: listeners.iter().filter_map(WebContext::of).collect(),
+            listeners,
         })
     }
 

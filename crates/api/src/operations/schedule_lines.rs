@@ -11,7 +11,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
+use utoipa::IntoParams;
 
+use super::new_schedule::{check_properties, instructions, no_route};
 use super::{Due, Encoding, wire_name};
 use crate::error::invalid;
 use crate::management::aside;
@@ -24,6 +26,15 @@ const SLICE_BYTES: usize = 1 << 20;
 const SLICES_AHEAD: usize = 4;
 /// An answer ends after this many visits, or once it has that many bytes.
 const ANSWER_SLICES: usize = 16;
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct LinesQuery {
+    /// What an error calls the body's first line. 1 unless given.
+    pub first_line: Option<u64>,
+    /// Whether a line that would reach no queue now is refused, where the line does not say. True unless given.
+    pub mandatory: Option<bool>,
+}
 
 /// The body of a `PUT` of a schedule, with its id.
 #[derive(Default, Serialize, Deserialize)]
@@ -51,6 +62,8 @@ struct Line<'a> {
     payload: Cow<'a, str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     payload_encoding: Option<Encoding>,
+    #[serde(default, skip_serializing, deserialize_with = "json::optional_flag")]
+    mandatory: Option<bool>,
 }
 
 /// Whether a value comes back from JSON as it was, but for the width of a number.
@@ -109,8 +122,10 @@ impl<'a> Line<'a> {
     }
 
     /// `headers` is room to work in.
-    fn add_to(self, slice: &mut Slice, number: u64, headers: &mut TableBuf) -> Result<()> {
+    fn add_to(self, slice: &mut Slice, number: u64, mandatory: bool, headers: &mut TableBuf) -> Result<()> {
         let Self { id, at, delay, every, cron, timezone, .. } = self;
+        let handle = id.as_ref().and_then(Value::as_str).filter(|id| id.starts_with('~')).map(String::from);
+        self.properties.as_ref().map_or(Ok(()), check_properties)?;
         let raw = match (self.raw_properties, self.properties) {
             (Some(_), Some(_)) => invalid!("give 'properties' or 'raw_properties', not both"),
             (Some(raw), None) => Some(BASE64_STANDARD.decode(raw).unwrap_or_default()),
@@ -121,32 +136,41 @@ impl<'a> Line<'a> {
         };
         headers.clear();
         without_instructions(given.headers).for_each(|(name, value)| headers.push(name, value));
-        for (name, value) in super::schedules::instructions(id, Due { delay, at }, every, (cron, timezone))? {
+        for (name, value) in instructions(id, Due { delay, at, timezone }, every, cron)? {
             json::push_field(headers, name, &value)?;
         }
         let body = self.payload_encoding.unwrap_or_default().decode(self.payload)?;
-        slice.push(number, &self.routing_key, Properties { headers: Some(headers.as_table()), ..given }, &body);
+        let terms = Terms { number, mandatory: self.mandatory.unwrap_or(mandatory), handle };
+        slice.push(terms, &self.routing_key, Properties { headers: Some(headers.as_table()), ..given }, &body);
         Ok(())
     }
+}
+
+/// What a line says beside its message.
+struct Terms {
+    number: u64,
+    mandatory: bool,
+    /// Its id, if that may stand for a message without one.
+    handle: Option<String>,
 }
 
 /// Publications side by side in one buffer.
 #[derive(Default)]
 struct Slice {
     bytes: Vec<u8>,
-    /// Each one's line number, and where its routing key, its properties and its body lie.
-    lines: Vec<(u64, [Range<usize>; 3])>,
+    /// Each one's terms, and where its routing key, its properties and its body lie.
+    lines: Vec<(Terms, [Range<usize>; 3])>,
 }
 
 impl Slice {
-    fn push(&mut self, number: u64, routing_key: &str, properties: Properties, body: &[u8]) {
+    fn push(&mut self, terms: Terms, routing_key: &str, properties: Properties, body: &[u8]) {
         let start = self.bytes.len();
         self.bytes.extend_from_slice(routing_key.as_bytes());
         let key_end = self.bytes.len();
         properties.write(&mut self.bytes);
         let body_start = self.bytes.len();
         self.bytes.extend_from_slice(body);
-        self.lines.push((number, [start..key_end, key_end..body_start, body_start..self.bytes.len()]));
+        self.lines.push((terms, [start..key_end, key_end..body_start, body_start..self.bytes.len()]));
     }
 
     fn is_full(&self) -> bool {
@@ -155,19 +179,42 @@ impl Slice {
 
     /// Gives the number of lines.
     fn publish(&self, broker: &mut Broker, caller: &Caller, exchange: &[u8]) -> Result<usize> {
-        for (number, parts) in &self.lines {
+        for (Terms { number, mandatory, handle }, parts) in &self.lines {
             let [routing_key, properties, body] = parts.clone().map(|part| &self.bytes[part]);
-            let publication = Publication { exchange, routing_key, properties, body, mandatory: false };
-            publish(broker, caller, publication).map_err(|error| at_line(*number, error))?;
+            let publication = Publication { exchange, routing_key, properties, body, mandatory: *mandatory };
+            publish(broker, caller, publication, handle.as_deref()).map_err(|error| at_line(*number, error))?;
         }
         Ok(self.lines.len())
     }
 }
 
-fn publish(broker: &mut Broker, caller: &Caller, publication: Publication) -> Result<()> {
+/// Whether the message that was exported under this handle is still there, without an id.
+fn is_still_held(broker: &mut Broker, caller: &Caller, line: Publication, handle: &str) -> Result<bool> {
+    let Ok(Some(held)) = broker.schedule(caller, line.exchange, handle) else { return Ok(false) };
+    let held = Message::decode(&held.stored);
+    // Another broker can have given the same handle to another message, which must not be lost.
+    if held.schedule.is_none() && (held.routing_key, held.body) != (line.routing_key, line.body) {
+        invalid!(
+            "'{handle}' stands for a pending message with another routing key or payload; \
+             cancel that one first, or give this line another id"
+        );
+    }
+    Ok(held.schedule.is_none())
+}
+
+fn publish(broker: &mut Broker, caller: &Caller, publication: Publication, handle: Option<&str>) -> Result<()> {
     super::check_fits_frame(broker, publication.properties)?;
-    match broker.publish(caller, publication)? {
+    let (outcome, has_replaced) = match handle {
+        Some(handle) if is_still_held(broker, caller, publication, handle)? => {
+            broker.replace_schedule(caller, handle, publication)?
+        }
+        _ => (broker.publish(caller, publication)?, false),
+    };
+    match outcome {
         Published::Accepted => Ok(()),
+        Published::Unroutable if publication.mandatory => Err(no_route(publication.exchange, publication.routing_key)),
+        // It is among the undeliverable messages.
+        Published::Unroutable if has_replaced => Ok(()),
         Published::Unroutable => invalid!("it is due already, and no queue is bound for its routing key"),
         Published::Rejected => invalid!("it is due already, and its queue is full"),
     }
@@ -181,14 +228,17 @@ fn at_line(number: u64, error: Error) -> Error {
 }
 
 /// Sends the lines up to the first bad one, in slices, and says what is wrong with that one.
-fn read_lines(text: &[u8], first_line: u64, slices: mpsc::Sender<Slice>) -> Result<()> {
+fn read_lines(text: &[u8], query: LinesQuery, slices: mpsc::Sender<Slice>) -> Result<()> {
     let (mut slice, mut headers, mut ending) = (Slice::default(), TableBuf::default(), Ok(()));
+    let (first_line, mandatory) = (query.first_line.unwrap_or(1), query.mandatory.unwrap_or(true));
     for (index, text) in (0..).zip(text.split(|byte| *byte == b'\n')) {
         if text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).trim_ascii().is_empty() {
             continue;
         }
         let number = first_line.saturating_add(index);
-        if let Err(error) = json::parse::<Line>(text).and_then(|line| line.add_to(&mut slice, number, &mut headers)) {
+        if let Err(error) =
+            json::parse::<Line>(text).and_then(|line| line.add_to(&mut slice, number, mandatory, &mut headers))
+        {
             ending = Err(at_line(number, error));
             break;
         }
@@ -249,10 +299,10 @@ impl Management {
         vhost: &str,
         exchange: &str,
         text: Bytes,
-        first_line: u64,
+        query: LinesQuery,
     ) -> Result<usize> {
         let (sender, slices) = mpsc::channel(SLICES_AHEAD);
-        let reading = aside(move || read_lines(&text, first_line, sender));
+        let reading = aside(move || read_lines(&text, query, sender));
         let (ending, count) = tokio::join!(reading, self.publish_slices(who, vhost, exchange, slices));
         count.and_then(|count| ending.map(|()| count))
     }

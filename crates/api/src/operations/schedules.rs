@@ -3,15 +3,15 @@
 use duemq_core::{Caller, Message, Repeat, ScheduleQuery, Scheduled, When};
 use duemq_wire::Value as Field;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Encoding, MessageView, NewMessage, Slice, exchange_id, exchange_ids, own, page_limit, wire_name};
+use super::new_schedule::no_route;
+use super::{Due, Encoding, MessageView, NewSchedule, Slice, exchange_id, exchange_ids, own, page_limit, wire_name};
 use crate::error::{found, invalid};
 use crate::management::aside;
 use crate::{Error, Identity, Management, Result, Role, json};
 
-const TIMING_FIELDS: [&str; 5] = ["delay", "at", "every", "cron", "timezone"];
 const MOST_BUCKETS: u64 = 1000;
 /// Exchanges whose count one visit to the broker's thread starts.
 const CENSUS_SLICE: usize = 64;
@@ -56,30 +56,6 @@ pub struct ScheduleDetail {
     pub payload_encoding: Encoding,
 }
 
-/// Either of the two. Numbers may come as text.
-#[derive(Clone, Debug, Default, Deserialize, ToSchema)]
-pub struct Due {
-    /// Milliseconds from now.
-    pub delay: Option<Value>,
-    /// Epoch milliseconds, or RFC 3339 text with an offset.
-    pub at: Option<Value>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize, ToSchema)]
-pub struct NewSchedule {
-    #[serde(flatten)]
-    pub message: NewMessage,
-    #[serde(flatten)]
-    pub due: Due,
-    /// Repeat every so many milliseconds.
-    pub every: Option<Value>,
-    pub cron: Option<String>,
-    pub timezone: Option<String>,
-    #[serde(flatten)]
-    #[schema(ignore)]
-    pub unknown: Map<String, Value>,
-}
-
 /// Equal steps of time.
 #[derive(Clone, Copy, Debug, Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -110,51 +86,6 @@ impl ScheduleView {
         };
         let (routing_key, payload_bytes) = (json::text(message.routing_key), message.body.len());
         Self { id: scheduled.id.clone(), due: scheduled.due, routing_key, payload_bytes, every, cron, timezone }
-    }
-}
-
-/// The headers that ask for a schedule.
-pub(super) fn instructions(
-    id: Option<Value>,
-    Due { delay, at }: Due,
-    every: Option<Value>,
-    (cron, timezone): (Option<String>, Option<String>),
-) -> Result<impl Iterator<Item = (&'static str, Value)>> {
-    match (&delay, &at, &every, &cron) {
-        (None, None, None, None) => invalid!("say when it is due, with 'delay', 'at', 'every' or 'cron'"),
-        (Some(_), Some(_), ..) => invalid!("give 'delay' or 'at', not both"),
-        _ => {}
-    }
-    let wanted = [
-        ("x-schedule-id", id),
-        ("x-opt-delivery-delay", delay),
-        ("x-opt-delivery-time", at),
-        ("x-schedule-every", every),
-        ("x-schedule-cron", cron.map(Value::from)),
-        ("x-schedule-timezone", timezone.map(Value::from)),
-    ];
-    Ok(wanted.into_iter().filter_map(|(name, value)| Some((name, value?))))
-}
-
-impl NewSchedule {
-    /// The message with the headers that ask for this schedule.
-    fn into_message(self, id: &str) -> Result<NewMessage> {
-        let Self { mut message, due, every, cron, timezone, unknown } = self;
-        // Unknown fields are ignored throughout the API, but without one of these it would act at another time.
-        for (given, meant) in unknown.keys().flat_map(|given| TIMING_FIELDS.map(|meant| (given, meant))) {
-            if strsim::jaro(&given.to_lowercase(), meant) > 0.85 {
-                invalid!("a schedule has no field '{}'; did you mean '{meant}'?", given.escape_debug());
-            }
-        }
-        let wanted = instructions(Some(id.into()), due, every, (cron, timezone))?;
-        json::to_properties(&message.properties)?;
-        let mut properties = message.properties.as_object().cloned().unwrap_or_default();
-        let mut headers = properties.get("headers").and_then(Value::as_object).cloned().unwrap_or_default();
-        headers.retain(|name, _| !duemq_core::is_instruction(name.as_bytes()));
-        headers.extend(wanted.map(|(name, value)| (name.into(), value)));
-        properties.insert("headers".into(), headers.into());
-        message.properties = properties.into();
-        Ok(message)
     }
 }
 
@@ -213,8 +144,12 @@ impl Management {
         id: &str,
         schedule: NewSchedule,
     ) -> Result<bool> {
-        let message = schedule.into_message(id)?;
-        Ok(!self.publish_as(who, vhost, exchange, message, false, Some(id.into())).await?.1)
+        let (mandatory, routing_key) = (schedule.mandatory.unwrap_or(true), schedule.message.routing_key.clone());
+        let message = schedule.into_message(exchange, id)?;
+        match self.publish_as(who, vhost, exchange, message, mandatory, Some(id.into())).await? {
+            (false, _) if mandatory => Err(no_route(wire_name(exchange), routing_key.as_bytes())),
+            (_, was_pending) => Ok(!was_pending),
+        }
     }
 
     /// A delay of 0 fires it now.
@@ -223,6 +158,7 @@ impl Management {
         if due.delay.is_some() == due.at.is_some() {
             invalid!("say when it is due, with either 'delay' or 'at'");
         }
+        let due = due.without_zone()?;
         let fields = json::to_table("the request", &json!({"delay": due.delay, "at": due.at}))?;
         self.wait_for_room().await?;
         self.write(who, Role::Management, move |broker, who| {

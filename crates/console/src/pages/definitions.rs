@@ -70,7 +70,8 @@ async fn import(visit: Arc<Visit>) -> Result<Done> {
     let json = visit.sent.given("file").or(visit.sent.given("text"));
     let json = json.ok_or(Problem::at("file", "Choose a file that is not empty, or paste its JSON."))?;
     let vhost = visit.sent.is_set("scope").then_some(visit.vhost.as_str());
-    let warnings = visit.api.import_definitions(&visit.who, vhost, json.to_owned()).await?;
-    let report = format!("The definitions were imported. {}", format::shortened(&warnings.join("; "), 2000));
-    done(visit.href("/definitions", &[]), report).map(|done| done.warn_if(!warnings.is_empty()))
+    let report = visit.api.import_definitions(&visit.who, vhost, json.to_owned()).await?;
+    let warnings = format::shortened(&report.warnings.join("; "), 2000);
+    let text = format!("The definitions were imported ({}). {warnings}", report.summary());
+    done(visit.href("/definitions", &[]), text).map(|done| done.warn_if(!report.warnings.is_empty()))
 }

@@ -6,7 +6,7 @@ use duemq_api::{Encoding, NewMessage};
 use serde_json::json;
 
 use super::links::exchange_name;
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::input::{Input, Problem};
 use crate::routes::{Done, done};
 use crate::view::form::{Field, Form};
@@ -38,15 +38,20 @@ pub fn read_exchange(sent: &Input) -> &str {
 pub fn read_message(sent: &Input) -> Result<NewMessage> {
     let (mut properties, headers) = (sent.object("properties")?, sent.object("headers")?);
     properties.entry("delivery_mode").or_insert(json!(2));
-    if !headers.is_empty() {
-        properties.insert("headers".into(), headers.into());
+    if !headers.is_empty() && properties.insert("headers".into(), headers.into()).is_some() {
+        return Err(
+            Problem::at("properties", "Give the headers either here or in their own field, not in both.").into()
+        );
     }
+    let properties = properties.into();
+    duemq_api::json::check_property_names(&properties)
+        .map_err(|error| Problem { field: Some("properties"), ..Failure::from(error).problem })?;
     Ok(NewMessage {
         routing_key: sent.get("key").into(),
         // A browser sends each line break as CRLF, whatever was typed.
         payload: sent.get("payload").replace("\r\n", "\n"),
         payload_encoding: if sent.is_set("base64") { Encoding::Base64 } else { Encoding::String },
-        properties: properties.into(),
+        properties,
     })
 }
 

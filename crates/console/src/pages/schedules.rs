@@ -5,9 +5,7 @@ use std::sync::Arc;
 use axum::http::StatusCode;
 use axum::response::Response;
 use duemq_api::{Due, NewSchedule, ScheduleView};
-use duemq_calendar::{Cron, CronError};
-use jiff::civil::DateTime;
-use jiff::tz::TimeZoneDatabase;
+use duemq_calendar::{Cron, CronError, LocalTimeError, parse_local_time};
 
 use super::{contents, publishing};
 use crate::failure::Result;
@@ -73,7 +71,7 @@ pub async fn page(visit: &Visit, exchange: &str, id: &str) -> Result<Page> {
         .with("Held by", visit.exchange_link(exchange))
         .with("Routing key", Inline::code(&schedule.routing_key))
         .with("Repeats", repeat(schedule).unwrap_or("No".into()));
-    if let Some(cron) = schedule.cron.as_ref().and_then(|cron| Cron::parse(cron, schedule.timezone.as_deref()).ok()) {
+    if let Some(cron) = schedule.cron.as_ref().and_then(|cron| Cron::stored(cron, schedule.timezone.as_deref()).ok()) {
         facts = facts.with("Then", times_after(&cron, schedule.due));
     }
     let due = Tile::new("Due", Inline::time(schedule.due, Show::Countdown), Inline::time(schedule.due, Show::Full));
@@ -109,23 +107,24 @@ fn zone(input: &Input) -> &str {
 }
 
 fn read_time(sent: &Input) -> Result<i64> {
-    let unknown = |_| Problem::at("timezone", format!("{}.", CronError::UnknownZone { zone: zone(sent).into() }));
-    let zone = TimeZoneDatabase::bundled().get(zone(sent)).map_err(unknown)?;
-    let time = sent.required("at", "a date and a time")?.parse::<DateTime>().and_then(|time| zone.to_timestamp(time));
-    match time.map_err(|error| Problem::at("at", format!("This is not a date and a time: {error}.")))? {
-        time if time > jiff::Timestamp::now() => Ok(time.as_millisecond()),
+    let time = parse_local_time(sent.required("at", "a date and a time")?, zone(sent)).map_err(|error| {
+        let field = if matches!(error, LocalTimeError::UnknownZone { .. }) { "timezone" } else { "at" };
+        Problem::at(field, format!("{error}."))
+    });
+    match time? {
+        time if time > jiff::Timestamp::now().as_millisecond() => Ok(time),
         _ => Err(Problem::at("at", "This time has passed in that time zone. Choose a later one.").into()),
     }
 }
 
 fn read_due(sent: &Input) -> Result<Due> {
     if sent.get("when") == "at" {
-        return Ok(Due { at: Some(read_time(sent)?.into()), delay: None });
+        return Ok(Due { at: Some(read_time(sent)?.into()), ..Due::default() });
     }
     let delay = sent.span("delay")?.filter(|delay| *delay > 0);
     Ok(Due {
         delay: Some(delay.ok_or(Problem::at("delay", "Enter a delay above zero, such as 15m."))?.into()),
-        at: None,
+        ..Due::default()
     })
 }
 
@@ -157,6 +156,7 @@ async fn ask_new(visit: Arc<Visit>) -> Result<Form> {
             .hint("Such as order-42. A pending schedule with this id at this exchange is replaced."),
     ];
     fields.extend(publishing::address_fields(&visit));
+    fields.push(Field::checkbox("optional", "Not mandatory: accept it even if it would reach no queue now", false));
     fields.push(Field::select("when", "When", &[ONCE, REPEATING].concat()));
     fields.extend(once_fields());
     fields.extend([
@@ -164,7 +164,7 @@ async fn ask_new(visit: Arc<Visit>) -> Result<Form> {
             .hint("Such as 30s or 1h. It is first due after one interval.")
             .only_if("when", "every"),
         Field::text("cron", "Cron expression")
-            .hint("[second] minute hour day month weekday, such as 0 9 * * MON-FRI.")
+            .hint("[second] minute hour day month weekday [year], such as 0 9 * * MON-FRI, or @daily.")
             .only_if("when", "cron")
             .preview("/schedules/preview", "timezone"),
         zone_field(),
@@ -176,12 +176,13 @@ async fn ask_new(visit: Arc<Visit>) -> Result<Form> {
 async fn create(visit: Arc<Visit>) -> Result<Done> {
     let sent = &visit.sent;
     let (id, exchange) = (sent.required("id", "an id")?, publishing::read_exchange(sent));
-    let mut schedule = NewSchedule { message: publishing::read_message(sent)?, ..NewSchedule::default() };
+    let (message, mandatory) = (publishing::read_message(sent)?, Some(!sent.is_set("optional")));
+    let mut schedule = NewSchedule { message, mandatory, ..NewSchedule::default() };
     match sent.get("when") {
         "every" => schedule.every = Some(sent.span("every")?.ok_or(Problem::at("every", "Enter an interval."))?.into()),
         "cron" => {
             read_cron(sent)?;
-            (schedule.cron, schedule.timezone) = (Some(sent.get("cron").trim().into()), Some(zone(sent).into()));
+            (schedule.cron, schedule.due.timezone) = (Some(sent.get("cron").trim().into()), Some(zone(sent).into()));
         }
         _ => schedule.due = read_due(sent)?,
     }
@@ -215,7 +216,10 @@ async fn ask_fire(visit: Arc<Visit>) -> Result<Form> {
 
 async fn fire(visit: Arc<Visit>) -> Result<Done> {
     let (exchange, id) = subject(&visit);
-    visit.api.move_schedule(&visit.who, &visit.vhost, exchange, id, Due { delay: Some(0.into()), at: None }).await?;
+    visit
+        .api
+        .move_schedule(&visit.who, &visit.vhost, exchange, id, Due { delay: Some(0.into()), ..Due::default() })
+        .await?;
     done(visit.href("/timeline", &[]), "The schedule was fired.")
 }
 

@@ -3,8 +3,10 @@
 use std::io::Read;
 use std::path::PathBuf;
 
-use super::{Session, open, save};
+use super::{Session, items, open, save};
 use crate::Exit;
+use crate::client::Answer;
+use crate::output::plain;
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
@@ -45,11 +47,22 @@ impl Command {
                 if definitions.trim_ascii().is_empty() {
                     return Err(Exit::BadData.because(format!("there is nothing in {source}")));
                 }
-                match client.post(&path).body(definitions).answer()? {
+                match client.post(&path).query("report", Some(true)).body(definitions).answer()? {
                     refusal if refusal.status == 400 => Err(Exit::BadData.because(refusal.reason())),
-                    answer => answer.successful().map(drop),
+                    answer => print_report(session, answer),
                 }
             }
         }
+    }
+}
+
+fn print_report(Session { output, .. }: &Session, answer: Answer) -> anyhow::Result<()> {
+    let summary = answer.headers.get("x-imported").and_then(|it| it.to_str().ok()).map(|it| format!("Imported ({it})"));
+    let report = answer.json()?;
+    items(&report["warnings"]).for_each(|warning| eprintln!("Warning: {}", plain(warning)));
+    match summary {
+        Some(summary) if output.is_json() => Ok(output.result(summary, report)?),
+        Some(summary) => Ok(output.inform(summary)?),
+        None => Ok(()),
     }
 }

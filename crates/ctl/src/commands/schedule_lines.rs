@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use serde_json::json;
 
-use super::schedules::Holder;
+use super::schedules::{Holder, RouteCheck};
 use super::{Session, open, save};
 use crate::Exit;
 
@@ -26,6 +26,8 @@ pub enum Command {
         /// Pass over the lines before this one
         #[arg(long = "from-line", value_name = "NUMBER", default_value_t = 1)]
         from_line: u64,
+        #[command(flatten)]
+        route: RouteCheck,
     },
 }
 
@@ -45,7 +47,9 @@ impl Command {
                 return export(session, &holder, &file).map(drop);
             }
             Self::ExportSchedules(Transfer { holder, file }) => ("Exported", export(session, &holder, &file)?),
-            Self::ImportSchedules { transfer, from_line } => ("Imported", import(session, &transfer, from_line)?),
+            Self::ImportSchedules { transfer, from_line, route } => {
+                ("Imported", import(session, &transfer, from_line, route.mandatory)?)
+            }
         };
         Ok(session.output.result(format!("{verb} {count} schedules"), json!({"result": "ok", "schedules": count}))?)
     }
@@ -73,7 +77,12 @@ fn read_line(input: &mut dyn BufRead, number: u64, batch: &mut Vec<u8>) -> anyho
     }
 }
 
-fn import(session: &Session, Transfer { holder, file }: &Transfer, from_line: u64) -> anyhow::Result<u64> {
+fn import(
+    session: &Session,
+    Transfer { holder, file }: &Transfer,
+    from_line: u64,
+    mandatory: Option<bool>,
+) -> anyhow::Result<u64> {
     let (mut input, mut next_line, mut count) = (open(file)?, 1, 0);
     while next_line < from_line && input.skip_until(b'\n')? > 0 {
         next_line += 1;
@@ -89,6 +98,7 @@ fn import(session: &Session, Transfer { holder, file }: &Transfer, from_line: u6
         // The last batch is empty. It also finds a missing exchange when the file has no lines.
         let is_last = batch.is_empty();
         let request = session.client.post(&["schedule-lines", session.vhost(), holder.name()]);
+        let request = request.query("mandatory", mandatory);
         let progress = || format!("stopped with the lines before {first_line} imported, and perhaps some after");
         let report = match request.query("first_line", Some(first_line)).body(batch).answer().with_context(progress)? {
             refusal if refusal.status == 400 => return Err(Exit::BadData.because(refusal.reason())),

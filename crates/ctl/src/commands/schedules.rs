@@ -38,6 +38,9 @@ pub enum Command {
         pending: Pending,
         #[command(flatten)]
         due: Due,
+        /// The IANA zone of a local time
+        #[arg(long)]
+        timezone: Option<String>,
     },
     /// Discard a held message
     CancelSchedule(Pending),
@@ -76,9 +79,16 @@ pub struct Due {
     /// From now: milliseconds, or a duration such as 90s, 15m or 2d
     #[arg(long, value_parser = duration)]
     delay: Option<u64>,
-    /// RFC 3339 or epoch milliseconds
-    #[arg(long, value_parser = time)]
-    at: Option<i64>,
+    /// RFC 3339, epoch milliseconds, or with --timezone a local time such as '2030-01-31 09:00'
+    #[arg(long, value_parser = date)]
+    at: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct RouteCheck {
+    /// With false, accept a message that would reach no queue now
+    #[arg(long, value_name = "BOOL")]
+    pub(super) mandatory: Option<bool>,
 }
 
 #[derive(clap::Args)]
@@ -95,7 +105,7 @@ pub struct NewSchedule {
     /// Repeat on a cron expression
     #[arg(long)]
     cron: Option<String>,
-    /// The IANA zone of the cron expression
+    /// The IANA zone of a local time, and of the cron expression
     #[arg(long)]
     timezone: Option<String>,
     /// A JSON object, such as '{"content_type": "text/plain", "headers": {"a": 1}}'
@@ -104,6 +114,8 @@ pub struct NewSchedule {
     /// The payload is given in Base64
     #[arg(long)]
     base64: bool,
+    #[command(flatten)]
+    route: RouteCheck,
 }
 
 fn duration(text: &str) -> Result<u64, &'static str> {
@@ -114,6 +126,11 @@ fn duration(text: &str) -> Result<u64, &'static str> {
 fn time(text: &str) -> Result<i64, &'static str> {
     let spelled = || duemq_calendar::parse_rfc3339(text);
     text.parse().ok().or_else(spelled).ok_or("expected epoch milliseconds, or a time such as 2030-01-31T09:00:00Z")
+}
+
+/// The broker reads it, since it may need the zone.
+fn date(text: &str) -> Result<String, &'static str> {
+    duemq_calendar::parse_local_time(text, "UTC").or_else(|_| time(text)).map(|_| text.into())
 }
 
 /// JSON keeps the API's epoch milliseconds, and people get a date.
@@ -181,12 +198,14 @@ impl Command {
                     "every": new.every,
                     "cron": new.cron,
                     "timezone": new.timezone,
+                    "mandatory": new.route.mandatory,
                 });
                 new.pending.send(session, "Setting", Method::PUT, Some(body)).map(drop)
             }
-            Self::MoveSchedule { pending, due } => pending
-                .send(session, "Moving", Method::PATCH, Some(json!({"delay": due.delay, "at": due.at})))
-                .map(drop),
+            Self::MoveSchedule { pending, due, timezone } => {
+                let body = json!({"delay": due.delay, "at": due.at, "timezone": timezone});
+                pending.send(session, "Moving", Method::PATCH, Some(body)).map(drop)
+            }
             Self::CancelSchedule(pending) => pending.send(session, "Cancelling", Method::DELETE, None).map(drop),
             Self::PurgeSchedules(holder) => {
                 session.output.inform(format!("Purging schedules of {} ...", holder.describe(session)))?;

@@ -64,8 +64,8 @@ async fn warn_of_missing_users(handle: &Handle, administrator: Option<String>) -
 async fn import_definitions(management: &Management, file: &Path) -> anyhow::Result<()> {
     let import =
         async { anyhow::Ok(management.import_definitions(&Identity::Operator, None, std::fs::read(file)?).await?) };
-    import.await.with_context(|| format!("cannot import the definitions in {}", file.display()))?;
-    tracing::info!(?file, "imported definitions");
+    let report = import.await.with_context(|| format!("cannot import the definitions in {}", file.display()))?;
+    tracing::info!(?file, "imported definitions ({})", report.summary());
     Ok(())
 }
 

@@ -85,7 +85,9 @@ fn definitions_move_from_one_broker_to_another() {
         source.ctl(line).ok();
     }
     target.ctl_reading("import_definitions", "{\"users\": [").fails(65, "line 1");
-    target.ctl_reading("import_definitions", &source.ctl("export_definitions -").ok()).ok();
+    target.ctl_reading("import_definitions", "{}").fails(65, "nothing to import");
+    let report = target.ctl_reading("import_definitions", &source.ctl("export_definitions -").ok()).ok();
+    assert!(report.contains("users 1, vhosts 1; replaced: permissions 1, users 1, vhosts 1; left: none"), "{report}");
     for (line, row) in [
         ("list_vhosts name description tags", "a b\tshop\t[x, y]\n"),
         ("list_permissions -p 'a b'", "ann\ta\tb\tc\n"),

@@ -32,6 +32,24 @@ async fn schedules_are_set_listed_moved_cancelled_and_purged() {
     assert_eq!(broker.ctl("-s list_schedules later").ok(), "");
 }
 
+#[test]
+fn a_schedule_needs_a_route_unless_it_is_not_mandatory_and_may_have_a_local_time() {
+    let broker = Broker::start();
+    let set = "set_schedule amq.default a timeuots '' --at '2090-01-01 09:00' --timezone Asia/Tokyo";
+    broker.ctl(set).fails(65, "no queue 'timeuots'");
+    broker.ctl(&format!("{set} --mandatory false")).ok();
+    assert!(broker.ctl("-s list_schedules amq.default").ok().contains("2090-01-01T00:00:00.000Z"));
+    broker.ctl("move_schedule amq.default a --at 2090-01-01T09:00 --timezone Europe/Berlin").ok();
+    assert!(broker.ctl("-s list_schedules amq.default").ok().contains("2090-01-01T08:00:00.000Z"));
+
+    let exported = broker.ctl("export_schedules amq.default").ok();
+    broker.ctl_reading("import_schedules amq.default", &exported).fails(65, "no queue 'timeuots'");
+    assert_eq!(
+        broker.ctl_reading("import_schedules amq.default --mandatory false", &exported).ok(),
+        "Imported 1 schedules\n"
+    );
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn an_export_comes_back_unchanged_from_another_broker() {
     let ((source, client), (target, receiver)) = (broker_with_orders().await, broker_with_orders().await);
@@ -70,6 +88,9 @@ async fn a_bad_line_is_named_and_the_import_can_go_on_after_it() {
         (r#"{"routing_key": "orders", "payload": "", "dely": 5}"#, "dely"),
         (r#"{"routing_key": "orders", "payload": "", "at": 1900000000}"#, "looks like seconds"),
         (r#"{"routing_key": "nowhere", "payload": "", "delay": 0}"#, "no queue is bound"),
+        (r#"{"routing_key": "nowhere", "payload": "", "delay": 3600000}"#, "no queue is bound"),
+        (r#"{"routing_key": "nowhere", "payload": "", "delay": 0, "mandatory": false}"#, "due already"),
+        (r#"{"routing_key": "orders", "payload": "", "delay": 9, "properties": {"appId": "a"}}"#, "appId"),
     ] {
         let lines = format!("{good}\n\n{bad}\n{good}");
         assert!(broker.ctl_reading("import_schedules later", &lines).fails(65, cause).contains("line 3: "));
