@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
+use duemq_auth::PasswordHash;
 use duemq_core::{Broker, Caller, Connection, User, Vhost};
 
 use crate::{Error, Management, Result};
@@ -112,12 +113,17 @@ fn only_local() -> Error {
 }
 
 impl Management {
+    pub(crate) async fn check_password(&self, name: &str, user: Option<&User>, password: &[u8], peer: IpAddr) -> bool {
+        let hash = user.map(|user| PasswordHash::stored(&user.password_hash, &user.hashing_algorithm));
+        self.passwords.check(name, hash.as_ref(), password, peer).await
+    }
+
     pub async fn authenticate(&self, name: &str, password: &[u8], client: Client) -> Result<Identity> {
         let (wanted, from) = (name.to_owned(), client.origin());
         let look_up =
             move |broker: &Broker| (broker.state().users.get(&wanted).cloned(), broker.may_log_in_from(&wanted, from));
         let (user, is_near_enough) = self.handle.inspect(look_up).await?;
-        let matches = self.passwords.check(name, user.as_deref(), password, client.address).await;
+        let matches = self.check_password(name, user.as_deref(), password, client.address).await;
         let Some(user) = user.filter(|_| matches) else {
             tracing::warn!(peer = %client.address, "refused an HTTP login: wrong user name or password");
             return Err(Error::Unauthenticated);

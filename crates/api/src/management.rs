@@ -9,10 +9,10 @@ use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 use std::vec;
 
+use duemq_auth::Passwords;
 use duemq_cluster::Cluster;
 use duemq_core::{Broker, DiskState};
 use duemq_engine::Handle;
-use duemq_engine::passwords::Passwords;
 use serde_json::Value;
 
 use crate::rates::Sampler;

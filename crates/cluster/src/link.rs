@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::ensure;
-use duemq_engine::{ReadAheadTcp, read_ahead_tcp};
+use duemq_net::{ReadAheadTcp, read_ahead_tcp};
 use ring::hkdf;
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -175,7 +175,7 @@ impl RaftStateMachine<Types> for Machine {
 
 #[cfg(test)]
 mod tests {
-    use duemq_engine::passwords::Passwords;
+    use duemq_auth::Passwords;
     use duemq_store::DiskFolder;
     use openraft::StorageError;
     use openraft::testing::log::{StoreBuilder, Suite};

@@ -9,8 +9,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use duemq_auth::Passwords;
 use duemq_core::Config;
-use duemq_engine::passwords::Passwords;
 use duemq_engine::{Handle, Replica};
 use duemq_store::{DiskFolder, StoreError};
 use openraft::SnapshotPolicy;

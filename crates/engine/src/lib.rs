@@ -5,9 +5,7 @@
 
 pub mod clock;
 mod handle;
-pub mod passwords;
 mod reactor;
-mod read_ahead;
 mod replica;
 mod sockets;
 mod workers;
@@ -15,14 +13,13 @@ mod workers;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
+use duemq_auth::Passwords;
 use duemq_core::{Broker, Config};
 use duemq_store::DiskFolder;
 
 pub use self::handle::{Handle, Stopped};
 use self::reactor::Reactor;
-pub use self::read_ahead::{ReadAhead, ReadAheadTcp, read_ahead_tcp};
 pub use self::replica::{Proposals, Records, Replica};
-use crate::passwords::Passwords;
 
 /// The exit code after a failed sync, damaged data or a broken invariant.
 const FATAL: i32 = 70;

@@ -8,6 +8,7 @@ use std::io::ErrorKind;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use duemq_auth::{PasswordHash, Passwords};
 use duemq_core::{Broker, Event, Login, Role};
 use duemq_store::{Backup, BatchIndex, DiskFolder, LogWriter, Reserve};
 use mio::{Events, Poll, Token, Waker};
@@ -19,7 +20,6 @@ use super::clock;
 use super::handle::{Handle, Mail, Reply};
 use super::sockets::Sockets;
 use super::workers::Workers;
-use crate::passwords::Passwords;
 
 const WAKER: Token = Token(usize::MAX);
 /// A turn reads this much at most, from this many connections, before timers get theirs.
@@ -217,12 +217,13 @@ impl Reactor {
     }
 
     fn check_password(&mut self, login: Box<Login>) {
-        if self.passwords.is_known_to_match(&login.name, login.user.as_deref(), &login.password, login.peer.ip()) {
+        let hash = login.user.as_ref().map(|user| PasswordHash::stored(&user.password_hash, &user.hashing_algorithm));
+        if self.passwords.is_known_to_match(&login.name, hash.as_ref(), &login.password, login.peer.ip()) {
             return self.broker.logged_in(&login, true);
         }
         let (passwords, handle) = (self.passwords.clone(), self.handle.clone());
         self.runtime.spawn(async move {
-            let matches = passwords.check(&login.name, login.user.as_deref(), &login.password, login.peer.ip()).await;
+            let matches = passwords.check(&login.name, hash.as_ref(), &login.password, login.peer.ip()).await;
             handle.post(Mail::Read(Box::new(move |broker| broker.logged_in(&login, matches))));
         });
     }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use duemq_auth::Passwords;
 use duemq_core::Config;
 use duemq_store::{Backup, BatchIndex, DiskFolder, Reserve, StoreError};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::handle::{Handle, Mail, Stopped};
-use crate::passwords::Passwords;
 use crate::reactor::Reactor;
 use crate::{clock, spawn};
 

@@ -48,7 +48,7 @@ fn pattern(entry: &Value, field: &str) -> Result<()> {
 
 fn user(entry: &mut Value) -> Result<Vec<String>> {
     let (hash, algorithm) = (text(entry, "password_hash"), entry["hashing_algorithm"].as_str());
-    duemq_engine::passwords::imported_user(text(entry, "name"), hash, algorithm, Vec::new())?;
+    duemq_auth::PasswordHash::imported(text(entry, "name"), hash, algorithm)?;
     let limits = entry.as_object_mut().and_then(|all| all.remove("limits")).unwrap_or_default();
     Ok(object(limits).keys().map(|name| format!("the limit {name:?}")).collect())
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use duemq_engine::{ReadAheadTcp, read_ahead_tcp};
+use duemq_net::{ReadAheadTcp, read_ahead_tcp};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use duemq_auth::PasswordHash;
 use duemq_core::{Permission, User};
-use duemq_engine::passwords;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -69,12 +69,14 @@ impl NewUser {
         check_name("user", name)?;
         let Some(tags) = self.tags else { invalid!("tags_not_present") };
         let keeps_password = self.password.is_none() && self.password_hash.is_none();
-        let user = match (self.password.filter(|it| !it.is_empty()), self.password_hash.unwrap_or_default()) {
-            (Some(password), hash) if hash.is_empty() => passwords::user(name, password.as_bytes(), tags),
+        let hash = match (self.password.filter(|it| !it.is_empty()), self.password_hash.unwrap_or_default()) {
+            (Some(password), hash) if hash.is_empty() => PasswordHash::of(password.as_bytes()),
             (Some(_), _) => invalid!("both_password_and_password_hash_are_provided"),
-            (None, hash) => passwords::imported_user(name, &hash, self.hashing_algorithm.as_deref(), tags),
+            (None, hash) => PasswordHash::imported(name, &hash, self.hashing_algorithm.as_deref()),
         };
-        Ok(CheckedUser { user: user.map_err(|error| Error::Invalid(format!("{error:#}")))?, keeps_password })
+        let hash = hash.map_err(|error| Error::Invalid(format!("{error:#}")))?;
+        let user = User { name: name.into(), password_hash: hash.text, hashing_algorithm: hash.algorithm, tags };
+        Ok(CheckedUser { user, keeps_password })
     }
 }
 
@@ -121,14 +123,14 @@ impl Management {
     /// A `password_hash` that RabbitMQ takes too.
     pub async fn hash_password(&self, who: &Identity, password: &str) -> Result<String> {
         self.authorize(who, Role::Administrator).await?;
-        passwords::rabbitmq_hash(password.as_bytes()).map_err(|error| Error::Invalid(format!("{error:#}")))
+        duemq_auth::rabbitmq_hash(password.as_bytes()).map_err(|error| Error::Invalid(format!("{error:#}")))
     }
 
     /// Whether this is the user's password, whatever the user's tags.
     pub async fn is_password(&self, who: &Identity, name: &str, password: &[u8]) -> Result<bool> {
         let wanted = name.to_owned();
         let user = self.read(who, Role::Administrator, move |broker, _| Ok(broker.state().users.get(&wanted).cloned()));
-        Ok(self.passwords.check(name, user.await?.as_deref(), password, std::net::Ipv4Addr::UNSPECIFIED.into()).await)
+        Ok(self.check_password(name, user.await?.as_deref(), password, std::net::Ipv4Addr::UNSPECIFIED.into()).await)
     }
 
     /// Also closes the user's connections.

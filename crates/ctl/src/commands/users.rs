@@ -2,7 +2,6 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use duemq_engine::passwords;
 use serde_json::{Value, json};
 
 use super::{Session, fields, items};
@@ -126,7 +125,7 @@ impl Command {
                 output.result("Success", json!({"result": "ok"}))?;
             }
             Self::HashPassword { password } => {
-                let hash = passwords::rabbitmq_hash(complete(password)?.as_bytes())?;
+                let hash = duemq_auth::rabbitmq_hash(complete(password)?.as_bytes())?;
                 output.result(&hash, json!({"message": hash}))?;
             }
             Self::SetUserTags { username, tags } => {

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use duemq_api::{Identity, Management};
+use duemq_auth::PasswordHash;
 use duemq_cluster::{Cluster, Prepare};
 use duemq_core::{Broker, Pattern, Permission, User, VhostDefinition};
-use duemq_engine::{Handle, passwords};
+use duemq_engine::Handle;
 use tokio::sync::OnceCell;
 
 use crate::settings::{AccessSettings, PASSWORD_VARIABLE, Settings};
@@ -45,7 +46,8 @@ pub fn preparation(
 async fn set_up(handle: &Handle, settings: &Settings) -> anyhow::Result<()> {
     let guest = settings.definitions.is_none().then(|| ("guest", b"guest".to_vec()));
     let Some((name, password)) = credentials(&settings.access)?.or(guest) else { return Ok(()) };
-    let user = passwords::user(name, &password, vec!["administrator".into()])?;
+    let (hash, tags) = (PasswordHash::of(&password)?, vec!["administrator".into()]);
+    let user = User { name: name.into(), password_hash: hash.text, hashing_algorithm: hash.algorithm, tags };
     handle.write(|broker| install(broker, user)).await??;
     tracing::info!(user = name, "created the first administrator");
     Ok(())

@@ -15,14 +15,13 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use duemq_cluster::{Cluster, Guest, Passage, Way};
 use duemq_core::Endpoints;
-use duemq_engine::{Handle, ReadAhead};
+use duemq_engine::Handle;
+use duemq_net::{relay_to_socket_pair, relay_to_stream};
 use hyper_util::rt::TokioIo;
 use serde_json::json;
-use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, mpsc};
 
-use super::amqp;
 use super::http::{Site, facts};
 
 /// The paths that are about one node, and so are answered by the one that is asked.
@@ -53,7 +52,7 @@ impl Entrance {
         tokio::spawn(async move {
             match cluster.way_to_leader(Passage::Amqp { peer, local, tls }).await {
                 Ok(Way::Here) => cluster.handle().attach(socket, endpoints),
-                Ok(Way::There(leader)) => _ = relay(socket, *leader).await,
+                Ok(Way::There(leader)) => _ = relay_to_leader(socket, *leader).await,
                 Err(reason) => tracing::info!(%peer, "refused a connection: {reason}"),
             }
             drop(place);
@@ -62,18 +61,11 @@ impl Entrance {
 }
 
 /// Carries bytes until the leader closes its end or is lost.
-async fn relay(socket: OwnedFd, Guest { stream, lost, .. }: Guest) -> io::Result<()> {
-    let (from_client, mut to_client) = TcpStream::from_std(socket.into())?.into_split();
-    let (from_leader, mut to_leader) = tokio::io::split(stream);
-    let inward = async {
-        let _ = ReadAhead::new(from_client).relay(&mut to_leader).await;
-        let _ = to_leader.shutdown().await;
-        std::future::pending().await
-    };
+async fn relay_to_leader(socket: OwnedFd, Guest { stream, lost, .. }: Guest) -> io::Result<()> {
+    let client = TcpStream::from_std(socket.into())?;
     tokio::select! {
         biased;
-        ended = ReadAhead::new(from_leader).relay(&mut to_client) => ended,
-        ended = inward => ended,
+        ended = relay_to_stream(client, stream) => ended,
         () = lost => Ok(()),
     }
 }
@@ -131,7 +123,7 @@ pub async fn host(mut guests: mpsc::Receiver<Guest>, handle: Handle, site: Site)
         let serve = async move {
             match passage {
                 Passage::Amqp { peer, local, tls } => {
-                    amqp::bridge(stream, |socket| handle.attach(socket, Endpoints { peer, local, tls })).await
+                    relay_to_socket_pair(stream, |socket| handle.attach(socket, Endpoints { peer, local, tls })).await
                 }
                 Passage::Http { peer, tls } => site.converse(stream, facts(peer, tls)).await,
                 Passage::Operator => operators.converse(stream, Extensions::new()).await,

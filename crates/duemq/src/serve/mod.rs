@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use duemq_engine::passwords::Passwords;
+use duemq_auth::Passwords;
 use duemq_shovel::Shovels;
 use duemq_store::DiskFolder;
 use tokio::signal::unix::{SignalKind, signal};

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
+use duemq_auth::Passwords;
 use duemq_cluster::{Cluster, Guest, Prepare};
 use duemq_core::{Broker, Config};
 use duemq_engine::Handle;
-use duemq_engine::passwords::Passwords;
 use duemq_store::DiskFolder;
 use tokio::sync::mpsc;
 

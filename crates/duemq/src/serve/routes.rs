@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use axum::Router;
 use duemq_api::Management;
+use duemq_auth::Passwords;
 use duemq_cluster::Cluster;
 use duemq_engine::Handle;
-use duemq_engine::passwords::Passwords;
 use duemq_shovel::Shovels;
 
 use crate::settings::Settings;

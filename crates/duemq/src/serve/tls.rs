@@ -8,7 +8,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use duemq_engine::{ReadAheadTcp, read_ahead_tcp};
+use duemq_net::{ReadAheadTcp, read_ahead_tcp};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::pem::PemObject;

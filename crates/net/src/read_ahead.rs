@@ -7,7 +7,7 @@ use std::io;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 
-use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, Join, ReadBuf};
+use tokio::io::{AsyncBufRead, AsyncRead, AsyncReadExt, Join, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 
@@ -36,21 +36,8 @@ impl<R> ReadAhead<R> {
     }
 
     /// What is left of the burst, and where it came from.
-    pub fn parts(&self) -> (&[u8], &R) {
+    pub(crate) fn parts(&self) -> (&[u8], &R) {
         (&self.burst[self.taken..], &self.source)
-    }
-}
-
-impl<R: AsyncRead + Unpin> ReadAhead<R> {
-    /// Passes everything on, up to the end. Unlike `copy_buf` it flushes each burst, whose tail TLS might keep.
-    pub async fn relay(mut self, to: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
-        while let burst @ [_, ..] = self.fill_buf().await? {
-            let count = burst.len();
-            to.write_all(burst).await?;
-            to.flush().await?;
-            self.consume(count);
-        }
-        Ok(())
     }
 }
 
@@ -94,6 +81,8 @@ impl<R: AsyncRead + Unpin> AsyncRead for ReadAhead<R> {
 
 #[cfg(test)]
 mod tests {
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
+
     use super::*;
 
     #[tokio::test]
@@ -105,15 +94,6 @@ mod tests {
         reader.consume(7);
         assert!(pin!(reader.fill_buf()).poll(&mut Context::from_waker(std::task::Waker::noop())).is_pending());
         assert_eq!(reader.burst.capacity(), 0);
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_relay_leaves_nothing_in_a_writers_buffer_while_it_waits() {
-        let (_sender, idle) = tokio::io::duplex(1);
-        let mut writer = tokio::io::BufWriter::new(Vec::new());
-        let relay = ReadAhead::new(b"tail".chain(idle)).relay(&mut writer);
-        tokio::time::timeout(std::time::Duration::from_secs(1), relay).await.unwrap_err();
-        assert_eq!(writer.get_ref(), b"tail");
     }
 
     #[tokio::test]

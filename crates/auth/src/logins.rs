@@ -5,20 +5,17 @@
 //! address and user name, then behind those with its address, then for the one hash that is computed at a time. So
 //! a flood holds one place in each further queue. Only refusals are held back, never a right password.
 
-mod hashes;
-
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::net::{IpAddr, Ipv6Addr};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use duemq_core::User;
 use quick_cache::sync::Cache;
 use sha2::{Digest, Sha256};
 use tokio::sync::{Mutex as Queue, Semaphore};
 use tokio::time::{Instant, sleep, timeout};
 
-pub use self::hashes::{imported_user, rabbitmq_hash, user};
+use crate::hashes::{self, PasswordHash};
 
 const MOST_REMEMBERED: usize = 65_536;
 /// Addresses share this many queues and failure counts, by a keyed hash, so their memory is fixed.
@@ -39,20 +36,20 @@ pub struct Passwords {
     /// Kept apart from the verdicts, so that wrong passwords cannot push them out.
     admitted: Cache<(IpAddr, Fingerprint), ()>,
     verdicts: Cache<Fingerprint, bool>,
-    sources: Vec<Source>,
+    sources: Vec<AddressSlot>,
     names: Vec<Queue<()>>,
     /// One hash at a time bounds its memory and leaves the other cores to the broker.
     hashing: Queue<()>,
 }
 
-struct Source {
+struct AddressSlot {
     places: Semaphore,
     queue: Queue<()>,
     /// How many, and when the last one was.
     failures: Mutex<(u32, Instant)>,
 }
 
-impl Source {
+impl AddressSlot {
     fn new() -> Self {
         Self { places: Semaphore::new(MOST_WAITING), queue: Queue::new(()), failures: Mutex::new((0, Instant::now())) }
     }
@@ -84,14 +81,14 @@ impl Passwords {
             slots: RandomState::new(),
             admitted: Cache::new(MOST_REMEMBERED),
             verdicts: Cache::new(MOST_REMEMBERED),
-            sources: (0..SLOTS).map(|_| Source::new()).collect(),
+            sources: (0..SLOTS).map(|_| AddressSlot::new()).collect(),
             names: (0..SLOTS).map(|_| Queue::new(())).collect(),
             hashing: Queue::new(()),
         })
     }
 
-    fn fingerprint(&self, name: &str, user: Option<&User>, password: &[u8]) -> Fingerprint {
-        let (algorithm, hash) = user.map_or(("", ""), |user| (&user.hashing_algorithm, &user.password_hash));
+    fn fingerprint(&self, name: &str, hash: Option<&PasswordHash>, password: &[u8]) -> Fingerprint {
+        let (algorithm, hash) = hash.map_or(("", ""), |hash| (&hash.algorithm, &hash.text));
         let parts = [name.as_bytes(), algorithm.as_bytes(), hash.as_bytes(), password];
         let add = |digest: Sha256, part: &[u8]| digest.chain_update(part.len().to_le_bytes()).chain_update(part);
         parts.into_iter().fold(Sha256::new_with_prefix(self.key), add).finalize().into()
@@ -102,14 +99,20 @@ impl Passwords {
     }
 
     /// A quick answer. `false` only means that [`Self::check`] has to be asked.
-    pub fn is_known_to_match(&self, name: &str, user: Option<&User>, password: &[u8], peer: IpAddr) -> bool {
+    pub fn is_known_to_match(&self, name: &str, hash: Option<&PasswordHash>, password: &[u8], peer: IpAddr) -> bool {
         password.len() <= hashes::MOST_PASSWORD_BYTES
-            && self.admitted.get(&(origin(peer), self.fingerprint(name, user, password))).is_some()
+            && self.admitted.get(&(origin(peer), self.fingerprint(name, hash, password))).is_some()
     }
 
-    /// Whether `password` is that of the `user` who was found under `name`. Repeated refusals come slowly.
-    pub async fn check(self: &Arc<Self>, name: &str, user: Option<&User>, password: &[u8], peer: IpAddr) -> bool {
-        if self.is_known_to_match(name, user, password, peer) {
+    /// Whether `password` matches the `hash` of the user called `name`, if there is one. Repeated refusals come slowly.
+    pub async fn check(
+        self: &Arc<Self>,
+        name: &str,
+        hash: Option<&PasswordHash>,
+        password: &[u8],
+        peer: IpAddr,
+    ) -> bool {
+        if self.is_known_to_match(name, hash, password, peer) {
             return true;
         }
         let origin = origin(peer);
@@ -119,8 +122,8 @@ impl Passwords {
                 origin,
                 source,
                 name: self.slot((origin, name)),
-                fingerprint: self.fingerprint(name, user, password),
-                user: user.cloned(),
+                fingerprint: self.fingerprint(name, hash, password),
+                hash: hash.cloned(),
                 password: password.to_vec(),
             };
             // As a task of its own it keeps its place when the client hangs up, so hanging up buys no more guesses.
@@ -133,14 +136,14 @@ impl Passwords {
     }
 
     async fn judge(self: Arc<Self>, attempt: Attempt) -> Option<bool> {
-        let Attempt { origin, source, name, fingerprint, user, password } = attempt;
+        let Attempt { origin, source, name, fingerprint, hash, password } = attempt;
         let source = &self.sources[source];
         let _place = source.places.try_acquire().ok()?;
         let queued = async { (self.names[name].lock().await, source.queue.lock().await) };
         let _turns = timeout(MOST_WAIT, queued).await.ok()?;
         let matches = match self.verdicts.get(&fingerprint) {
             Some(verdict) => verdict,
-            None => self.compute(fingerprint, user, password).await?,
+            None => self.compute(fingerprint, hash, password).await?,
         };
         if matches {
             self.admitted.insert((origin, fingerprint), ());
@@ -148,13 +151,13 @@ impl Passwords {
         Some(matches)
     }
 
-    async fn compute(&self, fingerprint: Fingerprint, user: Option<User>, password: Vec<u8>) -> Option<bool> {
+    async fn compute(&self, fingerprint: Fingerprint, hash: Option<PasswordHash>, password: Vec<u8>) -> Option<bool> {
         let _turn = timeout(MOST_WAIT, self.hashing.lock()).await.ok()?;
         // After a restart, many clients come at once with the same password.
         if let Some(verdict) = self.verdicts.get(&fingerprint) {
             return Some(verdict);
         }
-        let verdict = tokio::task::spawn_blocking(move || hashes::verify(user.as_ref(), &password)).await.ok()?;
+        let verdict = tokio::task::spawn_blocking(move || hashes::verify(hash.as_ref(), &password)).await.ok()?;
         self.verdicts.insert(fingerprint, verdict);
         Some(verdict)
     }
@@ -166,7 +169,7 @@ struct Attempt {
     source: usize,
     name: usize,
     fingerprint: Fingerprint,
-    user: Option<User>,
+    hash: Option<PasswordHash>,
     password: Vec<u8>,
 }
 
@@ -178,10 +181,10 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn refusals_slow_down_and_a_right_password_does_not() {
-        let (passwords, ann) = (Arc::new(Passwords::new().unwrap()), user("ann", b"right", Vec::new()).unwrap());
-        let timed = async |user, password: &[u8]| {
+        let (passwords, ann) = (Arc::new(Passwords::new().unwrap()), PasswordHash::of(b"right").unwrap());
+        let timed = async |hash, password: &[u8]| {
             let start = Instant::now();
-            (passwords.check("ann", user, password, HERE).await, start.elapsed().as_millis())
+            (passwords.check("ann", hash, password, HERE).await, start.elapsed().as_millis())
         };
         for expected in [0, 0, 0, 125, 250, 500, 1000, 2000, 2000] {
             assert_eq!(timed(Some(&ann), b"wrong").await, (false, expected));
@@ -194,7 +197,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_first_login_overtakes_a_flood_of_guesses() {
-        let (passwords, ann) = (Arc::new(Passwords::new().unwrap()), user("ann", b"right", Vec::new()).unwrap());
+        let (passwords, ann) = (Arc::new(Passwords::new().unwrap()), PasswordHash::of(b"right").unwrap());
         let apart = |name: &String| passwords.slot((HERE, name.as_str())) != passwords.slot((HERE, "ann"));
         let victim = (0..).map(|number| format!("user{number}")).find(apart).unwrap();
         for guess in 0..200_u8 {
@@ -209,7 +212,7 @@ mod tests {
     #[tokio::test]
     async fn a_changed_password_is_forgotten() {
         let passwords = Arc::new(Passwords::new().unwrap());
-        let [old, new] = [b"old", b"new"].map(|password| user("ann", password, Vec::new()).unwrap());
+        let [old, new] = [b"old", b"new"].map(|password| PasswordHash::of(password).unwrap());
         assert!(passwords.check("ann", Some(&old), b"old", HERE).await);
         assert!(passwords.is_known_to_match("ann", Some(&old), b"old", HERE));
         assert!(!passwords.check("ann", Some(&new), b"old", HERE).await);
