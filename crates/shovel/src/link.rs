@@ -10,7 +10,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::{Buf, BytesMut};
-use duemq_wire::{Frame, FrameKind, HEARTBEAT, Method, PROTOCOL_HEADER, ReplyCode, Table, TableBuf, Value, printable};
+use duemq_wire::{
+    ClientHandshake, ClientLogin, Frame, FrameKind, HEARTBEAT, Method, ReplyCode, Table, TableBuf, Tuning, Value,
+    printable,
+};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, timeout};
@@ -47,7 +50,7 @@ pub struct Link {
     pub(crate) frame_max: u32,
     ticks: Option<Interval>,
     silent_ticks: u8,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Link {
@@ -72,18 +75,14 @@ impl Link {
             stream,
             inbox: BytesMut::new(),
             taken: 0,
-            outbox: PROTOCOL_HEADER.to_vec(),
+            outbox: Vec::new(),
             written: 0,
             frame_max: FRAME_MAX,
             ticks: None,
             silent_ticks: 0,
-            patience: uri.timeout,
+            timeout: uri.timeout,
         };
-        link.reply(|_| Some(())).await.context("no AMQP 0-9-1 greeting; check the port, and amqp:// or amqps://")?;
         link.log_in(uri, name).await?;
-        Method::ConnectionOpen { virtual_host: uri.vhost.as_bytes() }.write_frame(0, &mut link.outbox);
-        link.reply(|method| (method == Method::ConnectionOpenOk).then_some(())).await?;
-        link.call(Method::ChannelOpen).await?;
         Ok(link)
     }
 
@@ -100,25 +99,35 @@ impl Link {
             Some(identity) => (b"EXTERNAL", identity.clone().into_bytes()),
             None => (b"PLAIN", [&[], uri.user.as_bytes(), &uri.password].join(&0)),
         };
-        let client_properties = properties.as_table();
-        Method::ConnectionStartOk { client_properties, mechanism, response: &response, locale: b"en_US" }
-            .write_frame(0, &mut self.outbox);
-        let offer = self.reply(|method| match method {
-            Method::ConnectionTune { frame_max, .. } => Some(frame_max),
-            _ => None,
+        let mut handshake = ClientHandshake::new(ClientLogin {
+            client_properties: properties.as_table(),
+            mechanism,
+            response: &response,
+            virtual_host: uri.vhost.as_bytes(),
+            tuning: Tuning { channel_max: CHANNEL, frame_max: FRAME_MAX, heartbeat: uri.heartbeat_seconds },
+            channel: CHANNEL,
         });
-        self.frame_max =
-            Some(offer.await?).filter(|most| *most > 0).map_or(FRAME_MAX, |most| most.clamp(4096, FRAME_MAX));
-        let heartbeat = uri.heartbeat_seconds;
-        Method::ConnectionTuneOk { channel_max: CHANNEL, frame_max: self.frame_max, heartbeat }
-            .write_frame(0, &mut self.outbox);
+        handshake.write_request(&mut self.outbox);
+        let greeted = self.reply(|method| handshake.advance(method)).await;
+        handshake = greeted.context("no AMQP 0-9-1 greeting; check the port, and amqp:// or amqps://")?;
+        while !handshake.is_done() {
+            handshake.write_request(&mut self.outbox);
+            handshake = self.reply(|method| handshake.advance(method)).await?;
+            if let Some(tuning) = handshake.tuning() {
+                self.tune(tuning);
+            }
+        }
+        Ok(())
+    }
+
+    fn tune(&mut self, Tuning { frame_max, heartbeat, .. }: Tuning) {
+        self.frame_max = frame_max;
         self.ticks = (heartbeat > 0).then(|| {
             let period = Duration::from_secs(heartbeat.into()) / 2;
             let mut ticks = interval_at(Instant::now() + period, period);
             ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
             ticks
         });
-        Ok(())
     }
 
     /// Queues a method on the channel.
@@ -191,7 +200,7 @@ impl Link {
 
     /// Skips frames until `pick` takes a method.
     async fn reply<T>(&mut self, pick: impl Fn(Method<'_>) -> Option<T>) -> Result<T> {
-        let patience = self.patience;
+        let limit = self.timeout;
         let wait = async {
             loop {
                 while let Some(frame) = self.next_frame()? {
@@ -202,7 +211,7 @@ impl Link {
                 self.turn(true).await?;
             }
         };
-        timeout(patience, wait).await.ok().with_context(|| format!("no answer within {patience:?}"))?
+        timeout(limit, wait).await.ok().with_context(|| format!("no answer within {limit:?}"))?
     }
 
     /// The next whole frame of those that were read.

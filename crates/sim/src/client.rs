@@ -2,7 +2,8 @@
 
 use duemq_core::ConnectionId;
 use duemq_wire::{
-    ContentHeader, Frame, FrameKind, Method, PROTOCOL_HEADER, Properties, TableBuf, Value, write_content,
+    ClientHandshake, ClientLogin, ContentHeader, Frame, FrameKind, Method, PROTOCOL_HEADER, Properties, TableBuf,
+    Tuning, Value, write_content,
 };
 
 use crate::node::Node;
@@ -100,13 +101,19 @@ impl Client {
         let client = Self::dial(node).expect("the broker takes connections");
         let capabilities = TableBuf::default().with("connection.blocked", Value::Bool(true));
         let properties = TableBuf::default().with("capabilities", Value::Table(capabilities.as_table()));
-        let (client_properties, response) = (properties.as_table(), b"\0guest\0guest");
-        let mut bytes = PROTOCOL_HEADER.to_vec();
-        Method::ConnectionStartOk { client_properties, mechanism: b"PLAIN", response, locale: b"en_US" }
-            .write_frame(0, &mut bytes);
-        tune_ok.write_frame(0, &mut bytes);
-        Method::ConnectionOpen { virtual_host: b"/" }.write_frame(0, &mut bytes);
-        Method::ChannelOpen.write_frame(1, &mut bytes);
+        let Method::ConnectionTuneOk { channel_max, frame_max, heartbeat } = tune_ok else {
+            panic!("{} is not connection.tune-ok", tune_ok.name())
+        };
+        let login = ClientLogin {
+            client_properties: properties.as_table(),
+            mechanism: b"PLAIN",
+            response: b"\0guest\0guest",
+            virtual_host: b"/",
+            tuning: Tuning { channel_max, frame_max, heartbeat },
+            channel: 1,
+        };
+        let mut bytes = Vec::new();
+        ClientHandshake::write_pipelined(login, &mut bytes);
         client.write(node, &bytes);
         if node.broker.connection(client.0).is_some_and(|connection| connection.channels().len() == 1) {
             client.read(node);

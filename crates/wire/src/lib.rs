@@ -16,11 +16,13 @@
 //! # Ok::<(), duemq_wire::WireError>(())
 //! ```
 
+mod client;
 mod content;
 mod error;
 mod frame;
 mod method;
 
+pub use client::{ClientHandshake, ClientLogin, Tuning};
 pub use content::{ContentHeader, write_content};
 pub use duemq_fields::{
     Array, ArrayBuf, Entries, FieldError, Items, MAX_NESTING, Properties, Table, TableBuf, Value, is_unprintable,

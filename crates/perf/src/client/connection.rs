@@ -5,7 +5,9 @@ use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use duemq_wire::{Frame, FrameKind, HEARTBEAT, Method, PROTOCOL_HEADER, ReplyCode, TableBuf, Value, printable};
+use duemq_wire::{
+    ClientHandshake, ClientLogin, Frame, FrameKind, HEARTBEAT, Method, ReplyCode, TableBuf, Tuning, Value, printable,
+};
 use mio::event::Event;
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
@@ -41,7 +43,7 @@ impl Connection {
             let mut connection = Self {
                 socket: Socket::connect(&broker.address, broker.tls.as_ref(), timeout)?,
                 inbox: Inbox::new(),
-                outbox: PROTOCOL_HEADER.to_vec(),
+                outbox: Vec::new(),
                 flushed: 0,
                 frame_max: FRAME_MAX,
                 heartbeat: Duration::from_secs(heartbeat_seconds.into()),
@@ -57,25 +59,26 @@ impl Connection {
     }
 
     fn handshake(&mut self, broker: &Broker, heartbeat: u16) -> Result<()> {
-        self.await_replies(1)?;
         let capabilities = TableBuf::default()
             .with("authentication_failure_close", Value::Bool(true))
             .with("consumer_cancel_notify", Value::Bool(true));
         let properties = TableBuf::default()
             .with("product", Value::Text(b"duemq perf"))
             .with("capabilities", Value::Table(capabilities.as_table()));
-        let client_properties = properties.as_table();
-        Method::ConnectionStartOk { client_properties, mechanism: b"PLAIN", response: &broker.login, locale: b"en_US" }
-            .write_frame(0, &mut self.outbox);
-        let (channel_max, offered) = self.await_method(|method| match method {
-            Method::ConnectionTune { channel_max, frame_max, .. } => Some((channel_max, frame_max)),
-            _ => None,
-        })?;
-        self.frame_max = if offered == 0 { FRAME_MAX } else { offered.clamp(4_096, FRAME_MAX) };
-        Method::ConnectionTuneOk { channel_max, frame_max: self.frame_max, heartbeat }.write_frame(0, &mut self.outbox);
-        Method::ConnectionOpen { virtual_host: &broker.vhost }.write_frame(0, &mut self.outbox);
-        self.await_replies(1)?;
-        self.call(Method::ChannelOpen)
+        let mut handshake = ClientHandshake::new(ClientLogin {
+            client_properties: properties.as_table(),
+            mechanism: b"PLAIN",
+            response: &broker.login,
+            virtual_host: &broker.vhost,
+            tuning: Tuning { channel_max: 0, frame_max: FRAME_MAX, heartbeat },
+            channel: CHANNEL,
+        });
+        while !handshake.is_done() {
+            handshake.write_request(&mut self.outbox);
+            handshake = self.await_method(|method| handshake.advance(method))?;
+        }
+        self.frame_max = handshake.tuning().map_or(FRAME_MAX, |tuning| tuning.frame_max);
+        Ok(())
     }
 
     /// Queues a method on the channel.

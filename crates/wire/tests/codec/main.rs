@@ -1,6 +1,7 @@
 //! The codec against itself, against `amq-protocol` as an independent implementation, and against broken input.
 
 mod broken_input;
+mod client;
 mod content;
 mod methods;
 mod reference;
