@@ -3,6 +3,7 @@
 //! - `operations` are the methods of [`Management`]. They hold all authorization and give plain views.
 //! - `http` puts RabbitMQ's paths and status codes on them.
 
+mod cluster_admin;
 mod error;
 pub mod http;
 mod identity;
@@ -12,7 +13,7 @@ mod management;
 mod operations;
 mod rates;
 
-pub use duemq_cluster::{NodeStatus, Status as ClusterStatus};
+pub use cluster_admin::{ClusterAdmin, ClusterChange, ClusterStatus, NodeId, NodeRole, NodeStatus};
 pub use error::{Error, Result};
 pub use http::{guard, operator_router};
 pub use identity::{Client, Identity, Role};

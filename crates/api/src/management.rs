@@ -10,13 +10,12 @@ use std::time::{Duration, Instant};
 use std::vec;
 
 use duemq_auth::Passwords;
-use duemq_cluster::Cluster;
 use duemq_core::{Broker, DiskState};
 use duemq_engine::Handle;
 use serde_json::Value;
 
 use crate::rates::Sampler;
-use crate::{Error, Identity, Result, Role};
+use crate::{ClusterAdmin, Error, Identity, Result, Role};
 
 /// Rows that one visit to the broker's thread copies.
 const SLICE_ROWS: usize = 1000;
@@ -55,7 +54,7 @@ pub struct Settings {
     /// Host names that are as good as `localhost`.
     pub allowed_hosts: Vec<String>,
     /// `None` on a single node.
-    pub cluster: Option<Cluster>,
+    pub cluster: Option<Arc<dyn ClusterAdmin>>,
     pub components: BTreeMap<&'static str, Arc<dyn Component>>,
 }
 

@@ -49,27 +49,39 @@ impl fmt::Display for ClusterId {
     }
 }
 
+/// Where this node's clients have to go.
+#[derive(Clone, PartialEq)]
+pub(crate) enum LeaderLocation {
+    Unknown,
+    /// This node leads, and its broker is ready.
+    Local,
+    Remote {
+        address: String,
+        term: u64,
+    },
+}
+
 /// One batch of the broker's records, which is one entry of the log.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Batch {
+pub(crate) struct Proposal {
     pub index: duemq_store::BatchIndex,
     pub records: Bytes,
 }
 
-impl fmt::Display for Batch {
+impl fmt::Display for Proposal {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "batch {} of {} bytes", self.index.0, self.records.len())
     }
 }
 
 /// Messages and password hashes stay out of every log line.
-impl fmt::Debug for Batch {
+impl fmt::Debug for Proposal {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         fmt::Display::fmt(self, out)
     }
 }
 
-openraft::declare_raft_types!(pub(crate) Types: D = Batch, R = (), NodeId = MemberId);
+openraft::declare_raft_types!(pub(crate) Types: D = Proposal, R = (), NodeId = MemberId);
 
 pub(crate) type Raft = openraft::Raft<Types, crate::machine::Machine>;
 pub(crate) type Metrics = openraft::RaftMetrics<Types>;
@@ -77,9 +89,9 @@ pub(crate) type Entry = alias::EntryOf<Types>;
 pub(crate) type LogId = alias::LogIdOf<Types>;
 pub(crate) type Vote = alias::VoteOf<Types>;
 /// A term, and the member that won it.
-pub(crate) type Reign = alias::CommittedLeaderIdOf<Types>;
+pub(crate) type LeaderId = alias::CommittedLeaderIdOf<Types>;
 /// The last entry that a state includes, and the members at that point.
-pub(crate) type Bookmark = alias::SnapshotMetaOf<Types>;
+pub(crate) type SnapshotMeta = alias::SnapshotMetaOf<Types>;
 
 /// About the memory that an entry takes.
 pub(crate) fn weight(entry: &Entry) -> usize {

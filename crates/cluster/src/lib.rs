@@ -3,39 +3,51 @@
 //! The leader's broker decides as a single node does, and each of its batches is one entry of the Raft log. The
 //! other brokers only apply them. Clients of any node are passed on to the leader.
 //!
-//! - `log`, `machine` and `snapshot` are Raft's storage, and `link`, `protocol`, `calls` and `answers` its network.
-//! - `leadership` lets the broker decide while this node leads, and `passage` gets clients there.
-//! - `survey` keeps an eye on the other nodes, for `founding`, `membership`, `time` and `status`.
+//! `wiring` builds the parts and [`Cluster`] runs them. From the bottom up:
+//!
+//! - Storage: `log`, `machine` and `snapshot` for Raft, `local` and `clock` for what this node knows of itself.
+//! - `rpc` calls the other nodes, and `consensus` is Raft on top of that.
+//! - `probes` asks the other nodes how they are, and `leadership` lets the broker decide while this node leads.
+//! - `founding`, `membership`, `handover` and `retention` act on what the probes show.
+//! - `status` describes the cluster, `leader_tracker` finds its leader, and `forwarding` gets clients there.
+//! - `server` answers the other nodes.
 
-mod answers;
-mod calls;
+mod clock;
+mod cluster;
+mod consensus;
+mod forwarding;
 mod founding;
+mod handover;
 mod identity;
 mod ids;
+mod leader_tracker;
 mod leadership;
-mod link;
+mod local;
 mod log;
 mod machine;
 mod membership;
-mod node;
 mod note;
-mod passage;
 mod peers;
-mod protocol;
+mod probes;
+mod retention;
+mod rpc;
+mod server;
+mod settings;
 mod snapshot;
 mod status;
-mod survey;
 mod time;
+mod wiring;
 
 use std::sync::{Mutex, MutexGuard};
 
+pub use cluster::Cluster;
+pub use forwarding::{ForwardedConnection, LeaderConnection};
 pub use identity::refuse_if_member;
 pub use ids::NodeId;
 pub use leadership::Prepare;
-pub use link::Secret;
-pub use node::{Cluster, Settings};
-pub use passage::{Guest, Passage, Way};
 pub use peers::Peers;
+pub use rpc::{ForwardedClient, Secret};
+pub use settings::Settings;
 pub use status::{NodeRole, NodeStatus, Status};
 
 trait Locked<T> {

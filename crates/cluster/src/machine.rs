@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use duemq_engine::{Handle, Proposals, Replica};
+use duemq_engine::{Handle, Proposals, Replica, Stopped};
 use duemq_store::Backup;
 use futures_util::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
@@ -12,7 +12,7 @@ use openraft::type_config::alias::{SnapshotOf, StoredMembershipOf};
 use openraft::{EntryPayload, LogIdOptionExt, RaftSnapshotBuilder, StoredMembership};
 use tokio::sync::Mutex;
 
-use crate::ids::{Bookmark, Entry, LogId, Reign, Types};
+use crate::ids::{Entry, LeaderId, LogId, SnapshotMeta, Types};
 use crate::log::Log;
 use crate::snapshot::{self, Image};
 
@@ -20,23 +20,23 @@ pub(crate) type Snapshot = SnapshotOf<Types, Image>;
 
 #[derive(Default)]
 struct Progress {
-    applied: Bookmark,
+    applied: SnapshotMeta,
     /// Set while the broker decides, and so is ahead of `applied`.
-    reign: Option<Reign>,
+    leading_as: Option<LeaderId>,
 }
 
 #[derive(Clone)]
 pub(crate) struct Machine {
-    pub replica: Replica,
+    replica: Replica,
     log: Log,
     data_dir: PathBuf,
     /// Held during each call to the replica.
     progress: Arc<Mutex<Progress>>,
 }
 
-pub(crate) fn bookmark_of(checkpoint: &Backup) -> io::Result<Bookmark> {
+fn snapshot_meta_of(checkpoint: &Backup) -> io::Result<SnapshotMeta> {
     match checkpoint.bookmark() {
-        [] => Ok(Bookmark::default()),
+        [] => Ok(SnapshotMeta::default()),
         bytes => postcard::from_bytes(bytes).map_err(io::Error::other),
     }
 }
@@ -47,23 +47,51 @@ impl Machine {
         // A folder that was restored from a cluster's backup points into a log that is not this one.
         if !is_member && !machine.checkpoint().bookmark().is_empty() {
             machine.replica.apply(None, Vec::new()).await.map_err(io::Error::other)?;
-            machine.replica.handle.backup().await.map_err(io::Error::other)?;
+            machine.take_checkpoint().await?;
         }
-        machine.progress.lock().await.applied = bookmark_of(&machine.checkpoint())?;
+        machine.progress.lock().await.applied = snapshot_meta_of(&machine.checkpoint())?;
         Ok(machine)
     }
 
-    pub fn checkpoint(&self) -> Arc<Backup> {
+    pub fn handle(&self) -> &Handle {
+        &self.replica.handle
+    }
+
+    /// Whether the broker decides.
+    pub async fn is_promoted(&self) -> bool {
+        self.handle().read(|_| ()).await.is_ok()
+    }
+
+    /// Tells the clients why they have to go, and commits what they have settled.
+    pub async fn dismiss_clients(&self, reason: &'static str) -> Result<(), Stopped> {
+        self.handle().write(move |broker| broker.dismiss_clients(reason)).await.map(drop)
+    }
+
+    /// See [`Replica::limit_dates`].
+    pub fn limit_dates(&self, offset_micros: i64) {
+        self.replica.limit_dates(offset_micros);
+    }
+
+    pub async fn take_checkpoint(&self) -> io::Result<()> {
+        self.handle().backup().await.map(drop).map_err(io::Error::other)
+    }
+
+    /// The last entry that the latest checkpoint includes.
+    pub fn last_checkpointed(&self) -> io::Result<Option<LogId>> {
+        Ok(snapshot_meta_of(&self.checkpoint())?.last_log_id)
+    }
+
+    fn checkpoint(&self) -> Arc<Backup> {
         self.replica.checkpoint.borrow().clone()
     }
 
-    /// Lets the broker decide. The caller knows that every entry before this reign's is applied.
-    pub async fn promote(&self, reign: Reign, origin_micros: Option<i64>) -> io::Result<Option<(i64, Proposals)>> {
+    /// Lets the broker decide. The caller knows that every entry before this term's is applied.
+    pub async fn promote(&self, leader: LeaderId, origin_micros: Option<i64>) -> io::Result<Option<(i64, Proposals)>> {
         let mut progress = self.progress.lock().await;
-        if progress.applied.last_log_id.is_none_or(|applied| applied.leader_id != reign) {
+        if progress.applied.last_log_id.is_none_or(|applied| applied.leader_id != leader) {
             return Ok(None);
         }
-        progress.reign = Some(reign);
+        progress.leading_as = Some(leader);
         self.replica.promote(origin_micros).await.map(Some).map_err(io::Error::other)
     }
 
@@ -73,12 +101,12 @@ impl Machine {
 
     /// Drops the broker's clients and memory, and recovers from the checkpoint and the committed log.
     async fn step_down(&self, progress: &mut Progress) -> io::Result<()> {
-        if progress.reign.take().is_none() {
+        if progress.leading_as.take().is_none() {
             return Ok(());
         }
         let applied = progress.applied.last_log_id;
         self.replica.reload(|| Ok(())).await.map_err(io::Error::other)?;
-        progress.applied = bookmark_of(&self.checkpoint())?;
+        progress.applied = snapshot_meta_of(&self.checkpoint())?;
         let mut entries = Box::pin(self.log.stream(progress.applied.last_log_id.next_index()..applied.next_index()));
         while let Some(entry) = entries.try_next().await? {
             self.apply_entry(progress, entry).await?;
@@ -99,13 +127,13 @@ impl Machine {
                 None
             }
         };
-        let bookmark = postcard::to_stdvec(&progress.applied).map_err(io::Error::other)?;
-        self.replica.apply(batch, bookmark).await.map_err(io::Error::other)
+        let meta = postcard::to_stdvec(&progress.applied).map_err(io::Error::other)?;
+        self.replica.apply(batch, meta).await.map_err(io::Error::other)
     }
 }
 
 fn snapshot_of(checkpoint: Arc<Backup>) -> io::Result<Snapshot> {
-    Ok(Snapshot { meta: bookmark_of(&checkpoint)?, snapshot: Image::Checkpoint(checkpoint) })
+    Ok(Snapshot { meta: snapshot_meta_of(&checkpoint)?, snapshot: Image::Checkpoint(checkpoint) })
 }
 
 pub(crate) enum SnapshotBuilder {
@@ -140,11 +168,13 @@ impl RaftStateMachine<Types> for Machine {
     {
         while let Some((entry, responder)) = entries.try_next().await? {
             let mut progress = self.progress.lock().await;
-            if progress.reign != Some(entry.log_id.leader_id) {
+            if progress.leading_as != Some(entry.log_id.leader_id) {
                 self.step_down(&mut progress).await?;
             }
             self.apply_entry(&mut progress, entry).await?;
-            responder.into_iter().for_each(|responder| responder.send(()));
+            if let Some(responder) = responder {
+                responder.send(());
+            }
         }
         Ok(())
     }
@@ -157,12 +187,12 @@ impl RaftStateMachine<Types> for Machine {
         SnapshotBuilder::Fresh(self.replica.handle.clone())
     }
 
-    async fn install_snapshot(&mut self, bookmark: &Bookmark, image: Image) -> io::Result<()> {
+    async fn install_snapshot(&mut self, meta: &SnapshotMeta, image: Image) -> io::Result<()> {
         let mut progress = self.progress.lock().await;
         let data_dir = self.data_dir.clone();
         self.replica.reload(move || snapshot::install(&data_dir, image)).await.map_err(io::Error::other)?;
-        *progress = Progress { applied: bookmark_of(&self.checkpoint())?, reign: None };
-        match progress.applied == *bookmark {
+        *progress = Progress { applied: snapshot_meta_of(&self.checkpoint())?, leading_as: None };
+        match progress.applied == *meta {
             true => Ok(()),
             false => Err(io::Error::other("a snapshot is not of the entry that its sender named")),
         }

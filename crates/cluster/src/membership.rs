@@ -3,40 +3,60 @@
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use openraft::{BasicNode, ChangeMembers, LogIdOptionExt};
-use tokio::sync::MutexGuard;
+use tokio::sync::{Mutex, MutexGuard, watch};
 use tokio::time::{sleep, timeout};
 
-use crate::calls::Line;
+use crate::consensus::{Consensus, addresses};
 use crate::ids::{MemberId, Metrics, NodeId};
-use crate::node::Cluster;
+use crate::local::LocalNode;
+use crate::machine::Machine;
 use crate::peers::check_address;
-use crate::protocol::Report;
-use crate::survey::{self, addresses};
+use crate::probes::{PROBE_INTERVAL, Probes};
+use crate::rpc::Report;
 
 const CHANGE_TIME: Duration = Duration::from_secs(10);
 /// A node gets its vote when it has applied all that was committed this long ago.
 const CAUGHT_UP: Duration = Duration::from_secs(1);
 
-impl Cluster {
-    pub(crate) async fn turn_to_change(&self) -> Result<MutexGuard<'_, ()>, String> {
-        let turn = timeout(CHANGE_TIME, self.changing.lock()).await.map_err(|_| "another change is under way")?;
-        if *self.serving.borrow() { Ok(turn) } else { Err("this node does not lead the cluster".into()) }
+/// Allows one change of members or of the leader at a time, and only while this node serves as the leader.
+pub(crate) struct ChangeLock {
+    changing: Mutex<()>,
+    serving: watch::Receiver<bool>,
+}
+
+impl ChangeLock {
+    pub fn new(serving: watch::Receiver<bool>) -> Self {
+        Self { changing: Mutex::default(), serving }
     }
 
+    pub async fn lock(&self) -> Result<MutexGuard<'_, ()>, String> {
+        let guard = timeout(CHANGE_TIME, self.changing.lock()).await.map_err(|_| "another change is under way")?;
+        if *self.serving.borrow() { Ok(guard) } else { Err("this node does not lead the cluster".into()) }
+    }
+}
+
+pub(crate) struct Membership {
+    pub local: Arc<LocalNode>,
+    pub consensus: Arc<Consensus>,
+    pub machine: Machine,
+    pub probes: Arc<Probes>,
+    pub changes: Arc<ChangeLock>,
+}
+
+impl Membership {
     async fn change(&self, change: ChangeMembers<MemberId, BasicNode>) -> Result<(), String> {
-        let changed = timeout(CHANGE_TIME, self.raft.change_membership(change, false)).await;
+        let changed = timeout(CHANGE_TIME, self.consensus.raft.change_membership(change, false)).await;
         changed.map_err(|_| "the change has found no majority so far")?.map(drop).map_err(|error| error.to_string())
     }
 
-    /// Takes in the node that runs at this address. It may replace a dead one with its id, or be a member that
-    /// has moved. Returns once the copying has begun.
     pub async fn add_node(&self, node: NodeId, address: &str) -> Result<(), String> {
         check_address(address)?;
-        let _turn = self.turn_to_change().await?;
-        let report = self.look_at(address, &mut Line::new(self.local.clone(), address.into())).await;
+        let _changing = self.changes.lock().await?;
+        let report = self.probes.probe(address).await;
         let report = report.map_err(|failure| format!("cannot reach {address}: {failure}; start the node first"))?;
         if report.member.node() != node {
             return Err(format!("{} runs at {address}, not node {node}", report.member));
@@ -45,11 +65,11 @@ impl Cluster {
     }
 
     async fn take_in(&self, report: &Report, address: &str) -> Result<(), String> {
-        let (metrics, new) = (self.metrics(), report.member);
+        let (metrics, new) = (self.consensus.metrics(), report.member);
         if report.brings_data || report.cluster.is_some_and(|cluster| Some(cluster) != self.local.cluster()) {
             return Err(format!("{new} has data that is not this cluster's; start it with an empty folder"));
         }
-        let (members, reports) = (addresses(&metrics), self.reports());
+        let (members, reports) = (addresses(&metrics), self.probes.reports());
         let runs_at = |old: &str| {
             reports.get(old).is_some_and(|it| it.member.node() == new.node() && it.process != report.process)
         };
@@ -72,24 +92,28 @@ impl Cluster {
             return Ok(());
         }
         let purge = async {
-            self.handle().backup().await?;
-            self.raft.wait(Some(CHANGE_TIME)).metrics(|metrics| metrics.snapshot.is_some(), "snapshot").await?;
-            self.raft.trigger().purge_log(0).await?;
-            self.raft.wait(Some(CHANGE_TIME)).metrics(|metrics| metrics.purged.is_some(), "purge").await?;
+            self.machine.take_checkpoint().await?;
+            self.consensus
+                .raft
+                .wait(Some(CHANGE_TIME))
+                .metrics(|metrics| metrics.snapshot.is_some(), "snapshot")
+                .await?;
+            self.consensus.raft.trigger().purge_log(0).await?;
+            self.consensus.raft.wait(Some(CHANGE_TIME)).metrics(|metrics| metrics.purged.is_some(), "purge").await?;
             anyhow::Ok(())
         };
         purge.await.map_err(|error| format!("cannot prepare a snapshot: {error}"))
     }
 
     pub async fn remove_node(&self, node: NodeId) -> Result<(), String> {
-        let _turn = self.turn_to_change().await?;
-        let metrics = self.metrics();
+        let _changing = self.changes.lock().await?;
+        let metrics = self.consensus.metrics();
         let leaving: BTreeSet<_> = addresses(&metrics).into_keys().filter(|member| member.node() == node).collect();
         if leaving.is_empty() {
             return Err(format!("node {node} is not a member"));
         }
         let staying: BTreeSet<_> = metrics.membership_config.voter_ids().filter(|it| !leaving.contains(it)).collect();
-        if staying.iter().filter(|voter| self.is_answering(**voter)).count() * 2 <= staying.len() {
+        if staying.iter().filter(|voter| self.probes.is_answering(**voter)).count() * 2 <= staying.len() {
             return Err(format!("without node {node} no majority would be left; add or repair another node first"));
         }
         tracing::info!("removing node {node}");
@@ -100,29 +124,32 @@ impl Cluster {
         self.change(ChangeMembers::ReplaceAllVoters(staying)).await
     }
 
-    pub(crate) async fn tend_members(self) -> anyhow::Result<Infallible> {
+    /// Makes the changes that need no command.
+    pub async fn run(self: Arc<Self>) -> anyhow::Result<Infallible> {
         let mut goal = None;
         loop {
-            let is_settled = learners(&self.metrics()).next().is_none();
-            sleep(if is_settled { survey::INTERVAL } else { CAUGHT_UP }).await;
-            let Ok(_turn) = self.turn_to_change().await else { continue };
+            let is_settled = learners(&self.consensus.metrics()).next().is_none();
+            sleep(if is_settled { PROBE_INTERVAL } else { CAUGHT_UP }).await;
+            let Ok(_changing) = self.changes.lock().await else { continue };
             if let Err(reason) = self.next_change(goal).await {
                 tracing::warn!("cannot change the cluster's members: {reason}");
                 sleep(CAUGHT_UP).await;
             }
-            goal = self.metrics().local_committed.index();
+            goal = self.consensus.metrics().local_committed.index();
         }
     }
 
     async fn next_change(&self, goal: Option<u64>) -> Result<(), String> {
-        let metrics = self.metrics();
+        let metrics = self.consensus.metrics();
         if let [_, .., wanted] = &metrics.membership_config.get_joint_config()[..] {
             // An earlier leader got halfway.
             return self.change(ChangeMembers::ReplaceAllVoters(wanted.clone())).await;
         }
         let members = addresses(&metrics);
         // A leader that has removed itself goes on for a moment, and must not take itself in again.
-        for (address, report) in self.reports().into_iter().filter(|(_, report)| report.process != self.process) {
+        for (address, report) in
+            self.probes.reports().into_iter().filter(|(_, report)| report.process != self.local.process)
+        {
             let (member, node) = (report.member, report.member.node());
             if learners(&metrics).any(|learner| learner == member) && goal.is_some() && report.applied >= goal {
                 tracing::info!("{member} has caught up and gets its vote");
@@ -130,7 +157,7 @@ impl Cluster {
                 return self.change(ChangeMembers::ReplaceAllVoters(others.chain([member]).collect())).await;
             }
             let known = members.iter().filter(|(it, _)| it.node() == node).map(|(_, address)| address);
-            let is_expected = known.chain(self.local.settings.peers.0.get(&node)).any(|known| *known == address);
+            let is_expected = known.chain(self.local.peers.0.get(&node)).any(|known| *known == address);
             let is_empty = report.applied.is_none() && !report.brings_data;
             if is_expected && is_empty && !members.contains_key(&member) {
                 return self.take_in(&report, &address).await;

@@ -1,10 +1,26 @@
 //! A small JSON file that is replaced whole, durably.
 
 use std::io;
+use std::sync::Arc;
 
+use duemq_engine::Replica;
 use duemq_store::{Folder, StoreError};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+/// Writes notes while the node runs. It waits for room on a full disk, and ends the process on any other failure.
+#[derive(Clone)]
+pub(crate) struct NoteWriter {
+    pub folder: Arc<dyn Folder>,
+    pub replica: Replica,
+}
+
+impl NoteWriter {
+    pub fn write(&self, note: impl Fn(&dyn Folder) -> Result<(), StoreError>) {
+        let written = tokio::task::block_in_place(|| self.replica.patiently(|| note(&*self.folder)));
+        written.unwrap_or_else(|error| crate::fail(&error));
+    }
+}
 
 pub(crate) fn read<T: DeserializeOwned>(folder: &dyn Folder, name: &str) -> io::Result<Option<T>> {
     let file = match folder.open(name) {

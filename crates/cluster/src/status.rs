@@ -1,17 +1,16 @@
 //! The cluster as this node sees it.
 
-use serde::Serialize;
-use utoipa::ToSchema;
+use std::sync::Arc;
 
-use crate::Locked;
-use crate::ids::MemberId;
-use crate::node::Cluster;
-use crate::passage::Route;
-use crate::protocol::Report;
-use crate::survey::addresses;
+use tokio::sync::watch;
 
-#[derive(Clone, Debug, Serialize, ToSchema)]
-#[schema(as = ClusterStatus)]
+use crate::consensus::{Consensus, addresses};
+use crate::founding::Founding;
+use crate::ids::{LeaderLocation, MemberId};
+use crate::probes::Probes;
+use crate::rpc::Report;
+
+#[derive(Clone, Debug)]
 pub struct Status {
     pub cluster: Option<String>,
     /// The node that says this.
@@ -23,7 +22,7 @@ pub struct Status {
     pub nodes: Vec<NodeStatus>,
 }
 
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug)]
 pub struct NodeStatus {
     pub id: u16,
     pub address: String,
@@ -38,8 +37,7 @@ pub struct NodeStatus {
     pub clock_skew_ms: Option<i64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NodeRole {
     Leader,
     Follower,
@@ -47,28 +45,19 @@ pub enum NodeRole {
     Learner,
 }
 
-impl NodeRole {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Leader => "leader",
-            Self::Follower => "follower",
-            Self::Learner => "learner",
-        }
-    }
+pub(crate) struct StatusReader {
+    pub consensus: Arc<Consensus>,
+    pub probes: Arc<Probes>,
+    pub founding: Founding,
+    pub leader: watch::Receiver<LeaderLocation>,
 }
 
-impl Cluster {
-    /// Ends a sentence about a node that does not answer.
-    pub(crate) fn absence(&self, address: &str) -> String {
-        let failure = self.sightings.locked().get(address).and_then(|sighting| sighting.failure.clone());
-        format!("at {address} cannot be reached: {}", failure.as_deref().unwrap_or("it was not asked yet"))
-    }
-
+impl StatusReader {
     pub fn status(&self) -> Status {
-        let (metrics, mut reports, own) = (self.metrics(), self.reports(), self.report());
+        let (metrics, mut reports, own) = (self.consensus.metrics(), self.probes.reports(), self.probes.own_report());
         let members = addresses(&metrics);
         reports.extend(members.get(&own.member).map(|address| (address.clone(), own.clone())));
-        let leader = metrics.current_leader.filter(|_| *self.route.borrow() != Route::Nowhere);
+        let leader = metrics.current_leader.filter(|_| *self.leader.borrow() != LeaderLocation::Unknown);
         let lags = reports.values().find(|report| Some(report.member) == leader).map(|report| &report.lags);
         let describe = |(member, address): (&MemberId, &String)| {
             let report = reports.get(address).filter(|report| report.member == *member);
@@ -76,14 +65,14 @@ impl Cluster {
                 _ if report.is_some() => None,
                 Some(other) if other.member.node() == member.node() => Some("has lost its data folder".into()),
                 Some(other) => Some(format!("is not at {address}, where {} runs", other.member)),
-                None => Some(self.absence(address)),
+                None => Some(self.probes.absence(address)),
             };
             let role = match metrics.membership_config.voter_ids().any(|voter| voter == *member) {
                 _ if leader == Some(*member) => NodeRole::Leader,
                 true => NodeRole::Follower,
                 false => NodeRole::Learner,
             };
-            let skew = self.sightings.locked().get(address).map(|sighting| sighting.skew_micros / 1000);
+            let skew = self.probes.skew_micros(address).map(|micros| micros / 1000);
             NodeStatus {
                 id: member.node(),
                 address: address.clone(),
@@ -100,7 +89,7 @@ impl Cluster {
         };
         let problem = match leader {
             Some(_) => None,
-            None if own.cluster.is_none() => Some(self.founders().err().unwrap_or("the cluster is forming".into())),
+            None if own.cluster.is_none() => Some(self.founding.obstacle().unwrap_or("the cluster is forming".into())),
             None if members.is_empty() => Some("this node is copying the cluster's data".into()),
             None if reports.values().any(leads_without_us) => Some("this node was removed from the cluster".into()),
             None => Some(without_leader(&nodes)),

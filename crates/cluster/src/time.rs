@@ -42,7 +42,7 @@ pub(crate) struct Stamp {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Source {
+enum TimeSource {
     /// The system clock, which is all there is after a restart.
     Restart,
     /// Another node, at this steady time.
@@ -54,57 +54,60 @@ enum Source {
 struct Saved {
     term: u64,
     /// Broker time minus this host's system clock.
-    lead_micros: i64,
+    #[serde(rename = "lead_micros")]
+    offset_micros: i64,
 }
 
 /// What this node knows of broker time.
 #[derive(Default)]
 pub(crate) struct BrokerTime {
     /// The term, and broker time minus the steady clock.
-    known: Option<(u64, i64, Source)>,
+    known: Option<(u64, i64, TimeSource)>,
     saved: Option<Saved>,
 }
 
 impl BrokerTime {
     pub fn restore(folder: &dyn Folder, now: Now) -> io::Result<Self> {
         let saved: Option<Saved> = note::read(folder, NAME)?;
-        let known = saved.map(|saved| (saved.term, now.system + saved.lead_micros - now.steady, Source::Restart));
+        let known = saved.map(|saved| (saved.term, now.system + saved.offset_micros - now.steady, TimeSource::Restart));
         Ok(Self { known, saved })
     }
 
     pub fn origin(&self, now: Now) -> Option<i64> {
         self.known.map(|(_, origin, source)| match source {
-            Source::Heard(at) => origin - (now.steady - at) / DRIFT,
-            Source::Restart | Source::Own => origin,
+            TimeSource::Heard(at) => origin - (now.steady - at) / DRIFT,
+            TimeSource::Restart | TimeSource::Own => origin,
         })
     }
 
     pub fn stamp(&self, now: Now) -> Option<Stamp> {
         let (term, _, source) = self.known?;
-        Some(Stamp { term, micros: self.origin(now)? + now.steady, is_guess: source == Source::Restart })
+        Some(Stamp { term, micros: self.origin(now)? + now.steady, is_guess: source == TimeSource::Restart })
     }
 
     /// A guess never puts this node's time forward, and gives way to what is known of the same or a later term.
     pub fn hear(&mut self, stamp: Stamp, now: Now) {
         let (mut term, mut origin) = (stamp.term, stamp.micros - now.steady);
-        let mut source = if stamp.is_guess { Source::Restart } else { Source::Heard(now.steady) };
+        let mut source = if stamp.is_guess { TimeSource::Restart } else { TimeSource::Heard(now.steady) };
         match self.known {
-            Some((own, _, from)) if stamp.is_guess && own >= term && from != Source::Restart => return,
+            Some((own, _, from)) if stamp.is_guess && own >= term && from != TimeSource::Restart => return,
             // Of the latest term there are only guesses, and an earlier term's time may be ahead too.
-            Some((own, _, from)) if stamp.is_guess || (own > term && from == Source::Restart) => {
-                (term, source) = (own.max(term), Source::Restart);
+            Some((own, _, from)) if stamp.is_guess || (own > term && from == TimeSource::Restart) => {
+                (term, source) = (own.max(term), TimeSource::Restart);
                 origin = self.origin(now).unwrap_or(origin).min(origin);
             }
-            Some((own, _, from)) if own > term || (own == term && from == Source::Own) => return,
+            Some((own, _, from)) if own > term || (own == term && from == TimeSource::Own) => return,
             // The quickest message gives the closest bound.
-            Some((own, _, Source::Heard(_))) if own == term => origin = self.origin(now).unwrap_or(origin).max(origin),
+            Some((own, _, TimeSource::Heard(_))) if own == term => {
+                origin = self.origin(now).unwrap_or(origin).max(origin)
+            }
             _ => {}
         }
         self.known = Some((term, origin, source));
     }
 
     pub fn lead(&mut self, term: u64, origin: i64) {
-        self.known = Some((term, origin, Source::Own));
+        self.known = Some((term, origin, TimeSource::Own));
     }
 
     /// Has to be false before an entry is stored, so that no restart finds batches of a term without its time.
@@ -115,9 +118,10 @@ impl BrokerTime {
     /// What is to be written, without a lock on this, and then passed to [`Self::mark_saved`].
     pub fn to_save(&self, now: Now) -> Option<Unsaved> {
         let stamp = self.stamp(now)?;
-        let lead_micros = stamp.micros - now.system;
-        let has_moved = self.saved.is_none_or(|saved| saved.lead_micros.abs_diff(lead_micros) > SAVED_WITHIN_MICROS);
-        (has_moved || self.has_unsaved_term()).then_some(Unsaved(Saved { term: stamp.term, lead_micros }))
+        let offset_micros = stamp.micros - now.system;
+        let has_moved =
+            self.saved.is_none_or(|saved| saved.offset_micros.abs_diff(offset_micros) > SAVED_WITHIN_MICROS);
+        (has_moved || self.has_unsaved_term()).then_some(Unsaved(Saved { term: stamp.term, offset_micros }))
     }
 
     pub fn mark_saved(&mut self, written: Unsaved) {
@@ -131,7 +135,7 @@ pub(crate) struct Unsaved(Saved);
 impl Unsaved {
     /// It is written too low, so that it stays a lower bound until the next write.
     pub fn write(self, folder: &dyn Folder) -> Result<(), StoreError> {
-        note::write(folder, NAME, &Saved { lead_micros: self.0.lead_micros - SAVED_WITHIN_MICROS as i64, ..self.0 })
+        note::write(folder, NAME, &Saved { offset_micros: self.0.offset_micros - SAVED_WITHIN_MICROS as i64, ..self.0 })
     }
 }
 
@@ -143,7 +147,8 @@ pub(crate) fn skew(last: i64, sent: Now, theirs: i64, received: Now) -> i64 {
 }
 
 /// The cluster's system clock is the middle one, or the slower of two in the middle. So one wrong clock of three
-/// changes nothing. All are given as their lead on this host's steady clock, which a step of its system clock leaves true.
+/// changes nothing. All are given as their offset from this host's steady clock, which a step of its system clock
+/// leaves true.
 pub(crate) fn middle_clock(others: impl Iterator<Item = i64>, now: Now) -> i64 {
     let mut clocks: Vec<_> = others.chain([now.system - now.steady]).collect();
     clocks.sort_unstable();
@@ -196,8 +201,16 @@ mod tests {
         assert_eq!(time(&BrokerTime::restore(&folder, rebooted).unwrap(), 0), 60 * SECOND - 2000);
     }
 
+    #[test]
+    fn the_note_keeps_its_stored_names() {
+        assert_eq!(
+            serde_json::to_string(&Saved { term: 3, offset_micros: -5 }).unwrap(),
+            r#"{"term":3,"lead_micros":-5}"#
+        );
+    }
+
     fn restarted(term: u64, micros: i64) -> BrokerTime {
-        BrokerTime { known: Some((term, micros, Source::Restart)), saved: None }
+        BrokerTime { known: Some((term, micros, TimeSource::Restart)), saved: None }
     }
 
     fn following(term: u64, micros: i64) -> BrokerTime {

@@ -1,12 +1,11 @@
 //! The endpoints of a cluster.
 
-use duemq_cluster::NodeId;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::status::number;
 use super::{Body, Call, Json, Routes};
-use crate::Error;
+use crate::{Error, NodeId};
 
 #[derive(Deserialize, ToSchema)]
 struct NewNode {

@@ -1,11 +1,12 @@
 //! The cluster: its status as this node sees it, and changes of its members and its leader.
 
-use duemq_cluster::{Cluster, NodeId, NodeRole, Status};
 use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
 
-use crate::{Error, Health, Identity, Management, NodeView, Result, Role};
+use crate::{
+    ClusterAdmin, ClusterStatus, Error, Health, Identity, Management, NodeId, NodeRole, NodeView, Result, Role,
+};
 
 #[derive(Clone, Debug, Serialize, ToSchema)]
 #[serde(untagged)]
@@ -36,25 +37,26 @@ pub fn member_name(node: u16) -> String {
 }
 
 impl Management {
-    fn cluster(&self) -> Result<&Cluster> {
-        self.settings.cluster.as_ref().ok_or_else(|| Error::NotFound("this is a single node, not a cluster".into()))
+    fn cluster(&self) -> Result<&dyn ClusterAdmin> {
+        self.settings.cluster.as_deref().ok_or_else(|| Error::NotFound("this is a single node, not a cluster".into()))
     }
 
-    async fn cluster_to_change(&self, who: &Identity) -> Result<&Cluster> {
+    async fn cluster_to_change(&self, who: &Identity) -> Result<&dyn ClusterAdmin> {
         self.authorize(who, Role::Administrator).await?;
         self.cluster()
     }
 
     /// `None` on a single node.
-    pub async fn cluster_status(&self, who: &Identity) -> Result<Option<Status>> {
+    pub async fn cluster_status(&self, who: &Identity) -> Result<Option<ClusterStatus>> {
         self.inspect(who, Role::Monitoring, |_| ()).await?;
-        Ok(self.settings.cluster.as_ref().map(Cluster::status))
+        Ok(self.settings.cluster.as_deref().map(ClusterAdmin::status))
     }
 
     /// This node, and the others of its cluster.
     pub async fn members(&self, who: &Identity) -> Result<Vec<Member>> {
         let mut all = vec![Member::Own(self.node(who).await?.into())];
-        if let Some(Status { node: own, nodes, .. }) = self.settings.cluster.as_ref().map(Cluster::status) {
+        if let Some(ClusterStatus { node: own, nodes, .. }) = self.settings.cluster.as_deref().map(ClusterAdmin::status)
+        {
             all.extend(nodes.iter().filter(|node| node.id != own).map(|node| Member::Other {
                 name: member_name(node.id),
                 kind: "disc",
@@ -75,7 +77,7 @@ impl Management {
 
     /// Whether a majority would be left without this node.
     pub(super) fn quorum_health(&self) -> Health {
-        let Some(status) = self.settings.cluster.as_ref().map(Cluster::status) else {
+        let Some(status) = self.settings.cluster.as_deref().map(ClusterAdmin::status) else {
             return Health { reason: Some("single node cluster".into()), ..Health::ok(json!({})) };
         };
         let voters = || status.nodes.iter().filter(|node| node.role != NodeRole::Learner);

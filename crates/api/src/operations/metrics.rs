@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use duemq_cluster::{NodeRole, NodeStatus, Status};
 use duemq_core::{BodySizes, DeathReason, Histogram, Statistics, UNDELIVERABLE_QUEUE};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet};
@@ -14,7 +13,7 @@ use super::{ExchangeRow, NodeView, QueueRow, cluster_name};
 use crate::listing::Row;
 use crate::management::aside;
 use crate::rates::depth_counts;
-use crate::{Error, Identity, Management, Result, Role};
+use crate::{ClusterStatus, Error, Identity, Management, NodeRole, NodeStatus, Result, Role};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Scrape {
@@ -64,7 +63,7 @@ struct Snapshot {
     scrape: Scrape,
     node: NodeView,
     cluster: String,
-    members: Option<Status>,
+    members: Option<ClusterStatus>,
     statistics: Statistics,
     channels: usize,
     queues: Vec<QueueRow>,
@@ -124,7 +123,7 @@ const MEMBERS: [NodeMetric; 5] = [
     ("duemq_cluster_node_clock_skew_seconds", "How far its clock is ahead", |it| Some(it.clock_skew_ms? as f64 / 1e3)),
 ];
 
-fn members(out: &mut DescriptorEncoder, status: &Status) -> fmt::Result {
+fn members(out: &mut DescriptorEncoder, status: &ClusterStatus) -> fmt::Result {
     let serving = out.encode_descriptor("duemq_cluster_serving", "1 if clients reach a leader", None, Gauge)?;
     number(serving, Gauge, status.problem.is_none().into())?;
     number(out.encode_descriptor("duemq_cluster_term", "Rises with each election", None, Gauge)?, Gauge, status.term)?;

@@ -13,7 +13,7 @@ use axum::http::uri::Scheme;
 use axum::http::{Extensions, Method, StatusCode};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
-use duemq_cluster::{Cluster, Guest, Passage, Way};
+use duemq_cluster::{Cluster, ForwardedClient, ForwardedConnection, LeaderConnection};
 use duemq_core::Endpoints;
 use duemq_engine::Handle;
 use duemq_net::{relay_to_socket_pair, relay_to_stream};
@@ -31,13 +31,13 @@ const LAST_WORDS: Duration = Duration::from_secs(3);
 
 /// Where a new AMQP connection goes.
 #[derive(Clone)]
-pub struct Entrance {
+pub struct AmqpDispatcher {
     handle: Handle,
     cluster: Option<Cluster>,
     places: Arc<Semaphore>,
 }
 
-impl Entrance {
+impl AmqpDispatcher {
     pub fn new(handle: Handle, cluster: Option<Cluster>, most: usize) -> Self {
         Self { handle, cluster, places: Arc::new(Semaphore::new(most.min(Semaphore::MAX_PERMITS))) }
     }
@@ -50,9 +50,9 @@ impl Entrance {
             return tracing::warn!(%peer, "refused a connection: this node passes on as many as it may");
         };
         tokio::spawn(async move {
-            match cluster.way_to_leader(Passage::Amqp { peer, local, tls }).await {
-                Ok(Way::Here) => cluster.handle().attach(socket, endpoints),
-                Ok(Way::There(leader)) => _ = relay_to_leader(socket, *leader).await,
+            match cluster.connect_to_leader(ForwardedClient::Amqp { peer, local, tls }).await {
+                Ok(LeaderConnection::Local) => cluster.handle().attach(socket, endpoints),
+                Ok(LeaderConnection::Forwarded(leader)) => _ = relay_to_leader(socket, *leader).await,
                 Err(reason) => tracing::info!(%peer, "refused a connection: {reason}"),
             }
             drop(place);
@@ -61,7 +61,10 @@ impl Entrance {
 }
 
 /// Carries bytes until the leader closes its end or is lost.
-async fn relay_to_leader(socket: OwnedFd, Guest { stream, lost, .. }: Guest) -> io::Result<()> {
+async fn relay_to_leader(
+    socket: OwnedFd,
+    ForwardedConnection { stream, lost, .. }: ForwardedConnection,
+) -> io::Result<()> {
     let client = TcpStream::from_std(socket.into())?;
     tokio::select! {
         biased;
@@ -83,14 +86,14 @@ async fn forward(State(cluster): State<Cluster>, request: Request, here: Next) -
     if is_status || OWN_PATHS.iter().any(|own| path.starts_with(own)) {
         return here.run(request).await;
     }
-    let passage = match facts.get::<ConnectInfo<SocketAddr>>() {
-        Some(ConnectInfo(peer)) => Passage::Http { peer: *peer, tls: facts.get() == Some(&Scheme::HTTPS) },
-        None if duemq_api::http::is_from_operator(facts) => Passage::Operator,
+    let client = match facts.get::<ConnectInfo<SocketAddr>>() {
+        Some(ConnectInfo(peer)) => ForwardedClient::Http { peer: *peer, tls: facts.get() == Some(&Scheme::HTTPS) },
+        None if duemq_api::http::is_from_operator(facts) => ForwardedClient::Operator,
         None => return StatusCode::FORBIDDEN.into_response(),
     };
-    let reason = match cluster.way_to_leader(passage).await {
-        Ok(Way::Here) => return here.run(request).await,
-        Ok(Way::There(leader)) => match ask(*leader, request).await {
+    let reason = match cluster.connect_to_leader(client).await {
+        Ok(LeaderConnection::Local) => return here.run(request).await,
+        Ok(LeaderConnection::Forwarded(leader)) => match ask(*leader, request).await {
             Ok(response) => return response,
             Err(error) => format!("the cluster's leader did not answer, and may or may not have acted: {error}"),
         },
@@ -100,7 +103,10 @@ async fn forward(State(cluster): State<Cluster>, request: Request, here: Next) -
         .into_response()
 }
 
-async fn ask(Guest { stream, lost, .. }: Guest, request: Request) -> hyper::Result<Response> {
+async fn ask(
+    ForwardedConnection { stream, lost, .. }: ForwardedConnection,
+    request: Request,
+) -> hyper::Result<Response> {
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(async move {
         let given_up = async {
@@ -116,17 +122,17 @@ async fn ask(Guest { stream, lost, .. }: Guest, request: Request) -> hyper::Resu
 }
 
 /// Serves the clients that other nodes pass on to this one.
-pub async fn host(mut guests: mpsc::Receiver<Guest>, handle: Handle, site: Site) {
+pub async fn serve_forwarded(mut forwarded: mpsc::Receiver<ForwardedConnection>, handle: Handle, site: Site) {
     let operators = Site { router: duemq_api::operator_router(site.router.clone()), ..site.clone() };
-    while let Some(Guest { passage, stream, lost }) = guests.recv().await {
+    while let Some(ForwardedConnection { client, stream, lost }) = forwarded.recv().await {
         let (handle, site, operators) = (handle.clone(), site.clone(), operators.clone());
         let serve = async move {
-            match passage {
-                Passage::Amqp { peer, local, tls } => {
+            match client {
+                ForwardedClient::Amqp { peer, local, tls } => {
                     relay_to_socket_pair(stream, |socket| handle.attach(socket, Endpoints { peer, local, tls })).await
                 }
-                Passage::Http { peer, tls } => site.converse(stream, facts(peer, tls)).await,
-                Passage::Operator => operators.converse(stream, Extensions::new()).await,
+                ForwardedClient::Http { peer, tls } => site.converse(stream, facts(peer, tls)).await,
+                ForwardedClient::Operator => operators.converse(stream, Extensions::new()).await,
             }
         };
         tokio::spawn(async move {

@@ -26,7 +26,7 @@ const STALLED_WRITE_TIME: Duration = Duration::from_secs(30);
 pub struct Site {
     pub router: Router,
     /// How long a connection may take to send the headers of its next request.
-    pub patience: Duration,
+    pub header_timeout: Duration,
     pub most_connections: usize,
 }
 
@@ -63,7 +63,7 @@ impl Site {
         let mut stream = TimeoutStream::new(stream);
         stream.set_write_timeout(Some(STALLED_WRITE_TIME));
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(self.patience).max_buf_size(128 << 10);
+        http.timer(TokioTimer::new()).header_read_timeout(self.header_timeout).max_buf_size(128 << 10);
         http.serve_connection(TokioIo::new(Box::pin(stream)), service).await.map_err(io::Error::other)
     }
 }

@@ -1,6 +1,7 @@
 //! `duemq serve`: opens the data folder and the listeners, and runs until a signal says stop.
 
 mod amqp;
+mod cluster_admin;
 mod first_start;
 mod forwarding;
 mod http;
@@ -23,7 +24,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
-use self::forwarding::Entrance;
+use self::forwarding::AmqpDispatcher;
 use self::listener::Listener;
 use self::local::LocalSocket;
 use self::node::Node;
@@ -42,8 +43,8 @@ async fn serve(settings: Arc<Settings>) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut hangup = signal(SignalKind::hangup())?;
     let config = settings.core()?;
-    let (limits, patience) = (config.limits, Duration::from_millis(config.limits.handshake_timeout_ms));
-    let tls = Tls::load(&settings.tls, patience)?;
+    let (limits, handshake_timeout) = (config.limits, Duration::from_millis(config.limits.handshake_timeout_ms));
+    let tls = Tls::load(&settings.tls, handshake_timeout)?;
     let cluster = settings.cluster.read(&settings.data_dir)?;
 
     let folder = Arc::new(DiskFolder::claim(&settings.data_dir)?);
@@ -69,19 +70,19 @@ async fn serve(settings: Arc<Settings>) -> anyhow::Result<()> {
     let prepare = first_start::preparation(handle.clone(), node.cluster(), management.clone(), settings.clone());
     let shovels = management.component::<Shovels>(duemq_shovel::COMPONENT).cloned();
     let most_connections = settings.limits.max_http_connections.get();
-    let site = http::Site { router: routes::router(management), patience, most_connections };
+    let site = http::Site { router: routes::router(management), header_timeout: handshake_timeout, most_connections };
     let mut failure = node.start(prepare, site.clone()).await?;
     let site = http::Site { router: forwarding::to_leader(site.router, node.cluster()), ..site };
-    let entrance = Entrance::new(handle.clone(), node.cluster(), limits.max_connections);
+    let dispatcher = AmqpDispatcher::new(handle.clone(), node.cluster(), limits.max_connections);
     let mut listeners = JoinSet::new();
     let stop = Arc::new(Notify::new());
     let router = site.router.clone().merge(local::routes(handle.clone(), settings.data_dir.clone(), stop.clone()));
     let local_site = http::Site { router: duemq_api::operator_router(router), ..site };
     listeners.spawn(LocalSocket::bind(&settings)?.serve(local_site));
-    listeners.spawn(amqp::serve(amqp, entrance.clone()));
+    listeners.spawn(amqp::serve(amqp, dispatcher.clone()));
     listeners.spawn(site.clone().serve(http, None));
     if let Some((amqps, tls)) = amqps.zip(tls.clone()) {
-        listeners.spawn(amqp::serve_tls(amqps, tls, entrance, limits.max_connections));
+        listeners.spawn(amqp::serve_tls(amqps, tls, dispatcher, limits.max_connections));
     }
     if let Some(https) = https {
         listeners.spawn(site.serve(https, tls.clone()));

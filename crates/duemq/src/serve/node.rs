@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use duemq_auth::Passwords;
-use duemq_cluster::{Cluster, Guest, Prepare};
+use duemq_cluster::{Cluster, ForwardedConnection, Prepare};
 use duemq_core::{Broker, Config};
 use duemq_engine::Handle;
 use duemq_store::DiskFolder;
@@ -19,7 +19,7 @@ pub type Failure = std::pin::Pin<Box<dyn Future<Output = anyhow::Error>>>;
 
 pub enum Node {
     Single(Handle, JoinHandle<()>),
-    Member(Cluster, Option<mpsc::Receiver<Guest>>),
+    Member(Cluster, Option<mpsc::Receiver<ForwardedConnection>>),
 }
 
 impl Node {
@@ -35,8 +35,8 @@ impl Node {
             let (handle, thread) = duemq_engine::start(folder, config, passwords)?;
             return Ok(Self::Single(handle, thread));
         };
-        let (cluster, guests) = Cluster::open(cluster, folder, config, passwords).await?;
-        Ok(Self::Member(cluster, Some(guests)))
+        let (cluster, forwarded) = Cluster::open(cluster, folder, config, passwords).await?;
+        Ok(Self::Member(cluster, Some(forwarded)))
     }
 
     pub fn handle(&self) -> Handle {
@@ -56,12 +56,12 @@ impl Node {
     /// `prepare` runs before any client is served: now, or in a cluster when this node takes the lead.
     /// `site` serves the requests that other nodes pass on.
     pub async fn start(&mut self, prepare: Prepare, site: Site) -> anyhow::Result<Failure> {
-        let Self::Member(cluster, guests) = self else {
+        let Self::Member(cluster, forwarded) = self else {
             prepare().await?;
             return Ok(Box::pin(std::future::pending()));
         };
-        let guests = guests.take().expect("a node starts once");
-        tokio::spawn(forwarding::host(guests, cluster.handle().clone(), site));
+        let forwarded = forwarded.take().expect("a node starts once");
+        tokio::spawn(forwarding::serve_forwarded(forwarded, cluster.handle().clone(), site));
         Ok(Box::pin(cluster.run(prepare).await?))
     }
 

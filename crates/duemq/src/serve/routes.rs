@@ -9,6 +9,7 @@ use duemq_cluster::Cluster;
 use duemq_engine::Handle;
 use duemq_shovel::Shovels;
 
+use super::cluster_admin::AdministeredCluster;
 use crate::settings::Settings;
 
 pub fn management(
@@ -23,6 +24,7 @@ pub fn management(
     let member = cluster.as_ref().map(|cluster| duemq_api::member_name(cluster.status().node));
     let (node, data_dir) = (member.unwrap_or_else(|| format!("duemq@{host}")), settings.data_dir.clone());
     let components = [(duemq_shovel::COMPONENT, Arc::new(Shovels::start(handle.clone())) as _)].into();
+    let cluster = cluster.map(|cluster| Arc::new(AdministeredCluster(cluster)) as _);
     Management::start(
         handle,
         passwords,

@@ -24,13 +24,13 @@ pub struct Tls {
     cert: PathBuf,
     key: PathBuf,
     acceptor: RwLock<TlsAcceptor>,
-    patience: Duration,
+    handshake_timeout: Duration,
     /// When the first certificate of the chain to end does so, in epoch seconds.
     pub ends: Arc<AtomicU64>,
 }
 
 impl Tls {
-    pub fn load(settings: &TlsSettings, patience: Duration) -> anyhow::Result<Option<Arc<Self>>> {
+    pub fn load(settings: &TlsSettings, handshake_timeout: Duration) -> anyhow::Result<Option<Arc<Self>>> {
         let is_wanted = settings.amqps_listen.or(settings.https_listen).is_some();
         match (settings.tls_cert.clone(), settings.tls_key.clone()) {
             (None, None) if !is_wanted => Ok(None),
@@ -38,7 +38,7 @@ impl Tls {
             (Some(cert), Some(key)) => {
                 let (acceptor, ends) = acceptor(&cert, &key)?;
                 let (acceptor, ends) = (RwLock::new(acceptor), Arc::new(ends.into()));
-                Ok(Some(Arc::new(Self { cert, key, acceptor, patience, ends })))
+                Ok(Some(Arc::new(Self { cert, key, acceptor, handshake_timeout, ends })))
             }
             _ => bail!("a TLS listener needs both tls_cert and tls_key"),
         }
@@ -58,7 +58,7 @@ impl Tls {
 
     pub async fn accept(&self, stream: TcpStream, peer: SocketAddr) -> io::Result<TlsStream<ReadAheadTcp>> {
         let handshake = self.acceptor.read().unwrap_or_else(PoisonError::into_inner).accept(read_ahead_tcp(stream));
-        tokio::time::timeout(self.patience, handshake).await?.inspect_err(|error| {
+        tokio::time::timeout(self.handshake_timeout, handshake).await?.inspect_err(|error| {
             // A health check connects and hangs up, which is not worth a line.
             if error.kind() == io::ErrorKind::InvalidData {
                 tracing::info!(%peer, "a TLS handshake failed: {error}");

@@ -1,12 +1,12 @@
 //! What nodes ask each other. Every answer is a `Result` whose error is the reason for a refusal.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 
 use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest};
 use serde::{Deserialize, Serialize};
 
-use crate::ids::{Bookmark, ClusterId, MemberId, NodeId, Types, Vote};
-use crate::passage::Passage;
+use crate::ids::{ClusterId, MemberId, NodeId, SnapshotMeta, Types, Vote};
 use crate::time::Stamp;
 
 pub(crate) type Answer<T> = Result<T, String>;
@@ -14,7 +14,7 @@ pub(crate) type Answer<T> = Result<T, String>;
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
     /// Is answered with a [`Report`].
-    Hello,
+    Probe,
     Raft {
         cluster: ClusterId,
         to: MemberId,
@@ -22,10 +22,10 @@ pub(crate) enum Request {
         call: Call,
     },
     /// After the answer, the link carries the client's bytes.
-    Pass {
+    Forward {
         cluster: ClusterId,
         from: MemberId,
-        passage: Passage,
+        client: ForwardedClient,
     },
 }
 
@@ -37,7 +37,23 @@ pub(crate) enum Call {
     PreVote(VoteRequest<Types>),
     Transfer(TransferLeaderRequest<Types>),
     /// After a first answer come the files, and then Raft's answer.
-    Snapshot(Vote, Bookmark),
+    Snapshot(Vote, SnapshotMeta),
+}
+
+/// A client, as the node that it connected to saw it.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum ForwardedClient {
+    Amqp {
+        peer: SocketAddr,
+        local: SocketAddr,
+        tls: bool,
+    },
+    Http {
+        peer: SocketAddr,
+        tls: bool,
+    },
+    /// HTTP from the node's trusted socket.
+    Operator,
 }
 
 /// What a node says about itself.

@@ -3,6 +3,7 @@
 //! The secret is stretched into an Ed25519 key with HKDF. Every node presents the certificate of that key and
 //! trusts no other.
 
+use std::fmt::Display;
 use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -29,6 +30,8 @@ const PROTOCOL: &[u8] = b"duemq-cluster/1";
 /// RFC 8410, section 7: what precedes the 32 bytes of an Ed25519 key in PKCS #8.
 const KEY_PREFIX: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+/// A link without a whole request in this time is closed.
+pub(crate) const IDLE_TIME: Duration = Duration::from_secs(300);
 
 pub type Stream = TlsStream<ReadAheadTcp>;
 
@@ -119,6 +122,11 @@ impl Link {
         bytes[..4].copy_from_slice(&length.to_be_bytes());
         self.0.write_all(&bytes).await?;
         self.0.flush().await
+    }
+
+    /// Sends an [`Answer`](super::Answer).
+    pub async fn answer<T: Serialize>(&mut self, answer: Result<T, impl Display>) -> io::Result<()> {
+        self.send(&answer.map_err(|reason| reason.to_string())).await
     }
 
     pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {

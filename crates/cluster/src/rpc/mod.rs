@@ -1,0 +1,14 @@
+//! Calls between nodes: `link` is one connection, `protocol` what is said on it, `client` asks, and `network` does
+//! so for Raft.
+
+mod client;
+mod link;
+mod network;
+mod protocol;
+
+pub(crate) use self::client::{Dialer, RpcClient};
+pub use self::link::Secret;
+pub(crate) use self::link::{IDLE_TIME, Link, Stream};
+pub(crate) use self::network::Network;
+pub use self::protocol::ForwardedClient;
+pub(crate) use self::protocol::{Answer, Call, Report, Request};
