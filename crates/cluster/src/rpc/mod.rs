@@ -1,10 +1,11 @@
-//! Calls between nodes: `link` is one connection, `protocol` what is said on it, `client` asks, and `network` does
-//! so for Raft.
+//! Calls between nodes: `link` is one connection, `versions` and then `protocol` are what is said on it, `client`
+//! asks, and `network` does so for Raft.
 
 mod client;
 mod link;
 mod network;
 mod protocol;
+mod versions;
 
 pub(crate) use self::client::{Dialer, RpcClient};
 pub use self::link::Secret;

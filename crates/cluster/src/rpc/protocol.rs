@@ -1,4 +1,6 @@
 //! What nodes ask each other. Every answer is a `Result` whose error is the reason for a refusal.
+//!
+//! A change to the bytes of any of this needs a new protocol version in `versions`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;

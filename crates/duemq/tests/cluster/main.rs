@@ -9,6 +9,7 @@ mod traffic;
 mod failover;
 mod members;
 mod refusals;
+mod upgrade;
 
 use std::time::{Duration, Instant};
 

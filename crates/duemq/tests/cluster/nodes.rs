@@ -38,6 +38,8 @@ pub struct Nodes {
     pub election_timeout_ms: u64,
     /// More environment for the process on a machine.
     pub environment: Vec<(u8, &'static str, String)>,
+    /// Machines that start another build than the tested one.
+    pub other_builds: BTreeMap<u8, String>,
 }
 
 impl Nodes {
@@ -53,6 +55,7 @@ impl Nodes {
             cuts,
             election_timeout_ms: 1500,
             environment,
+            other_builds: BTreeMap::new(),
         };
         for machine in 1..=4 {
             nodes.give_secret(machine, "a secret that all nodes of this test share");
@@ -114,7 +117,7 @@ impl Nodes {
     pub fn spawn(&mut self, machine: u8, flags: &[String]) {
         let log = fs::File::options().create(true).append(true).open(self.file("log", machine)).unwrap();
         let environment = self.environment.iter().filter(|(on, ..)| *on == machine);
-        let child = Command::new(binary())
+        let child = Command::new(self.other_builds.get(&machine).cloned().unwrap_or_else(binary))
             .arg("serve")
             .arg(format!("--amqp-listen={}", self.address(machine, AMQP)))
             .arg(format!("--http-listen={}", self.address(machine, HTTP)))
