@@ -72,10 +72,10 @@ class Broker:
         self.signal(how)
         self.process.wait(DEADLINE)
 
-    def request(self, verb, *path, body=None, user="guest"):
+    def request(self, verb, *path, body=None, user="guest", query=None):
         url = f"http://127.0.0.1:{self.http}/api/" + "/".join(quote(part, safe="") for part in path)
         login = (user, "guest" if user == "guest" else PASSWORD)
-        return requests.request(verb, url, json=body, auth=login, timeout=DEADLINE)
+        return requests.request(verb, url, params=query, json=body, auth=login, timeout=DEADLINE)
 
     def api(self, verb, *path, **options):
         answer = self.request(verb, *path, **options)
@@ -98,10 +98,13 @@ class Broker:
     def connect(self, vhost):
         return pika.BlockingConnection(pika.ConnectionParameters("127.0.0.1", self.amqp, vhost, heartbeat=0))
 
-    def declare(self, vhost, queue, arguments=None, exchange=None, key=""):
+    def set_policy(self, vhost, name, pattern, definition, priority=0, kind="policies"):
+        self.api("PUT", kind, vhost, name, body={"pattern": pattern, "definition": definition, "priority": priority})
+
+    def declare(self, vhost, queue, arguments=None, exchange=None, key="", **flags):
         with self.connect(vhost) as connection:
             channel = connection.channel()
-            channel.queue_declare(queue, durable=True, arguments=arguments)
+            channel.queue_declare(queue, durable=True, arguments=arguments, **flags)
             if exchange:
                 channel.queue_bind(queue, exchange, key)
 
@@ -149,8 +152,9 @@ class DueMQ(Broker):
 class RabbitMQ(Broker):
     """With the management and federation plugins. Its TLS listener demands a client certificate."""
 
-    def __init__(self, folder, certificates):
+    def __init__(self, folder, certificates, name="rabbit"):
         super().__init__(folder)
+        self.node = f"{name}@localhost"
         (folder / "plugins").write_text("[rabbitmq_management,rabbitmq_federation].")
         (folder / "rabbitmq.conf").write_text(f"""
 listeners.tcp.1 = 127.0.0.1:{self.amqp}
@@ -171,14 +175,27 @@ ssl_options.fail_if_no_peer_cert = true
             "ERL_EPMD_PORT": str(self.spare[0]),
             "ERL_EPMD_ADDRESS": "127.0.0.1",
             "RABBITMQ_DIST_PORT": str(self.spare[1]),
-            "RABBITMQ_NODENAME": "rabbit@localhost",
+            "RABBITMQ_NODENAME": self.node,
             "RABBITMQ_CONFIG_FILE": f"{folder}/rabbitmq.conf",
             "RABBITMQ_ENABLED_PLUGINS_FILE": f"{folder}/plugins",
             "RABBITMQ_MNESIA_BASE": f"{folder}/data",
             "RABBITMQ_LOG_BASE": f"{folder}/log",
         }
+
+    def found_cluster(self):
         # Erlang would otherwise start one that outlives the tests.
         self.epmd = self.spawn(["epmd"], self.env)
+        self.start()
+
+    def join(self, founder):
+        """The cookie is in the founder's home."""
+        self.env |= {name: founder.env[name] for name in ("HOME", "ERL_EPMD_PORT")}
+        self.start()
+        self.ctl("join_cluster", founder.node)
+        self.await_ready()
+
+    def ctl(self, *arguments):
+        subprocess.run(["rabbitmqctl", *arguments], env=self.env, check=True, timeout=DEADLINE)
 
     def start(self):
         self.process = self.spawn(["rabbitmq-server"], self.env)

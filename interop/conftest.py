@@ -6,6 +6,7 @@ import uuid
 import pytest
 
 from brokers import DueMQ, RabbitMQ, make_certificates
+from migration import migrate_command
 
 
 @pytest.fixture(scope="session")
@@ -19,7 +20,7 @@ def certificates(tmp_path_factory):
 def shared_rabbit(tmp_path_factory, certificates):
     broker = RabbitMQ(tmp_path_factory.mktemp("rabbitmq"), certificates)
     try:
-        broker.start()
+        broker.found_cluster()
         yield broker
     finally:
         broker.epmd.kill()
@@ -50,3 +51,8 @@ def duemq(tmp_path, certificates):
     log = broker.log.read_text()
     print(log[-3000:])
     assert "s3cret" not in log and "panicked" not in log
+
+
+@pytest.fixture
+def command(duemq, rabbit, v):
+    return migrate_command(rabbit, duemq, v)

@@ -6,26 +6,7 @@ import subprocess
 import pytest
 
 from brokers import DEADLINE, DUEMQ, until
-
-INCOMPLETE = 3
-
-
-@pytest.fixture
-def command(duemq, rabbit, v):
-    return [
-        DUEMQ,
-        "migrate",
-        f"--from=http://guest:guest@127.0.0.1:{rabbit.http}",
-        f"--to=http://guest:guest@127.0.0.1:{duemq.http}",
-        f"--vhost={v}",
-    ]
-
-
-def run(command, *flags, status=0):
-    done = subprocess.run([*command, *flags], capture_output=True, text=True, timeout=DEADLINE)
-    output = done.stdout + done.stderr
-    assert done.returncode == status and "s3cret" not in output, output
-    return output
+from migration import INCOMPLETE, run
 
 
 def names(broker, kind, vhost):

@@ -1,14 +1,12 @@
 //! Whether DueMQ can take one entry of RabbitMQ's definitions, judged by the checks that the broker itself makes.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use duemq_api::json::to_table;
-use duemq_core::{ExchangeRequest, Pattern, QueueKind, QueueRequest, check_policy};
-use serde_json::{Map, Value, json};
+use duemq_core::{ExchangeRequest, Pattern, QueueKind, QueueRequest};
+use serde_json::Value;
 
-/// A field that should be text. A missing one is empty.
-pub fn text<'v>(entry: &'v Value, field: &str) -> &'v str {
-    entry[field].as_str().unwrap_or_default()
-}
+use crate::entry::{object, text};
+use crate::policies::{self, Slot};
 
 /// The error says why the entry cannot be carried. Otherwise gives the parts that had to be taken out of it.
 pub fn fit(section: &str, entry: &mut Value) -> Result<Vec<String>> {
@@ -30,9 +28,9 @@ pub fn fit(section: &str, entry: &mut Value) -> Result<Vec<String>> {
         "permissions" | "topic_permissions" => {
             ["configure", "write", "read"].iter().try_for_each(|it| pattern(entry, it))?
         }
-        "policies" => return policy(entry, false),
+        "policies" => return policies::fit(entry, Slot::Ordinary),
         "parameters" => match text(entry, "component") {
-            "operator_policy" => return policy(&mut entry["value"], true),
+            "operator_policy" => return policies::fit(&mut entry["value"], Slot::Operator),
             "shovel" => bail!("a copy would start at once, beside RabbitMQ's; set it on DueMQ when you switch"),
             other => bail!("DueMQ has no {other:?}"),
         },
@@ -57,26 +55,4 @@ fn vhost_without_streams(entry: &mut Value) -> Vec<String> {
     let kinds = ["/default_queue_type", "/metadata/default_queue_type"]
         .map(|place| entry.pointer_mut(place).filter(|kind| **kind == "stream").map(|kind| *kind = "classic".into()));
     kinds.iter().flatten().take(1).map(|()| "streams as the default queue type".into()).collect()
-}
-
-fn policy(entry: &mut Value, operator: bool) -> Result<Vec<String>> {
-    *entry = object(entry.take()).into();
-    pattern(entry, "pattern")?;
-    let check =
-        |definition: &Value| anyhow::Ok(check_policy(to_table("definition", definition)?.as_table(), operator)?);
-    let is_known = |(key, value): &(String, Value)| check(&json!({key: value})).is_ok();
-    let (known, unknown): (Map<_, _>, Map<_, _>) = object(entry["definition"].take()).into_iter().partition(is_known);
-    let unknown: Vec<_> = unknown.iter().map(|(key, value)| format!("the setting {key:?} = {value}")).collect();
-    ensure!(!known.is_empty(), "DueMQ does not have {}", unknown.join(" or "));
-    entry["definition"] = known.into();
-    check(&entry["definition"])?;
-    Ok(unknown)
-}
-
-/// RabbitMQ writes some objects as lists of pairs.
-pub fn object(value: Value) -> Map<String, Value> {
-    match value {
-        Value::Object(entries) => entries,
-        pairs => serde_json::from_value::<Vec<(String, Value)>>(pairs).unwrap_or_default().into_iter().collect(),
-    }
 }

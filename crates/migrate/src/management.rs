@@ -7,9 +7,14 @@ use anyhow::{Context, Result, ensure};
 use duemq_ctl::Client;
 use duemq_shovel::Uri;
 use serde_json::Value;
+use tokio::task::block_in_place;
 use url::{Position, Url};
 
+use crate::entry::{Listing, listing};
+
 const REQUEST_TIME: Duration = Duration::from_secs(600);
+/// With these flags, RabbitMQ asks a classic queue for its counts, and does not go by its statistics.
+pub const PRESENT_COUNTS: &[&str] = &["disable_stats", "enable_queue_totals"];
 
 pub struct Management {
     client: Client,
@@ -46,8 +51,29 @@ impl Management {
     }
 
     pub fn get(&self, what: &str, columns: Option<&str>) -> Result<Value> {
-        let answer = self.client.get(&[what]).query("columns", columns).send();
-        answer.with_context(|| format!("cannot read {self}/api/{what} (it takes an administrator's login)"))
+        self.read(&[what], columns, &[])
+    }
+
+    /// The default queue type of the vhosts that name none.
+    pub fn default_queue_type(&self) -> &Value {
+        &self.overview["default_queue_type"]
+    }
+
+    pub fn queue(&self, vhost: &str, name: &str, flags: &[&str]) -> Result<Value> {
+        self.read(&["queues", vhost, name], None, flags)
+    }
+
+    /// Each of the `flags` is set to true.
+    pub fn queues(&self, columns: &str, flags: &[&str]) -> Result<Listing> {
+        self.read(&["queues"], Some(&format!("vhost,name,{columns}")), flags).map(listing)
+    }
+
+    fn read(&self, path: &[&str], columns: Option<&str>, flags: &[&str]) -> Result<Value> {
+        let request = self.client.get(path).query("columns", columns);
+        let request = flags.iter().fold(request, |request, flag| request.query(flag, Some(true)));
+        // The client has a runtime of its own.
+        let answer = block_in_place(|| request.send());
+        answer.with_context(|| format!("cannot read {self}/api/{} (it takes an administrator's login)", path.join("/")))
     }
 
     pub fn import(&self, definitions: &Value) -> Result<()> {

@@ -1,187 +1,123 @@
-//! Moves the queued messages, one queue after another.
+//! Moves the queued messages, one queue after another, and counts on both sides afterwards.
 
-use std::fmt;
-use std::time::Duration;
-
-use anyhow::{Context, Result, bail};
-use duemq_shovel::{Ending, Link, Move, Progress, Quota, Target, Uri};
-use duemq_wire::{Method, Table};
+use anyhow::{Context, Result};
+use duemq_shovel::{Link, Uri};
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use crate::census::Census;
+use crate::entry::describe_queue;
+use crate::leases;
+use crate::management::Management;
+use crate::passage::{Passage, Surroundings};
 use crate::report::{Report, say};
+use crate::settings::Queue;
+use crate::twin::{TALLY_COLUMNS, Twin};
 
 const CONNECTION_NAME: &str = "duemq migrate";
-const PREFETCH: u16 = 1000;
-/// A queue is given up when nothing has moved for this long.
-const STALL_TIME: Duration = Duration::from_secs(15);
-const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 
-pub struct Queue {
-    pub vhost: String,
-    pub name: String,
-    pub has_consumers: bool,
+/// One of the two brokers.
+pub struct Side<'a> {
+    pub api: &'a Management,
+    pub amqp: Uri,
 }
 
-impl fmt::Display for Queue {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "queue {:?} in vhost {:?}", self.name, self.vhost)
+impl Side<'_> {
+    pub async fn connect(&self, vhost: &str) -> Result<Link> {
+        connect(&self.amqp.in_vhost(vhost)).await
     }
 }
 
-pub struct Transfer {
-    pub from: Uri,
-    pub to: Uri,
+pub struct Transfer<'a> {
+    pub from: Side<'a>,
+    pub to: Side<'a>,
+    /// With none, all are meant.
+    pub vhosts: &'a [String],
     pub dry_run: bool,
 }
 
-impl Transfer {
+impl Transfer<'_> {
     pub async fn run(self, queues: Vec<Queue>, report: &mut Report) -> Result<()> {
-        let counts = self.count(&queues, report, "the messages in").await;
-        for queue in queues.iter().filter(|queue| queue.has_consumers) {
-            report.leave(&queue.to_string(), "it has consumers on RabbitMQ; what they hold or take does not move");
-        }
+        let (start, first) = (Instant::now(), Census::take(&self.from, &queues).await?);
+        let counts = first.stocks.iter().map(|stock| stock.as_ref().map_or(0, |stock| stock.ready));
+        let filled: Vec<_> = queues.iter().zip(counts).filter(|(_, count)| *count > 0).collect();
+        let planned = filled.iter().map(|(_, count)| count).sum::<u64>();
         if self.dry_run {
-            let filled = counts.iter().filter(|count| **count > 0).count();
-            say!("\nMessages to move: {}, from {filled} queues", counts.iter().sum::<u64>());
+            say!("\nMessages to move: {planned}, from {} queues", filled.len());
+            first.report_obstacles(&queues, report);
             return Ok(());
         }
+        let leased: Vec<_> = filled.iter().map(|(queue, _)| *queue).filter(|queue| queue.lease.is_some()).collect();
+        let _leases = leases::hold(&leased, [&self.from.amqp, &self.to.amqp]);
         let interrupted = interruption()?;
         let style = ProgressStyle::with_template("{bar:30} {human_pos}/{human_len}, {eta} left  {wide_msg}")?;
-        let bar = ProgressBar::new(counts.iter().sum()).with_style(style);
-        let filled: Vec<_> = queues.iter().zip(counts).filter(|(_, count)| *count > 0).collect();
-        for in_vhost in filled.chunk_by(|(one, _), (next, _)| one.vhost == next.vhost) {
-            let mut links = None;
-            for (queue, count) in in_vhost.iter().take_while(|_| !*interrupted.borrow()) {
-                bar.set_message(queue.to_string());
-                let moved = async {
-                    let mut links = match links.take() {
-                        Some(links) => links,
-                        None => self.connect(&queue.vhost).await?,
-                    };
-                    move_queue(&mut links, queue, *count, &bar, &interrupted).await.map(|()| links)
-                };
-                links = moved.await.map_err(|error| report.leave(&queue.to_string(), format!("{error:#}"))).ok();
-            }
-            if let Some((source, destination)) = links {
-                // All is settled by now.
-                let _ = tokio::join!(source.close(), destination.close());
-            }
+        let bar = ProgressBar::new(planned).with_style(style);
+        let around = Surroundings { rabbitmq: self.from.api, duemq: self.to.api, bar: &bar, interrupted: &interrupted };
+        let mut passages = Vec::new();
+        for in_vhost in filled.chunk_by(|(one, _), (next, _)| one.place.0 == next.place.0) {
+            passages.extend(self.move_vhost(in_vhost, &around, report).await);
         }
         bar.finish_and_clear();
-        say!("\nMessages moved: {}", bar.position());
+        passages.retain(|passage| passage.moved() > 0);
+        say!("\nMessages moved: {}", passages.iter().map(Passage::moved).sum::<u64>());
+        if let Some(lease) = leased.iter().filter_map(|queue| queue.lease).min() {
+            say!("Start the consumers: the first queue that expires when unused does so {lease:?} after this run.");
+        }
         if *interrupted.borrow() {
             report.leave("interrupted", "run the same command again to move the rest");
-            return Ok(());
+        } else {
+            let last = Census::take_final(&self.from, &queues, &first, start).await?;
+            last.report_obstacles(&queues, report);
+            last.report_rest(&queues, self.vhosts, report);
         }
-        let counts = self.count(&queues, report, "the final count of").await;
-        for (queue, count) in queues.iter().zip(counts).filter(|(_, count)| *count > 0) {
-            report.leave(&queue.to_string(), format!("messages still on RabbitMQ: {count}"));
+        self.count_on_duemq(&passages, report)
+    }
+
+    async fn move_vhost<'q>(
+        &self,
+        queues: &[(&'q Queue, u64)],
+        around: &Surroundings<'_>,
+        report: &mut Report,
+    ) -> Vec<Passage<'q>> {
+        let (mut links, mut passages) = (None, Vec::new());
+        for &(Queue { place, .. }, waiting) in queues.iter().take_while(|_| !*around.interrupted.borrow()) {
+            around.bar.set_message(describe_queue(place));
+            let moved = async {
+                let mut links = match links.take() {
+                    Some(links) => links,
+                    None => tokio::try_join!(self.from.connect(&place.0), self.to.connect(&place.0))?,
+                };
+                let before = Twin(self.to.api.queue(&place.0, &place.1, &[])?);
+                let passage = Passage { place, waiting, before, progress: watch::Sender::default() };
+                let outcome = passage.run(&mut links, around).await;
+                passages.push(passage);
+                outcome.map(|()| links)
+            };
+            links = moved.await.map_err(|error| report.leave(&describe_queue(place), format!("{error:#}"))).ok();
+        }
+        if let Some((source, destination)) = links {
+            // All is settled by now.
+            let _ = tokio::join!(source.close(), destination.close());
+        }
+        passages
+    }
+
+    fn count_on_duemq(&self, passages: &[Passage], report: &mut Report) -> Result<()> {
+        let mut listing = self.to.api.queues(TALLY_COLUMNS, &[])?;
+        for passage in passages {
+            let after = Twin(listing.remove(passage.place).unwrap_or_default());
+            if let Err(why) = after.check_kept(&passage.before, passage.moved()) {
+                report.leave(&describe_queue(passage.place), why);
+            }
         }
         Ok(())
     }
-
-    /// The ready messages in each queue. The management API's counts are seconds old, so AMQP is asked.
-    async fn count(&self, queues: &[Queue], report: &mut Report, at_stake: &str) -> Vec<u64> {
-        let mut counts = Vec::new();
-        for in_vhost in queues.chunk_by(|one, next| one.vhost == next.vhost) {
-            let (vhost, end) = (&in_vhost[0].vhost, counts.len() + in_vhost.len());
-            if let Err(error) = count_into(&self.from.in_vhost(vhost), in_vhost, &mut counts).await {
-                report.leave(&format!("{at_stake} vhost {vhost:?}"), format!("{error:#}"));
-            }
-            counts.resize(end, 0);
-        }
-        counts
-    }
-
-    async fn connect(&self, vhost: &str) -> Result<(Link, Link)> {
-        let (from, to) = (self.from.in_vhost(vhost), self.to.in_vhost(vhost));
-        tokio::try_join!(connect(&from), connect(&to))
-    }
 }
 
-async fn move_queue(
-    (source, destination): &mut (Link, Link),
-    queue: &Queue,
-    count: u64,
-    bar: &ProgressBar,
-    interrupted: &watch::Receiver<bool>,
-) -> Result<()> {
-    let exchange = format!("duemq.migrate.{:016x}", name_hash(&queue.name));
-    let entrance = Entrance { exchange: exchange.as_bytes(), queue: queue.name.as_bytes() };
-    entrance.open(destination).await.context("on DueMQ")?;
-
-    let target = Target { exchange: Some(exchange.clone()), mandatory: true, leaves_timed: true, ..Target::default() };
-    let (progress, before) = (watch::Sender::new(Progress::default()), bar.position());
-    let stop = async {
-        let (mut moved, mut since) = (0, Instant::now());
-        while !*interrupted.borrow() && since.elapsed() < STALL_TIME {
-            tokio::time::sleep(LOOK_INTERVAL).await;
-            if std::mem::replace(&mut moved, progress.borrow().forwarded) != moved {
-                since = Instant::now();
-                bar.set_position(before + moved);
-            }
-        }
-        progress.borrow().blocked.clone()
-    };
-    let mut blocked = None;
-    let order = Move {
-        queue: entrance.queue,
-        consumer_arguments: Table::EMPTY,
-        prefetch: PREFETCH,
-        quota: Quota::AtMost(count),
-        waits_for_refused: false,
-        target: &target,
-    };
-    let ending = order.run(source, destination, &progress, async { blocked = stop.await }).await;
-    let Progress { forwarded, set_aside, refusal, .. } = progress.borrow().clone();
-    bar.set_position(before + forwarded);
-    let removed = entrance.remove(destination).await;
-    match (ending?, refusal.filter(|_| set_aside > 0).or(blocked)) {
-        (_, Some(why)) => bail!(why),
-        (Ending::Stopped, None) if !*interrupted.borrow() => bail!("nothing moved for {STALL_TIME:?}"),
-        _ => removed,
-    }
-}
-
-/// A fanout exchange with one queue. Unlike the default exchange it leaves a message its routing key, which
-/// consumers and dead-lettering go by.
-#[derive(Clone, Copy)]
-struct Entrance<'a> {
-    exchange: &'a [u8],
-    queue: &'a [u8],
-}
-
-impl Entrance<'_> {
-    async fn open(&self, link: &mut Link) -> Result<()> {
-        let (Self { exchange, queue }, arguments) = (*self, Table::EMPTY);
-        link.declare_fanout(exchange, false).await?;
-        link.call(Method::QueueBind { queue, exchange, routing_key: b"", no_wait: false, arguments }).await
-    }
-
-    async fn remove(&self, link: &mut Link) -> Result<()> {
-        link.call(Method::ExchangeDelete { exchange: self.exchange, if_unused: false, no_wait: false }).await
-    }
-}
-
-/// The same in every run of one build, so that the next one removes the exchange that a killed one left.
-fn name_hash(name: &str) -> u64 {
-    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-    BuildHasherDefault::<DefaultHasher>::new().hash_one(name)
-}
-
-async fn connect(uri: &Uri) -> Result<Link> {
+pub async fn connect(uri: &Uri) -> Result<Link> {
     Link::connect(uri, CONNECTION_NAME).await.with_context(|| format!("cannot connect to {uri}"))
-}
-
-async fn count_into(uri: &Uri, queues: &[Queue], counts: &mut Vec<u64>) -> Result<()> {
-    let mut link = connect(uri).await?;
-    for queue in queues {
-        counts.push(link.count(queue.name.as_bytes()).await?.unwrap_or(0));
-    }
-    link.close().await
 }
 
 /// Turns true at SIGINT or SIGTERM.

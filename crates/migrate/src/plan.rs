@@ -6,8 +6,9 @@ use anyhow::{Result, ensure};
 use duemq_core::{Broker, DELAYED_EXCHANGE_TYPE};
 use serde_json::{Value, json};
 
-use crate::fitness::{fit, object, text};
-use crate::messages::Queue;
+use crate::entry::{Listing, Place, entries, object, place, text};
+use crate::fitness::fit;
+use crate::hazards::Hazards;
 use crate::report::{Report, Tally};
 
 struct Section {
@@ -22,7 +23,7 @@ struct Section {
 /// An entry only refers to sections before its own.
 #[rustfmt::skip]
 const SECTIONS: [Section; 10] = [
-    Section { name: "vhosts", noun: "vhost", key: &["name"], compared: &[] },
+    Section { name: "vhosts", noun: "vhost", key: &["name"], compared: &["default_queue_type"] },
     Section { name: "users", noun: "user", key: &["name"], compared: &["tags"] },
     Section { name: "permissions", noun: "permission", key: &["user", "vhost"], compared: &["configure", "write", "read"] },
     Section { name: "topic_permissions", noun: "topic permission", key: &["user", "exchange", "vhost"], compared: &["write", "read"] },
@@ -45,20 +46,17 @@ pub struct Plan {
     news: BTreeMap<&'static str, Vec<Value>>,
     /// The noun, vhost and name of all that DueMQ will have.
     present: BTreeSet<(String, String, String)>,
-    /// The queues that will be the same on both sides, by vhost and name, and whether their arguments dead-letter.
-    twins: BTreeMap<(String, String), bool>,
-}
-
-fn entries(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-fn place(entry: &Value) -> (String, String) {
-    (text(entry, "vhost").into(), text(entry, "name").into())
+    /// The queues that will be declared alike on both sides, and whether this run creates them.
+    pub twins: BTreeMap<Place, bool>,
+    /// The exchanges that RabbitMQ has and DueMQ will not.
+    pub lost_exchanges: BTreeSet<Place>,
 }
 
 /// A field in a form that both brokers agree on.
 fn comparable(entry: &Value, field: &str) -> Value {
+    if field == "default_queue_type" {
+        return (entry["metadata"][field] == "quorum").into();
+    }
     if field != "arguments" {
         return entry[field].clone();
     }
@@ -83,7 +81,7 @@ impl Section {
 
 impl Plan {
     /// With no `vhosts`, all are meant.
-    pub fn new(from: &Value, to: &Value, vhosts: &[String]) -> Result<Self> {
+    pub fn new(from: &Value, to: &Value, vhosts: &[String], hazards: &Hazards) -> Result<Self> {
         for name in vhosts {
             ensure!(entries(&from["vhosts"]).any(|it| it["name"] == *name), "--vhost: RabbitMQ has no vhost {name:?}");
         }
@@ -98,22 +96,31 @@ impl Plan {
                 "global_parameters" => vhosts.is_empty() && !ABOUT_THE_CLUSTER.contains(&text(entry, "name")),
                 _ => is_chosen(text(entry, "vhost")),
             });
-            plan.compare(section, wanted.filter(|entry| entry.is_object()), &to[section.name]);
+            plan.compare(section, wanted.filter(|entry| entry.is_object()), &to[section.name], hazards);
         }
         Ok(plan)
     }
 
-    fn compare<'v>(&mut self, section: &Section, wanted: impl Iterator<Item = &'v Value>, existing: &Value) {
+    fn compare<'v>(
+        &mut self,
+        section: &Section,
+        wanted: impl Iterator<Item = &'v Value>,
+        existing: &Value,
+        hazards: &Hazards,
+    ) {
         let existing: BTreeMap<_, _> = entries(existing).map(|entry| (section.key_of(entry), entry)).collect();
         let mut tally = Tally { section: section.name, ..Tally::default() };
         for mut entry in wanted.cloned() {
             let (what, current) = (section.describe(&entry), existing.get(&section.key_of(&entry)));
-            match self.check_references(&entry).and_then(|()| fit(section.name, &mut entry)) {
+            let fitted = self.check_references(&entry).and_then(|()| fit(section.name, &mut entry));
+            let harmless = || if current.is_some() { Ok(()) } else { hazards.check(section.name, &entry) };
+            match fitted.and_then(|parts| harmless().map(|()| parts)) {
                 Ok(parts) => parts.iter().for_each(|part| self.report.leave(&what, format!("carried without {part}"))),
                 // Somebody has seen to it by hand.
                 Err(_) if current.is_some() => {}
                 Err(why) => {
                     self.report.leave(&what, format!("{why:#}"));
+                    self.lost_exchanges.extend((section.name == "exchanges").then(|| place(&entry)));
                     tally.left += 1;
                     continue;
                 }
@@ -128,7 +135,7 @@ impl Plan {
                 continue;
             }
             if section.name == "queues" {
-                self.twins.insert(place(&entry), entry["arguments"].get("x-dead-letter-exchange").is_some());
+                self.twins.insert(place(&entry), current.is_none());
             }
             if current.is_some() {
                 tally.there += 1;
@@ -182,21 +189,8 @@ impl Plan {
         }
     }
 
-    /// The queues whose messages can move. Those that dead-letter come first, since they may fill the others meanwhile.
-    pub fn queues(&mut self, listing: &Value) -> Vec<Queue> {
-        let mut queues = Vec::new();
-        for entry in entries(listing) {
-            let (vhost, name) = place(entry);
-            let has_consumers = entry["consumers"].as_u64().is_some_and(|count| count > 0);
-            let by_policy = entry["effective_policy_definition"].get("dead-letter-exchange").is_some();
-            match self.twins.get(&place(entry)) {
-                Some(by_argument) => queues.push((!(by_policy || *by_argument), Queue { vhost, name, has_consumers })),
-                None => {
-                    self.report.exclusive_queues += u64::from(entry["exclusive"] == true && self.has_vhost_of(entry))
-                }
-            }
-        }
-        queues.sort_by_key(|(is_last, queue)| (queue.vhost.clone(), *is_last));
-        queues.into_iter().map(|(_, queue)| queue).collect()
+    pub fn note_exclusive(&mut self, queues: &Listing) {
+        let exclusive = queues.values().filter(|queue| queue["exclusive"] == true && self.has_vhost_of(queue));
+        self.report.exclusive_queues = exclusive.count() as u64;
     }
 }

@@ -93,6 +93,10 @@ impl Ledger {
         count
     }
 
+    pub fn is_unconfirmed(&self, tag: u64) -> bool {
+        self.unconfirmed.contains(&tag)
+    }
+
     pub fn awaits_confirms(&self) -> bool {
         !self.sent.is_empty()
     }

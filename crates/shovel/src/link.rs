@@ -178,6 +178,23 @@ impl Link {
         }
     }
 
+    /// How many messages are ready in a queue and how many consumers it has, or `None` if there is no such queue.
+    /// One that exists and cannot answer, as when its node is down, is an error, although its code is also 404.
+    pub async fn inquire(&mut self, queue: &[u8]) -> Result<Option<(u64, u64)>> {
+        self.send(inquiry(queue));
+        let answer = self.reply(|answer| match answer {
+            Method::QueueDeclareOk { message_count, consumer_count, .. } => {
+                Some((message_count.into(), consumer_count.into()))
+            }
+            _ => None,
+        });
+        let is_missing = |closed: &ChannelClosed| closed.text.starts_with("NOT_FOUND - no queue ");
+        match answer.await {
+            Err(error) if error.downcast_ref().is_some_and(is_missing) => self.reopen().await.map(|()| None),
+            counts => counts.map(Some),
+        }
+    }
+
     /// Answers the broker's `channel.close`, and opens the channel again.
     pub(crate) async fn reopen(&mut self) -> Result<()> {
         self.send(Method::ChannelCloseOk);

@@ -10,6 +10,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
 
 use crate::ledger::Ledger;
 use crate::link::{ChannelClosed, Link, inquiry, method_in};
+use crate::spares::Spares;
 use crate::target::{Delivery, Target};
 
 const CONSUMER_TAG: &[u8] = b"duemq-shovel";
@@ -29,7 +30,26 @@ pub struct Move<'a> {
     pub quota: Quota,
     /// Whether the quota is met only once the destination has taken what it refused.
     pub waits_for_refused: bool,
+    pub care: Care,
     pub target: &'a Target,
+}
+
+/// What it takes not to lose messages to the settings of either queue.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Care {
+    pub intake: Intake,
+    /// The move ends at the first message that would take its bodies past this.
+    pub most_bytes: Option<u64>,
+    /// How often the source lets a message come back.
+    pub delivery_limit: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Intake {
+    #[default]
+    Consumer,
+    /// Slower, but it takes no message ahead of need, and is no consumer whose leaving deletes an auto-delete queue.
+    Get,
 }
 
 /// When a move is finished.
@@ -65,11 +85,14 @@ struct Mover<'a> {
     source: &'a mut Link,
     destination: &'a mut Link,
     ledger: Ledger,
+    spares: Spares<'a>,
     delivery: Delivery,
     /// How many more messages to take.
     wanted: u64,
     /// The tags of deliveries beyond that. They go back once the consumer is cancelled or its channel closes.
     surplus: Vec<u64>,
+    /// Whether a `basic.get` awaits its answer.
+    is_getting: bool,
     /// Whether a message came since the last tick.
     is_flowing: bool,
     /// Whether publishing waits for the next tick.
@@ -88,11 +111,26 @@ impl<'a> Move<'a> {
         progress: &'a watch::Sender<Progress>,
         stop: impl Future<Output = ()>,
     ) -> Result<Ending> {
+        let ending = self.carry(source, destination, progress, stop).await;
+        let released = release(source, destination).await;
+        progress.send_modify(|it| (it.pending, it.blocked) = (0, None));
+        ending.and_then(|ending| released.map(|()| ending))
+    }
+
+    /// The same, but it is for the caller to [`release`] the links.
+    pub async fn carry(
+        self,
+        source: &mut Link,
+        destination: &mut Link,
+        progress: &watch::Sender<Progress>,
+        stop: impl Future<Output = ()>,
+    ) -> Result<Ending> {
         let wanted = match self.quota {
             Quota::Endless => u64::MAX,
             Quota::Exactly(count) | Quota::AtMost(count) => count,
         };
         let mut mover = Mover {
+            spares: Spares::new(self.queue, self.care.delivery_limit),
             order: self,
             source,
             destination,
@@ -100,6 +138,7 @@ impl<'a> Move<'a> {
             delivery: Delivery::default(),
             wanted,
             surplus: Vec::new(),
+            is_getting: false,
             is_flowing: true,
             is_pausing: false,
             is_blocked: false,
@@ -108,22 +147,21 @@ impl<'a> Move<'a> {
         let ending = mover.run(stop).await;
         // Also after a failure: each acknowledgement that gets through is one copy less.
         mover.acknowledge();
-        let (closed, _) =
-            tokio::join!(timeout(DRAIN_TIME, mover.source.renew()), timeout(DRAIN_TIME, mover.destination.renew()));
-        progress.send_modify(|it| (it.pending, it.blocked) = (0, None));
-        let ending = ending?;
-        closed
-            .context("the source did not answer, and may deliver the last messages again")?
-            .context("at the source")?;
-        Ok(ending)
+        mover.replace_spent().await.and(ending)
     }
+}
+
+/// Gives both links a fresh channel, which returns to the source what was taken and not moved.
+pub async fn release(source: &mut Link, destination: &mut Link) -> Result<()> {
+    let (closed, _) = tokio::join!(timeout(DRAIN_TIME, source.renew()), timeout(DRAIN_TIME, destination.renew()));
+    closed.context("the source did not answer, and may deliver the last messages again")?.context("at the source")
 }
 
 impl Mover<'_> {
     async fn subscribe(&mut self) -> Result<()> {
         self.destination.call(Method::ConfirmSelect { no_wait: false }).await.context("at the destination")?;
         let prefetch_count = self.order.prefetch.min(self.wanted.try_into().unwrap_or(u16::MAX));
-        if prefetch_count > 0 {
+        if prefetch_count > 0 && self.order.care.intake == Intake::Consumer {
             self.source.send(Method::BasicQos { prefetch_size: 0, prefetch_count, global: false });
             let Move { queue, consumer_arguments: arguments, .. } = self.order;
             let (no_local, no_ack, exclusive, no_wait) = (false, false, false, false);
@@ -147,10 +185,13 @@ impl Mover<'_> {
         let (mut stop_by, mut retry_at) = (None, Instant::now() + REFUSAL_RETRY);
         loop {
             match stop_by {
-                Some(end) if !self.ledger.awaits_confirms() || Instant::now() >= end => return Ok(Ending::Stopped),
+                Some(end) if self.is_drained() || Instant::now() >= end => return Ok(Ending::Stopped),
+                Some(_) => {}
                 None if self.is_finished() => return Ok(Ending::Finished),
-                None if !self.is_pausing => self.ledger.publish(&mut self.destination.outbox),
-                _ => {}
+                None => self.get_next(),
+            }
+            if !self.is_pausing && (stop_by.is_none() || self.order.care.intake == Intake::Get) {
+                self.ledger.publish(&mut self.destination.outbox);
             }
             self.acknowledge();
             let may_read = self.ledger.bytes() < MOST_BYTES;
@@ -173,6 +214,35 @@ impl Mover<'_> {
         }
     }
 
+    fn get_next(&mut self) {
+        let has_room = self.ledger.on_their_way() < self.order.prefetch.into() && self.ledger.bytes() < MOST_BYTES;
+        if self.order.care.intake == Intake::Get && self.wanted > 0 && has_room && !self.is_getting {
+            self.source.send(Method::BasicGet { queue: self.order.queue, no_ack: false });
+            self.is_getting = true;
+        }
+    }
+
+    /// Whether a stop has nothing left to wait for.
+    fn is_drained(&self) -> bool {
+        match self.order.care.intake {
+            Intake::Consumer => !self.ledger.awaits_confirms(),
+            Intake::Get => !self.is_getting && self.ledger.on_their_way() == 0,
+        }
+    }
+
+    /// Saves the unmoved messages that closing the channel would take past their delivery limit.
+    async fn replace_spent(&mut self) -> Result<()> {
+        let count = self.spares.count();
+        if count == 0 {
+            return Ok(());
+        }
+        let replaced = async {
+            self.source.call(CANCEL).await?;
+            self.spares.replace_originals(self.source).await
+        };
+        replaced.await.with_context(|| format!("the source may drop {count} messages at their delivery limit"))
+    }
+
     fn is_finished(&self) -> bool {
         let awaited = if self.order.waits_for_refused { self.ledger.set_aside() } else { 0 };
         self.wanted == 0 && self.ledger.on_their_way() + awaited == 0
@@ -181,6 +251,9 @@ impl Mover<'_> {
     fn tick(&mut self) {
         self.is_pausing = false;
         let is_quiet = !std::mem::take(&mut self.is_flowing) && self.ledger.on_their_way() == 0;
+        if self.order.care.intake == Intake::Get {
+            return;
+        }
         if self.wanted == 0 && !self.surplus.is_empty() {
             self.source.send(CANCEL);
         } else if is_quiet && self.wanted > 0 && matches!(self.order.quota, Quota::AtMost(_)) {
@@ -191,6 +264,7 @@ impl Mover<'_> {
     fn acknowledge(&mut self) {
         let count =
             self.ledger.settle(|delivery_tag, multiple| self.source.send(Method::BasicAck { delivery_tag, multiple }));
+        self.spares.retain(|tag| self.ledger.is_unconfirmed(tag));
         self.progress.send_modify(|progress| {
             progress.forwarded += count;
             (progress.pending, progress.set_aside) = (self.ledger.on_their_way(), self.ledger.set_aside());
@@ -200,10 +274,14 @@ impl Mover<'_> {
     fn take_deliveries(&mut self) -> Result<()> {
         while let Some(frame) = self.source.next_frame()? {
             match method_in(frame)? {
-                Some(Method::BasicDeliver { delivery_tag, exchange, routing_key, .. }) => {
+                Some(
+                    Method::BasicDeliver { delivery_tag, exchange, routing_key, .. }
+                    | Method::BasicGetOk { delivery_tag, exchange, routing_key, .. },
+                ) => {
                     self.is_flowing = true;
                     self.delivery.begin(delivery_tag, exchange, routing_key);
                 }
+                Some(Method::BasicGetEmpty) => (self.wanted, self.is_getting) = (0, false),
                 // The count can overtake deliveries that are on their way. The answer to a cancel comes after them.
                 Some(Method::QueueDeclareOk { message_count: 0, .. }) if !self.is_flowing => self.source.send(CANCEL),
                 Some(Method::BasicCancelOk { .. }) => {
@@ -213,29 +291,49 @@ impl Mover<'_> {
                     }
                 }
                 Some(_) => {}
-                None => match (self.delivery.add(frame)?, self.wanted) {
-                    (false, _) => {}
-                    (true, 0) => self.surplus.push(self.delivery.tag),
-                    (true, _) => {
-                        self.wanted -= 1;
+                None => {
+                    if self.delivery.add(frame)? {
                         self.take_message()?;
                     }
-                },
+                }
             }
         }
         Ok(())
     }
 
     fn take_message(&mut self) -> Result<()> {
-        match self.order.target.frames(&self.delivery, self.destination.frame_max)? {
-            Some(frames) => self.ledger.take(self.delivery.tag, frames),
-            None => {
-                self.ledger.leave(self.delivery.tag);
-                let why = "a delay or schedule header would act on DueMQ; move such messages with a shovel";
-                self.progress.send_modify(|it| it.refusal = Some(why.into()));
+        self.is_getting = false;
+        let (tag, size) = (self.delivery.tag, self.delivery.body_bytes());
+        let has_spare = self.spares.consider(&self.delivery, self.source.frame_max);
+        if self.wanted == 0 {
+            if has_spare {
+                self.ledger.leave(tag)
+            } else {
+                self.surplus.push(tag)
+            }
+            return Ok(());
+        }
+        self.wanted -= 1;
+        match (self.order.target.frames(&self.delivery, self.destination.frame_max)?, self.order.care.most_bytes) {
+            (None, _) => self.leave("a delay or schedule header would act on DueMQ; move such messages with a shovel"),
+            (_, Some(room)) if size > room => {
+                self.wanted = 0;
+                self.leave(&format!(
+                    "the next message has {size} bytes, and the destination's max-length-bytes leaves room for {room}; \
+                     run again when consumers have made more"
+                ));
+            }
+            (Some(frames), room) => {
+                self.order.care.most_bytes = room.map(|room| room - size);
+                self.ledger.take(tag, frames);
             }
         }
         Ok(())
+    }
+
+    fn leave(&mut self, why: &str) {
+        self.ledger.leave(self.delivery.tag);
+        self.progress.send_modify(|it| it.refusal = Some(why.into()));
     }
 
     fn take_confirms(&mut self) -> Result<()> {

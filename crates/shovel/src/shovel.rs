@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use crate::definition::{Definition, DeleteAfter, End};
 use crate::link::{Link, dial};
-use crate::mover::{Ending, Move, Progress, Quota};
+use crate::mover::{Care, Ending, Move, Progress, Quota};
 use crate::uri::Uri;
 
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(30);
@@ -122,6 +122,7 @@ impl Shovel {
             prefetch: *prefetch,
             quota,
             waits_for_refused: true,
+            care: Care::default(),
             target: &target,
         };
         let ending = order.run(&mut source, &mut destination, &self.progress, self.stopped()).await;

@@ -73,6 +73,30 @@ impl Delivery {
         self.expected = if is_whole { Expected::Method } else { Expected::Body(size) };
         Ok(is_whole)
     }
+
+    pub fn body_bytes(&self) -> u64 {
+        self.body.len() as u64
+    }
+
+    /// How often the message has come back to its quorum queue.
+    pub fn returns(&self) -> u64 {
+        let count = || Properties::parse(&self.properties).ok()?.headers?.get("x-delivery-count")?.as_integer();
+        count().and_then(|count| count.try_into().ok()).unwrap_or(0)
+    }
+
+    /// The frames that publish it again at the source. They have no `user_id`, since another user's would be refused.
+    pub fn copy_for(&self, exchange: &str, frame_max: u32) -> Vec<u8> {
+        let (mut properties, mut frames) = (Vec::new(), Vec::new());
+        match Properties::parse(&self.properties) {
+            Ok(original) => Properties { user_id: None, ..original }.write(&mut properties),
+            Err(_) => properties.clone_from(&self.properties),
+        }
+        let (exchange, routing_key) = (exchange.as_bytes(), &self.routing_key);
+        Method::BasicPublish { exchange, routing_key, mandatory: false, immediate: false }
+            .write_frame(CHANNEL, &mut frames);
+        write_content(&mut frames, CHANNEL, &properties, &self.body, frame_max);
+        frames
+    }
 }
 
 impl Target {

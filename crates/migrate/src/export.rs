@@ -1,0 +1,67 @@
+//! RabbitMQ's definitions, completed with what its export leaves out.
+
+use anyhow::Result;
+use serde_json::Value;
+
+use crate::entry::{Listing, listing, object, place};
+use crate::management::Management;
+
+const QUEUE_COLUMNS: &str = "type,exclusive,policy,operator_policy,effective_policy_definition";
+
+pub struct Export {
+    pub definitions: Value,
+    /// Each with its type and, if RabbitMQ shows them, the policies that apply to it.
+    pub queues: Listing,
+}
+
+impl Export {
+    pub fn read(from: &Management) -> Result<Self> {
+        let mut definitions = from.get("definitions", None)?;
+        let mut queues = from.queues(QUEUE_COLUMNS, &[])?;
+        // Statistics are seconds old. Without them, recent versions show the present policies and older ones none.
+        for (place, present) in from.queues(QUEUE_COLUMNS, &["disable_stats"])? {
+            if present.get("effective_policy_definition").is_some() || !queues.contains_key(&place) {
+                queues.insert(place, present);
+            }
+        }
+        let vhosts = listing(from.get("vhosts", Some("name,description,tags,default_queue_type"))?);
+        for vhost in section(&mut definitions, "vhosts") {
+            let listed = vhosts.get(&place(vhost)).unwrap_or(&Value::Null);
+            complete_vhost(vhost, listed, from.default_queue_type());
+        }
+        for queue in section(&mut definitions, "queues") {
+            complete_queue(queue, queues.get(&place(queue)).unwrap_or(&Value::Null));
+        }
+        Ok(Self { definitions, queues })
+    }
+}
+
+fn section<'v>(definitions: &'v mut Value, name: &str) -> impl Iterator<Item = &'v mut Value> {
+    definitions.get_mut(name).and_then(Value::as_array_mut).into_iter().flatten().filter(|entry| entry.is_object())
+}
+
+/// The first that names a type. RabbitMQ writes "undefined" for none.
+fn first_type<'v>(candidates: impl IntoIterator<Item = &'v Value>) -> Value {
+    let named = candidates.into_iter().filter_map(Value::as_str).find(|kind| !matches!(*kind, "" | "undefined"));
+    named.unwrap_or("classic").into()
+}
+
+/// Before 3.13, an export has only a vhost's name.
+fn complete_vhost(vhost: &mut Value, listed: &Value, node_default: &Value) {
+    const FIELD: &str = "default_queue_type";
+    let kind = first_type([&listed[FIELD], &vhost["metadata"][FIELD], &vhost[FIELD], node_default]);
+    let mut metadata = object(vhost["metadata"].take());
+    for field in ["description", "tags"].into_iter().filter(|field| !listed[field].is_null()) {
+        metadata.entry(field).or_insert_with(|| listed[field].clone());
+    }
+    metadata.insert(FIELD.into(), kind);
+    vhost["metadata"] = metadata.into();
+}
+
+/// A queue that is older than its vhost's default type has no argument to say that it is classic.
+fn complete_queue(queue: &mut Value, listed: &Value) {
+    let kind = first_type([&listed["type"], &queue["arguments"]["x-queue-type"], &queue["type"]]);
+    let mut arguments = object(queue["arguments"].take());
+    arguments.insert("x-queue-type".into(), kind);
+    queue["arguments"] = arguments.into();
+}
