@@ -95,6 +95,25 @@ def test_a_policy_that_an_old_version_passed_over_does_not_start_to_apply(old_ra
     assert settings(duemq, "v", "q") == {}
 
 
+def test_statistics_from_before_a_policy_was_set_do_not_undo_it(old_rabbit, duemq):
+    limit = {"max-length": 10}
+    listed = {**queue("q"), "type": "classic", "policy": None, "effective_policy_definition": {}}
+    old_rabbit.answers |= {
+        "definitions": {"vhosts": [{"name": "v"}], "queues": [queue("q")], "policies": [policy("cap", 0, limit)]},
+        "queues": [listed],
+    }
+    threading.Timer(2, listed.update, [{"policy": "cap", "effective_policy_definition": limit}]).start()
+    run(migrate_command(old_rabbit, duemq, "v"))
+    assert settings(duemq, "v", "q") == limit
+
+
+def test_a_policy_of_duemqs_own_is_named_if_rabbitmq_shows_none(old_rabbit, duemq):
+    old_rabbit.answers["definitions"] = {"vhosts": [{"name": "v"}], "queues": [queue("q")]}
+    duemq.add_vhost("v")
+    duemq.set_policy("v", "own", "", {"message-ttl": 5000})
+    assert 'own "own" applies; it gets no messages' in run(migrate_command(old_rabbit, duemq, "v"), status=INCOMPLETE)
+
+
 def test_a_guest_with_a_password_of_its_own_is_carried(old_rabbit, duemq):
     duemq.add_user("ops", "/", "administrator")
     duemq.api("DELETE", "users", "guest", user="ops")

@@ -1,5 +1,7 @@
 //! RabbitMQ's definitions, completed with what its export leaves out.
 
+use std::time::{Duration, Instant};
+
 use anyhow::Result;
 use serde_json::Value;
 
@@ -7,23 +9,28 @@ use crate::entry::{Listing, listing, object, place};
 use crate::management::Management;
 
 const QUEUE_COLUMNS: &str = "type,exclusive,policy,operator_policy,effective_policy_definition";
+/// A queue reports every 5 seconds, and the reports are collected every 5.
+const STATISTICS_AGE: Duration = Duration::from_secs(11);
+const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Export {
     pub definitions: Value,
     /// Each with its type and, if RabbitMQ shows them, the policies that apply to it.
     pub queues: Listing,
+    /// Until then, `queues` can show policies as they were before the definitions were read.
+    stale_until: Instant,
 }
 
 impl Export {
     pub fn read(from: &Management) -> Result<Self> {
         let mut definitions = from.get("definitions", None)?;
-        let mut queues = from.queues(QUEUE_COLUMNS, &[])?;
-        // Statistics are seconds old. Without them, recent versions show the present policies and older ones none.
-        for (place, present) in from.queues(QUEUE_COLUMNS, &["disable_stats"])? {
-            if present.get("effective_policy_definition").is_some() || !queues.contains_key(&place) {
-                queues.insert(place, present);
-            }
+        let mut queues = from.queues(QUEUE_COLUMNS, &["disable_stats"])?;
+        // Only recent versions show a queue's policies without going by their statistics.
+        let is_present = queues.values().all(|queue| queue.get("effective_policy_definition").is_some());
+        if !is_present {
+            queues.extend(from.queues(QUEUE_COLUMNS, &[])?);
         }
+        let stale_until = Instant::now() + if is_present { Duration::ZERO } else { STATISTICS_AGE };
         let vhosts = listing(from.get("vhosts", Some("name,description,tags,default_queue_type"))?);
         for vhost in section(&mut definitions, "vhosts") {
             let listed = vhosts.get(&place(vhost)).unwrap_or(&Value::Null);
@@ -32,7 +39,16 @@ impl Export {
         for queue in section(&mut definitions, "queues") {
             complete_queue(queue, queues.get(&place(queue)).unwrap_or(&Value::Null));
         }
-        Ok(Self { definitions, queues })
+        Ok(Self { definitions, queues, stale_until })
+    }
+
+    /// Reads the queues again until they are as `expected`, or can no longer be out of date.
+    pub fn refresh_until(&mut self, from: &Management, expected: impl Fn(&Self) -> bool) -> Result<()> {
+        while Instant::now() < self.stale_until && !expected(self) {
+            std::thread::sleep(REFRESH_INTERVAL);
+            self.queues = from.queues(QUEUE_COLUMNS, &[])?;
+        }
+        Ok(())
     }
 }
 

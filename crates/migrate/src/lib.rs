@@ -66,7 +66,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let to = Management::connect(&args.to).context("--to")?;
     ensure!(to.is_duemq(), "--to {to} is not DueMQ; are --from and --to the wrong way round?");
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-    let (export, existing) = (Export::read(&from)?, to.get("definitions", None)?);
+    let (mut export, existing) = (Export::read(&from)?, to.get("definitions", None)?);
     let hazards = runtime.block_on(Hazards::find(&export, &existing, &to))?;
     let mut plan = Plan::new(&export.definitions, &existing, &args.vhost, &hazards)?;
     plan.note_held(&from.get("exchanges", Some("vhost,name,type,messages_delayed"))?);
@@ -82,10 +82,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
         to.import(&plan.definitions())?;
     }
     plan.report.print_definitions(args.dry_run);
-    let outcome = settings::align(&export, &to, &mut plan, args.dry_run).and_then(|queues| match transfer {
-        Some(transfer) => runtime.block_on(transfer.run(queues, &mut plan.report)),
-        None => Ok(()),
-    });
+    let outcome =
+        settings::align(&mut export, [&from, &to], &mut plan, args.dry_run).and_then(|queues| match transfer {
+            Some(transfer) => runtime.block_on(transfer.run(queues, &mut plan.report)),
+            None => Ok(()),
+        });
     plan.report.print_remarks();
     outcome?;
     Ok(if plan.report.is_complete() { ExitCode::SUCCESS } else { INCOMPLETE.into() })

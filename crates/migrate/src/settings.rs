@@ -18,6 +18,7 @@ use crate::policies::{Slot, placeholder};
 use crate::report::say;
 
 const COLUMNS: &str = "policy,operator_policy,effective_policy_definition,effective_settings";
+const DEFINITION: &str = "effective_policy_definition";
 /// The keys whose difference could lose a moved message later.
 const VITAL_KEYS: [&str; 5] =
     ["message-ttl", "expires", "delivery-limit", "dead-letter-exchange", "dead-letter-routing-key"];
@@ -44,25 +45,37 @@ pub struct Queue {
 }
 
 /// Gives the queues whose messages may move. Those that dead-letter come first, since they may fill the others.
-pub fn align(export: &Export, to: &Management, plan: &mut Plan, dry_run: bool) -> Result<Vec<Queue>> {
+pub fn align(export: &mut Export, [from, to]: [&Management; 2], plan: &mut Plan, dry_run: bool) -> Result<Vec<Queue>> {
     let mut on_duemq = to.queues(COLUMNS, &[])?;
-    if !dry_run && pin(export, to, plan, &on_duemq)? {
+    let is_final = !dry_run || !plan.has_news();
+    let originals = Slot::BOTH.map(|slot| slot.policies_in(&export.definitions));
+    export.refresh_until(from, |export| {
+        let mut pairs = plan.twins.keys().filter_map(|place| export.queues.get(place).zip(on_duemq.get(place)));
+        !is_final || pairs.all(|(old, new)| agree(old, new, &originals))
+    })?;
+    if !dry_run && pin(export, &originals, to, plan, &on_duemq)? {
         on_duemq = to.queues(COLUMNS, &[])?;
     }
-    let (is_final, mut queues) = (!dry_run || !plan.has_news(), Vec::new());
+    let mut queues = Vec::new();
     for place in plan.twins.keys() {
         let [old, new] = [&export.queues, &on_duemq].map(|all| all.get(place).unwrap_or(&Value::Null));
         let setting = |key: &str| &new["effective_settings"][key]["value"];
         let dead_letter_exchange = setting("dead-letter-exchange").as_str();
         let mut leave = |why: String| plan.report.leave(&describe_queue(place), why);
         if let Some(key) = difference(old, new).filter(|_| is_final) {
-            let [was, is] = [old, new].map(|queue| shown(&queue["effective_policy_definition"][key]));
+            let [was, is] = [old, new].map(|queue| shown(&queue[DEFINITION][key]));
             let why = format!("its policies set {key:?} to {was} on RabbitMQ and to {is} on DueMQ");
             if VITAL_KEYS.contains(&key) {
                 leave(format!("{why}; it gets no messages until they agree"));
                 continue;
             }
             leave(why);
+        }
+        if let Some(name) = own_policy(new, &originals).filter(|_| is_final && old.get(DEFINITION).is_none()) {
+            leave(format!(
+                "RabbitMQ does not show its policies, and DueMQ's own {name:?} applies; it gets no messages until that goes"
+            ));
+            continue;
         }
         if let Some(name) =
             dead_letter_exchange.filter(|it| plan.lost_exchanges.contains(&(place.0.clone(), (*it).into())))
@@ -81,16 +94,34 @@ fn shown(value: &Value) -> String {
     if value.is_null() { "nothing".into() } else { value.to_string() }
 }
 
+/// A queue that does not show its policies yet agrees only if neither broker has one for it to fall under.
+fn agree(old: &Value, new: &Value, originals: &[Listing; 2]) -> bool {
+    match old.get(DEFINITION) {
+        Some(_) => difference(old, new).is_none(),
+        None => {
+            let mut vhosts = originals.iter().flat_map(Listing::keys).map(|(vhost, _)| vhost);
+            own_policy(new, originals).is_none() && !vhosts.any(|vhost| old["vhost"] == *vhost)
+        }
+    }
+}
+
+/// A policy that applies to a queue on DueMQ, and that RabbitMQ does not have.
+fn own_policy<'v>(new: &'v Value, originals: &[Listing; 2]) -> Option<&'v str> {
+    Slot::BOTH.into_iter().find_map(|slot| {
+        let name = new[slot.field()].as_str()?;
+        (!originals[slot as usize].contains_key(&(text(new, "vhost").into(), name.into()))).then_some(name)
+    })
+}
+
 /// The first key that differs, a vital one if there is any. Nothing can be said of a queue that shows no policies.
 fn difference(old: &Value, new: &Value) -> Option<&'static str> {
-    let (old, new) = (old.get("effective_policy_definition")?, new.get("effective_policy_definition")?);
+    let (old, new) = (old.get(DEFINITION)?, new.get(DEFINITION)?);
     VITAL_KEYS.into_iter().chain(OTHER_KEYS).find(|key| old[key] != new[key])
 }
 
 /// Gives the new queues that fell under the wrong one of RabbitMQ's policies a policy that names them, and outranks
 /// all others. Says whether there were any.
-fn pin(export: &Export, to: &Management, plan: &Plan, on_duemq: &Listing) -> Result<bool> {
-    let originals = Slot::BOTH.map(|slot| slot.policies_in(&export.definitions));
+fn pin(export: &Export, originals: &[Listing; 2], to: &Management, plan: &Plan, on_duemq: &Listing) -> Result<bool> {
     // The names of queues, by the policy that they had. Its name is empty if they had none.
     let mut strays = BTreeMap::<(Slot, Place), Vec<&str>>::new();
     for (place @ (vhost, name), _) in plan.twins.iter().filter(|(_, is_new)| **is_new) {
