@@ -23,7 +23,7 @@ def second(rabbit, tmp_path_factory, certificates):
     shutil.rmtree(node.folder / "data")
 
 
-def test_a_queue_whose_node_is_down_is_not_taken_for_empty_and_moves_once_when_it_is_back(command, duemq, rabbit, second, v):
+def test_a_queue_whose_node_is_down_is_not_taken_for_empty_and_moves_once_later(command, duemq, rabbit, second, v):
     sent = numbered(10)
     fill(rabbit, v, "here", sent)
     fill(second, v, "there", sent)

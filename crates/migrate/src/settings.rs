@@ -73,7 +73,7 @@ pub fn align(export: &mut Export, [from, to]: [&Management; 2], plan: &mut Plan,
         }
         if let Some(name) = own_policy(new, &originals).filter(|_| is_final && old.get(DEFINITION).is_none()) {
             leave(format!(
-                "RabbitMQ does not show its policies, and DueMQ's own {name:?} applies; it gets no messages until that goes"
+                "RabbitMQ shows no policies and DueMQ's own {name:?} applies; it gets no messages until that goes"
             ));
             continue;
         }

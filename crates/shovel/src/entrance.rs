@@ -14,7 +14,7 @@ pub struct Entrance<'a> {
 }
 
 impl<'a> Entrance<'a> {
-    /// The name is the same in every run of one build, so that the next one removes the exchange that a killed one left.
+    /// The name is the same in every run of one build, so that the next removes the exchange that a killed one left.
     pub fn to(queue: &'a [u8]) -> Self {
         let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(queue);
         Self { exchange: format!("duemq.migrate.{hash:016x}"), queue }

@@ -1,6 +1,7 @@
 //! Shovels move messages between DueMQ and any AMQP 0-9-1 broker.
 //!
-//! - `link`, `target`, `ledger`, `mover`, `entrance` and `spares` are the moving itself, which `duemq migrate` uses too.
+//! - `link`, `target`, `ledger` and `mover` are the moving itself, which `duemq migrate` uses too.
+//! - `entrance` and `spares` serve only that command.
 //! - `definition`, `shovel` and `supervisor` run the shovels that are stored as parameters.
 //! - `status` shows them.
 
