@@ -1,0 +1,110 @@
+"""Users, permissions, vhosts, policies, bindings, connections and definitions."""
+
+import json
+from pathlib import Path
+
+import pika
+import pytest
+from playwright.sync_api import expect
+
+from browser.stage import PASSWORD, Console, Stage, api
+
+
+def test_a_user_and_a_vhost_are_added_joined_and_deleted(console: Console, stage: Stage) -> None:
+    vhost, user = stage.name("vhosts"), stage.name("users")
+    console.open("/vhost")
+    console.fill({"Name": vhost})
+    console.press("Add virtual host")
+
+    console.open("/user/edit")
+    console.fill(
+        {"Name": stage.admin, "Password": "other", "Password again": "other", "Tags": "management, monitoring"}
+    )
+    console.press("Add user")
+    expect(console.alert).to_contain_text("This name is taken")
+    expect(console.field("Password")).to_be_empty()
+    console.fill({"Name": user, "Password": PASSWORD, "Password again": PASSWORD})
+    console.press("Add user")
+    assert api("GET", "users", user)["tags"] == ["management", "monitoring"]
+
+    console.follow("Set permissions")
+    console.field("Virtual host").select_option(vhost)
+    console.fill({"Write": "^orders"})
+    console.press("Save")
+    assert api("GET", "permissions", vhost, user)["write"] == "^orders"
+    console.confirm("Remove")
+    assert api("GET", "users", user, "permissions") == []
+
+    console.follow("Set a topic permission")
+    console.fill({"Topic exchange": "amq.topic", "Read": "^eu"})
+    console.press("Save")
+    expect(console.row("amq.topic")).to_contain_text("^eu")
+    console.confirm("Remove")
+    assert api("GET", "users", user, "topic-permissions") == []
+
+    console.confirm("Delete")
+    console.open("/vhosts", filter=vhost)
+    console.confirm("Delete")
+    assert not {user, vhost} & {it["name"] for it in api("GET", "users") + api("GET", "vhosts")}
+
+
+def test_a_policy_is_refused_corrected_edited_and_deleted(console: Console, stage: Stage) -> None:
+    console.open("/policies")
+    console.follow("New policy")
+    console.fill({"Name": "ttl", "Pattern": "^orders", "Definition": '{"message-ttl": "soon"}'})
+    console.press("Save policy")
+    expect(console.alert).to_contain_text("message-ttl")
+    console.fill({"Definition": '{"message-ttl": 500}'})
+    console.press("Save policy")
+    console.follow("Edit")
+    console.fill({"Priority": "7"})
+    console.press("Save policy")
+    policy = api("GET", "policies", stage.vhost, "ttl")
+    assert (policy["pattern"], policy["priority"], policy["definition"]) == ("^orders", 7, {"message-ttl": 500})
+    console.confirm("Delete")
+    assert api("GET", "policies", stage.vhost) == []
+
+
+def test_an_exchange_is_unbound_emptied_and_deleted(console: Console, stage: Stage) -> None:
+    stage.queue("orders")
+    stage.exchange("shop")
+    stage.bind("shop", "orders", "new order")
+    stage.schedule("one", "new order", "shop")
+    console.open("/exchange", name="shop")
+    console.confirm("Unbind")
+    expect(console.main).to_contain_text("It routes nowhere")
+    console.follow("Cancel all schedules")
+    console.press("Cancel all")
+    expect(console.status).to_have_text("Cancelled 1 schedule.")
+    console.confirm("Delete")
+    assert "shop" not in [it["name"] for it in api("GET", "exchanges", stage.vhost)]
+
+
+def test_a_consumer_leads_to_its_connection_which_can_be_closed(console: Console, stage: Stage) -> None:
+    stage.queue("orders")
+    connection = stage.connect(connection_name="billing")
+    connection.channel().basic_consume("orders", print, consumer_tag=stage.vhost)
+    console.open("/consumers", filter=stage.vhost)
+    console.row(stage.vhost).get_by_role("link").last.click()
+    expect(console.main).to_contain_text("billing")
+    console.confirm("Close connection")
+    with pytest.raises(pika.exceptions.ConnectionClosedByBroker, match="Closed in the console"):
+        connection.sleep(30)
+
+
+def test_definitions_go_from_one_vhost_to_another_as_a_file(console: Console, stage: Stage, tmp_path: Path) -> None:
+    stage.queue("订单")
+    console.open("/definitions")
+    with console.page.expect_download() as download:
+        console.main.get_by_role("link", name="Download this virtual host").click()
+    text, file, other = download.value.path().read_text(), tmp_path / "definitions.json", stage.add_vhost()
+    assert [queue["name"] for queue in json.loads(text)["queues"]] == ["订单"]
+
+    for encoding, outcome in [("utf-16", "not UTF-8"), ("utf-8-sig", "were imported")]:
+        file.write_text(text, encoding=encoding, newline="\r\n")
+        console.open("/definitions/import", vhost=other)
+        console.field("File").set_input_files(file)
+        console.field("Import into").select_option("vhost")
+        console.press("Import")
+        expect(console.main).to_contain_text(outcome)
+    assert [queue["name"] for queue in api("GET", "queues", other)] == ["订单"]

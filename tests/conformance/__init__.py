@@ -1,0 +1,1 @@
+"""What AMQP and HTTP clients can expect, with RabbitMQ as the reference."""

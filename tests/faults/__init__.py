@@ -1,0 +1,1 @@
+"""What a host, a disk and bad clients do to a real process."""

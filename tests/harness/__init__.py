@@ -1,0 +1,1 @@
+"""What all suites share: how to start, stop and address a broker."""

@@ -1,0 +1,1 @@
+"""Shovels and `duemq migrate` with a real RabbitMQ."""
