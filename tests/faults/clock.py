@@ -9,11 +9,19 @@ from faults.traffic import Route, plain
 LIBRARY = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
 
 
+def faked(*settings: str) -> tuple[str, ...]:
+    assert LIBRARY, "libfaketime is not installed"
+    return ("env", f"LD_PRELOAD={LIBRARY}", "FAKETIME_DONT_FAKE_MONOTONIC=1", *settings)
+
+
+def running_from(epoch_ms: int) -> tuple[str, ...]:
+    """A wrapper whose clock shows this time now, and runs on."""
+    return faked(f"FAKETIME={epoch_ms // 1000 - int(time.time()):+d}")
+
+
 class SystemClock:
     def __init__(self, file: Path) -> None:
-        assert LIBRARY, "libfaketime is not installed"
-        settings = ["FAKETIME_NO_CACHE=1", "FAKETIME_DONT_FAKE_MONOTONIC=1", f"FAKETIME_TIMESTAMP_FILE={file}"]
-        self.wrapper, self.file = ("env", f"LD_PRELOAD={LIBRARY}", *settings), file
+        self.wrapper, self.file = faked("FAKETIME_NO_CACHE=1", f"FAKETIME_TIMESTAMP_FILE={file}"), file
         self.step_to(0)
 
     def step_to(self, offset_ms: int) -> None:

@@ -109,9 +109,9 @@ def test_a_paused_broker_catches_up_in_order_and_drops_no_client(start):
 
 
 def checkpoint_after(broker, action):
-    before = (broker.folder / "manifest").read_bytes()
+    before = broker.manifest()
     action()
-    wait_until(lambda: (broker.folder / "manifest").read_bytes() != before, "a checkpoint is written")
+    wait_until(lambda: broker.manifest() != before, "a checkpoint is written")
 
 
 @pytest.mark.parametrize("listener", ["amqp_port", "http_port"])

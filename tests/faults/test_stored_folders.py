@@ -12,7 +12,7 @@ from harness.duemq import run_duemq
 
 
 def test_the_current_version_has_a_fixture(start):
-    [version] = struct.unpack_from("<I", (start().folder / "manifest").read_bytes(), 8)
+    [version] = struct.unpack_from("<I", start().manifest(), 8)
     assert (FIXTURES / f"format-{version}.tar.xz").exists(), "make one, as docs/format.md describes"
 
 

@@ -51,6 +51,10 @@ class DueMQ(BrokerProcess):
         assert done.returncode == 0, done.stdout
         return done.stdout
 
+    def manifest(self) -> bytes:
+        """Each checkpoint changes it."""
+        return (self.folder / "manifest").read_bytes()
+
     def memory(self, field: str = "VmRSS") -> int:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(status.split(f"{field}:")[1].split()[0]) * 1024
@@ -77,9 +81,9 @@ def running(*brokers: DueMQ) -> Iterator[DueMQ]:
         yield brokers[0]
 
 
-def cluster_nodes(parent: Path, wrapper: Sequence[str] = ()) -> list[DueMQ]:
+def cluster_nodes(parent: Path, wrapper: Sequence[str] = (), cluster_ports: Sequence[int] = ()) -> list[DueMQ]:
     """Three that are not started yet, on the folders 1, 2 and 3."""
-    secret, ports = parent / "secret", dict(enumerate(free_ports(3), 1))
+    secret, ports = parent / "secret", dict(enumerate(cluster_ports or free_ports(3), 1))
     secret.write_text("a secret that is only for this test")
     secret.chmod(0o600)
     peers = ",".join(f"{number}=127.0.0.1:{port}" for number, port in ports.items())

@@ -1,0 +1,1 @@
+"""Folders that an earlier release wrote, opened by the current build."""
