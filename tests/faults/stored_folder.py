@@ -3,7 +3,6 @@
 `test_stored_folders.py` expects what is put in here.
 """
 
-import struct
 import tarfile
 import tempfile
 import time
@@ -85,13 +84,12 @@ def main() -> None:
             with running(DueMQ(folder, clock.wrapper)) as broker:
                 fill(broker)
                 broker.stop()
-        manifest = (folder / "manifest").read_bytes()
+        manifest = broker.manifest()
         with running(DueMQ(folder, clock.wrapper)) as broker:
             fill_log(broker)
-        assert (folder / "manifest").read_bytes() == manifest, "a checkpoint emptied the log; try again"
-        [version] = struct.unpack_from("<I", manifest, 8)
+        assert broker.manifest() == manifest, "a checkpoint emptied the log; try again"
         FIXTURES.mkdir(exist_ok=True)
-        with tarfile.open(FIXTURES / f"format-{version}.tar.xz", "x:xz") as archive:
+        with tarfile.open(FIXTURES / f"format-{broker.format_version()}.tar.xz", "x:xz") as archive:
             archive.add(folder, "data", filter=without_owner)
 
 

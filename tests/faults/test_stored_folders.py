@@ -1,6 +1,5 @@
 """Every build opens the folders of every format version so far. `stored_folder.py` made them."""
 
-import struct
 import tarfile
 
 import pika
@@ -12,7 +11,7 @@ from harness.duemq import run_duemq
 
 
 def test_the_current_version_has_a_fixture(start):
-    [version] = struct.unpack_from("<I", start().manifest(), 8)
+    version = start().format_version()
     assert (FIXTURES / f"format-{version}.tar.xz").exists(), "make one, as docs/format.md describes"
 
 

@@ -55,6 +55,9 @@ class DueMQ(BrokerProcess):
         """Each checkpoint changes it."""
         return (self.folder / "manifest").read_bytes()
 
+    def format_version(self) -> int:
+        return int.from_bytes(self.manifest()[8:12], "little")
+
     def memory(self, field: str = "VmRSS") -> int:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(status.split(f"{field}:")[1].split()[0]) * 1024

@@ -1,6 +1,5 @@
 """The current build shows of each fixture what the release that made it showed, wherever its first start is cut off."""
 
-import itertools
 import json
 import lzma
 import shutil
@@ -10,6 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
+import requests
 
 from faults.clock import LIBRARY
 from harness.duemq import DueMQ, run_duemq, running
@@ -58,8 +58,9 @@ def assert_same(recorded, shown, when=""):
     assert not found, "\n".join([f"{len(found)} differences {when}", *found[:20]])
 
 
-def test_all_is_there_and_works_at_the_first_start(deployment, recorded):
+def test_all_is_there_and_works_at_the_first_start(start, tmp_path, deployment, recorded):
     with deployment.serving() as broker:
+        assert {node.format_version() for node in deployment.nodes} == {start(tmp_path / "new").format_version()}
         assert_same(recorded["opened"], look(broker))
         assert_same(recorded["used"], use(broker))
 
@@ -111,33 +112,49 @@ def test_check_passes_before_and_after_and_changes_nothing(deployment):
     assert after.returncode == 0, after.stdout
 
 
-def is_killed(node, calls, nth):
-    """Starts and stops it alone, unless one of its threads gets to the nth of one of these calls."""
+def with_a_kill(node, calls, nth):
+    """The same node, killed when one of its threads gets to the nth of one of these calls."""
     strace = ["strace", "-f", "-o/dev/null", f"--trace={calls}", f"--inject={calls}:signal=KILL:when={nth}"]
-    with running(DueMQ(node.folder, [*strace, *node.wrapper], node.flags)) as traced:
-        traced.signal(signal.SIGTERM)
-        assert traced.exit_code() in (0, -signal.SIGKILL), traced.log()
-        return traced.exit_code() != 0
+    return DueMQ(node.folder, [*strace, *node.wrapper], node.flags)
 
 
-def points():
+def serves(node):
+    try:
+        return node.is_running() and node.request("GET", "health", "checks", "ready-to-serve-clients").ok
+    except requests.RequestException:
+        return False
+
+
+def all_get_through(nodes):
+    """Starts them, waits until they serve or too few are left for that, and stops them."""
+    with running(*nodes):
+        wait_until(lambda: any(map(serves, nodes)) or 2 * sum(it.is_running() for it in nodes) < len(nodes))
+        for node in nodes:
+            node.signal(signal.SIGTERM)
+        for node in nodes:
+            assert node.exit_code() in (0, -signal.SIGKILL), node.log()
+        return not any(node.exit_code() for node in nodes)
+
+
+def kill_points():
     """Each of the first calls, and then ever fewer."""
     nth = 1
-    while True:
+    while nth < 10_000:
         yield nth
         nth += 1 + nth // 12
+    pytest.fail("the first start never ends")
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
 @pytest.mark.parametrize("call", CALLS)
 def test_a_first_start_that_is_killed_loses_nothing(archive, recorded, tmp_path, call):
-    for nth in itertools.islice(points(), 100):
+    for nth in kill_points():
         with tempfile.TemporaryDirectory(dir=tmp_path) as scratch:
             deployment = Deployment.unpack(archive, Path(scratch), OPENED)
-            if not any([is_killed(node, CALLS[call], nth) for node in deployment.nodes]):
+            if all_get_through([with_a_kill(node, CALLS[call], nth) for node in deployment.nodes]):
                 assert nth > 1 or call in ("resize", "unlink"), "strace killed nothing"
                 print(f"There are fewer than {nth} such calls.")
                 return
-            with deployment.serving() as broker:
-                assert_same(recorded["opened"], look(broker), f"after a kill at {call} {nth}")
-    pytest.fail("the first start never ends")
+            with deployment.serving():
+                for leader in deployment.leaders():
+                    assert_same(recorded["opened"], look(leader), f"after a kill at {call} {nth}")
