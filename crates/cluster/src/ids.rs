@@ -64,13 +64,13 @@ pub(crate) enum LeaderLocation {
 /// One batch of the broker's records, which is one entry of the log.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Proposal {
-    pub index: duemq_store::BatchIndex,
+    pub index: u64,
     pub records: Bytes,
 }
 
 impl fmt::Display for Proposal {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "batch {} of {} bytes", self.index.0, self.records.len())
+        write!(out, "batch {} of {} bytes", self.index, self.records.len())
     }
 }
 
@@ -98,5 +98,32 @@ pub(crate) fn weight(entry: &Entry) -> usize {
     match &entry.payload {
         openraft::EntryPayload::Normal(batch) => 256 + batch.records.len(),
         _ => 256,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::{BTreeMap, BTreeSet};
+
+    use openraft::vote::RaftLeaderId;
+    use openraft::{BasicNode, EntryPayload, Membership, StoredMembership};
+
+    use super::*;
+
+    /// These are stored, and a new version of openraft could lay them out otherwise.
+    #[test]
+    fn entries_and_positions_keep_their_bytes() {
+        let log_id = LogId::new(LeaderId::new(3, MemberId(5)), 7);
+        let node = BTreeMap::from([(MemberId(5), BasicNode::new("a"))]);
+        let members = Membership::<MemberId, BasicNode>::new(vec![BTreeSet::from([MemberId(5)])], node).unwrap();
+        let batch = Proposal { index: 9, records: Bytes::from_static(b"xy") };
+        let stored = |payload| postcard::to_stdvec(&Entry { log_id, payload }).unwrap();
+
+        assert_eq!(stored(EntryPayload::Blank), [3, 5, 7, 0]);
+        assert_eq!(stored(EntryPayload::Normal(batch)), [3, 5, 7, 1, 9, 2, b'x', b'y']);
+        assert_eq!(stored(EntryPayload::Membership(members.clone())), [3, 5, 7, 2, 1, 1, 5, 1, 5, 1, b'a']);
+        let last_membership = StoredMembership::new(Some(log_id), members);
+        let position = postcard::to_stdvec(&SnapshotMeta { last_log_id: Some(log_id), last_membership }).unwrap();
+        assert_eq!(position, [1, 3, 5, 7, 1, 3, 5, 7, 1, 1, 5, 1, 5, 1, b'a', 0]);
     }
 }

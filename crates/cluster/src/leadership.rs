@@ -77,7 +77,7 @@ impl Leadership {
         while let Some((index, records)) = proposals.recv().await {
             loop {
                 let (responder, outcome) = ProgressResponder::complete_only();
-                let write = self.consensus.raft.write(Proposal { index, records: records.clone() });
+                let write = self.consensus.raft.write(Proposal { index: index.0, records: records.clone() });
                 let _ = write.with_leader(leader).responder(responder).await;
                 match outcome.await {
                     Ok(Ok(_)) => break,

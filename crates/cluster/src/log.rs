@@ -8,7 +8,7 @@ use std::ops::{Bound, Range, RangeBounds};
 use std::sync::{Arc, Mutex, mpsc};
 
 use duemq_engine::Replica;
-use duemq_store::{Folder, Segments};
+use duemq_store::{Folder, Keep, LogEntry};
 use futures_util::{Stream, TryStreamExt, stream};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
@@ -19,7 +19,9 @@ use crate::ids::{Entry, LogId, Types, Vote, weight};
 use crate::{Locked, note};
 
 const STATE: &str = "vote";
-const SEGMENT_BYTES: u64 = 16 << 20;
+const KEEP: Keep = Keep::ForFollowers { file_bytes: 16 << 20 };
+/// A sync that changes no size or block map is the fastest, so a file grows by this much at a time.
+const STEP_BYTES: u64 = 256 << 10;
 /// Entries that are on disk leave memory once it holds more than this.
 const RECENT_BYTES: usize = 16 << 20;
 /// One read, and so one request to another node, has no more than this and one entry.
@@ -46,13 +48,13 @@ impl Memory {
     }
 }
 
-type Chore = Box<dyn FnOnce(&Shared) + Send>;
+type Task = Box<dyn FnOnce(&Shared) + Send>;
 
 struct Shared {
     replica: Replica,
     folder: Arc<dyn Folder>,
     memory: Mutex<Memory>,
-    disk: Mutex<Segments>,
+    disk: Mutex<duemq_store::Log>,
 }
 
 impl Shared {
@@ -62,7 +64,8 @@ impl Shared {
             let bytes = postcard::to_io(entry, Vec::with_capacity(weight(entry)));
             (entry.log_id.leader_id.term, bytes.expect("an entry has only plain data"))
         };
-        let batches: Vec<_> = entries.iter().map(encode).collect();
+        let encoded: Vec<_> = entries.iter().map(encode).collect();
+        let batches: Vec<_> = encoded.iter().map(|(term, records)| LogEntry { term: *term, records }).collect();
         self.replica.patiently(|| self.disk.locked().append(first.log_id.index, &batches)).map_err(io::Error::other)?;
         let memory = &mut *self.memory.locked();
         while memory.bytes > RECENT_BYTES
@@ -99,18 +102,18 @@ impl Shared {
 #[derive(Clone)]
 pub(crate) struct Log {
     shared: Arc<Shared>,
-    chores: mpsc::Sender<Chore>,
+    tasks: mpsc::Sender<Task>,
 }
 
 impl Log {
     pub fn open(folder: Arc<dyn Folder>, salt: u32, replica: Replica) -> anyhow::Result<Self> {
         let state: State = note::read(&*folder, STATE)?.unwrap_or_default();
-        let mut disk = Segments::open(folder.clone(), salt, SEGMENT_BYTES)?;
+        let mut disk = duemq_store::Log::open(folder.clone(), KEEP, salt, STEP_BYTES, state.purged.next_index())?;
         disk.forget_below(state.purged.next_index())?;
         let memory = Mutex::new(Memory { state, ..Memory::default() });
         let shared = Arc::new(Shared { replica, folder, memory, disk: Mutex::new(disk) });
-        let (chores, to_do) = mpsc::channel::<Chore>();
-        let log = Self { shared: shared.clone(), chores };
+        let (tasks, to_do) = mpsc::channel::<Task>();
+        let log = Self { shared: shared.clone(), tasks };
         std::thread::Builder::new().name("raft-log".into()).spawn(move || to_do.iter().for_each(|it| it(&shared)))?;
         Ok(log)
     }
@@ -153,8 +156,8 @@ impl Log {
         Ok(if stored.is_empty() { recent } else { stored })
     }
 
-    fn start(&self, chore: impl FnOnce(&Shared) + Send + 'static) -> io::Result<()> {
-        self.chores.send(Box::new(chore)).map_err(|_| io::Error::other("the log's thread has failed"))
+    fn start(&self, task: impl FnOnce(&Shared) + Send + 'static) -> io::Result<()> {
+        self.tasks.send(Box::new(task)).map_err(|_| io::Error::other("the log's thread has failed"))
     }
 
     /// Runs after every write that was started before.

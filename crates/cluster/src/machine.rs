@@ -4,8 +4,9 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use duemq_broker::{Broker, DismissClients, Query};
 use duemq_engine::{Handle, Proposals, Replica, Stopped};
-use duemq_store::Backup;
+use duemq_store::{Backup, BatchIndex};
 use futures_util::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotOf, StoredMembershipOf};
@@ -34,8 +35,21 @@ pub(crate) struct Machine {
     progress: Arc<Mutex<Progress>>,
 }
 
+/// A replica does not answer it.
+struct IsDeciding;
+
+impl Query for IsDeciding {
+    type Answer = ();
+
+    fn vhost(&self) -> Option<&str> {
+        None
+    }
+
+    fn answer(self, _: &Broker) {}
+}
+
 fn snapshot_meta_of(checkpoint: &Backup) -> io::Result<SnapshotMeta> {
-    match checkpoint.bookmark() {
+    match checkpoint.cluster_position() {
         [] => Ok(SnapshotMeta::default()),
         bytes => postcard::from_bytes(bytes).map_err(io::Error::other),
     }
@@ -45,7 +59,7 @@ impl Machine {
     pub async fn open(replica: Replica, log: Log, data_dir: PathBuf, is_member: bool) -> io::Result<Self> {
         let machine = Self { replica, log, data_dir, progress: Arc::default() };
         // A folder that was restored from a cluster's backup points into a log that is not this one.
-        if !is_member && !machine.checkpoint().bookmark().is_empty() {
+        if !is_member && !machine.checkpoint().cluster_position().is_empty() {
             machine.replica.apply(None, Vec::new()).await.map_err(io::Error::other)?;
             machine.take_checkpoint().await?;
         }
@@ -59,12 +73,12 @@ impl Machine {
 
     /// Whether the broker decides.
     pub async fn is_promoted(&self) -> bool {
-        self.handle().read(|_| ()).await.is_ok()
+        self.handle().query(IsDeciding).await.is_ok()
     }
 
     /// Tells the clients why they have to go, and commits what they have settled.
     pub async fn dismiss_clients(&self, reason: &'static str) -> Result<(), Stopped> {
-        self.handle().write(move |broker| broker.dismiss_clients(reason)).await.map(drop)
+        self.handle().command(DismissClients { reason }).await
     }
 
     /// See [`Replica::limit_dates`].
@@ -120,7 +134,7 @@ impl Machine {
     async fn apply_entry(&self, progress: &mut Progress, entry: Entry) -> io::Result<()> {
         progress.applied.last_log_id = Some(entry.log_id);
         let batch = match entry.payload {
-            EntryPayload::Normal(batch) => Some((batch.index, batch.records)),
+            EntryPayload::Normal(batch) => Some((BatchIndex(batch.index), batch.records)),
             EntryPayload::Blank => None,
             EntryPayload::Membership(members) => {
                 progress.applied.last_membership = StoredMembership::new(Some(entry.log_id), members);
@@ -220,7 +234,7 @@ mod tests {
             let dir = TempDir::new().unwrap();
             // The broker's threads outlive the test and would write into the folder after it is deleted.
             let mut config = duemq_core::Config::default();
-            config.sizes.patience_seconds = 3600;
+            config.sizes.delay_seconds = 3600;
             let (folder, passwords) = (DiskFolder::lock(dir.path()).unwrap(), Passwords::new().unwrap());
             let replica = Replica::start(Arc::new(folder), config, Arc::new(passwords)).unwrap();
             let log = Log::open(

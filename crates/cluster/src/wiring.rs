@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 
 use anyhow::ensure;
 use duemq_auth::Passwords;
+use duemq_broker::IsNew;
 use duemq_core::Config;
 use duemq_engine::Replica;
 use duemq_store::DiskFolder;
@@ -60,7 +61,7 @@ impl Wiring {
         let (replica, is_member) = (Replica::start(data, config, passwords)?, identity.cluster.is_some());
         let log = Log::open(folder.clone(), identity.salt, replica.clone())?;
         let notes = NoteWriter { folder, replica: replica.clone() };
-        let brings_data = !is_member && !replica.handle.inspect(|broker| broker.is_new()).await?;
+        let brings_data = !is_member && !replica.handle.query(IsNew).await?;
         let machine = Machine::open(replica, log.clone(), settings.data_dir.clone(), is_member).await?;
         let clock = Arc::new(Clock::restore(notes.clone())?);
         let local = Arc::new(LocalNode::new(identity, brings_data, settings.peers.clone(), notes)?);

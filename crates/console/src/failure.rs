@@ -1,7 +1,7 @@
 //! Why a page could not be shown or a form was refused, in words for the user.
 
 use axum::http::StatusCode;
-use duemq_api::Error;
+use duemq_management::Error;
 
 use crate::input::Problem;
 use crate::view::{Page, Tone, notice};

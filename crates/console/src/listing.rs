@@ -1,6 +1,6 @@
 //! Long lists: a filter, sorting and pages, all kept in the address.
 
-use duemq_api::{ListQuery, Page};
+use duemq_management::{ListQuery, Page};
 
 use crate::failure::Result;
 use crate::view::{Card, Column, Empty, Inline, Search, Table, format};

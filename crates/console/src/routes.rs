@@ -8,7 +8,7 @@ use axum::http::{Method, StatusCode, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{MethodFilter, on};
 use axum::{Extension, Router};
-use duemq_api::Client;
+use duemq_management::login::Client;
 
 use crate::failure::{Failure, Result};
 use crate::input::Input;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use duemq_api::Identity;
+use duemq_management::Identity;
 use subtle::ConstantTimeEq;
 
 use crate::view::Flash;

@@ -10,7 +10,8 @@ use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Router};
 use cookie::{Cookie, SameSite};
-use duemq_api::{Client, Error};
+use duemq_management::login::{self, Client};
+use duemq_management::{Error, vhosts};
 
 use crate::Console;
 use crate::failure::{Failure, Result};
@@ -64,9 +65,9 @@ pub async fn resume(
     is_use: bool,
 ) -> Result<Option<(Session, Vec<String>)>> {
     let Some(mut session) = find_session(console, headers, is_use) else { return Ok(None) };
-    match console.api.readmit(&session.who, client).await {
+    match login::readmit(&console.api, &session.who, client).await {
         Ok(who) => {
-            let vhosts = console.api.vhost_names(&who).await?;
+            let vhosts = vhosts::names(&console.api, &who).await?;
             session.who = who;
             Ok(Some((session, vhosts)))
         }
@@ -113,7 +114,7 @@ async fn sign_in(
     body: Bytes,
 ) -> Response {
     let sent = Input::parse(&body);
-    let who = match console.api.authenticate(sent.get("user"), sent.get("password").as_bytes(), client).await {
+    let who = match login::authenticate(&console.api, sent.get("user"), sent.get("password").as_bytes(), client).await {
         Ok(who) => who,
         Err(error) => {
             let field = matches!(error, Error::Unauthenticated).then_some("password");

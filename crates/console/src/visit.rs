@@ -1,6 +1,6 @@
 //! One request of a user who is signed in, and the addresses that lead on from it.
 
-use duemq_api::{Identity, Management};
+use duemq_management::{Identity, Management};
 
 use crate::input::{Input, Problem};
 

@@ -1,9 +1,9 @@
 //! The queue arguments and policy keys that mean something: their values, and which of them wins.
 
-use duemq_wire::{Table, Value};
+use duemq_fields::{Table, Value};
 
-use crate::definition::{Policy, QueueKind};
-use crate::refusal::{Result, quoted, refuse, shown};
+use crate::error::{Result, quoted, refuse, shown};
+use duemq_state::{Policy, QueueKind};
 
 /// RabbitMQ's limit for a TTL or a lease: ten years.
 pub(crate) const MOST_TTL_MS: i64 = 315_360_000_000;
@@ -125,12 +125,12 @@ pub(crate) fn check_queue_arguments(arguments: Table, kind: QueueKind, subject: 
         let is_for_streams = name == b"x-max-age" || name.starts_with(b"x-stream-");
         if is_for_streams || (kind == QueueKind::Quorum && matches!(name, b"x-max-priority" | b"x-queue-mode")) {
             let (name, kind) = (shown(name), kind.name());
-            refuse!(PreconditionFailed, "invalid arg '{name}' for {}: a {kind} queue does not take it", subject());
+            refuse!(Invalid, "invalid arg '{name}' for {}: a {kind} queue does not take it", subject());
         }
         if let Some(expected) = name.strip_prefix(b"x-").and_then(known).and_then(|(rule, _)| rule.objection(value)) {
             let (name, kind) = (shown(name), value.type_name());
             refuse!(
-                PreconditionFailed,
+                Invalid,
                 "invalid arg '{name}' for {}: expected {expected}, got {kind} {}",
                 subject(),
                 quoted(value)
@@ -140,13 +140,13 @@ pub(crate) fn check_queue_arguments(arguments: Table, kind: QueueKind, subject: 
     let get = |key: &str| argument(arguments, key);
     if get("dead-letter-routing-key").is_some() && get("dead-letter-exchange").is_none() {
         refuse!(
-            PreconditionFailed,
+            Invalid,
             "invalid arg 'x-dead-letter-routing-key' for {}: it needs an 'x-dead-letter-exchange'",
             subject()
         );
     }
     if let Some(problem) = retry_problem(|key| get(key)?.as_integer()) {
-        refuse!(PreconditionFailed, "invalid args for {}: {problem}", subject());
+        refuse!(Invalid, "invalid args for {}: {problem}", subject());
     }
     Ok(())
 }
@@ -155,24 +155,19 @@ pub(crate) fn check_queue_arguments(arguments: Table, kind: QueueKind, subject: 
 pub fn check_policy(definition: Table, operator: bool) -> Result<()> {
     let (scope, what) = if operator { (Scope::OperatorPolicy, "operator policy") } else { (Scope::Policy, "policy") };
     if definition.is_empty() {
-        refuse!(PreconditionFailed, "the {what} has an empty definition");
+        refuse!(Invalid, "the {what} has an empty definition");
     }
     for (name, value) in definition.iter() {
         let Some((rule, _)) = known(name).filter(|(_, widest)| *widest >= scope) else {
             let advice = if name.strip_prefix(b"x-").and_then(known).is_some() { "; leave out the x-" } else { "" };
-            refuse!(PreconditionFailed, "'{}' is not a recognised {what} setting{advice}", shown(name));
+            refuse!(Invalid, "'{}' is not a recognised {what} setting{advice}", shown(name));
         };
         if let Some(expected) = rule.objection(value) {
-            refuse!(
-                PreconditionFailed,
-                "invalid {what} setting '{}': expected {expected}, got {}",
-                shown(name),
-                quoted(value)
-            );
+            refuse!(Invalid, "invalid {what} setting '{}': expected {expected}, got {}", shown(name), quoted(value));
         }
     }
     match retry_problem(|key| definition.get(key)?.as_integer()) {
-        Some(problem) => refuse!(PreconditionFailed, "invalid {what}: {problem}"),
+        Some(problem) => refuse!(Invalid, "invalid {what}: {problem}"),
         None => Ok(()),
     }
 }
@@ -195,11 +190,7 @@ pub(crate) fn check_same(
         return Ok(());
     }
     let [received, current] = [received, current].map(|value| value.map_or("none".to_owned(), quoted));
-    refuse!(
-        PreconditionFailed,
-        "inequivalent arg '{name}' for {}: received {received} but current is {current}",
-        subject()
-    )
+    refuse!(Invalid, "inequivalent arg '{name}' for {}: received {received} but current is {current}", subject())
 }
 
 /// A redeclare may not change, add or drop an argument that means something.

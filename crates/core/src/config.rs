@@ -13,6 +13,8 @@ pub struct Config {
     pub loopback_users: Vec<String>,
     pub limits: Limits,
     pub sizes: Sizes,
+    /// What all connections together may have to send before each gets only a small buffer.
+    pub output_bytes: usize,
 }
 
 impl Default for Config {
@@ -24,7 +26,18 @@ impl Default for Config {
             loopback_users: vec!["guest".into()],
             limits: Limits::default(),
             sizes: Sizes::default(),
+            output_bytes: 0,
         }
+        .with_memory(Self::DEFAULT_MEMORY)
+    }
+}
+
+impl Config {
+    pub const DEFAULT_MEMORY: u64 = 256 << 20;
+
+    /// With caches and buffers for a broker that is to use this much memory.
+    pub fn with_memory(self, bytes: u64) -> Self {
+        Self { sizes: Sizes::for_memory(bytes), output_bytes: (bytes / 8) as usize, ..self }
     }
 }
 
@@ -43,6 +56,8 @@ pub struct Limits {
     pub max_channels: usize,
     /// Bytes that one open transaction holds, beside one message of any size.
     pub max_transaction_bytes: u64,
+    /// Messages in one transaction, each counted once for every queue or exchange that gets it.
+    pub max_transaction_messages: u64,
     /// Bytes in half-received messages and open transactions, on all connections together.
     pub max_pending_bytes: u64,
     /// Messages of one queue that were delivered and are not settled: unacknowledged, requeued or backing off.
@@ -62,6 +77,7 @@ impl Default for Limits {
             max_connections: 65_536,
             max_channels: 500_000,
             max_transaction_bytes: 128 << 20,
+            max_transaction_messages: 100_000,
             max_pending_bytes: 512 << 20,
             max_outstanding: 1_000_000,
             disk_free_limit: 1 << 30,

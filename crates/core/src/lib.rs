@@ -1,39 +1,81 @@
-//! The broker as a state machine. Time and bytes come in as arguments, and bytes, log batches and disk jobs
-//! go out as values. It opens no socket, starts no thread and asks no clock.
+//! Routing, queues, timers and access, as a state machine. It decides: a request and the time give records, which
+//! [`duemq_state`] applies. It knows no wire protocol, opens no socket, starts no thread and asks no clock.
 //!
-//! - `amqp` turns the frames of a connection into operations, and their results into frames.
-//! - `broker` has the operations. They *decide*: a request and the time give records.
-//! - `state` *applies* records, the same way live and in recovery. It never routes or asks the time.
+//! [`Core`] only holds the parts, each a type with one job. The operations are functions on it, in the public module
+//! of their subject, and every protocol and the management share them. One that needs cold data returns
+//! [`Error::Wait`] before it has changed anything, and is simply called again.
+//!
+//! No operation calls back into a protocol. What consumers are to get waits in their connection's outbox, until the
+//! protocol takes it through a [`Sink`].
 
-mod amqp;
+pub mod admin;
+pub mod bindings;
+pub mod browsing;
+pub mod connections;
+pub mod consuming;
+pub mod durability;
+pub mod exchanges;
+pub mod publishing;
+pub mod queues;
+pub mod repair;
+pub mod replay;
+pub mod schedules;
+
+mod access;
 mod arguments;
-mod broker;
+mod arrival;
+mod clients;
+mod clock;
 mod config;
-mod definition;
-mod ids;
-mod message;
-mod pattern;
-mod record;
-mod refusal;
+mod consumer_set;
+mod core;
+mod dead_letter;
+mod deadlines;
+mod death;
+mod delivery;
+mod error;
+mod expiry;
+mod lifecycle;
+mod live_queues;
+mod pacing;
+mod policies;
+mod release;
+mod returning;
 mod routing;
-mod salvage;
+mod schedule_page;
 mod settings;
-mod state;
-mod time;
+mod statistics;
+mod storage;
+mod timers;
 mod timing;
-mod window;
+mod topology;
+mod undeliverable;
+mod upkeep;
+mod work;
 
-pub use amqp::{Channel, ChannelTraffic, Connection, Endpoints, Event, Login, Received};
+pub use access::{Access, Caller, Resource, Right};
 pub use arguments::{Origin, check_policy};
-pub use broker::*;
+pub use clients::{ConnectionId, Consumer, ConsumerId, Delivery, Sink};
+pub use clock::{Clock, ClockReading};
 pub use config::{Config, Limits};
-pub use definition::*;
-pub use ids::*;
-pub use message::{Message, Repeat, Schedule};
-pub use pattern::Pattern;
-pub use refusal::Refusal;
-pub use salvage::{Findings, Holding, Remains};
-pub use settings::*;
-pub use state::*;
-pub use time::{ClockReading, Moment, Span};
+pub use consumer_set::ConsumerSet;
+pub use duemq_pattern::{Pattern, PatternError};
+pub use duemq_state::{
+    ApplyTo, Binding, Catalog, Counts, DEFAULT_EXCHANGE, DELAYED_EXCHANGE_TYPE, DeathReason, Destination, Exchange,
+    ExchangeDefinition, ExchangeId, ExchangeKind, Findings, Holding, IdMap, Message, Moment, Parameter, Permission,
+    Policy, Position, Queue, QueueDefinition, QueueId, QueueKind, Queued, Remains, Repeat, Replication, Schedule, Span,
+    State, Tally, TopicPermission, UNDELIVERABLE_QUEUE, User, Vhost, VhostDefinition, VhostId, Window,
+};
+pub use error::{Error, Refusal, RefusalKind, Wait, shown};
+pub use live_queues::{LiveQueue, QueueTraffic};
+pub use policies::Policies;
+pub use routing::{ExchangeTraffic, LiveExchange};
+pub use settings::{BackOff, DeadLettering, DeliveryLimit, Overflow, QueueSettings};
+pub use statistics::{BodySizes, Deliveries, Histogram, Statistics};
+pub use storage::PendingRead;
+pub use timers::TimerQueue;
 pub use timing::{When, is_instruction};
+pub use upkeep::{DiskState, Role};
+pub use work::Parked;
+
+pub use self::core::Core;

@@ -2,42 +2,17 @@
 
 use std::sync::Arc;
 
-use duemq_wire::Value;
+use duemq_fields::Value;
 
-use crate::arguments::{Origin, argument, resolve};
-use crate::definition::{Policy, QueueDefinition, QueueKind, UNDELIVERABLE_QUEUE};
-use crate::ids::Name;
-use crate::time::Span;
+use duemq_state::{Name, QueueDefinition, QueueKind, Span, UNDELIVERABLE_QUEUE};
+
+use crate::policies::Policies;
 
 const DEFAULT_DELIVERY_LIMIT: u64 = 20;
 const QUORUM_CONSUMER_TIMEOUT: Span = Span(30 * 60_000);
 const UNDELIVERABLE_TTL: Span = Span(7 * Span::DAY.0);
 /// The longest back-off when `delayed-retry-max` is not set.
 const LONGEST_BACK_OFF: Span = Span(365 * Span::DAY.0);
-
-/// The policies that apply to a queue or an exchange.
-#[derive(Clone, Debug, Default)]
-pub struct Policies {
-    pub ordinary: Option<Arc<Policy>>,
-    pub operator: Option<Arc<Policy>>,
-}
-
-impl Policies {
-    pub(crate) fn slot(&mut self, operator: bool) -> &mut Option<Arc<Policy>> {
-        if operator { &mut self.operator } else { &mut self.ordinary }
-    }
-
-    /// The value in effect for a policy key, given the argument that stands for it.
-    pub fn resolve<'a>(&'a self, key: &str, argument: Option<Value<'a>>) -> Option<(Value<'a>, Origin)> {
-        resolve(key, argument, self.ordinary.as_deref(), self.operator.as_deref())
-    }
-
-    /// The value in effect for a queue. As in RabbitMQ, a quorum queue's `overflow` is a policy's if one has it.
-    pub fn for_queue<'a>(&'a self, queue: &'a QueueDefinition, key: &str) -> Option<(Value<'a>, Origin)> {
-        let imposed = (queue.kind == QueueKind::Quorum && key == "overflow").then(|| self.resolve(key, None));
-        imposed.flatten().or_else(|| self.resolve(key, argument(queue.arguments.as_table(), key)))
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Overflow {

@@ -3,12 +3,12 @@
 use std::borrow::Cow;
 
 use duemq_calendar::{Cron, parse_rfc3339};
-use duemq_wire::{Table, Value};
+use duemq_fields::{Table, Value};
 
 use crate::arguments::MOST_TTL_MS;
-use crate::message::{Repeat, Schedule};
-use crate::refusal::{Refusal, Result, quoted, refusal, refuse, shown};
-use crate::time::Span;
+use crate::error::{Refusal, Result, quoted, refusal, refuse, shown};
+use duemq_state::Span;
+use duemq_state::{Repeat, Schedule};
 
 /// 100 years.
 const MOST_DELAY_MS: i64 = 36_525 * Span::DAY.0 as i64;
@@ -69,7 +69,7 @@ impl When {
 
 #[cold]
 fn invalid(name: &str, value: Value, problem: impl std::fmt::Display) -> Refusal {
-    refusal!(PreconditionFailed, "invalid {name} {}: {problem}", quoted(value))
+    refusal!(Invalid, "invalid {name} {}: {problem}", quoted(value))
 }
 
 fn text(value: Value<'_>) -> Option<&str> {
@@ -171,7 +171,7 @@ impl<'a> Timing<'a> {
                 Some(b"cron") => &mut cron,
                 Some(b"timezone") => &mut zone,
                 Some(_) => refuse!(
-                    PreconditionFailed,
+                    Invalid,
                     "unknown header '{}'; x-schedule- goes on with id, mode, cancel, every, cron or timezone",
                     shown(name)
                 ),
@@ -185,11 +185,7 @@ impl<'a> Timing<'a> {
         }
         // It would take the pending message's place, and be due at once.
         if let Some(name) = misspelt.filter(|_| id.is_some() && time.or(delay).is_none()) {
-            refuse!(
-                PreconditionFailed,
-                "unknown header '{}'; there are {DELIVERY_DELAY} and {DELIVERY_TIME}",
-                shown(name)
-            );
+            refuse!(Invalid, "unknown header '{}'; there are {DELIVERY_DELAY} and {DELIVERY_TIME}", shown(name));
         }
         let delay = delay.map(|value| When::from_delay(DELIVERY_DELAY, value, epoch_ms)).transpose()?;
         self.when = time.map(|value| When::from_time(DELIVERY_TIME, value, epoch_ms)).transpose()?.or(delay);
@@ -230,7 +226,7 @@ fn read_repeat<'a>(
         (Some(every), Some(_), _) => Err(invalid(EVERY, every, "it cannot be combined with x-schedule-cron")),
         (_, None, Some(zone)) => Err(invalid(ZONE, zone, "it needs an x-schedule-cron")),
         (Some(every), None, None) => match When::from_delay(EVERY, every, epoch_ms)? {
-            first @ When::After(period) => Ok(Some((Repeat::Every(period), first))),
+            first @ When::After(period) => Ok(Some((Repeat::Every { period }, first))),
             _ => Err(invalid(EVERY, every, "expected 1 millisecond or more")),
         },
         (None, Some(cron), zone_value) => {
@@ -238,7 +234,7 @@ fn read_repeat<'a>(
             let (expression, zone) = (read(CRON, cron)?, zone_value.map(|zone| read(ZONE, zone)).transpose()?);
             let calendar = Cron::parse(expression, zone).map_err(|error| {
                 let name = if Cron::parse(expression, None).is_ok() { ZONE } else { CRON };
-                refusal!(PreconditionFailed, "invalid {name}: {error}")
+                refusal!(Invalid, "invalid {name}: {error}")
             })?;
             let first = calendar.next_after(epoch_ms).ok_or_else(|| invalid(CRON, cron, "it never fires again"))?;
             Ok(Some((Repeat::Cron { expression, zone }, When::At(first))))

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use clap::{Args, ValueEnum};
-use duemq_core::{Config, Doubtful, Findings, Remains, UNDELIVERABLE_QUEUE};
+use duemq_core::repair::{Doubtful, rebuild};
+use duemq_core::{Config, Findings, Remains, UNDELIVERABLE_QUEUE};
 use duemq_store::DiskFolder;
 
 #[derive(Args)]
@@ -66,8 +67,7 @@ pub fn repair(args: RepairArgs) -> anyhow::Result<ExitCode> {
     let folder = Arc::new(DiskFolder::lock(&partial)?);
     let mut config = Config::default();
     config.sizes = config.sizes.within(folder.space()?.total);
-    let set_aside = remains
-        .write_to(folder, config, duemq_engine::random()?, duemq_engine::clock::read(), doubtful)
+    let set_aside = rebuild(&remains, folder, config, duemq_engine::random()?, duemq_engine::clock::read(), doubtful)
         .inspect_err(|_| _ = fs::remove_dir_all(&partial))
         .with_context(|| format!("cannot write {}", partial.display()))?;
     fs::rename(&partial, &into).with_context(|| format!("cannot rename {}", partial.display()))?;

@@ -1,15 +1,20 @@
 //! How other threads reach the broker.
 
+use std::any::type_name;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use duemq_core::{Broker, Endpoints};
-use duemq_store::{Backup, Batch, Done, Job};
+use duemq_broker::{Broker, Command, Endpoints, Login, Query, Stop};
+use duemq_core::Wait;
+use duemq_store::{Backup, Batch, Done, Job, Loaded};
 use mio::Waker;
 use tokio::sync::oneshot;
 
 use crate::replica::Order;
+use crate::workers::Room;
+
+const SLOW_REQUEST: Duration = Duration::from_millis(5);
 
 /// In a cluster this can pass: the node may lead again.
 #[derive(Debug, thiserror::Error)]
@@ -18,20 +23,37 @@ pub struct Stopped;
 
 pub(super) type Reply = Box<dyn FnOnce() + Send>;
 
-pub(super) enum Mail {
-    Inspect(Box<dyn FnOnce(&Broker) + Send>),
-    Order(Order),
-    Read(Box<dyn FnOnce(&mut Broker) + Send>),
-    /// Gives what is to be called once its changes are durable.
-    Write(Box<dyn FnOnce(&mut Broker) -> Reply + Send>),
-    Backup(oneshot::Sender<Backup>),
-    Socket(OwnedFd, Endpoints),
-    Committed(Batch, Duration),
-    Finished(Job, Done),
+/// A [`Command`] with the way back to its sender.
+pub(super) struct Task {
+    pub attempt: Box<dyn FnMut(&mut Broker) -> Result<Reply, Wait> + Send>,
+    /// Whether the reply waits until its changes are durable.
+    pub is_synced: bool,
 }
 
-/// What is passed in runs on the broker's thread, between two of its steps. Timers and clients wait
-/// meanwhile, so it should take well under a millisecond: copy what is needed, and go on elsewhere.
+pub(super) enum Mail {
+    Query { answer: Box<dyn FnOnce(&Broker) + Send>, on_replica: bool },
+    Task(Task),
+    Order(Order),
+    Backup(oneshot::Sender<Backup>),
+    Socket(OwnedFd, Endpoints),
+    Login(Box<Login>, bool),
+    Committed(Batch, Duration),
+    Finished(Job, Done),
+    Loaded(Loaded),
+    Room(Room),
+}
+
+/// Notes a request that keeps timers and clients waiting.
+fn timed<R, T>(vhost: Option<String>, work: impl FnOnce() -> T) -> T {
+    let start = Instant::now();
+    let result = work();
+    if start.elapsed() >= SLOW_REQUEST {
+        tracing::debug!(request = type_name::<R>(), ?vhost, took = ?start.elapsed(), "a request was slow");
+    }
+    result
+}
+
+/// Requests run on the broker's thread, between two of its steps.
 #[derive(Clone)]
 pub struct Handle {
     pub(super) mailbox: mpsc::Sender<Mail>,
@@ -52,34 +74,41 @@ impl Handle {
         receiver.await.map_err(|_| Stopped)
     }
 
-    /// Unlike [`Self::read`], it also works on a node that follows another, whose copy may lag.
-    pub async fn inspect<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Broker) -> T + Send + 'static,
-    ) -> Result<T, Stopped> {
-        self.ask(|sender| Mail::Inspect(Box::new(move |broker| _ = sender.send(work(broker))))).await
-    }
-
-    /// Returns as soon as `work` has run.
-    pub async fn read<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&mut Broker) -> T + Send + 'static,
-    ) -> Result<T, Stopped> {
-        self.ask(|sender| Mail::Read(Box::new(move |broker| _ = sender.send(work(broker))))).await
-    }
-
-    /// Returns once all that `work` changed is on disk. It is one batch, so a crash keeps all of it or none.
-    pub async fn write<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&mut Broker) -> T + Send + 'static,
-    ) -> Result<T, Stopped> {
+    pub async fn query<Q: Query>(&self, query: Q) -> Result<Q::Answer, Stopped> {
+        let vhost = query.vhost().map(String::from);
         self.ask(|sender| {
-            Mail::Write(Box::new(move |broker| {
-                let result = work(broker);
-                Box::new(move || _ = sender.send(result))
-            }))
+            let answer = move |broker: &Broker| _ = sender.send(timed::<Q, _>(vhost, || query.answer(broker)));
+            Mail::Query { answer: Box::new(answer), on_replica: Q::ON_REPLICA }
         })
         .await
+    }
+
+    /// Returns once all that the command changed is on disk.
+    pub async fn command<C: Command>(&self, command: C) -> Result<C::Outcome, Stopped> {
+        self.run(command, true).await
+    }
+
+    /// Returns as soon as the command has run.
+    pub async fn command_unsynced<C: Command>(&self, command: C) -> Result<C::Outcome, Stopped> {
+        self.run(command, false).await
+    }
+
+    async fn run<C: Command>(&self, mut command: C, is_synced: bool) -> Result<C::Outcome, Stopped> {
+        self.ask(|sender| {
+            let mut sender = Some(sender);
+            let attempt = move |broker: &mut Broker| {
+                let outcome = timed::<C, _>(command.vhost().map(String::from), || command.run(broker))?;
+                let sender = sender.take().expect("a command that is done is not run again");
+                Ok(Box::new(move || _ = sender.send(outcome)) as Reply)
+            };
+            Mail::Task(Task { attempt: Box::new(attempt), is_synced })
+        })
+        .await
+    }
+
+    /// Has the broker close its connections, write a last checkpoint and end its thread.
+    pub async fn stop(&self) -> Result<(), Stopped> {
+        self.command_unsynced(Stop).await
     }
 
     /// A checkpoint with everything that was confirmed before this call.

@@ -1,12 +1,15 @@
-//! Runs the core on real sockets, clocks and threads.
+//! Runs the broker on real sockets, clocks and threads.
 //!
-//! One thread owns the broker and all AMQP sockets. Others write the log, checkpoints and merges.
+//! One thread at a time owns the broker and all AMQP sockets, and it never waits for the disk. Others write the log,
+//! checkpoints and merges, and read cold data.
 //! Everything else reaches the broker through a [`Handle`].
 
 pub mod clock;
 mod handle;
 mod reactor;
+mod readers;
 mod replica;
+mod shifts;
 mod sockets;
 mod workers;
 
@@ -14,7 +17,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use duemq_auth::Passwords;
-use duemq_core::{Broker, Config};
+use duemq_core::{Config, Core};
 use duemq_store::DiskFolder;
 
 pub use self::handle::{Handle, Stopped};
@@ -24,19 +27,19 @@ pub use self::replica::{Proposals, Records, Replica};
 /// The exit code after a failed sync, damaged data or a broken invariant.
 const FATAL: i32 = 70;
 
-/// Recovers the folder and starts the threads. The one returned ends after [`Broker::stop`].
+/// Recovers the folder and starts the threads. The one returned ends after [`Handle::stop`].
 pub fn start(
     folder: Arc<DiskFolder>,
     mut config: Config,
     passwords: Arc<Passwords>,
 ) -> anyhow::Result<(Handle, JoinHandle<()>)> {
     config.sizes = config.sizes.within(folder.space()?.total);
-    let (broker, log) = Broker::open(folder.clone(), config, random()?, clock::read)?;
-    let (reactor, handle) = Reactor::new(broker, log, folder, passwords)?;
-    Ok((handle, spawn("broker", move || reactor.run())?))
+    let core = Core::open(folder.clone(), config, random()?, clock::read)?;
+    let (reactor, handle) = Reactor::new(core, folder, passwords)?;
+    Ok((handle, shifts::start(reactor)?))
 }
 
-/// What [`Broker::open`] needs for a new folder.
+/// What [`Core::open`] needs for a new folder.
 pub fn random() -> anyhow::Result<[u8; 20]> {
     let mut random = [0; 20];
     getrandom::fill(&mut random)?;

@@ -2,6 +2,7 @@
 
 mod inline;
 mod replication;
+mod tasks;
 
 use std::collections::VecDeque;
 use std::io::ErrorKind;
@@ -9,128 +10,137 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use duemq_auth::{PasswordHash, Passwords};
-use duemq_core::{Broker, Event, Login, Role};
-use duemq_store::{Backup, BatchIndex, DiskFolder, LogWriter, Reserve};
+use duemq_broker::{Broker, Event, Login};
+use duemq_core::{Core, Role, durability};
+use duemq_store::{Backup, Batch, DiskFolder, Reserve};
 use mio::{Events, Poll, Token, Waker};
 use tokio::sync::oneshot;
 
-use self::inline::Inline;
+use self::inline::{Inline, InlineWrite};
 use self::replication::Replication;
-use super::clock;
-use super::handle::{Handle, Mail, Reply};
-use super::sockets::Sockets;
-use super::workers::Workers;
+use self::tasks::Tasks;
+use crate::clock;
+use crate::handle::{Handle, Mail};
+use crate::readers::Readers;
+use crate::sockets::Sockets;
+use crate::workers::{Room, Volume, Workers};
 
 const WAKER: Token = Token(usize::MAX);
-/// A turn reads this much at most, from this many connections, before timers get theirs.
+/// A turn reads this much at most, from this many connections and for this much work, before timers get theirs.
 const TURN_BYTES: usize = 256 << 10;
 const TURN_READS: usize = 128;
+const TURN_WORK: u64 = 8000;
 /// Likewise for requests from other threads.
 const TURN_MAIL_TIME: Duration = Duration::from_micros(500);
-const SPACE_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(super) struct Reactor {
     broker: Broker,
     poll: Poll,
+    events: Events,
     sockets: Sockets,
     workers: Workers,
+    readers: Readers,
     mailbox: mpsc::Receiver<Mail>,
     has_more_mail: bool,
     handle: Handle,
-    folder: Arc<DiskFolder>,
-    pub reserve: Arc<Reserve>,
+    pub volume: Volume,
     passwords: Arc<Passwords>,
     runtime: tokio::runtime::Handle,
-    replies: VecDeque<(BatchIndex, Reply)>,
+    tasks: Tasks,
     /// Those who wait for a backup, and the one whose checkpoint is under way.
     backups: (VecDeque<oneshot::Sender<Backup>>, Option<oneshot::Sender<Backup>>),
     replication: Replication,
     inline: Inline,
-    /// `None` after a job, which changes it a lot.
-    space_read_at: Option<Instant>,
 }
 
 impl Reactor {
-    pub fn new(
-        broker: Broker,
-        log: LogWriter,
-        folder: Arc<DiskFolder>,
-        passwords: Arc<Passwords>,
-    ) -> std::io::Result<(Self, Handle)> {
+    pub fn new(core: Core, folder: Arc<DiskFolder>, passwords: Arc<Passwords>) -> std::io::Result<(Self, Handle)> {
         let poll = Poll::new()?;
         let (sender, mailbox) = mpsc::channel();
         let handle = Handle { mailbox: sender, waker: Arc::new(Waker::new(poll.registry(), WAKER)?) };
-        let reserve = Arc::new(Reserve::open(folder.clone())?);
+        let volume = Volume { reserve: Arc::new(Reserve::open(folder.clone())?), folder };
+        handle.post(Mail::Room(volume.room()?));
         let reactor = Self {
-            broker,
+            workers: Workers::start(core.log(), &volume, &handle)?,
+            readers: Readers::start(&handle)?,
+            broker: Broker::new(core),
             poll,
+            events: Events::with_capacity(1024),
             sockets: Sockets::default(),
-            workers: Workers::start(log, &reserve, &handle)?,
             mailbox,
             has_more_mail: false,
             handle: handle.clone(),
-            folder,
-            reserve,
+            volume,
             passwords,
             runtime: tokio::runtime::Handle::current(),
-            replies: VecDeque::new(),
+            tasks: Tasks::default(),
             backups: Default::default(),
             replication: Replication::default(),
             inline: Inline::default(),
-            space_read_at: None,
         };
         Ok((reactor, handle))
     }
 
-    pub fn run(mut self) -> anyhow::Result<()> {
-        let mut events = Events::with_capacity(1024);
-        while !(self.broker.has_stopped() && self.broker.connections().len() == 0) {
-            self.broker.set_time(clock::read());
-            // While a batch is out, the thread that writes it may need this core.
-            let is_busy = self.has_input() || (self.inline.expects_input() && !self.broker.is_writing());
-            let timeout = if is_busy { Duration::ZERO } else { self.broker.idle_for() };
-            match self.poll.poll(&mut events, Some(timeout)) {
-                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
-                polled => polled?,
+    /// Runs until the broker has stopped, or until there is a batch that the caller had best write itself.
+    pub fn run(&mut self) -> anyhow::Result<Option<InlineWrite>> {
+        loop {
+            self.pass_on_events();
+            self.start_reads_and_jobs();
+            if self.broker.has_stopped() {
+                return Ok(None);
             }
-            if !events.is_empty() {
-                self.inline.got_input();
-            }
-            self.broker.set_time(clock::read());
-            events.iter().for_each(|event| self.sockets.on_ready(&mut self.broker, event));
+            self.wait_for_input()?;
             self.take_mail()?;
-            self.measure_space()?;
-            self.start_disk_work(false)?;
+            self.poll_batch().into_iter().for_each(|batch| self.workers.write_later(batch));
             self.pass_on_events();
             self.read_sockets();
             self.broker.advance();
-            self.start_disk_work(true)?;
-            self.pass_on_events();
+            let Some(batch) = self.poll_batch() else { continue };
+            match self.broker.core().log().filter(|_| !self.has_input() && self.inline.suits(batch.records().len())) {
+                Some(log) => {
+                    let (reserve, handle) = (self.volume.reserve.clone(), self.handle.clone());
+                    return Ok(Some(InlineWrite { batch, log, reserve, handle }));
+                }
+                None => self.workers.write_later(batch),
+            }
         }
-        Ok(())
     }
 
-    fn measure_space(&mut self) -> std::io::Result<()> {
-        if self.space_read_at.is_none_or(|at| at.elapsed() >= SPACE_INTERVAL) {
-            self.space_read_at = Some(Instant::now());
-            self.broker.set_space(self.folder.space()?);
-            self.broker.set_reserve(self.reserve.level());
-        }
-        Ok(())
+    fn set_time(&mut self) {
+        self.broker.core_mut().set_time(clock::read());
     }
 
     fn has_input(&self) -> bool {
-        self.has_more_mail || self.sockets.waiting() > 0
+        self.has_more_mail || self.tasks.has_ready() || self.sockets.waiting() > 0
+    }
+
+    fn wait_for_input(&mut self) -> std::io::Result<()> {
+        self.set_time();
+        // While a batch is out, the thread that writes it may need this core.
+        let is_writing = self.broker.core().state().store().journal.is_writing();
+        let is_busy = self.has_input() || (self.inline.expects_input() && !is_writing);
+        let timeout = if is_busy { Duration::ZERO } else { self.broker.idle_for() };
+        match self.poll.poll(&mut self.events, Some(timeout)) {
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            polled => polled?,
+        }
+        if !self.events.is_empty() {
+            self.inline.got_input();
+        }
+        self.set_time();
+        self.events.iter().for_each(|event| self.sockets.on_ready(&mut self.broker, event));
+        Ok(())
     }
 
     fn take_mail(&mut self) -> anyhow::Result<()> {
+        self.tasks.go_on(&mut self.broker);
         let start = Instant::now();
         self.has_more_mail = false;
         while !self.has_more_mail
             && let Ok(mail) = self.mailbox.try_recv()
         {
             // A request's delay must not start before the request was made.
-            self.broker.set_time(clock::read());
+            self.set_time();
             self.open(mail)?;
             self.has_more_mail = start.elapsed() >= TURN_MAIL_TIME;
         }
@@ -138,67 +148,76 @@ impl Reactor {
     }
 
     fn open(&mut self, mail: Mail) -> anyhow::Result<()> {
+        let is_replica = self.broker.core().role() == Role::Replica;
         match mail {
-            Mail::Inspect(work) => work(&self.broker),
+            Mail::Query { on_replica: false, .. } | Mail::Task(_) | Mail::Socket(..) if is_replica => {}
+            Mail::Query { answer, .. } => answer(&self.broker),
+            Mail::Task(task) => self.tasks.attempt(&mut self.broker, task),
             Mail::Order(order) => self.obey(order)?,
-            // Even a read may decide something, such as an expiry.
-            Mail::Read(_) | Mail::Write(_) | Mail::Socket(..) if self.broker.role() == Role::Replica => {}
-            Mail::Read(work) => work(&mut self.broker),
-            Mail::Write(work) => {
-                let reply = work(&mut self.broker);
-                let latest = self.broker.sync_point();
-                self.replies.push_back((self.broker.vouch_for(latest), reply));
-            }
             Mail::Backup(sender) => self.backups.0.push_back(sender),
             Mail::Socket(socket, endpoints) => {
                 self.sockets.attach(&mut self.broker, self.poll.registry(), socket, endpoints)
             }
-            Mail::Committed(batch, took) => {
-                self.inline.last_sync_time = took;
-                self.broker.committed(batch, took);
-            }
+            Mail::Login(login, matches) => self.broker.logged_in(&login, matches),
+            Mail::Committed(batch, took) => self.committed(batch, took),
             Mail::Finished(job, done) => {
                 self.replication.jobs_out -= 1;
-                if let Some(backup) = self.broker.finished(done).inspect(|backup| self.replication.report(backup))
+                if let Some(backup) = self.broker.core_mut().finish_job(done).inspect(|it| self.replication.report(it))
                     && let Some(sender) = self.backups.1.take()
                 {
                     let _ = sender.send(backup);
                 }
                 self.workers.dispose(job);
-                self.space_read_at = None;
+            }
+            Mail::Loaded(loaded) => {
+                self.replication.reads_out -= 1;
+                let read = self.broker.finish_read(loaded);
+                self.tasks.finish_read(read);
+                self.go_on_applying(read)?;
+            }
+            Mail::Room(Room { space, reserve }) => {
+                self.broker.core_mut().set_space(space);
+                self.broker.core_mut().set_reserve(reserve);
             }
         }
         Ok(())
     }
 
+    fn committed(&mut self, batch: Batch, took: Duration) {
+        self.inline.last_sync_time = took;
+        self.broker.core_mut().committed(batch, took);
+    }
+
     fn read_sockets(&mut self) {
-        let mut bytes = 0;
+        let (mut bytes, most_work) = (0, self.broker.core().work() + TURN_WORK);
         for _ in 0..self.sockets.waiting().min(TURN_READS) {
             bytes += self.sockets.read_next(&mut self.broker);
-            if bytes >= TURN_BYTES {
+            if bytes >= TURN_BYTES || self.broker.core().work() >= most_work {
                 break;
             }
         }
     }
 
-    fn start_disk_work(&mut self, may_block: bool) -> anyhow::Result<()> {
-        if !self.backups.0.is_empty() && !self.broker.is_checkpointing() {
+    /// Gives a batch for this node's own log.
+    fn poll_batch(&mut self) -> Option<Batch> {
+        let core = self.broker.core_mut();
+        if !self.backups.0.is_empty() && !core.is_checkpointing() {
             self.backups.1 = self.backups.0.pop_front();
-            self.broker.request_checkpoint();
+            core.request_checkpoint();
         }
-        if let Some(mut batch) = self.broker.poll_batch().and_then(|batch| self.replication.propose(batch)) {
-            let inline = may_block && !self.has_input() && self.inline.suits(batch.records().len());
-            match if inline { self.workers.write_now(&mut batch)? } else { None } {
-                Some(took) => self.open(Mail::Committed(batch, took))?,
-                None => self.workers.write_later(batch),
-            }
+        core.poll_batch().and_then(|batch| self.replication.propose(batch))
+    }
+
+    fn start_reads_and_jobs(&mut self) {
+        while let Some(pending) = self.broker.core_mut().poll_read() {
+            self.replication.reads_out += usize::from(pending.read.is_awaited());
+            self.readers.start_read(pending);
         }
-        while let Some(job) = self.broker.poll_job() {
+        while let Some(job) = self.broker.core_mut().poll_job() {
             self.replication.jobs_out += 1;
             self.workers.run(job);
         }
         self.answer_applier();
-        Ok(())
     }
 
     fn pass_on_events(&mut self) {
@@ -210,10 +229,7 @@ impl Reactor {
                 Event::Login(login) => self.check_password(login),
             }
         }
-        let committed = self.broker.last_committed();
-        while let Some((_, reply)) = self.replies.pop_front_if(|(batch, _)| *batch <= committed) {
-            reply();
-        }
+        self.tasks.reply_up_to(durability::committed(self.broker.core()));
     }
 
     fn check_password(&mut self, login: Box<Login>) {
@@ -224,7 +240,7 @@ impl Reactor {
         let (passwords, handle) = (self.passwords.clone(), self.handle.clone());
         self.runtime.spawn(async move {
             let matches = passwords.check(&login.name, hash.as_ref(), &login.password, login.peer.ip()).await;
-            handle.post(Mail::Read(Box::new(move |broker| broker.logged_in(&login, matches))));
+            handle.post(Mail::Login(login, matches));
         });
     }
 }

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use duemq_auth::Passwords;
-use duemq_core::Config;
+use duemq_core::{Config, Core};
 use duemq_store::{Backup, BatchIndex, DiskFolder, Reserve, StoreError};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::handle::{Handle, Mail, Stopped};
 use crate::reactor::Reactor;
-use crate::{clock, spawn};
+use crate::{clock, shifts};
 
 /// The content of a batch.
 pub type Records = (BatchIndex, Bytes);
@@ -19,7 +19,7 @@ pub type Proposals = mpsc::UnboundedReceiver<Records>;
 pub(crate) type Rearrange = Box<dyn FnOnce() -> std::io::Result<()> + Send>;
 
 pub(crate) enum Order {
-    Apply { batch: Option<Records>, bookmark: Vec<u8>, done: oneshot::Sender<()> },
+    Apply { batch: Option<Records>, position: Vec<u8>, done: oneshot::Sender<()> },
     Promote { origin_micros: Option<i64>, proposals: mpsc::UnboundedSender<Records>, done: oneshot::Sender<i64> },
     Reload { rearrange: Rearrange, done: oneshot::Sender<()> },
     LimitDates(i64),
@@ -39,13 +39,12 @@ impl Replica {
     /// Reads the folder and starts the threads, which run as long as the process.
     pub fn start(folder: Arc<DiskFolder>, mut config: Config, passwords: Arc<Passwords>) -> anyhow::Result<Self> {
         config.sizes = config.sizes.within(folder.space()?.total);
-        let (broker, log, checkpoint) =
-            duemq_core::Broker::open_replica(folder.clone(), config, getrandom::u32()?, clock::read())?;
+        let (core, checkpoint) = Core::open_replica(folder.clone(), config, getrandom::u32()?, clock::read())?;
         let (checkpoints, checkpoint) = watch::channel(Arc::new(checkpoint));
-        let (mut reactor, handle) = Reactor::new(broker, log, folder, passwords)?;
+        let (mut reactor, handle) = Reactor::new(core, folder, passwords)?;
         reactor.report_checkpoints(checkpoints);
-        let reserve = reactor.reserve.clone();
-        spawn("broker", move || reactor.run())?;
+        let reserve = reactor.volume.reserve.clone();
+        shifts::start(reactor)?;
         Ok(Self { handle, checkpoint, reserve })
     }
 
@@ -55,11 +54,11 @@ impl Replica {
     }
 
     /// Takes in a committed entry of the log. A leader must get no batch but the one that it proposed.
-    pub async fn apply(&self, batch: Option<Records>, bookmark: Vec<u8>) -> Result<(), Stopped> {
-        self.order(|done| Order::Apply { batch, bookmark, done }).await
+    pub async fn apply(&self, batch: Option<Records>, position: Vec<u8>) -> Result<(), Stopped> {
+        self.order(|done| Order::Apply { batch, position, done }).await
     }
 
-    /// See [`duemq_core::Broker::promote`].
+    /// See [`Core::promote`].
     pub async fn promote(&self, origin_micros: Option<i64>) -> Result<(i64, Proposals), Stopped> {
         let (proposals, receiver) = mpsc::unbounded_channel();
         Ok((self.order(|done| Order::Promote { origin_micros, proposals, done }).await?, receiver))

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::io::{ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
 
-use duemq_core::{Broker, ConnectionId, DiskState, Endpoints};
+use duemq_broker::{Broker, Endpoints};
+use duemq_core::{ConnectionId, DiskState};
 use foldhash::HashMap;
 use mio::event::Event;
 use mio::net::TcpStream;
@@ -19,7 +20,9 @@ const SMALL_READ_BYTES: usize = 16 << 10;
 struct Socket {
     stream: TcpStream,
     /// The start of a frame, or all that a paused connection has left.
-    leftover: Vec<u8>,
+    leftover: VecDeque<u8>,
+    /// Whether the broker stopped before it had looked at all of that.
+    has_backlog: bool,
     /// Readiness is reported once, so it is remembered until a read finds the end.
     may_have_input: bool,
     has_hung_up: bool,
@@ -31,7 +34,26 @@ struct Socket {
 impl Socket {
     /// A client that is gone while the disk is full must not keep the deliveries whose settling would make room.
     fn is_abandoned(&self, broker: &Broker) -> bool {
-        self.has_hung_up && self.is_paused && broker.disk_state() != DiskState::Roomy
+        self.has_hung_up && self.is_paused && broker.core().disk_state() != DiskState::Roomy
+    }
+
+    /// Fills `buffer` with the leftover and new input. Gives the number of new bytes, and whether the stream has ended.
+    fn read(&mut self, broker: &Broker, buffer: &mut Vec<u8>) -> (usize, bool) {
+        if !self.may_have_input {
+            return (0, false);
+        }
+        let (core, kept) = (broker.core(), self.leftover.len());
+        let room = if core.is_behind() || !core.may_publish() { SMALL_READ_BYTES } else { READ_BYTES };
+        buffer.resize(buffer.len().max(kept + room), 0);
+        buffer[..kept].copy_from_slice(self.leftover.make_contiguous());
+        // A read that does not block is never interrupted.
+        let (count, is_at_end) = match self.stream.read(&mut buffer[kept..kept + room]) {
+            Ok(count) => (count, count == 0),
+            Err(error) => (0, error.kind() != ErrorKind::WouldBlock),
+        };
+        // epoll(7): a short read from a stream means that it is drained.
+        self.may_have_input = count == room || self.has_hung_up;
+        (count, is_at_end)
     }
 }
 
@@ -55,7 +77,8 @@ impl Sockets {
         }
         let socket = Socket {
             stream,
-            leftover: Vec::new(),
+            leftover: VecDeque::new(),
+            has_backlog: false,
             may_have_input: false,
             has_hung_up: false,
             is_writable: true,
@@ -116,26 +139,23 @@ impl Sockets {
             return 0;
         };
         socket.is_waiting_for_turn = false;
-        let kept = socket.leftover.len();
-        let share = if broker.is_behind() || !broker.may_publish() { SMALL_READ_BYTES } else { READ_BYTES };
-        let room = if kept > 2 * READ_BYTES + broker.config().limits.frame_max as usize { 0 } else { share };
-        self.buffer.resize(self.buffer.len().max(kept + room), 0);
-        self.buffer[..kept].copy_from_slice(&socket.leftover);
-        let (mut count, mut is_at_end) = (0, false);
-        if socket.may_have_input && room > 0 {
-            // A read that does not block is never interrupted.
-            match socket.stream.read(&mut self.buffer[kept..kept + room]) {
-                Ok(read) => (count, is_at_end) = (read, read == 0),
-                Err(error) => is_at_end = error.kind() != ErrorKind::WouldBlock,
+        let (count, is_at_end) = if socket.has_backlog { (0, false) } else { socket.read(broker, &mut self.buffer) };
+        broker.core_mut().set_time(clock::read());
+        let received = if count > 0 {
+            let input = &self.buffer[..socket.leftover.len() + count];
+            let received = broker.receive(id, input);
+            socket.leftover = input[received.consumed..].to_vec().into();
+            received
+        } else {
+            let received = broker.receive(id, socket.leftover.make_contiguous());
+            socket.leftover.drain(..received.consumed);
+            if !received.paused {
+                socket.leftover.shrink_to_fit();
             }
-            // epoll(7): a short read from a stream means that it is drained.
-            socket.may_have_input = count == room || socket.has_hung_up;
-        }
-        broker.set_time(clock::read());
-        let input = &self.buffer[..kept + count];
-        let received = broker.receive(id, input);
-        socket.leftover = input[received.consumed..].to_vec();
-        broker.set_time(clock::read());
+            received
+        };
+        broker.core_mut().set_time(clock::read());
+        socket.has_backlog = received.paused;
         socket.is_paused = broker.pace(id) || received.paused;
         if (is_at_end && !received.paused) || socket.is_abandoned(broker) {
             self.lose(broker, id);

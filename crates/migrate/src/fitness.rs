@@ -1,8 +1,10 @@
 //! Whether DueMQ can take one entry of RabbitMQ's definitions, judged by the checks that the broker itself makes.
 
 use anyhow::{Result, bail};
-use duemq_api::json::to_table;
-use duemq_core::{ExchangeRequest, Pattern, QueueKind, QueueRequest};
+use duemq_core::exchanges::ExchangeRequest;
+use duemq_core::queues::QueueRequest;
+use duemq_core::{Pattern, QueueKind};
+use duemq_management::json::to_table;
 use serde_json::Value;
 
 use crate::entry::{object, text};

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
-use duemq_core::{Broker, DELAYED_EXCHANGE_TYPE};
+use duemq_core::{DELAYED_EXCHANGE_TYPE, admin};
 use serde_json::{Value, json};
 
 use crate::entry::{Listing, Place, entries, object, place, text};
@@ -157,7 +157,7 @@ impl Plan {
         for (noun, vhost, name) in
             references.into_iter().filter_map(|(noun, vhost, field)| Some((noun, vhost, entry[field].as_str()?)))
         {
-            let is_standard = noun == "exchange" && Broker::standard_exchange(name).is_some();
+            let is_standard = noun == "exchange" && admin::standard_exchange(name).is_some();
             let is_present = self.present.contains(&(noun.into(), vhost.into(), name.into()));
             ensure!(is_standard || is_present, "its {noun} {name:?} is not carried");
         }

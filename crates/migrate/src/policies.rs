@@ -3,8 +3,8 @@
 //! Only one policy applies to a queue, so even one whose keys mean nothing to DueMQ matters: it keeps the next away.
 
 use anyhow::Result;
-use duemq_api::json::to_table;
 use duemq_core::{Pattern, check_policy};
+use duemq_management::json::to_table;
 use serde_json::{Map, Value, json};
 
 use crate::entry::{Listing, entries, object, place, text};

@@ -8,7 +8,7 @@ use clap::error::ErrorKind;
 use clap::value_parser;
 
 use crate::client::Secret;
-use crate::shape::Overrides;
+use crate::overrides::Overrides;
 use crate::workload::Workload;
 
 /// Measure running AMQP 0-9-1 brokers, alone or side by side

@@ -1,13 +1,15 @@
 //! `duemq perf`: a load generator for any AMQP 0-9-1 broker.
 //!
-//! - `args` and `workload` say what to run.
+//! - `args`, `workload` and `overrides` say what to run.
 //! - `trial` runs one workload once against one broker, in steps of `load` over the connections of `client`.
 //! - `results` turns the runs into a table, JSON and a chart.
 
 mod args;
 mod client;
+mod cold;
 mod load;
 mod monitor;
+mod overrides;
 mod results;
 mod shape;
 mod topology;

@@ -1,7 +1,8 @@
 //! The chores that go on throughout a run: live progress, Ctrl-C, idle connections and the broker's memory.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -20,12 +21,19 @@ pub struct CpuTimes {
     pub generator: Option<Duration>,
 }
 
+/// A bystander publishes until this is dropped.
+pub struct Leave {
+    _alive: Arc<()>,
+}
+
 pub struct Monitor {
     label: String,
     progress: ProgressBar,
     next_tick: Instant,
     /// Gone once the run is tidying up, which a first Ctrl-C must not stop.
     interrupted: Option<Arc<AtomicBool>>,
+    /// Only a bystander has this.
+    leave: Option<Weak<()>>,
     pub idle: Vec<Connection>,
     pid: Option<i32>,
     at_start: Option<Usage>,
@@ -39,11 +47,39 @@ impl Monitor {
             progress: ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear),
             next_tick: Instant::now(),
             interrupted: Some(interrupted),
+            leave: None,
             idle: Vec::new(),
             pid,
             at_start: pid.and_then(|pid| Usage::of(pid).ok()),
             most_resident: 0,
         }
+    }
+
+    /// A monitor that shows nothing and heeds the same Ctrl-C.
+    pub fn for_bystander(&self) -> (Self, Leave) {
+        let alive = Arc::new(());
+        let plain = Self::new(&self.label, None, self.interrupted.clone().unwrap_or_default());
+        let monitor = Self { progress: ProgressBar::hidden(), leave: Some(Arc::downgrade(&alive)), ..plain };
+        (monitor, Leave { _alive: alive })
+    }
+
+    /// Whether this run is a bystander's, and the work that it stood by is over.
+    pub fn is_dismissed(&self) -> bool {
+        self.leave.as_ref().is_some_and(|leave| leave.strong_count() == 0)
+    }
+
+    pub fn warn(&self, text: &str) {
+        self.progress.suspend(|| eprintln!("{}: {text}", self.label));
+    }
+
+    /// Does nothing but the chores for a time.
+    pub fn pause(&mut self, time: Duration, status: &str) -> Result<()> {
+        let end = Instant::now() + time;
+        while let Some(left) = end.checked_duration_since(Instant::now()) {
+            self.tick(|| status.to_owned())?;
+            sleep(left.min(TICK));
+        }
+        Ok(())
     }
 
     /// Does the chores if it is time, and fails if the run has to stop.

@@ -3,7 +3,7 @@
 //! A publisher picks a *target* by the number at the end of its routing key: a queue, or a binding of the topic
 //! exchange. With a TTL, messages enter a waiting queue that dead-letters into the one that is consumed.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use duemq_wire::{Method, Table, TableBuf, Value};
 
 use crate::client::Connection;
@@ -16,6 +16,8 @@ pub const TARGET_DIGITS: usize = 6;
 /// Requests sent before their answers are read: few enough for the answers to fit in the socket's buffer.
 const PIPELINE: u32 = 100;
 
+const PREFIX_DIGITS: usize = 10;
+
 pub struct Topology {
     /// The start of every name.
     pub prefix: String,
@@ -27,7 +29,7 @@ pub struct Topology {
 
 impl Topology {
     pub fn new(shape: &Shape) -> Self {
-        let prefix = format!("perf-{:010x}", fastrand::u64(..1 << 40));
+        let prefix = shape.reuse.clone().unwrap_or_else(random_prefix);
         Self {
             prefix,
             routing: shape.routing,
@@ -37,17 +39,13 @@ impl Topology {
         }
     }
 
-    fn is_delayed(&self) -> bool {
-        matches!(self.timing, Timing::Delay(_) | Timing::Storm(_))
-    }
-
     fn has_waiting_queues(&self) -> bool {
-        matches!(self.timing, Timing::QueueTtl(_) | Timing::MessageTtl(_))
+        matches!(self.timing, Timing::QueueTtl(_) | Timing::MessageTtl(_) | Timing::DueTtls(_))
     }
 
     /// The exchange to publish to. It is the default exchange where that will do.
     pub fn exchange(&self) -> &str {
-        if self.routing == Routing::Direct && !self.is_delayed() { "" } else { &self.prefix }
+        if self.routing == Routing::Direct && !self.timing.is_delay() { "" } else { &self.prefix }
     }
 
     pub fn targets(&self) -> u32 {
@@ -78,6 +76,10 @@ impl Topology {
             Routing::Topic { words, .. } => "k.".repeat(words as usize - 1),
             _ => format!("{}-{}", self.prefix, if self.has_waiting_queues() { 'w' } else { 'q' }),
         }
+    }
+
+    pub fn routing_key(&self, target: u32) -> String {
+        format!("{}{target:0TARGET_DIGITS$}", self.key_stem())
     }
 
     /// In a topic pattern, every second word is a wildcard and only the last word decides.
@@ -118,7 +120,7 @@ impl Topology {
             Routing::Topic { .. } => b"topic",
         };
         let mut arguments = TableBuf::default();
-        if self.is_delayed() {
+        if self.timing.is_delay() {
             arguments.push("x-delayed-type", Value::Text(kind));
             kind = b"x-delayed-message";
         }
@@ -191,6 +193,18 @@ impl Topology {
             1 + usize::from(self.has_waiting_queues())
         })
     }
+}
+
+fn random_prefix() -> String {
+    format!("perf-{:0PREFIX_DIGITS$x}", fastrand::u64(..1 << (4 * PREFIX_DIGITS)))
+}
+
+/// Reads a prefix as `--keep` prints it.
+pub fn parse_prefix(text: &str) -> Result<String> {
+    let prefix = text.trim_end_matches('*');
+    let valid = prefix.strip_prefix("perf-").is_some_and(|digits| digits.len() == PREFIX_DIGITS);
+    ensure!(valid, "expected the name that --keep printed, such as perf-0123456789");
+    Ok(prefix.to_owned())
 }
 
 pub fn declare_queue<'a>(name: &'a str, arguments: Table<'a>) -> Method<'a> {

@@ -1,19 +1,24 @@
 //! One run of one workload against one broker: set up, go through the steps, take the figures, tidy up.
 
+mod bystander;
+mod due;
+mod held;
+
 use std::io;
 use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use duemq_wire::{Method, Properties, Table, TableBuf, Value, write_content};
+use duemq_wire::{Method, Table};
 
-use crate::client::{Broker, CHANNEL, Connection, HEARTBEAT_SECONDS};
+use crate::client::{Broker, Connection, HEARTBEAT_SECONDS};
+use crate::cold;
 use crate::load::{Cargo, Latencies, Ledger, Outcome, Quota, Roles, Step};
 use crate::monitor::{CpuTimes, Monitor, TICK};
 use crate::results::{Figures, Metric, Run, abbreviate};
 use crate::shape::{Limit, Shape, Span, Timing};
 use crate::topology::{Topology, declare_queue, delete_queue};
-use crate::workload::{Workload, beside};
+use crate::workload::Workload;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
@@ -21,8 +26,9 @@ pub fn run(workload: Workload, shape: &Shape, broker: &Broker, monitor: Monitor)
     let mut trial = Trial::new(broker, shape, monitor);
     let measured = trial.set_up(workload).and_then(|()| trial.measure(workload)).and_then(|()| trial.conclude());
     let tidied = trial.tidy_up().with_context(|| format!("cannot delete {}*", trial.topology.prefix));
-    let errors: Vec<String> =
+    let mut errors: Vec<String> =
         [measured, tidied].into_iter().filter_map(Result::err).map(|e| format!("{e:#}")).collect();
+    errors.extend(trial.bystander_failure);
     Run {
         workload: workload.name(),
         broker: broker.name.clone(),
@@ -42,13 +48,23 @@ struct Trial<'a> {
     figures: Figures,
     /// Whether the broker may hold some of the topology.
     declared: bool,
+    bystander_failure: Option<String>,
 }
 
 /// Before and after.
 impl<'a> Trial<'a> {
     fn new(broker: &'a Broker, shape: &'a Shape, monitor: Monitor) -> Self {
         let (topology, ledger) = (Topology::new(shape), Ledger::new(shape.copies()));
-        Self { broker, shape, topology, ledger, monitor, figures: Figures::new(), declared: false }
+        Self {
+            broker,
+            shape,
+            topology,
+            ledger,
+            monitor,
+            figures: Figures::new(),
+            declared: false,
+            bystander_failure: None,
+        }
     }
 
     /// A connection for setting up. Nothing would send its heartbeats, so it has none.
@@ -59,7 +75,9 @@ impl<'a> Trial<'a> {
     fn set_up(&mut self, workload: Workload) -> Result<()> {
         let mut connection = if workload == Workload::FirstTrip { self.await_broker()? } else { self.connect()? };
         self.declared = true;
-        self.topology.declare(&mut connection, &mut self.monitor)?;
+        if self.shape.reuse.is_none() {
+            self.topology.declare(&mut connection, &mut self.monitor)?;
+        }
         connection.close()?;
         for number in 0..self.shape.idle_connections {
             self.monitor.tick(|| format!("{number} idle connections"))?;
@@ -114,16 +132,42 @@ impl<'a> Trial<'a> {
 /// The workloads.
 impl Trial<'_> {
     fn measure(&mut self, workload: Workload) -> Result<()> {
+        if let Some(wave) = self.shape.timing.wave() {
+            return due::measure(self, wave);
+        }
         match workload {
             Workload::Backlog => self.backlog(),
             Workload::Purge => self.purge(),
-            Workload::Storm => self.storm(),
-            Workload::Hold => self.hold(Cargo::Messages),
-            Workload::Keyed => self.keyed(),
-            Workload::FirstTrip => self.first_trip(),
-            Workload::ChurnConnections | Workload::ChurnChannels | Workload::ChurnQueues => self.churn(workload),
-            _ => self.flow(),
+            Workload::Hold => held::hold(self),
+            Workload::Keyed => held::keyed(self),
+            Workload::Cancel | Workload::Replace | Workload::NewIds => held::change_ids(self, workload),
+            // A head start would count towards the time that this measures.
+            Workload::FirstTrip => bystander::beside(self, Duration::ZERO, Self::first_trip),
+            Workload::Storm => self.cool_and_watch(Self::storm),
+            Workload::ChurnConnections | Workload::ChurnChannels | Workload::ChurnQueues => {
+                self.cool_and_watch(|trial| trial.churn(workload))
+            }
+            _ => self.cool_and_watch(Self::flow),
         }
+    }
+
+    /// Makes the data cold, if the shape asks for that.
+    fn cool(&mut self, patience: Duration) -> Result<()> {
+        if !self.shape.cold.is_empty() {
+            let bytes = cold::cool(&self.shape.cold, patience, &mut self.monitor)?;
+            self.figures.insert(Metric::DataFolderBytes, bytes as f64);
+        }
+        Ok(())
+    }
+
+    /// Does the measured part of a workload, which is the one that a bystander sees.
+    fn watch<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        bystander::beside(self, bystander::HEAD_START, work)
+    }
+
+    fn cool_and_watch<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.cool(cold::PATIENCE)?;
+        self.watch(work)
     }
 
     fn step(&mut self, shape: &Shape, roles: Roles) -> Result<Outcome> {
@@ -143,29 +187,31 @@ impl Trial<'_> {
         Ok(())
     }
 
-    fn fill(&mut self, cargo: Cargo) -> Result<Outcome> {
-        let fill = self.step(self.shape, Roles::Publish(cargo))?;
-        self.publish_rate(Metric::PublishPerSecond, &fill);
-        self.cost(fill.cpu_before, fill.cpu_after, fill.confirmed);
+    fn fill(&mut self) -> Result<Outcome> {
+        let fill = self.step(self.shape, Roles::Publish(Cargo::Messages))?;
+        self.book_fill(&fill);
         Ok(fill)
     }
 
     fn backlog(&mut self) -> Result<()> {
-        let fill = self.fill(Cargo::Messages)?;
-        let drain = self.step(self.shape, Roles::Consume)?;
+        let fill = self.fill()?;
+        let drain = self.cool_and_watch(|trial| trial.step(trial.shape, Roles::Consume))?;
         self.rate(Metric::DrainPerSecond, self.ledger.arrived, drain.start_ns, self.ledger.last_arrival_ns);
         self.cost(fill.cpu_before, drain.cpu_after, fill.confirmed);
         Ok(())
     }
 
     fn purge(&mut self) -> Result<()> {
-        self.fill(Cargo::Messages)?;
+        self.fill()?;
         let expected = self.ledger.missing();
         self.ledger.leave_held();
         let mut connection = self.connect()?;
-        let before = self.elapsed();
-        let purged = self.topology.purge(&mut connection)?;
-        self.time(Metric::PurgeMs, self.elapsed() - before);
+        let purged = self.cool_and_watch(|trial| {
+            let before = trial.elapsed();
+            let purged = trial.topology.purge(&mut connection)?;
+            trial.time(Metric::PurgeMs, trial.elapsed() - before);
+            Ok(purged)
+        })?;
         ensure!(purged == expected, "the purge counted {purged} messages of {expected}");
         connection.close()
     }
@@ -216,42 +262,6 @@ impl Trial<'_> {
             .run(&mut Ledger::new(shape.copies()), &mut self.monitor)?;
         let ms_each = (pilot.last_confirm_ns - pilot.start_ns) as f64 / 1e6 / pilot.confirmed.max(1) as f64;
         Ok(2_000 + u64::from((3.0 * ms_each * count as f64) as u32))
-    }
-
-    fn hold(&mut self, cargo: Cargo) -> Result<()> {
-        self.schedule(cargo)?;
-        self.step(&beside(self.shape), Roles::Both)?;
-        self.figures.extend(percentiles(&self.ledger.lateness, Metric::LATENESS));
-        Ok(())
-    }
-
-    /// Leaves messages with the broker. Of keyed ones, it then cancels nine in ten.
-    fn schedule(&mut self, cargo: Cargo) -> Result<()> {
-        let held = self.fill(cargo)?.confirmed;
-        self.ledger.leave_held();
-        if cargo == Cargo::KeyedMessages {
-            let nine_tenths = Shape { limit: Limit::count(held - held.div_ceil(10)), ..self.shape.clone() };
-            let cancels = self.step(&nine_tenths, Roles::Publish(Cargo::Cancels))?;
-            self.publish_rate(Metric::CancelPerSecond, &cancels);
-        }
-        Ok(())
-    }
-
-    /// A broker without schedule ids would confirm the cancels all the same, so first see one come back.
-    fn keyed(&mut self) -> Result<()> {
-        let mut connection = self.connect()?;
-        connection.call(Method::ConfirmSelect { no_wait: false })?;
-        let queue = self.topology.queue(0);
-        let headers = TableBuf::default().with("x-schedule-cancel", Value::Text(queue.as_bytes()));
-        let mut properties = Vec::new();
-        Properties { headers: Some(headers.as_table()), ..Properties::default() }.write(&mut properties);
-        let routing_key = queue.as_bytes();
-        connection.send(Method::BasicPublish { exchange: b"", routing_key, mandatory: true, immediate: false });
-        write_content(&mut connection.outbox, CHANNEL, &properties, b"", connection.frame_max);
-        let returned = connection.await_method(|method| Some(matches!(method, Method::BasicReturn { .. })))?;
-        connection.close()?;
-        ensure!(returned, "this broker has no schedule ids: it took x-schedule-cancel for an ordinary header");
-        self.hold(Cargo::KeyedMessages)
     }
 
     fn first_trip(&mut self) -> Result<()> {
@@ -313,6 +323,11 @@ impl Trial<'_> {
 
     fn publish_rate(&mut self, metric: Metric, outcome: &Outcome) {
         self.rate(metric, outcome.confirmed, outcome.start_ns, outcome.last_confirm_ns);
+    }
+
+    fn book_fill(&mut self, fill: &Outcome) {
+        self.publish_rate(Metric::PublishPerSecond, fill);
+        self.cost(fill.cpu_before, fill.cpu_after, fill.confirmed);
     }
 
     fn cost(&mut self, before: CpuTimes, after: CpuTimes, count: u64) {

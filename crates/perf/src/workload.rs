@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 
-use crate::shape::{Limit, Shape, Span, Timing};
+use crate::shape::{Limit, Shape, Span, Timing, Wave};
 
 const HOUR_MS: u64 = 3_600_000;
 const SHORT_DELAYS: Span = Span { min_ms: 500, max_ms: 3_000 };
+const LONG_DELAYS: Span = Span { min_ms: HOUR_MS, max_ms: 30 * 24 * HOUR_MS };
+const WAVE: Wave = Wave { lead_ms: 60_000, per_second: 20_000 };
 const STEADY_RATE: u64 = 5_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
@@ -38,6 +40,16 @@ pub enum Workload {
     Hold,
     /// Hold, with a random x-schedule-id on each message; then cancel 90%
     Keyed,
+    /// Hold 1 million ids, then cancel scattered ones for 10 s
+    Cancel,
+    /// Hold 1 million ids, then replace scattered ones for 10 s
+    Replace,
+    /// Hold 1 million ids, then schedule new ones for 10 s
+    NewIds,
+    /// 400,000 delays that fall due after a minute, shuffled, at 20,000 a second
+    DueDelays,
+    /// The same as message TTLs with 2 KiB bodies, into a dead-letter queue
+    DueTtls,
     /// Retry connecting, and report the time until a new delayed message arrives; start it with the broker
     FirstTrip,
     /// Fill a queue with 2 million messages, then purge it
@@ -65,6 +77,9 @@ impl Workload {
     pub fn shape(self) -> Shape {
         let base = Shape::default();
         let second = Span::exactly(1_000);
+        // A wait begins when the broker reads the message, so a small window keeps the time in the socket short.
+        let due = Shape { limit: Limit::count(400_000), window: 200, fresh_bodies: true, ..Shape::default() };
+        let held = Shape { timing: Timing::Delay(LONG_DELAYS), fresh_bodies: true, ..Shape::default() };
         match self {
             Self::Flow | Self::ChurnConnections | Self::ChurnChannels | Self::ChurnQueues => base,
             Self::Flow16k => Shape { size: 16 * 1024, window: 200, prefetch: 200, ..base },
@@ -78,11 +93,14 @@ impl Workload {
             Self::DelaySame => Shape { timing: Timing::Delay(second), ..base },
             Self::DelayFlow => Shape { timing: Timing::Delay(SHORT_DELAYS), ..base },
             Self::Storm => Shape { limit: Limit::count(200_000), timing: Timing::Storm(None), ..base },
-            Self::Hold | Self::Keyed => Shape {
-                limit: Limit { count: Some(1_000_000), duration: Some(Duration::from_secs(120)) },
-                timing: Timing::Delay(Span { min_ms: HOUR_MS, max_ms: 30 * 24 * HOUR_MS }),
-                ..base
-            },
+            Self::Hold | Self::Keyed => {
+                Shape { limit: Limit { count: Some(1_000_000), duration: Some(Duration::from_secs(120)) }, ..held }
+            }
+            Self::Cancel | Self::Replace | Self::NewIds => {
+                Shape { limit: Limit { count: None, duration: Some(Duration::from_secs(10)) }, held: 1_000_000, ..held }
+            }
+            Self::DueDelays => Shape { timing: Timing::DueDelays(WAVE), ..due },
+            Self::DueTtls => Shape { timing: Timing::DueTtls(WAVE), size: 2 * 1024, ..due },
             Self::FirstTrip => Shape {
                 limit: Limit::count(1),
                 timing: Timing::Delay(Span::exactly(1)),
@@ -97,4 +115,22 @@ impl Workload {
 /// The short delays that `hold` times beside the messages that it has scheduled with the shape `held`.
 pub fn beside(held: &Shape) -> Shape {
     Shape { limit: Shape::default().limit, timing: Timing::Delay(SHORT_DELAYS), rate: STEADY_RATE, ..held.clone() }
+}
+
+/// Publishes `count` messages of the shape `measured` at full speed, to prepare or to check a measurement.
+pub fn unmeasured(measured: &Shape, count: u64) -> Shape {
+    let Shape { rate, window, transaction, redeclare, .. } = Shape::default();
+    Shape { limit: Limit::count(count), rate, window, transaction, redeclare, ..measured.clone() }
+}
+
+/// The bystander of work with the shape `measured`. Its window is so wide that a stalled broker does not slow it down.
+pub fn bystander(measured: &Shape) -> Shape {
+    Shape {
+        limit: Limit { count: None, duration: None },
+        timing: Timing::Delay(Span { min_ms: 100, max_ms: 500 }),
+        rate: 200,
+        window: 1_000_000,
+        timeout: measured.timeout,
+        ..Shape::default()
+    }
 }

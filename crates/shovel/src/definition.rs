@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use duemq_api::json;
+use duemq_management::json;
 use duemq_wire::{TableBuf, Value as Field};
 use serde::Deserialize;
 use serde_json::Value;

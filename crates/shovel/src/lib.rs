@@ -2,7 +2,7 @@
 //!
 //! - `link`, `target`, `ledger` and `mover` are the moving itself, which `duemq migrate` uses too.
 //! - `entrance` and `spares` serve only that command.
-//! - `definition`, `shovel` and `supervisor` run the shovels that are stored as parameters.
+//! - `definition`, `requests`, `shovel` and `supervisor` run the shovels that are stored as parameters.
 //! - `status` shows them.
 
 mod definition;
@@ -10,6 +10,7 @@ mod entrance;
 mod ledger;
 mod link;
 mod mover;
+mod requests;
 mod shovel;
 mod spares;
 mod status;

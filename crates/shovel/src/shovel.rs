@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use duemq_core::{Broker, Endpoints, Parameter};
+use duemq_core::Parameter;
 use duemq_engine::Handle;
+use duemq_session::Endpoints;
 use duemq_wire::{Method, Table};
 use tokio::net::UnixStream;
 use tokio::sync::watch;
@@ -14,6 +15,7 @@ use tokio::time::Instant;
 use crate::definition::{Definition, DeleteAfter, End};
 use crate::link::{Link, dial};
 use crate::mover::{Care, Ending, Move, Progress, Quota};
+use crate::requests::{Creator, DeleteShovel, ReadTerms};
 use crate::uri::Uri;
 
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(30);
@@ -105,8 +107,9 @@ impl Shovel {
             DeleteAfter::Count(count) => Quota::Exactly(count.saturating_sub(self.progress.borrow().forwarded)),
         };
         let (from, to) = (from.to_string(), to.to_string());
+        let (_, config) = self.handle.query(ReadTerms(self.parameter.clone())).await?;
         let target = self.definition.target(&[
-            ("shovelled-by", &self.handle.read(|broker| broker.config().cluster_name.clone()).await?),
+            ("shovelled-by", &config.cluster_name),
             ("shovel-type", "dynamic"),
             ("shovel-name", &self.parameter.name),
             ("shovel-vhost", &self.vhost),
@@ -160,14 +163,14 @@ impl Shovel {
     /// A shovel must give its creator no more than the creator has. So it stops with the creator's tag, and only
     /// for an administrator does it use what the broker's host has: its key files and its loopback logins.
     async fn connect(&self, uri: &Uri) -> Result<Link> {
-        let (creator, login) = (self.parameter.user.clone(), uri.user.clone());
-        let (is_administrator, is_loopback_login) = self
-            .handle
-            .read(move |broker| {
-                let is_administrator = creator.map_or(Ok(true), |name| is_administrator(broker, &name))?;
-                anyhow::Ok((is_administrator, broker.config().loopback_users.contains(&login)))
-            })
-            .await??;
+        let (creator, config) = self.handle.query(ReadTerms(self.parameter.clone())).await?;
+        ensure!(
+            creator != Creator::Barred,
+            "its creator {:?} is deleted, or no longer a policymaker; set the shovel again",
+            self.parameter.user.as_deref().unwrap_or_default()
+        );
+        let (is_administrator, is_loopback_login) =
+            (creator == Creator::Administrator, config.loopback_users.contains(&uri.user));
         let name = format!("Shovel {}", self.parameter.name);
         if uri.is_local() {
             let (own, brokers) = UnixStream::pair()?;
@@ -189,26 +192,13 @@ impl Shovel {
     }
 
     async fn delete_itself(&self) {
-        let (own, name) = (self.parameter.clone(), &self.parameter.name);
+        let name = &self.parameter.name;
         tracing::info!(shovel = ?name, vhost = ?self.vhost, "a shovel has moved its messages, and is deleted");
         self.enter(State::Terminated("finished".into()), 0);
-        let delete = move |broker: &mut Broker| {
-            // It may have been defined anew meanwhile.
-            let vhost = own.vhost.and_then(|id| broker.state().vhosts.get(&id));
-            if vhost.is_some_and(|vhost| vhost.parameters.values().any(|current| Arc::ptr_eq(current, &own))) {
-                broker.clear_parameter(own.vhost, &own.component, &own.name);
-            }
-        };
+        let delete = DeleteShovel { vhost: self.vhost.clone(), parameter: self.parameter.clone() };
         // If the broker is stopping, the shovel runs once more after the next start.
-        let _ = self.handle.write(delete).await;
+        let _ = self.handle.command(delete).await;
     }
-}
-
-/// An error if the user may no longer have shovels.
-pub(crate) fn is_administrator(broker: &Broker, name: &str) -> Result<bool> {
-    let user = broker.state().users.get(name).filter(|user| user.is_administrator() || user.has_tag("policymaker"));
-    let problem = || format!("its creator {name:?} is deleted, or no longer a policymaker; set the shovel again");
-    Ok(user.with_context(problem)?.is_administrator())
 }
 
 /// An unnamed queue is exclusive, and any other durable.

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use duemq_api::http::{Call, Json, Routes};
-use duemq_api::{Error, Identity, Management, Result, Role};
+use duemq_api::{Call, Json, Routes};
+use duemq_management::{Error, Identity, Management, Result, Role, login, parameters, vhosts};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -87,12 +87,8 @@ impl ShovelStatus {
 
 /// For a policymaker or a monitoring user, in the vhosts that they may enter.
 async fn visible(ops: &Management, who: &Identity, vhost: Option<&str>) -> Result<Vec<Arc<Shovel>>> {
-    let (vhost, role) =
-        (vhost.map(String::from), if who.has(Role::Policymaker) { Role::Policymaker } else { Role::Monitoring });
-    let vhosts = ops.read(who, role, move |broker, who| {
-        Ok(who.vhosts(broker, vhost.as_deref())?.iter().map(|it| it.definition.id).collect::<Vec<_>>())
-    });
-    let vhosts = vhosts.await?;
+    let role = if who.has(Role::Policymaker) { Role::Policymaker } else { Role::Monitoring };
+    let vhosts: Vec<_> = vhosts::definitions(ops, who, vhost, role).await?.iter().map(|vhost| vhost.id).collect();
     let shovels =
         ops.component::<Shovels>(COMPONENT).ok_or_else(|| Error::Unavailable("shovels are not running".into()))?;
     let mut all = shovels.review().await?;
@@ -106,11 +102,11 @@ async fn named(ops: &Management, who: &Identity, vhost: &str, name: &str) -> Res
 }
 
 pub async fn statuses(ops: &Management, who: &Identity, vhost: Option<&str>) -> Result<Vec<ShovelStatus>> {
-    Ok(visible(ops, who, vhost).await?.iter().map(|shovel| ShovelStatus::of(shovel, ops.node_name())).collect())
+    Ok(visible(ops, who, vhost).await?.iter().map(|shovel| ShovelStatus::of(shovel, &ops.settings().node)).collect())
 }
 
 pub async fn restart(ops: &Management, who: &Identity, vhost: &str, name: &str) -> Result<()> {
-    ops.authorize(who, Role::Policymaker).await?;
+    login::authorize(ops, who, Role::Policymaker).await?;
     named(ops, who, vhost, name).await?.stop.send_replace(true);
     Ok(())
 }
@@ -122,10 +118,10 @@ pub fn add_routes(routes: &mut Routes) {
     });
     routes.get(ONE, "The state of a shovel", |c: Call| async move {
         let shovel = named(&c.ops, &c.who, &c.path["vhost"], &c.path["name"]).await?;
-        Ok(Json(ShovelStatus::of(&shovel, c.ops.node_name())))
+        Ok(Json(ShovelStatus::of(&shovel, &c.ops.settings().node)))
     });
     routes.delete(ONE, "Delete a shovel", |c: Call| async move {
-        c.ops.clear_parameter(&c.who, COMPONENT, &c.path["vhost"], &c.path["name"]).await
+        parameters::clear(&c.ops, &c.who, COMPONENT, &c.path["vhost"], &c.path["name"]).await
     });
     routes.delete(&format!("{ONE}/restart"), "Restart a shovel", |c: Call| async move {
         restart(&c.ops, &c.who, &c.path["vhost"], &c.path["name"]).await

@@ -4,32 +4,21 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use duemq_api::Component;
-use duemq_core::{Broker, Parameter};
 use duemq_engine::{Handle, Stopped};
+use duemq_management::Component;
 use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 
-use crate::COMPONENT;
 use crate::definition::{Definition, hide_passwords};
-use crate::shovel::{Shovel, is_administrator};
+use crate::requests::{Creator, Key, ListShovels, Wanted};
+use crate::shovel::Shovel;
 
 const REVIEW_INTERVAL: Duration = Duration::from_millis(250);
 
-/// A shovel's vhost and name.
-type Key = (String, String);
-
-/// A shovel starts afresh when any of this changes.
-struct Wanted {
-    parameter: Arc<Parameter>,
-    /// Whether its creator is an administrator. `None` if the creator may not have shovels.
-    standing: Option<bool>,
-}
-
 struct Task {
     shovel: Arc<Shovel>,
-    standing: Option<bool>,
+    creator: Creator,
     ended: JoinHandle<()>,
 }
 
@@ -64,19 +53,19 @@ impl Shovels {
         let mut guard = self.tasks.lock().await;
         let tasks = guard.as_mut().ok_or(Stopped)?;
         // A node of a cluster answers only while it leads, and only then does it run shovels.
-        let wanted = self.handle.read(wanted).await.unwrap_or_default();
+        let wanted = self.handle.query(ListShovels).await.unwrap_or_default();
         let is_outdated = |key: &Key, task: &mut Task| {
             let is_same =
-                |it: &Wanted| Arc::ptr_eq(&it.parameter, &task.shovel.parameter) && it.standing == task.standing;
+                |it: &Wanted| Arc::ptr_eq(&it.parameter, &task.shovel.parameter) && it.creator == task.creator;
             *task.shovel.stop.borrow() || !wanted.get(key).is_some_and(is_same)
         };
         end(tasks.extract_if(.., is_outdated).map(|(_, task)| task).collect()).await;
-        for (key, Wanted { parameter, standing }) in wanted {
+        for (key, Wanted { parameter, creator }) in wanted {
             // A definition is checked before it is stored.
             if !tasks.contains_key(&key)
                 && let Ok(shovel) = Shovel::new(self.handle.clone(), key.0.clone(), parameter).map(Arc::new)
             {
-                tasks.insert(key, Task { ended: tokio::spawn(shovel.clone().run()), shovel, standing });
+                tasks.insert(key, Task { ended: tokio::spawn(shovel.clone().run()), shovel, creator });
             }
         }
         Ok(tasks.values().map(|task| task.shovel.clone()).collect())
@@ -95,18 +84,6 @@ impl Component for Shovels {
     fn hide_secrets(&self, value: &mut Value) {
         hide_passwords(value);
     }
-}
-
-fn wanted(broker: &mut Broker) -> BTreeMap<Key, Wanted> {
-    let mut all = BTreeMap::new();
-    for vhost in broker.state().vhosts.values() {
-        for parameter in vhost.parameters.values().filter(|parameter| parameter.component == COMPONENT) {
-            let standing = parameter.user.as_ref().map_or(Some(true), |name| is_administrator(broker, name).ok());
-            let key = (vhost.definition.name.clone(), parameter.name.clone());
-            all.insert(key, Wanted { parameter: parameter.clone(), standing });
-        }
-    }
-    all
 }
 
 async fn end(tasks: Vec<Task>) {

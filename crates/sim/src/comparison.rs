@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use duemq_core::{Queued, ScheduleQuery, Scheduled, UNDELIVERABLE_QUEUE};
+use duemq_core::schedules::{self, ScheduleQuery, Scheduled};
+use duemq_core::{Queued, UNDELIVERABLE_QUEUE, browsing};
+use duemq_state::Backlog;
 use duemq_wire::{Method, Value};
 
 use crate::client::Reply;
@@ -14,17 +16,18 @@ const DIFFERS: &str = "the broker (left) differs from the model (right)";
 
 /// A queue's ready messages, read in pages.
 pub fn browse(node: &mut Node, queue: &str, page: usize) -> Vec<Queued> {
-    let (caller, mut all, mut last) = (node.caller(), Vec::<Queued>::new(), None);
+    let (caller, mut all, mut after) = (node.caller(), Vec::<Queued>::new(), None);
     loop {
-        let (before, after) = (all.len(), last);
-        let visit = |at, queued| {
-            last = Some(at);
+        let mut listing =
+            browsing::browse(node.core_mut(), &caller, queue.as_bytes(), after, page).expect("the queue exists");
+        let before = all.len();
+        for (at, queued) in listing.by_ref().take(page).map(|item| item.expect("the runs are intact")) {
+            after = Some(at);
             all.push(queued);
-            all.len() - before < page
-        };
-        node.broker.browse(&caller, queue.as_bytes(), after, visit).expect("the queue exists");
+        }
         if all.len() - before < page {
-            return all;
+            let Some(rest) = listing.rest() else { return all };
+            after = Some(rest);
         }
     }
 }
@@ -34,7 +37,9 @@ pub fn list(node: &Node, exchange: &str, limit: usize) -> Vec<Scheduled> {
     let (mut all, mut cursor) = (Vec::new(), None);
     loop {
         let query = ScheduleQuery { from: None, to: None, cursor: cursor.as_deref(), limit, for_export: false };
-        let page = node.broker.schedules(&node.caller(), exchange.as_bytes(), query).expect("the exchange exists");
+        let page =
+            schedules::list(node.core(), &node.caller(), exchange.as_bytes(), query).expect("the exchange exists");
+        let page = page.read().expect("the runs are intact");
         all.extend(page.items);
         cursor = page.next;
         if cursor.is_none() {
@@ -63,16 +68,15 @@ fn summary_of(message: &Message) -> Summary {
     (message.id, message.size, message.key, message.deaths.len())
 }
 
-fn real_queue<'a>(node: &'a Node, name: &str) -> Option<&'a duemq_core::Queue> {
-    let state = node.broker.state();
-    Some(&state.queues[state.vhost_named("/")?.queues.get(name.as_bytes())?])
+fn backlog<'a>(node: &'a Node, queue: &str) -> Option<&'a Backlog> {
+    node.queue_id(queue).map(|id| node.core().state().backlog(id))
 }
 
 /// Tells the model which of the waiting dead letters the broker has moved.
 pub fn follow_retries(node: &mut Node, model: &mut Model) {
     for sink in SINKS {
         let Some(known) = model.queues[sink].as_ref().map(|queue| queue.ready().count()) else { continue };
-        if real_queue(node, QUEUES[sink]).is_some_and(|it| it.backlog.counts().ready.messages > known as u64) {
+        if backlog(node, QUEUES[sink]).is_some_and(|it| it.counts().ready.messages > known as u64) {
             for queued in browse(node, QUEUES[sink], usize::MAX).iter().skip(known) {
                 let message = summary_of_stored(&queued.stored);
                 assert!(model.follow_retry(sink, message), "{DIFFERS}: {message:?} is in {}", QUEUES[sink]);
@@ -84,9 +88,9 @@ pub fn follow_retries(node: &mut Node, model: &mut Model) {
 /// Reads only counters, so it cannot make the broker do what it had left undone.
 pub fn compare_counts(node: &Node, model: &Model) {
     for (at, name) in QUEUES.into_iter().enumerate() {
-        let real = real_queue(node, name).map(|queue| {
-            let duemq_core::Counts { ready, unacknowledged, backing_off } = queue.backlog.counts();
-            [ready.messages, ready.bytes, unacknowledged.messages, backing_off.messages, queue.backlog.dying_count()]
+        let real = backlog(node, name).map(|queue| {
+            let duemq_core::Counts { ready, unacknowledged, backing_off } = queue.counts();
+            [ready.messages, ready.bytes, unacknowledged.messages, backing_off.messages, queue.pending_dead_letters()]
         });
         let wanted = model.queues[at].as_ref().map(|queue| {
             let count = |test: fn(Standing) -> bool| queue.entries.iter().filter(|entry| test(entry.standing)).count();
@@ -97,15 +101,15 @@ pub fn compare_counts(node: &Node, model: &Model) {
         });
         assert_eq!(real, wanted, "{DIFFERS}: ready, bytes, unacknowledged, backing off and dying in {name}");
     }
-    let state = node.broker.state();
+    let (state, catalog) = (node.core().state(), node.core().catalog());
     for (at, name) in EXCHANGES.into_iter().enumerate() {
-        let real = state.vhosts[&node.caller().vhost].exchanges.get(name.as_bytes()).map(|id| &state.exchanges[id]);
-        let real = real.map(|it| (it.messages_delayed() as usize, it.bindings.len()));
+        let real = catalog.vhosts()[&node.caller().vhost].exchanges.get(name.as_bytes());
+        let real = real.map(|id| (state.held_count(*id) as usize, catalog.exchanges()[id].bindings.len()));
         let bindings = model.bindings.iter().filter(|binding| binding.source == at).count();
         let wanted = model.exchanges[at].as_ref().map(|it| (it.timers.len(), bindings));
         assert_eq!(real, wanted, "{DIFFERS}: held messages and bindings of exchange '{name}'");
     }
-    let real = real_queue(node, UNDELIVERABLE_QUEUE).map_or(0, |queue| queue.backlog.counts().ready.messages);
+    let real = backlog(node, UNDELIVERABLE_QUEUE).map_or(0, |queue| queue.counts().ready.messages);
     assert_eq!(real, model.undeliverable.len() as u64, "{DIFFERS}: undeliverable messages");
     if let Some(next) = model.next_deadline() {
         let left = (next - model.now) * 1000 - u64::from(node.time.system.subsec_micros() % 1000);
@@ -148,12 +152,13 @@ fn compare_timers(node: &mut Node, model: &Model, at: usize, page: usize) {
     assert_eq!(real, wanted.collect::<Vec<_>>(), "{DIFFERS}: what exchange '{name}' holds");
 
     for item in listed.iter().step_by(page) {
-        let found = node.broker.schedule(&caller, name.as_bytes(), &item.id).expect("the exchange exists");
+        let found = node.operate(|core, caller| schedules::look_up(core, caller, name.as_bytes(), &item.id));
+        let found = found.expect("the exchange exists");
         assert_eq!(found.map(|it| it.due), Some(item.due), "looking up {} contradicts the listing", item.id);
     }
     let bounds = [0, 100, 2_000, 30_000, 1 << 40].map(|ahead| model.date() + ahead);
-    let exchange = node.broker.find_exchange(&caller, name.as_bytes()).expect("the exchange exists");
-    let census = node.broker.schedule_census([exchange], &bounds).finish().expect("the runs are intact");
+    let exchange = node.core().access(&caller).find_exchange(name.as_bytes()).expect("the exchange exists");
+    let census = schedules::count(node.core(), [exchange], &bounds).finish().expect("the runs are intact");
     let counts = bounds.windows(2).map(|pair| listed.iter().filter(|it| (pair[0]..pair[1]).contains(&it.due)).count());
     assert_eq!(census, counts.map(|count| count as u64).collect::<Vec<_>>(), "the census contradicts the listing");
 }

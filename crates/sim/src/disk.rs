@@ -53,6 +53,8 @@ struct Volume {
     /// Changes that succeed before there is no room.
     room: Option<u32>,
     ignored: Option<Syncs>,
+    /// Out of 8, how many reads would have to wait.
+    misses: u8,
 }
 
 /// Clones are handles to one disk.
@@ -146,7 +148,17 @@ impl Disk {
     pub fn new(seed: u64) -> Self {
         let (inodes, names, durable_names, unsynced, fuse, room, ignored) = Default::default();
         let rng = Rng::with_seed(seed);
-        Self(Arc::new(Mutex::new(Volume { rng, inodes, names, durable_names, unsynced, fuse, room, ignored })))
+        Self(Arc::new(Mutex::new(Volume {
+            rng,
+            inodes,
+            names,
+            durable_names,
+            unsynced,
+            fuse,
+            room,
+            ignored,
+            misses: 4,
+        })))
     }
 
     fn volume(&self) -> MutexGuard<'_, Volume> {
@@ -175,6 +187,16 @@ impl Disk {
     /// From now on, such syncs report success and do nothing.
     pub fn ignore(&self, syncs: Syncs) {
         self.volume().ignored = Some(syncs);
+    }
+
+    /// From now on, so many reads out of 8 find nothing in the operating system's cache.
+    pub fn set_misses(&self, misses: u8) {
+        self.volume().misses = misses;
+    }
+
+    /// Which of so many reads finishes next.
+    pub(crate) fn choose_read(&self, count: usize) -> Option<usize> {
+        self.volume().rng.choice(0..count)
     }
 
     pub fn cut_power(&self) {
@@ -263,6 +285,13 @@ impl File for Handle {
         let rest = volume.inodes[self.inode].cached.get(offset as usize..);
         buffer.copy_from_slice(rest.and_then(|rest| rest.get(..buffer.len())).ok_or(ErrorKind::UnexpectedEof)?);
         Ok(())
+    }
+
+    fn read_if_cached(&self, buffer: &mut [u8], offset: u64) -> bool {
+        let mut volume = self.disk.volume();
+        let is_cached = volume.rng.u8(..8) >= volume.misses;
+        drop(volume);
+        is_cached && self.read_at(buffer, offset).is_ok()
     }
 
     /// A write that fails may have written its first sectors.

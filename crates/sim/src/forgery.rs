@@ -1,7 +1,9 @@
 //! Changes stored data and mends its checksums, as a fault in the broker itself would leave it.
 
+use duemq_store::FORMAT_VERSION;
+
 use crate::disk::Disk;
-use crate::node::RANDOM;
+use crate::node::SALT;
 
 const PAGE: usize = 4096;
 /// Where a batch's header has the index, the length and the checksum of its records, and where it ends.
@@ -9,15 +11,21 @@ const INDEX: usize = 16;
 const LENGTH: usize = 32;
 const RECORDS_SUM: usize = 40;
 const HEADER: usize = 44;
+/// A block starts with its kind and its length.
+const BLOCK_HEAD: usize = 5;
 
 fn checksum(bytes: &[u8]) -> [u8; 4] {
-    let mut hasher = crc32fast::Hasher::new_with_initial(u32::from_le_bytes([RANDOM[0]; 4]));
+    checksum_from(SALT, bytes)
+}
+
+fn checksum_from(initial: u32, bytes: &[u8]) -> [u8; 4] {
+    let mut hasher = crc32fast::Hasher::new_with_initial(initial);
     hasher.update(bytes);
     hasher.finalize().to_le_bytes()
 }
 
-fn number(bytes: &[u8]) -> u64 {
-    u64::from_le_bytes(*bytes.first_chunk().expect("the header is whole"))
+fn field<const N: usize>(bytes: &[u8]) -> [u8; N] {
+    *bytes.first_chunk().expect("the header is whole")
 }
 
 /// Changes the records of the newest batch in the log, if there is one.
@@ -25,17 +33,17 @@ pub fn edit_last_batch(disk: &Disk, edit: impl FnOnce(&mut Vec<u8>)) {
     let newest = |name| {
         disk.edit(name, |log| {
             let headers = log.chunks_exact(PAGE).enumerate().filter(|(_, it)| it[..4] == checksum(&it[4..HEADER]));
-            headers.map(|(page, header)| (number(&header[INDEX..]), name, page * PAGE)).max()
+            headers.map(|(page, header)| (u64::from_le_bytes(field(&header[INDEX..])), name, page * PAGE)).max()
         })
     };
     let Some((_, name, at)) = newest("log-a").max(newest("log-b")) else { return };
     disk.edit(name, |log| {
         let mut batch = log.split_off(at);
-        let (end, size) = (HEADER + number(&batch[LENGTH..]) as usize, batch.len());
+        let (end, size) = (HEADER + u32::from_le_bytes(field(&batch[LENGTH..])) as usize, batch.len());
         let mut records = batch.split_off(HEADER);
         records.truncate(end - HEADER);
         edit(&mut records);
-        batch[LENGTH..RECORDS_SUM].copy_from_slice(&(records.len() as u64).to_le_bytes());
+        batch[LENGTH..][..4].copy_from_slice(&(records.len() as u32).to_le_bytes());
         batch[RECORDS_SUM..].copy_from_slice(&checksum(&records));
         let sum = checksum(&batch[4..]);
         batch[..4].copy_from_slice(&sum);
@@ -50,30 +58,24 @@ pub fn edit_manifest(disk: &Disk, edit: impl FnOnce(&mut [u8])) {
     disk.edit("manifest", |manifest| {
         let (header, content) = manifest.split_at_mut(16);
         edit(content);
-        header[12..].copy_from_slice(&crc32fast::hash(content).to_le_bytes());
+        header[12..].copy_from_slice(&checksum_from(FORMAT_VERSION - 1, content));
     });
 }
 
-/// Changes one block of the first run. Blocks are told apart by their checksums alone.
+/// Changes one block of the first run, with its kind and its length.
 pub fn edit_block(disk: &Disk, choice: usize, edit: impl FnOnce(&mut [u8])) {
     let name = disk.files().into_keys().find(|name| name.ends_with(".run")).expect("the folder has a run");
     let number: u32 = name.trim_end_matches(".run").parse().expect("a run's name is its number");
-    let hasher = |offset: usize| crc32fast::Hasher::new_with_initial(number.rotate_left(16) ^ offset as u32);
     disk.edit(&name, |run| {
-        let (mut blocks, mut start, mut sum) = (Vec::new(), 0, hasher(0));
-        for end in 1..=run.len() - 4 {
-            if end > start {
-                sum.update(&run[end - 1..end]);
-                if run[end..end + 4] == sum.clone().finalize().to_le_bytes() {
-                    blocks.push(start..end);
-                    (start, sum) = (end + 4, hasher(end + 4));
-                }
-            }
+        let (mut blocks, mut start) = (Vec::new(), 0);
+        while start < run.len() {
+            let end = start + BLOCK_HEAD + u32::from_le_bytes(field(&run[start + 1..])) as usize;
+            blocks.push(start..end);
+            start = end + 4;
         }
         let block = blocks.swap_remove(choice % blocks.len());
         edit(&mut run[block.clone()]);
-        let mut sum = hasher(block.start);
-        sum.update(&run[block.clone()]);
-        run[block.end..][..4].copy_from_slice(&sum.finalize().to_le_bytes());
+        let sum = checksum_from(number.rotate_left(16) ^ block.start as u32, &run[block.clone()]);
+        run[block.end..][..4].copy_from_slice(&sum);
     });
 }

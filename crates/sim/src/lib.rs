@@ -1,21 +1,26 @@
 //! The real broker and store, on virtual time and a disk in memory. See `docs/simulator.md`.
 //!
 //! - [`Disk`], [`Node`] and [`Client`] stand in for the file system, the engine and a program.
-//! - [`simulate`] drives them with a seeded workload and faults, and compares each step with a model.
+//! - [`simulate`] drives them with a seeded workload and faults, and compares each step with a model and two replicas.
 //! - [`fuzzing`] turns any bytes into input for them.
 
 mod client;
 mod comparison;
 mod disk;
+mod faults;
 pub mod forgery;
 pub mod fuzzing;
 mod model;
 mod node;
+mod replicas;
 mod requests;
+mod salvage;
 mod simulation;
+mod totals;
 mod workload;
 
 pub use client::{Client, Letter, Reply};
 pub use disk::{Disk, Syncs};
 pub use node::{Node, START};
-pub use simulation::{Failure, Options, Sabotage, Totals, simulate};
+pub use simulation::{Failure, Options, Sabotage, simulate};
+pub use totals::Totals;

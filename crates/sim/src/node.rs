@@ -4,10 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
+use duemq_broker::{Broker, Endpoints, Event};
 use duemq_core::{
-    Broker, Caller, ClockReading, Config, ConnectionId, Endpoints, Event, Pattern, Permission, User, VhostDefinition,
+    Caller, ClockReading, Config, ConnectionId, Core, Error, Pattern, Permission, QueueId, Refusal, User,
+    VhostDefinition, Wait, admin, durability,
 };
-use duemq_store::{Batch, BatchIndex, Done, Job, LogWriter, Sizes, StoreError};
+use duemq_store::{Backup, Batch, BatchIndex, Done, Job, Read, Sizes, StoreError};
 
 use crate::disk::Disk;
 
@@ -15,7 +18,10 @@ use crate::disk::Disk;
 pub const START: ClockReading =
     ClockReading { steady: Duration::from_secs(1000), system: Duration::from_secs(1_893_456_000) };
 /// The salt of the log's checksums, and the secret behind hashes.
-pub(crate) const RANDOM: [u8; 20] = [7; 20];
+const RANDOM: [u8; 20] = [7; 20];
+pub(crate) const SALT: u32 = u32::from_le_bytes([RANDOM[0]; 4]);
+const SECRET: [u8; 16] = [RANDOM[0]; 16];
+const MOST_TURNS: usize = 100_000;
 
 /// Disk work on its way out or back.
 enum Work {
@@ -23,6 +29,12 @@ enum Work {
     Written(Batch),
     Run(Job),
     Ran(Done),
+}
+
+impl Work {
+    fn is_batch(&self) -> bool {
+        matches!(self, Self::Write(_) | Self::Written(_))
+    }
 }
 
 /// A socket with buffers of any size.
@@ -35,16 +47,24 @@ pub(crate) struct Socket {
     pub is_deaf: bool,
 }
 
+/// Disk work that has come back.
+#[derive(Default)]
+pub(crate) struct Finished {
+    pub checkpoints: u64,
+    pub merges: u64,
+    pub reads: u64,
+}
+
 pub struct Node {
     pub broker: Broker,
     pub disk: Disk,
     pub time: ClockReading,
-    /// Jobs that were finished.
-    pub checkpoints: u64,
-    pub merges: u64,
+    pub(crate) finished: Finished,
+    /// The records of every committed batch, if they are to be kept.
+    pub(crate) batches: Option<Vec<Bytes>>,
     pub(crate) sockets: BTreeMap<ConnectionId, Socket>,
-    log: LogWriter,
     work: Vec<Work>,
+    reads: Vec<Read>,
 }
 
 impl Node {
@@ -55,10 +75,11 @@ impl Node {
             log: 256 << 10,
             log_step: 8 << 10,
             leaf: 512,
+            manifest: 512,
             fan_in: 3,
             small_extent: 8 << 10,
             large_extent: 1 << 20,
-            patience_seconds: 1,
+            delay_seconds: 1,
             ..Sizes::default()
         };
         Config { sizes, ..Config::default() }
@@ -71,30 +92,82 @@ impl Node {
 
     /// A new folder gets the vhost `/` and the user `guest`, who has any password.
     pub fn open(disk: Disk, config: Config, time: ClockReading) -> Result<Self, StoreError> {
-        let (broker, log) = Broker::open(Arc::new(disk.clone()), config, RANDOM, || time)?;
-        Ok(Self::around(broker, log, disk, time))
+        let mut node = Self::around(Core::open(Arc::new(disk.clone()), config, RANDOM, || time)?, disk, time);
+        node.admit_guest();
+        Ok(node)
     }
 
-    /// The leader of a new cluster. Its own log stands for the majority.
+    /// A node of a cluster, at its folder's checkpoint.
+    pub(crate) fn open_replica(disk: Disk, config: Config, time: ClockReading) -> Result<Self, StoreError> {
+        let (core, checkpoint) = Core::open_replica(Arc::new(disk.clone()), config, SALT, time)?;
+        check_position(&checkpoint);
+        Ok(Self::around(core, disk, time))
+    }
+
+    /// The leader of a new cluster, whose majority takes every batch.
     pub fn leading(config: Config) -> Self {
-        let disk = Disk::new(0);
-        let (mut broker, log, _) =
-            Broker::open_replica(Arc::new(disk.clone()), config, 7, START).expect("a new disk has no fault");
-        broker.promote(None, [7; 16], START);
-        Self::around(broker, log, disk, START)
+        let mut node = Self::open_replica(Disk::new(0), config, START).expect("a new disk has no fault");
+        node.promote(None, 1);
+        node
     }
 
-    fn around(mut broker: Broker, log: LogWriter, disk: Disk, time: ClockReading) -> Self {
-        if broker.is_new() {
-            let vhost = broker.set_vhost(VhostDefinition { name: "/".into(), ..VhostDefinition::default() });
+    fn around(core: Core, disk: Disk, time: ClockReading) -> Self {
+        let (finished, batches, sockets, work, reads) = Default::default();
+        Self { broker: Broker::new(core), disk, time, finished, batches, sockets, work, reads }
+    }
+
+    fn admit_guest(&mut self) {
+        let core = self.core_mut();
+        if core.is_new() {
+            let vhost = admin::set_vhost(core, VhostDefinition { name: "/".into(), ..VhostDefinition::default() });
             let (name, (password_hash, hashing_algorithm)) = ("guest".to_owned(), Default::default());
             let tags = vec!["administrator".into()];
-            broker.set_user(User { name: name.clone(), password_hash, hashing_algorithm, tags });
+            admin::set_user(core, User { name: name.clone(), password_hash, hashing_algorithm, tags });
             let all = || Pattern::try_from(".*".to_owned()).expect("the pattern is valid");
             let permission = Permission { vhost, user: name, configure: all(), write: all(), read: all() };
-            broker.set_permission(permission).expect("the vhost and the user exist");
+            admin::set_permission(core, permission).expect("the vhost and the user exist");
         }
-        Self { broker, disk, time, checkpoints: 0, merges: 0, sockets: BTreeMap::new(), log, work: Vec::new() }
+    }
+
+    /// See [`Core::promote`].
+    pub(crate) fn promote(&mut self, origin_micros: Option<i64>, in_flight: usize) {
+        self.broker.core_mut().promote(origin_micros, SECRET, in_flight, self.time);
+        self.admit_guest();
+    }
+
+    /// Goes on as a replica in the same process. Reads that are out come back later, to a core that never asked.
+    pub(crate) fn reload(&mut self) {
+        self.disk.fill_after(None);
+        self.work.retain(|work| !work.is_batch());
+        self.core().state().store().abandon_merge();
+        while !self.work.is_empty() {
+            self.move_work(0).expect("the disk has no fault");
+        }
+        self.sockets.clear();
+        check_position(&self.broker.reload(Arc::new(self.disk.clone()), self.time).expect("the folder is intact"));
+    }
+
+    pub fn core(&self) -> &Core {
+        self.broker.core()
+    }
+
+    pub fn core_mut(&mut self) -> &mut Core {
+        self.broker.core_mut()
+    }
+
+    pub(crate) fn committed(&self) -> BatchIndex {
+        durability::committed(self.core())
+    }
+
+    /// Asks for all records so far to be written.
+    pub fn demand_sync(&mut self) {
+        durability::sync_point(self.core_mut());
+    }
+
+    /// The committed batches end here in the cluster's log, which has nothing but batches.
+    pub(crate) fn note_position(&mut self) {
+        let position = self.committed().0.to_le_bytes().into();
+        self.core_mut().set_cluster_position(position);
     }
 
     /// Cuts the power, and starts again when `change` has moved the clocks.
@@ -102,14 +175,36 @@ impl Node {
         let mut time = self.time;
         change(&mut time);
         self.disk.cut_power();
-        let mut node = Self::open(self.disk, self.broker.config().clone(), time).expect("the folder is intact");
+        let mut node = Self::open(self.disk.clone(), self.core().config().clone(), time).expect("the folder is intact");
+        node.batches = self.batches;
         node.settle();
         node
     }
 
     /// The operator, in the vhost `/`.
     pub fn caller(&self) -> Caller {
-        Caller::new(self.broker.state().vhost_ids["/"], None)
+        Caller::new(self.core().catalog().vhost_named("/").expect("the vhost stays").definition.id, None)
+    }
+
+    pub fn queue_id(&self, name: &str) -> Option<QueueId> {
+        self.core().catalog().vhost_named("/")?.queues.get(name.as_bytes()).copied()
+    }
+
+    /// Calls an operation for the operator until it no longer has to wait.
+    pub fn operate<T>(
+        &mut self,
+        mut operation: impl FnMut(&mut Core, &Caller) -> Result<T, Error>,
+    ) -> Result<T, Refusal> {
+        for _ in 0..MOST_TURNS {
+            let caller = self.caller();
+            match operation(self.core_mut(), &caller) {
+                Ok(outcome) => return Ok(outcome),
+                Err(Error::Refused(refusal)) => return Err(refusal),
+                Err(Error::Wait(Wait::Turn)) => self.turn(),
+                Err(Error::Wait(Wait::Read(_))) => assert!(self.finish_read(), "an operation waits for no read"),
+            }
+        }
+        panic!("an operation waits forever");
     }
 
     pub fn epoch_ms(&self) -> u64 {
@@ -119,13 +214,13 @@ impl Node {
     /// Moves both clocks, and lets the broker do nothing meanwhile.
     pub fn jump(&mut self, duration: Duration) {
         self.time = ClockReading { steady: self.time.steady + duration, system: self.time.system + duration };
-        self.broker.set_time(self.time);
+        self.broker.core_mut().set_time(self.time);
     }
 
     /// Moves the system clock alone.
     pub fn step_clock(&mut self, micros: i64) {
         self.time.system = Duration::from_micros((self.time.system.as_micros() as i64 + micros) as u64);
-        self.broker.set_time(self.time);
+        self.broker.core_mut().set_time(self.time);
     }
 
     /// Lets time pass, and wakes the broker only when it asks for that.
@@ -140,17 +235,41 @@ impl Node {
 
     /// Takes turns and does all disk work, until the broker is idle.
     pub fn settle(&mut self) {
-        for _ in 0..100_000 {
+        self.try_to_settle().expect("the disk has no fault");
+    }
+
+    /// Like [`Self::settle`], up to the first fault of the disk.
+    pub fn try_to_settle(&mut self) -> Result<(), StoreError> {
+        for _ in 0..MOST_TURNS {
             self.turn();
             self.start_work();
-            if self.work.is_empty() && !self.broker.idle_for().is_zero() {
-                return;
+            if !self.finish_read() && self.work.is_empty() && !self.broker.idle_for().is_zero() {
+                return Ok(());
             }
             while !self.work.is_empty() {
-                self.move_work(0).expect("the disk has no fault");
+                self.move_work(0)?;
             }
         }
         panic!("the broker does not come to rest");
+    }
+
+    /// Whether any read is out.
+    pub(crate) fn is_reading(&mut self) -> bool {
+        self.reads.extend(std::iter::from_fn(|| self.broker.core_mut().poll_read()).map(|pending| pending.read));
+        !self.reads.is_empty()
+    }
+
+    /// Finishes any one of the reads that are out. Says whether there was one.
+    pub(crate) fn finish_read(&mut self) -> bool {
+        let Some(at) = self.is_reading().then(|| self.disk.choose_read(self.reads.len())).flatten() else {
+            return false;
+        };
+        if let Some(loaded) = self.reads.swap_remove(at).run().expect("the runs are intact") {
+            self.finished.reads += 1;
+            self.broker.finish_read(loaded);
+            self.pass_on_events();
+        }
+        true
     }
 
     /// One turn, without disk work.
@@ -159,13 +278,14 @@ impl Node {
         self.pass_on_events();
     }
 
-    /// Takes the disk work that the broker has, and gives the index of a batch that it closed.
-    pub(crate) fn start_work(&mut self) -> Option<BatchIndex> {
-        let batch = self.broker.poll_batch();
-        let index = batch.as_ref().map(Batch::index);
+    /// Takes the batch and the jobs that the broker has, and gives a copy of that batch.
+    pub(crate) fn start_work(&mut self) -> Option<(BatchIndex, Bytes)> {
+        let core = self.broker.core_mut();
+        let batch = core.poll_batch();
+        let copy = batch.as_ref().map(|batch| (batch.index(), Bytes::copy_from_slice(batch.records())));
         self.work.extend(batch.map(Work::Write));
-        self.work.extend(std::iter::from_fn(|| self.broker.poll_job()).map(Work::Run));
-        index
+        self.work.extend(std::iter::from_fn(|| core.poll_job()).map(Work::Run));
+        copy
     }
 
     pub(crate) fn work_count(&self) -> usize {
@@ -174,9 +294,11 @@ impl Node {
 
     /// Does one piece of work or hands its result back. What fails stays to be done.
     pub(crate) fn move_work(&mut self, at: usize) -> Result<(), StoreError> {
+        // Batches keep their order.
+        let at = self.work.iter().position(Work::is_batch).filter(|_| self.work[at].is_batch()).unwrap_or(at);
         match self.work.remove(at) {
-            Work::Write(mut batch) => {
-                let result = self.log.write(&mut batch);
+            Work::Write(batch) => {
+                let result = self.core().log().map_or(Ok(()), |log| log.write(&batch));
                 self.work.insert(at, if result.is_ok() { Work::Written(batch) } else { Work::Write(batch) });
                 return result;
             }
@@ -187,10 +309,18 @@ impl Node {
                     return Err(error);
                 }
             },
-            Work::Written(batch) => self.broker.committed(batch, Duration::ZERO),
-            Work::Ran(done) => match self.broker.finished(done) {
-                Some(_) => self.checkpoints += 1,
-                None => self.merges += 1,
+            Work::Written(batch) => {
+                if let Some(batches) = &mut self.batches {
+                    batches.push(Bytes::copy_from_slice(batch.records()));
+                }
+                self.core_mut().committed(batch, Duration::ZERO);
+                if self.core().log().is_none() {
+                    self.note_position();
+                }
+            }
+            Work::Ran(done) => match self.core_mut().finish_job(done) {
+                Some(_) => self.finished.checkpoints += 1,
+                None => self.finished.merges += 1,
             },
         }
         self.pass_on_events();
@@ -237,4 +367,9 @@ impl Node {
             }
         }
     }
+}
+
+fn check_position(checkpoint: &Backup) {
+    let position = checkpoint.cluster_position().first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes));
+    assert_eq!(position + 1, checkpoint.next_batch().0, "a checkpoint has the position of another batch");
 }

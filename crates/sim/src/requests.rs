@@ -1,6 +1,7 @@
 //! Says the model's steps to the real broker: requests as AMQP frames, orders as the calls behind the HTTP API.
 
-use duemq_core::{ApplyTo, MessageRef, Policy, Span, UNDELIVERABLE_QUEUE};
+use duemq_core::browsing::{self, MessageRef};
+use duemq_core::{ApplyTo, Policy, Span, UNDELIVERABLE_QUEUE, admin, queues, schedules};
 use duemq_wire::{Method, Table, TableBuf, Value};
 
 use crate::client::Letter;
@@ -159,11 +160,11 @@ pub fn give_order(node: &mut Node, order: Order) {
         Order::Discard { queue, place } => {
             let position = browse(node, QUEUES[queue], usize::MAX)[place].position;
             let name = QUEUES[queue].as_bytes();
-            let queue = node.broker.find_queue(&caller, name).expect("the queue exists");
-            node.broker.discard(&caller, name, MessageRef { queue, position })
+            let queue = node.queue_id(QUEUES[queue]).expect("the queue exists");
+            node.operate(|core, caller| browsing::discard(core, caller, name, MessageRef { queue, position }))
         }
         Order::SetPolicy(queue, None) => {
-            node.broker.clear_policy(caller.vhost, false, QUEUES[queue]);
+            admin::clear_policy(node.core_mut(), caller.vhost, false, QUEUES[queue]);
             Ok(true)
         }
         Order::SetPolicy(queue, Some(Bounds { ttl, max_length })) => {
@@ -176,7 +177,7 @@ pub fn give_order(node: &mut Node, order: Order) {
             let pattern = name.clone().try_into().expect("a name is a pattern");
             let policy =
                 Policy { vhost: caller.vhost, name, operator: false, pattern, apply_to, priority: 0, definition };
-            node.broker.set_policy(policy).map(|()| true)
+            admin::set_policy(node.core_mut(), policy).map(|()| true)
         }
         Order::Move { exchange, place, when } => {
             let when = match when {
@@ -185,17 +186,19 @@ pub fn give_order(node: &mut Node, order: Order) {
                 When::At(date) => duemq_core::When::At(date),
             };
             let id = list(node, EXCHANGES[exchange], usize::MAX).swap_remove(place).id;
-            node.broker.move_schedule(&caller, EXCHANGES[exchange].as_bytes(), &id, when)
+            node.operate(|core, caller| schedules::reschedule(core, caller, EXCHANGES[exchange].as_bytes(), &id, when))
         }
         Order::Cancel { exchange, place } => {
             let id = list(node, EXCHANGES[exchange], usize::MAX).swap_remove(place).id;
-            node.broker.cancel_schedule(&caller, EXCHANGES[exchange].as_bytes(), &id)
+            node.operate(|core, caller| schedules::cancel(core, caller, EXCHANGES[exchange].as_bytes(), &id))
         }
         Order::PurgeExchange(exchange) => {
-            node.broker.purge_schedules(&caller, EXCHANGES[exchange].as_bytes()).map(|_| true)
+            schedules::purge(node.core_mut(), &caller, EXCHANGES[exchange].as_bytes()).map(|_| true)
         }
-        Order::PurgeUndeliverable => node.broker.purge_queue(&caller, UNDELIVERABLE_QUEUE.as_bytes()).map(|_| true),
+        Order::PurgeUndeliverable => {
+            node.operate(|core, caller| queues::purge(core, caller, UNDELIVERABLE_QUEUE.as_bytes())).map(|_| true)
+        }
     };
     assert!(was_done.expect("the order is valid"), "the broker did not find a message that it had listed");
-    node.broker.sync_point();
+    node.demand_sync();
 }

@@ -14,7 +14,7 @@ const MIX: [(u32, Choose); 11] = [
     (30, Workload::publish),
     (14, Workload::settle),
     (12, Workload::get),
-    (5, Workload::consume),
+    (8, Workload::consume),
     (14, Workload::wait),
     (1, Workload::step_clock),
     (2, Workload::reconnect),
@@ -128,12 +128,14 @@ impl Workload {
         Some(Step::Request(client, Request::Get { queue, no_ack: self.one_in(4) }))
     }
 
-    /// A client has one consumer at most, and so has a queue, so it is known who gets what.
+    /// A client has one consumer at most, so the order of its deliveries is known. It often joins another.
     fn consume(&mut self, model: &Model, client: usize) -> Option<Step> {
-        if model.queues().any(|(_, queue)| queue.consumer.is_some_and(|it| it.client == client)) {
-            return Some(Step::Request(client, Request::Cancel));
+        if model.queues().any(|(_, queue)| queue.consumers.has_client(client)) {
+            return self.one_in(2).then_some(Step::Request(client, Request::Cancel));
         }
-        let (queue, _) = self.pick(model.queues().filter(|(at, queue)| *at <= CAREFUL && queue.consumer.is_none()))?;
+        let joins = self.rng.bool() && model.queues().any(|(_, queue)| !queue.consumers.is_empty());
+        let open = model.queues().filter(|(at, queue)| *at <= CAREFUL && queue.consumers.is_empty() != joins);
+        let (queue, _) = self.pick(open)?;
         Some(Step::Request(client, Request::Consume { queue, no_ack: self.one_in(5), prefetch: self.rng.u16(..5) }))
     }
 

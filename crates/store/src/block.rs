@@ -1,4 +1,4 @@
-//! The unit of reading and checksumming in a run file: entries in key order, then a CRC-32.
+//! The unit of reading and checksumming in a run file: entries in key order.
 //!
 //! An entry is its key (16 bytes), its value's length (4; the top bit announces a deadline), the deadline
 //! (8, optional) and the value. All numbers are little-endian.
@@ -6,19 +6,12 @@
 use std::ops::Range;
 
 use bytes::{Buf, BufMut, Bytes};
-use serde::{Deserialize, Serialize};
 
-use crate::entry::{Entry, Key, NEVER};
+use crate::entry::{Entry, Head, Key, NEVER};
+use crate::format::BlockRef;
 
 pub(crate) const HAS_DEADLINE: u32 = 1 << 31;
 pub(crate) const CHILD_LEN: usize = 20;
-
-/// Where a block is in its file. The length includes the checksum.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct BlockRef {
-    pub offset: u64,
-    pub len: u32,
-}
 
 /// What an index block says about one block below it. Its entry has that block's last key and latest deadline.
 pub(crate) struct Child {
@@ -41,23 +34,49 @@ impl Child {
     }
 }
 
+/// Appends all of an entry but its value.
 #[inline]
-pub(crate) fn put_entry(block: &mut Vec<u8>, key: Key, deadline: u64, value: &[u8]) {
+pub(crate) fn put_head(block: &mut Vec<u8>, key: Key, deadline: u64, value_len: usize) {
     block.extend_from_slice(&u128::from(key).to_le_bytes());
     if deadline == NEVER {
-        block.extend_from_slice(&(value.len() as u32).to_le_bytes());
+        block.extend_from_slice(&(value_len as u32).to_le_bytes());
     } else {
-        block.extend_from_slice(&(value.len() as u32 | HAS_DEADLINE).to_le_bytes());
+        block.extend_from_slice(&(value_len as u32 | HAS_DEADLINE).to_le_bytes());
         block.extend_from_slice(&deadline.to_le_bytes());
     }
+}
+
+#[inline]
+pub(crate) fn put_entry(block: &mut Vec<u8>, key: Key, deadline: u64, value: &[u8]) {
+    put_head(block, key, deadline, value.len());
     block.extend_from_slice(value);
 }
 
 /// An entry whose value is still a range of its block.
+#[derive(Clone)]
 pub(crate) struct Slot {
     pub key: Key,
     pub deadline: u64,
     pub value: Range<usize>,
+}
+
+impl Slot {
+    /// The entry that starts at this offset of a block.
+    #[inline]
+    pub fn at(block: &[u8], offset: usize) -> Option<Self> {
+        let (key, rest) = block[offset..].split_first_chunk()?;
+        let (len, mut rest) = rest.split_first_chunk()?;
+        let len = u32::from_le_bytes(*len);
+        let deadline = if len & HAS_DEADLINE == 0 { NEVER } else { rest.get_u64_le() };
+        let start = block.len() - rest.len();
+        let value = start..start + (len & !HAS_DEADLINE) as usize;
+        Some(Self { key: u128::from_le_bytes(*key).into(), deadline, value })
+    }
+
+    #[inline]
+    pub fn head(&self) -> Head {
+        Head { key: self.key, deadline: self.deadline, is_tombstone: self.value.is_empty() }
+    }
 }
 
 /// Walks the entries of a block whose checksum was verified.
@@ -72,6 +91,11 @@ impl Block {
         Self { bytes, at: 0 }
     }
 
+    pub fn memory(&self) -> usize {
+        self.bytes.len()
+    }
+
+    #[inline]
     pub fn value(&self, slot: &Slot) -> &[u8] {
         &self.bytes[slot.value.clone()]
     }
@@ -93,12 +117,6 @@ impl Iterator for Block {
 
     #[inline]
     fn next(&mut self) -> Option<Slot> {
-        let (key, rest) = self.bytes[self.at..].split_first_chunk()?;
-        let (len, mut rest) = rest.split_first_chunk()?;
-        let len = u32::from_le_bytes(*len);
-        let deadline = if len & HAS_DEADLINE == 0 { NEVER } else { rest.get_u64_le() };
-        let start = self.bytes.len() - rest.len();
-        self.at = start + (len & !HAS_DEADLINE) as usize;
-        Some(Slot { key: u128::from_le_bytes(*key).into(), deadline, value: start..self.at })
+        Slot::at(&self.bytes, self.at).inspect(|slot| self.at = slot.value.end)
     }
 }

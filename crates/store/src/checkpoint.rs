@@ -1,159 +1,142 @@
-//! A checkpoint writes the entries in memory that are still alive, then a manifest that frees the log.
+//! A checkpoint writes the entries in memory that are still alive, then a manifest that frees the log. It deals only
+//! with the lanes and objects that have changed since the last one.
 
-use std::collections::HashSet;
 use std::io::ErrorKind;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use bytes::Bytes;
 
 use crate::backup::Backup;
-use crate::entry::{Entry, Key};
 use crate::error::{During, Result, unless_short};
-use crate::extent::{Extent, RunFile};
-use crate::lane::{Keys, Lane, LaneToken};
-use crate::log;
-use crate::manifest::{LaneLayout, Manifest};
+use crate::format::{StoredLane, encode};
+use crate::lanes::{LaneId, Lanes};
+use crate::log::LogWriter;
+use crate::manifest::{self, Manifest};
 use crate::memtable::Memtable;
-use crate::run::{ExtentWriter, NewRun, Run, RunWriter};
+use crate::objects::Object;
+use crate::retention::Retention;
+use crate::run::{NewRun, Run, RunWriter};
+use crate::run_file::RunFile;
 
-/// Which of a lane's entries are alive, as its owner sees it at one moment. What is dead stays dead.
-#[derive(Clone)]
-pub struct Survivors {
-    /// No more than this many entries.
-    pub entries: u64,
-    /// No more than this many bytes of values.
-    pub value_bytes: u64,
-    /// Is not asked about markers or about entries below the floor.
-    pub keep: Arc<dyn Fn(&Entry) -> bool + Send + Sync>,
+/// Gives the owner's objects that have changed. It is called on the checkpoint's thread.
+pub type ChangedObjects = Box<dyn Fn() -> Vec<Object> + Send>;
+
+/// A lane as it was when the checkpoint began.
+pub(crate) struct FrozenLane {
+    id: LaneId,
+    /// `None` if it was deleted.
+    stored: Option<StoredLane>,
+    unwritten: Option<Unwritten>,
 }
 
-impl Survivors {
-    /// Writes the newest entry with its key if it is alive, or a marker if older extents need one.
-    #[inline]
-    pub(crate) fn write(&self, entry: &Entry, keys: Keys, older: bool, out: &mut ExtentWriter) -> Result<()> {
-        if !entry.is_marker() && (self.keep)(entry) {
-            out.push(entry)
-        } else if older && (entry.is_marker() || keys == Keys::Hashed) {
-            out.push(&Entry::marker(entry.key))
-        } else {
-            Ok(())
+struct Unwritten {
+    generation: u64,
+    memtable: Arc<Memtable>,
+    retention: Retention,
+}
+
+impl FrozenLane {
+    pub fn of(lanes: &mut Lanes, id: LaneId) -> Self {
+        let mut frozen = Self { id, stored: None, unwritten: None };
+        if lanes.contains(id) {
+            lanes.rearrange(id, lanes.lane(id).generation, |lane| {
+                lane.drop_consumed_extents();
+                let active = std::mem::take(&mut lane.active);
+                frozen.unwritten = (active.len() > 0).then(|| Unwritten {
+                    generation: lane.generation,
+                    memtable: lane.frozen.insert(Arc::new(active)).clone(),
+                    retention: lane.retention.clone().expect("the owner has said what is alive"),
+                });
+                frozen.stored = Some(lane.stored());
+            });
         }
-    }
-}
-
-/// A lane's place in a manifest, for the owner's state to refer to.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct LaneNumber(pub(crate) usize);
-
-/// Gives the stored lanes by their numbers.
-pub type StoredLanes<'a> = &'a dyn Fn(LaneNumber) -> Result<Lane>;
-
-struct FrozenLane {
-    keys: Keys,
-    floor: Key,
-    extents: Vec<Arc<Extent>>,
-    unwritten: Option<(LaneToken, Arc<Memtable>, Survivors)>,
-}
-
-/// Collects every lane at the moment of a checkpoint.
-#[derive(Default)]
-pub struct Freeze {
-    lanes: Vec<FrozenLane>,
-}
-
-impl Freeze {
-    /// `survivors` is called only if the lane has entries.
-    pub fn add(&mut self, lane: &mut Lane, survivors: impl FnOnce() -> Survivors) -> LaneNumber {
-        lane.drop_consumed_extents();
-        let active = std::mem::take(&mut lane.active);
-        lane.survivors = (active.len() > 0 || !lane.extents.is_empty()).then(survivors);
-        if lane.survivors.as_ref().is_some_and(|survivors| survivors.entries == 0) {
-            lane.clear();
-            lane.survivors = None;
-        }
-        let unwritten = lane.survivors.clone().filter(|_| active.len() > 0).map(|survivors| {
-            lane.parts_changed();
-            (lane.token, lane.frozen.insert(Arc::new(active)).clone(), survivors)
-        });
-        self.lanes.push(FrozenLane { keys: lane.keys, floor: lane.floor, extents: lane.extents.clone(), unwritten });
-        LaneNumber(self.lanes.len() - 1)
-    }
-
-    pub(crate) fn runs_in_use(&self) -> HashSet<u64> {
-        self.lanes.iter().flat_map(|lane| &lane.extents).map(|extent| extent.layout.file).collect()
+        frozen
     }
 }
 
 pub(crate) struct Checkpoint {
-    pub freeze: Freeze,
-    pub encode_state: Box<dyn Fn() -> Vec<u8> + Send>,
-    /// Still without lanes, runs and state.
+    pub lanes: Vec<FrozenLane>,
+    pub changed_objects: ChangedObjects,
+    /// Still with the runs and objects of the last one.
     pub manifest: Manifest,
     pub target: NewRun,
     pub runs: Vec<Arc<RunFile>>,
-    pub obsolete: Vec<Arc<RunFile>>,
-    /// The numbers of runs that an earlier job may have failed to remove.
-    pub litter: Vec<u64>,
-    /// The log file that this checkpoint frees, if it should give its space back.
-    pub shrink_log: Option<usize>,
+    /// Closing a removed file frees its blocks, which takes a while, so that is left to the checkpoint's thread.
+    pub _unused_runs: Vec<Arc<RunFile>>,
+    /// The files that are no longer needed once the manifest is written.
+    pub obsolete: Vec<String>,
+    pub log: Option<LogWriter>,
+    pub shrinks_log: bool,
 }
 
 pub(crate) struct Checkpointed {
-    pub lanes: Vec<LaneToken>,
+    /// Each lane that had entries to write, and its generation, in the order of the run's extents.
+    pub written: Vec<(LaneId, u64)>,
     pub run: Run,
     pub backup: Backup,
-    pub litter: Vec<u64>,
+    /// The obsolete files that could not be removed, since on some file systems even that takes room.
+    pub litter: Vec<String>,
     /// Whether it gave back all the space that it meant to.
     pub is_tidy: bool,
 }
 
 impl Checkpoint {
+    fn unwritten(&self) -> impl Iterator<Item = (LaneId, &StoredLane, &Unwritten)> {
+        self.lanes.iter().filter_map(|lane| Some((lane.id, lane.stored.as_ref()?, lane.unwritten.as_ref()?)))
+    }
+
     pub fn run(&self) -> Result<Checkpointed> {
-        let unwritten = || self.freeze.lanes.iter().filter_map(|lane| Some((lane, lane.unwritten.as_ref()?)));
         let run = RunWriter::write(&self.target, |writer| {
-            unwritten().try_for_each(|(lane, (_, memtable, survivors))| {
-                let mut out = writer.extent(lane.keys, memtable.len() as u64, 0);
-                let mut entries = memtable.iter_from(lane.floor);
-                entries.try_for_each(|entry| survivors.write(entry, lane.keys, !lane.extents.is_empty(), &mut out))?;
+            self.unwritten().try_for_each(|(_, lane, Unwritten { memtable, retention, .. })| {
+                let (mut out, has_older) =
+                    (writer.extent(lane.keys, memtable.len() as u64, 0), !lane.extents.is_empty());
+                memtable
+                    .iter_from(lane.floor)
+                    .try_for_each(|it| retention.write(it, lane.keys, has_older, &mut out))?;
                 out.finish()
             })
         })?;
         let runs: Vec<_> = self.runs.iter().chain(&run.file).cloned().collect();
-        let manifest = self.manifest(&run, &runs);
-        let folder = &*self.target.folder;
+        let (folder, manifest) = (&*self.target.folder, self.manifest(&run, &runs));
+        let (old_base, mut obsolete) = (self.manifest.objects.base_number, self.obsolete.clone());
+        if let Some(number) = manifest.objects.base_number.filter(|number| Some(*number) != old_base) {
+            manifest.write_base(folder, number)?;
+            obsolete.extend(old_base.into_iter().flat_map(manifest::base_names));
+        }
         manifest.write(folder)?;
 
         // From here on no error may lead to a second attempt, which would empty a run that the manifest names.
         let mut litter = Vec::new();
-        for number in self.obsolete.iter().map(|file| file.number).chain(self.litter.iter().copied()) {
-            let name = RunFile::name_of(number);
+        for name in obsolete {
             if let Some(error) = folder.remove(&name).err().filter(|error| error.kind() != ErrorKind::NotFound) {
                 unless_short(Err(error).during("remove", &name))?;
-                litter.push(number);
+                litter.push(name);
             }
         }
-        let shortened = self.shrink_log.map(|file| log::NAMES[file]).map_or(Ok(()), |name| {
-            let file = folder.open(name).during("open", name)?;
-            file.truncate(manifest.least_log_size).during("shorten", name)?;
-            file.sync().during("sync", name)
+        let shrunk = self.log.as_ref().map_or(Ok(()), |writer| {
+            writer.log().forget_below(manifest.next_batch.0)?;
+            if self.shrinks_log { writer.shrink() } else { Ok(()) }
         });
-        let is_tidy = shortened.is_ok() && litter.is_empty();
-        unless_short(shortened)?;
-        let lanes = unwritten().map(|(_, (token, ..))| *token).collect();
-        Ok(Checkpointed { lanes, run, backup: Backup { manifest, runs }, litter, is_tidy })
+        let is_tidy = shrunk.is_ok() && litter.is_empty();
+        unless_short(shrunk)?;
+        let written = self.unwritten().map(|(id, _, unwritten)| (id, unwritten.generation)).collect();
+        Ok(Checkpointed { written, run, backup: Backup { manifest, runs }, litter, is_tidy })
     }
 
     fn manifest(&self, run: &Run, runs: &[Arc<RunFile>]) -> Manifest {
         let mut new_extents = run.extents.iter();
-        let lanes = self.freeze.lanes.iter().map(|lane| {
+        let lanes = self.lanes.iter().map(|lane| {
             let new = lane.unwritten.as_ref().and_then(|_| new_extents.next()?.as_ref());
-            let extents = lane.extents.iter().chain(new).map(|extent| extent.layout.clone()).collect();
-            LaneLayout { keys: lane.keys, floor: lane.floor, extents }
+            let value = lane.stored.as_ref().map_or_else(Bytes::new, |stored| {
+                let extents = stored.extents.iter().copied().chain(new.map(|extent| extent.layout)).collect();
+                encode(&StoredLane { extents, ..*stored }).into()
+            });
+            (lane.id.object_key(), value)
         });
+        let changes = lanes.chain((self.changed_objects)());
         Manifest {
-            lanes: lanes.collect(),
-            runs: runs.iter().map(|file| (file.number, file.size)).collect(),
-            state: (self.encode_state)(),
+            runs: runs.iter().map(|file| file.stored).collect(),
+            objects: Arc::new(self.manifest.objects.changed(changes, self.target.sizes.manifest, self.target.number)),
             ..self.manifest.clone()
         }
     }

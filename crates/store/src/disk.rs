@@ -2,13 +2,19 @@
 
 use std::fs::{self, DirBuilder, OpenOptions, TryLockError};
 use std::io;
+use std::num::NonZeroU64;
+use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use rustix::fs::{Advice, fadvise};
+use rustix::io::ReadWriteFlags;
+
 use crate::error::{During, Result, StoreError};
 use crate::folder::{File, Folder};
+use crate::paced::Paced;
 
 const LOCK_NAME: &str = "lock";
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
@@ -22,7 +28,7 @@ pub struct DiskFolder {
 }
 
 /// The size of a volume, in bytes.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Space {
     pub free: u64,
     pub total: u64,
@@ -66,7 +72,11 @@ impl DiskFolder {
     }
 
     fn open_with(&self, name: &str, options: &mut OpenOptions) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(options.read(true).write(self.is_writable).mode(0o600).open(self.path.join(name))?))
+        Ok(Arc::new(self.open_file(name, options)?))
+    }
+
+    fn open_file(&self, name: &str, options: &mut OpenOptions) -> io::Result<fs::File> {
+        options.read(true).write(self.is_writable).mode(0o600).open(self.path.join(name))
     }
 }
 
@@ -86,6 +96,10 @@ fn take_lock(folder: &Path, try_lock: impl Fn() -> std::result::Result<(), TryLo
 impl Folder for DiskFolder {
     fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
         self.open_with(name, OpenOptions::new().create(true).truncate(true))
+    }
+
+    fn create_in_background(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        Ok(Arc::new(Paced::new(self.open_file(name, OpenOptions::new().create(true).truncate(true))?)))
     }
 
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
@@ -139,9 +153,22 @@ impl File for fs::File {
         self.set_len(size)
     }
 
+    /// preadv2(2): it fails with EAGAIN or reads less where it would wait, and with EOPNOTSUPP on some file systems.
     #[cfg(target_os = "linux")]
-    fn prefetch(&self, offset: u64, len: u64) {
+    fn read_if_cached(&self, buffer: &mut [u8], offset: u64) -> bool {
+        let wanted = buffer.len();
+        rustix::io::preadv2(self, &mut [io::IoSliceMut::new(buffer)], offset, ReadWriteFlags::NOWAIT) == Ok(wanted)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn read_ahead(&self, range: Range<u64>) {
         // Only a hint: the read that follows reports any error.
-        let _ = rustix::fs::fadvise(self, offset, std::num::NonZeroU64::new(len), rustix::fs::Advice::WillNeed);
+        let _ = fadvise(self, range.start, NonZeroU64::new(range.end - range.start), Advice::WillNeed);
+    }
+
+    #[cfg(target_os = "linux")]
+    fn expect_random_reads(&self) {
+        // Only a hint.
+        let _ = fadvise(self, 0, None, Advice::Random);
     }
 }

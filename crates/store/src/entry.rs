@@ -58,12 +58,20 @@ impl PartialOrd for Key {
     }
 }
 
+/// All that is known of an entry without its value.
+#[derive(Clone, Copy, Debug)]
+pub struct Head {
+    pub key: Key,
+    pub deadline: u64,
+    pub is_tombstone: bool,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
     pub key: Key,
     /// Lets a reader jump over whole blocks of entries that have all expired.
     pub deadline: u64,
-    /// Empty in a marker, which says that the older entry with this key is gone.
+    /// Empty in a tombstone, which says that the older entry with this key is gone.
     pub value: Bytes,
 }
 
@@ -73,13 +81,18 @@ impl Entry {
         Self { key, deadline: NEVER, value }
     }
 
-    pub(crate) fn marker(key: Key) -> Self {
+    pub(crate) fn tombstone(key: Key) -> Self {
         Self::new(key, Bytes::new())
     }
 
     #[inline]
-    pub fn is_marker(&self) -> bool {
+    pub fn is_tombstone(&self) -> bool {
         self.value.is_empty()
+    }
+
+    #[inline]
+    pub fn head(&self) -> Head {
+        Head { key: self.key, deadline: self.deadline, is_tombstone: self.is_tombstone() }
     }
 
     /// Summed over a range of a write-once lane, this gives the number of live entries.

@@ -21,8 +21,8 @@ pub enum StoreError {
     #[error("nothing can be read without the manifest ({0}) or its copy ({1}); check the path, or restore a backup")]
     NoManifest(String, String),
     /// The folder was written by a later version.
-    #[error("the data has format version {0}, and this build reads version {FORMAT_VERSION}; use a newer DueMQ")]
-    NewerFormat(u32),
+    #[error("the data has format version {0}, and this build reads versions 1 to {FORMAT_VERSION}; use a newer DueMQ")]
+    UnknownFormat(u32),
     /// Another process holds the folder's lock.
     #[error("the data folder {0} is in use by another DueMQ process; stop it or choose another folder")]
     InUse(String),
@@ -46,7 +46,7 @@ impl StoreError {
     }
 }
 
-pub(crate) type Result<T> = std::result::Result<T, StoreError>;
+pub(crate) type Result<T, E = StoreError> = std::result::Result<T, E>;
 
 /// Names the file and the action in an I/O error.
 pub(crate) trait During<T> {

@@ -5,12 +5,18 @@
 use crate::entry::Key;
 
 const LINE: usize = 64;
-const BITS_PER_KEY: u64 = 10;
 const PROBES: u32 = 6;
 
-/// The size in bytes of a filter for this many keys.
+/// The size in bytes of a filter for this many keys. A wrong answer costs the same read in a small extent as in a
+/// large one, so the many small ones get more bits for each key, which cost little there.
 pub(crate) fn size_for(keys: u64) -> usize {
-    ((keys * BITS_PER_KEY / 8) as usize + 1).next_multiple_of(LINE)
+    let bits_per_key = match keys {
+        ..1_000_000 => 16,
+        1_000_000..4_000_000 => 13,
+        4_000_000..8_000_000 => 10,
+        _ => 7,
+    };
+    ((keys * bits_per_key / 8) as usize + 1).next_multiple_of(LINE)
 }
 
 fn bits(size: usize, key: Key) -> impl Iterator<Item = (usize, u8)> {

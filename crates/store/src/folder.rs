@@ -1,6 +1,7 @@
 //! The file system as the store sees it: one flat folder.
 
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// Log writes are multiples of this, in offset, length and memory address.
@@ -9,6 +10,10 @@ pub(crate) const PAGE: usize = 4096;
 pub trait Folder: Send + Sync {
     /// Creates an empty file, in place of any that has the name.
     fn create(&self, name: &str) -> io::Result<Arc<dyn File>>;
+    /// Like [`Self::create`], for a long stream of writes that must not hold up the log.
+    fn create_in_background(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        self.create(name)
+    }
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>>;
     /// Opens a file for page-aligned writes that nobody will read soon.
     fn open_unbuffered(&self, name: &str) -> io::Result<Arc<dyn File>> {
@@ -30,6 +35,12 @@ pub trait File: Send + Sync {
     fn sync(&self) -> io::Result<()>;
     fn size(&self) -> io::Result<u64>;
     fn truncate(&self, size: u64) -> io::Result<()>;
-    /// Says that this range will be read soon.
-    fn prefetch(&self, _offset: u64, _len: u64) {}
+    /// Like [`Self::read_at`], but gives up rather than wait for the disk. Returns whether the buffer is full.
+    fn read_if_cached(&self, _buffer: &mut [u8], _offset: u64) -> bool {
+        false
+    }
+    /// Has the operating system start reading this range. That may wait for the disk's queue.
+    fn read_ahead(&self, _range: Range<u64>) {}
+    /// Has the operating system read no more than it is asked to.
+    fn expect_random_reads(&self) {}
 }

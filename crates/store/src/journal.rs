@@ -1,57 +1,64 @@
 //! Gathers records into batches and tracks which are durable. One batch syncs while the next fills.
 
-use serde::{Deserialize, Serialize};
+use std::collections::VecDeque;
 
 use crate::error::{Result, StoreError};
-use crate::folder::PAGE;
-use crate::log::{HEADER_LEN, LogPosition};
+use crate::log::framed_len;
 
 /// Records that nobody waits for are written once there are this many bytes of them.
 const LAZY_BYTES: usize = 256 << 10;
-const KEPT_BUFFER_BYTES: usize = 8 << 20;
+const KEPT_BUFFER_BYTES: usize = 40 << 20;
 
 /// A batch's number in the log. The first is 1, so the default value is always committed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct BatchIndex(pub u64);
 
 /// Records that count whole or not at all.
 pub struct Batch {
-    pub(crate) position: LogPosition,
-    /// Room for the header, then the records.
-    pub(crate) bytes: Vec<u8>,
+    index: BatchIndex,
+    records: Vec<u8>,
+    /// Whether it is the first that a checkpoint does not cover.
+    pub(crate) follows_checkpoint: bool,
 }
 
 impl Batch {
     pub fn index(&self) -> BatchIndex {
-        self.position.index
+        self.index
     }
 
     pub fn records(&self) -> &[u8] {
-        &self.bytes[HEADER_LEN..]
+        &self.records
     }
 }
 
 pub struct Journal {
     open: Vec<u8>,
     spare: Vec<u8>,
-    /// Where the open batch will go.
-    pub(crate) position: LogPosition,
+    /// The index of the open batch.
+    next: BatchIndex,
     committed: BatchIndex,
     demanded: BatchIndex,
-    /// Bytes of log that a recovery would read, counted from the last freeze.
-    pub(crate) bytes_since_freeze: u64,
+    /// The sizes of the batches that are out.
+    in_flight: VecDeque<usize>,
+    most_in_flight: usize,
+    follows_checkpoint: bool,
+    /// Bytes that a recovery would read, counted from the start of the last checkpoint.
+    recovery_bytes: u64,
 }
 
 impl Journal {
-    pub(crate) fn new(position: LogPosition, bytes_since_freeze: u64) -> Self {
-        let committed = BatchIndex(position.index.0 - 1);
+    pub(crate) fn new(next: BatchIndex) -> Self {
+        let committed = BatchIndex(next.0 - 1);
         Self {
-            open: vec![0; HEADER_LEN],
+            open: Vec::new(),
             spare: Vec::new(),
-            position,
+            next,
             committed,
             demanded: committed,
-            bytes_since_freeze,
+            in_flight: VecDeque::new(),
+            most_in_flight: 1,
+            follows_checkpoint: false,
+            recovery_bytes: 0,
         }
     }
 
@@ -63,13 +70,13 @@ impl Journal {
 
     #[inline]
     pub fn open_bytes(&self) -> usize {
-        self.open.len() - HEADER_LEN
+        self.open.len()
     }
 
     /// The batch that holds the latest record.
     #[inline]
     pub fn latest(&self) -> BatchIndex {
-        BatchIndex(self.position.index.0 - u64::from(self.open_bytes() == 0))
+        BatchIndex(self.next.0 - u64::from(self.open.is_empty()))
     }
 
     #[inline]
@@ -83,43 +90,78 @@ impl Journal {
         self.demanded = self.demanded.max(index);
     }
 
+    /// Whether a batch is out and not yet committed.
     pub fn is_writing(&self) -> bool {
-        self.committed.0 + 1 < self.position.index.0
+        !self.in_flight.is_empty()
     }
 
-    /// Closes the open batch if the log is idle and the batch is large or awaited.
+    /// Whether the open batch could be closed now.
+    pub fn may_close(&self) -> bool {
+        self.in_flight.len() < self.most_in_flight
+    }
+
+    /// Lets this many batches be out at a time, for a log that takes a network's round trip.
+    pub fn allow_in_flight(&mut self, batches: usize) {
+        self.most_in_flight = batches;
+    }
+
+    /// Counts bytes that a recovery must read although the log does not hold them.
+    #[inline]
+    pub fn add_unlogged(&mut self, bytes: usize) {
+        self.recovery_bytes += bytes as u64;
+    }
+
+    #[inline]
+    pub(crate) fn recovery_bytes(&self) -> u64 {
+        self.recovery_bytes
+    }
+
+    /// Notes that a checkpoint of all closed batches begins, and gives the first that it does not cover.
+    pub(crate) fn begin_checkpoint(&mut self) -> BatchIndex {
+        assert!(self.open.is_empty(), "a checkpoint must fall between two batches");
+        (self.recovery_bytes, self.follows_checkpoint) = (0, true);
+        self.next
+    }
+
+    /// Closes the open batch if the log can take it and the batch is large or awaited.
     /// Call it only between whole operations.
     pub fn poll_batch(&mut self) -> Option<Batch> {
-        let wanted = self.demanded >= self.position.index || self.open_bytes() >= LAZY_BYTES;
-        if self.is_writing() || !wanted {
+        let is_wanted = self.demanded >= self.next || self.open.len() >= LAZY_BYTES;
+        if !self.may_close() || !is_wanted {
             return None;
         }
-        self.spare.clear();
-        self.spare.resize(HEADER_LEN, 0);
-        let bytes = std::mem::replace(&mut self.open, std::mem::take(&mut self.spare));
-        let batch = Batch { position: self.position, bytes };
-        self.position = self.position.after(batch.bytes.len());
-        self.bytes_since_freeze += batch.bytes.len().next_multiple_of(PAGE) as u64;
-        Some(batch)
+        let records = std::mem::replace(&mut self.open, std::mem::take(&mut self.spare));
+        let follows_checkpoint = std::mem::take(&mut self.follows_checkpoint);
+        self.in_flight.push_back(records.len());
+        Some(Batch { index: self.pass(records.len()), records, follows_checkpoint })
     }
 
-    /// Counts a batch that another node decided, and that is durable in the cluster's log.
+    fn pass(&mut self, bytes: usize) -> BatchIndex {
+        self.recovery_bytes += framed_len(bytes);
+        self.next.0 += 1;
+        BatchIndex(self.next.0 - 1)
+    }
+
+    /// Counts a batch that is durable already: one from the log at a start, or one that another node decided.
     pub fn follow(&mut self, index: BatchIndex, bytes: usize) -> Result<()> {
-        if index != self.position.index || self.open_bytes() > 0 {
-            let detail = format!("it has batch {} where {} is due", index.0, self.position.index.0);
-            return Err(StoreError::damaged("the cluster's log", detail));
+        if index != self.next || !self.open.is_empty() {
+            let detail = format!("it has batch {} where {} is due", index.0, self.next.0);
+            return Err(StoreError::damaged("the log", detail));
         }
-        self.position = self.position.after(HEADER_LEN + bytes);
-        self.bytes_since_freeze += (HEADER_LEN + bytes).next_multiple_of(PAGE) as u64;
-        self.committed = index;
+        self.committed = self.pass(bytes);
         Ok(())
     }
 
-    /// Takes back a batch that is durable.
-    pub fn commit(&mut self, batch: Batch) {
-        self.committed = batch.index();
-        if batch.bytes.capacity() <= KEPT_BUFFER_BYTES {
-            self.spare = batch.bytes;
+    /// Takes back the oldest batch that is out, which is durable now.
+    pub(crate) fn commit(&mut self, batch: Batch) {
+        assert_eq!(batch.index.0, self.committed.0 + 1, "batches are committed in order");
+        self.committed = batch.index;
+        self.in_flight.pop_front();
+        let mut buffer = batch.records;
+        // A buffer that has grown is kept only while batches need it.
+        if buffer.capacity() <= KEPT_BUFFER_BYTES.min((8 << 20) + 4 * buffer.len()) {
+            buffer.clear();
+            self.spare = buffer;
         }
     }
 }

@@ -5,9 +5,9 @@
 
 use bytes::{Buf, BufMut, Bytes};
 
-use crate::block::BlockRef;
 use crate::entry::Key;
 use crate::filter;
+use crate::format::BlockRef;
 
 const FENCE_LEN: usize = 16;
 

@@ -1,80 +1,139 @@
-//! The file that says what the folder holds. It is replaced whole, by a rename. Nothing else can be read
-//! without it, so there is a second copy, for repairs.
+//! The file that says what the folder holds, and its base file. The manifest is replaced whole, by a rename. Nothing
+//! else can be read without the two, so each has a second copy, for repairs.
 //!
-//! Its content is a magic word, the format version, a CRC-32 of the rest, and a [`Manifest`] in postcard.
+//! Each is a magic word, the format version, a CRC-32 of the rest, and its content in postcard.
+
+use std::sync::Arc;
 
 use bytes::Buf;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::FORMAT_VERSION;
-use crate::entry::Key;
 use crate::error::{During, Result, StoreError, unless_short};
-use crate::extent::Layout;
 use crate::folder::Folder;
-use crate::lane::Keys;
-use crate::log::LogPosition;
+use crate::format::v1::{self, UpgradeState};
+use crate::format::{StoredManifest, StoredRun, encode};
+use crate::journal::BatchIndex;
+use crate::objects::{Object, Objects};
 
-pub(crate) const NAME: &str = "manifest";
-pub(crate) const COPY_NAME: &str = "manifest-copy";
+pub(crate) const NAMES: [&str; 2] = ["manifest", "manifest-copy"];
 const MAGIC: &[u8; 8] = b"DueMQ\0\r\n";
 const HEADER_LEN: usize = 16;
 
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Manifest {
-    pub salt: u32,
-    /// The first batch that the manifest does not cover.
-    pub log: LogPosition,
-    /// Neither log file is ever shorter than this.
-    pub least_log_size: u64,
-    pub next_run: u64,
-    /// The number and size of each run file in use.
-    pub runs: Vec<(u64, u64)>,
-    pub lanes: Vec<LaneLayout>,
-    /// Where the batches that it covers end in a cluster's log.
-    pub bookmark: Vec<u8>,
-    /// The owner's state. Empty in a new folder.
-    #[serde(with = "serde_bytes")]
-    pub state: Vec<u8>,
+pub(crate) fn base_names(number: u64) -> [String; 2] {
+    NAMES.map(|name| format!("{name}-{number:010}"))
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct LaneLayout {
-    pub keys: Keys,
-    pub floor: Key,
-    pub extents: Vec<Layout>,
+pub(crate) fn base_number(name: &str) -> Option<u64> {
+    name.rsplit_once('-')?.1.parse().ok().filter(|number| base_names(*number).iter().any(|own| own == name))
+}
+
+/// See [`StoredManifest`].
+#[derive(Clone)]
+pub(crate) struct Manifest {
+    pub salt: u32,
+    pub next_batch: BatchIndex,
+    pub has_log: bool,
+    pub next_run: u64,
+    pub runs: Vec<StoredRun>,
+    pub cluster_position: Vec<u8>,
+    pub objects: Arc<Objects>,
 }
 
 impl Manifest {
-    pub fn read(folder: &dyn Folder, name: &str) -> Result<Self> {
-        let file = folder.open(name).during("open", name)?;
-        let mut bytes = vec![0; file.size().during("measure", name)? as usize];
-        file.read_at(&mut bytes, 0).during("read", name)?;
-        let Some(mut rest) = bytes.strip_prefix(MAGIC).filter(|_| bytes.len() >= HEADER_LEN) else {
-            return Err(StoreError::damaged(name, "it does not start like a DueMQ manifest"));
+    pub fn of_new_folder(salt: u32) -> Self {
+        let (runs, cluster_position, objects) = Default::default();
+        Self { salt, next_batch: BatchIndex(1), has_log: false, next_run: 1, runs, cluster_position, objects }
+    }
+
+    /// Reads one copy of the manifest without its base file, and gives the version that it has on disk too.
+    pub fn read_stored(folder: &dyn Folder, name: &str, upgrade: UpgradeState) -> Result<(StoredManifest, u32)> {
+        let (version, bytes) = read_sealed(folder, name)?;
+        let stored = match version {
+            1 => decode::<v1::Manifest>(name, &bytes)?.upgrade(upgrade)?,
+            _ => decode(name, &bytes)?,
         };
-        let version = rest.get_u32_le();
-        if version > FORMAT_VERSION {
-            return Err(StoreError::NewerFormat(version));
-        }
-        if version != FORMAT_VERSION || rest.get_u32_le() != crc32fast::hash(rest) {
-            return Err(StoreError::damaged(name, "wrong checksum"));
-        }
-        postcard::from_bytes(rest).map_err(|error| StoreError::damaged(name, error))
+        Ok((stored, version))
+    }
+
+    pub fn read_base(folder: &dyn Folder, name: &str) -> Result<Vec<Object>> {
+        decode(name, &read_sealed(folder, name)?.1)
+    }
+
+    pub fn new(stored: StoredManifest, base: Vec<Object>) -> Self {
+        let StoredManifest { salt, next_batch, has_log, next_run, runs, cluster_position, .. } = stored;
+        let objects = Arc::new(Objects::new(stored.base, base, stored.objects));
+        Self { salt, next_batch: BatchIndex(next_batch), has_log, next_run, runs, cluster_position, objects }
+    }
+
+    /// Writes the base file, which must be durable before a manifest names it.
+    pub fn write_base(&self, folder: &dyn Folder, number: u64) -> Result<()> {
+        write_sealed(folder, &base_names(number), &self.objects.base())?;
+        folder.sync().during("sync", "the data folder")
+    }
+
+    pub fn write_base_copy(&self, folder: &dyn Folder, number: u64) -> Result<()> {
+        unless_short(write_sealed(folder, &base_names(number)[1..], &self.objects.base()))
     }
 
     /// After a shortage, both copies are as they were.
     pub fn write(&self, folder: &dyn Folder) -> Result<()> {
-        let body = postcard::to_stdvec(self).expect("a manifest has only plain data");
-        let bytes = [MAGIC, &FORMAT_VERSION.to_le_bytes()[..], &crc32fast::hash(&body).to_le_bytes(), &body].concat();
-        let names = [NAME, COPY_NAME].map(|name| (format!("{name}.new"), name));
-        for (new, _) in &names {
-            let file = folder.create(new).during("create", new)?;
-            file.write_at(&bytes, 0).during("write", new)?;
-            file.sync().during("sync", new)?;
-        }
-        let [(new, name), (new_copy, copy)] = &names;
-        folder.rename(new, name).during("rename", new)?;
-        unless_short(folder.rename(new_copy, copy).during("rename", new_copy))?;
+        let stored = StoredManifest {
+            salt: self.salt,
+            next_batch: self.next_batch.0,
+            has_log: self.has_log,
+            next_run: self.next_run,
+            runs: self.runs.clone(),
+            cluster_position: self.cluster_position.clone(),
+            base: self.objects.base_number,
+            objects: self.objects.changes(),
+        };
+        let new = NAMES.map(|name| format!("{name}.new"));
+        write_sealed(folder, &new, &stored)?;
+        folder.rename(&new[0], NAMES[0]).during("rename", &new[0])?;
+        unless_short(folder.rename(&new[1], NAMES[1]).during("rename", &new[1]))?;
         folder.sync().during("sync", "the data folder")
     }
+}
+
+fn decode<T: DeserializeOwned>(name: &str, sealed: &[u8]) -> Result<T> {
+    postcard::from_bytes(&sealed[HEADER_LEN..]).map_err(|error| StoreError::damaged(name, error))
+}
+
+/// Gives the version and the whole file.
+fn read_sealed(folder: &dyn Folder, name: &str) -> Result<(u32, Vec<u8>)> {
+    let file = folder.open(name).during("open", name)?;
+    let mut bytes = vec![0; file.size().during("measure", name)? as usize];
+    file.read_at(&mut bytes, 0).during("read", name)?;
+    let Some(mut rest) = bytes.strip_prefix(MAGIC).filter(|_| bytes.len() >= HEADER_LEN) else {
+        return Err(StoreError::damaged(name, "it does not start like a DueMQ manifest"));
+    };
+    let version = rest.get_u32_le();
+    if !(1..=FORMAT_VERSION).contains(&version) {
+        return Err(StoreError::UnknownFormat(version));
+    }
+    if rest.get_u32_le() != checksum(version, rest) {
+        return Err(StoreError::damaged(name, "wrong checksum"));
+    }
+    Ok((version, bytes))
+}
+
+/// It starts from the version less one, so that a changed version is noticed too.
+fn checksum(version: u32, content: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new_with_initial(version - 1);
+    hasher.update(content);
+    hasher.finalize()
+}
+
+fn write_sealed(folder: &dyn Folder, names: &[String], content: &impl Serialize) -> Result<()> {
+    let body = encode(content);
+    let sum = checksum(FORMAT_VERSION, &body);
+    let bytes = [MAGIC, &FORMAT_VERSION.to_le_bytes()[..], &sum.to_le_bytes(), &body].concat();
+    for name in names {
+        let file = folder.create(name).during("create", name)?;
+        file.write_at(&bytes, 0).during("write", name)?;
+        file.sync().during("sync", name)?;
+    }
+    Ok(())
 }

@@ -3,6 +3,7 @@
 use std::collections::btree_map::Entry::{Occupied, Vacant};
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::hash::{BuildHasherDefault, Hasher};
+use std::sync::Arc;
 
 use slab::Slab;
 
@@ -46,6 +47,7 @@ pub(crate) struct Memtable {
 }
 
 impl Memtable {
+    #[inline]
     pub fn len(&self) -> usize {
         self.ordered.len() + self.scattered.len() + self.hashed.len()
     }
@@ -73,14 +75,14 @@ impl Memtable {
         self.scattered.insert(entry.key, self.slots.insert(entry) as u32);
     }
 
-    /// Removes the entry with a unique key if it is here, and otherwise leaves a marker.
-    pub fn remove_or_mark(&mut self, key: Key) {
+    /// Removes the entry with a unique key if it is here, and otherwise leaves a tombstone.
+    pub fn remove_or_hide(&mut self, key: Key) {
         let at = self.position(key);
         let removed = match self.scattered.entry(key) {
             Occupied(slot) => Some(self.slots.remove(slot.remove() as usize)),
             Vacant(_) if self.ordered.get(at).is_some_and(|entry| entry.key == key) => self.ordered.remove(at),
             Vacant(slot) => {
-                slot.insert(self.slots.insert(Entry::marker(key)) as u32);
+                slot.insert(self.slots.insert(Entry::tombstone(key)) as u32);
                 None
             }
         };
@@ -136,7 +138,6 @@ impl Memtable {
     /// The first entry at or after `from`. It is not for hashed keys.
     #[inline]
     pub fn seek(&self, from: Key) -> Option<&Entry> {
-        debug_assert!(self.hashed.is_empty());
         let ordered = self.ordered.get(self.position(from));
         let scattered = match self.scattered.first_key_value() {
             None => return ordered,
@@ -144,6 +145,14 @@ impl Memtable {
             Some(_) => self.scattered.range(from..).next().map(|(_, slot)| slot),
         };
         earlier(ordered, scattered.map(|slot| self.at(slot)))
+    }
+
+    /// One with the same entries in which [`Self::seek`] works.
+    pub fn sorted(self: &Arc<Self>) -> Arc<Self> {
+        match self.hashed.is_empty() {
+            true => self.clone(),
+            false => Arc::new(Self { ordered: self.iter_from(Key::MIN).cloned().collect(), ..Self::default() }),
+        }
     }
 
     pub fn iter_from(&self, from: Key) -> impl Iterator<Item = &Entry> {

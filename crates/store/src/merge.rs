@@ -1,26 +1,42 @@
 //! Merging keeps the extents of a lane few, and gives back the space of dead entries.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
+use std::io::ErrorKind;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::checkpoint::Survivors;
+use crate::blocks::Waiting;
 use crate::entry::Key;
-use crate::error::Result;
+use crate::error::{During, Result};
 use crate::extent::Extent;
-use crate::lane::{Keys, Lane, LaneToken};
+use crate::format::Keys;
+use crate::lane::Lane;
+use crate::lanes::LaneId;
 use crate::reader::Reader;
+use crate::retention::Retention;
 use crate::run::{NewRun, Run, RunWriter};
-use crate::store::Sizes;
+use crate::sizes::Sizes;
+
+/// A merge holds the filters of its input and its output at once, so an extent with this many hashed keys is final.
+const MOST_MERGED_KEYS: u64 = 8_000_000;
+
+pub(crate) enum Choice {
+    Nothing,
+    /// Something is worth merging once there is room, or once it has stayed so for a while.
+    Later,
+    Merge(Group),
+}
 
 /// Neighbouring extents of one lane that become one.
 #[derive(Clone)]
 pub(crate) struct Group {
-    pub lane: LaneToken,
+    pub lane: LaneId,
+    pub generation: u64,
     extents: Vec<Arc<Extent>>,
     keys: Keys,
     floor: Key,
-    survivors: Survivors,
+    retention: Retention,
     /// Whether the lane has extents older than these.
     older: bool,
     tier: u8,
@@ -28,28 +44,41 @@ pub(crate) struct Group {
 
 impl Group {
     /// What is worth merging in this lane and fits in `room`. `sparse_runs` are files that are mostly dead.
-    pub fn choose(lane: &mut Lane, sizes: &Sizes, sparse_runs: &HashSet<u64>, second: u64, room: u64) -> Option<Self> {
-        let wasteful = is_wasteful(&lane.extents, lane.survivors.as_ref()?, sizes);
+    pub fn choose(
+        id: LaneId,
+        lane: &mut Lane,
+        sizes: &Sizes,
+        sparse_runs: &BTreeSet<u64>,
+        second: u64,
+        room: u64,
+    ) -> Choice {
+        let Some(retention) = &lane.retention else { return Choice::Nothing };
+        let wasteful = is_wasteful(&lane.extents, retention, sizes);
         lane.wasteful_since = wasteful.then(|| lane.wasteful_since.unwrap_or(second));
         // A lane that is being drained frees its extents by itself, so it gets a little time.
-        let is_overdue = lane.wasteful_since.is_some_and(|since| second >= since + sizes.patience_seconds);
+        let is_overdue = lane.wasteful_since.is_some_and(|since| second >= since + sizes.delay_seconds);
         let all = is_overdue.then_some(0..lane.extents.len());
         let sparse = (0..lane.extents.len()).filter(|at| sparse_runs.contains(&lane.extents[*at].layout.file));
         let ranges = all.into_iter().chain(full_tier(lane, sizes)).chain(sparse.map(|at| at..at + 1));
-        ranges.filter_map(|range| Self::of(lane, range)).find(|group| group.output_bytes() <= room)
+        let mut groups = ranges.filter_map(|range| Self::of(id, lane, range)).peekable();
+        if groups.peek().is_none() && !wasteful {
+            return Choice::Nothing;
+        }
+        groups.find(|group| group.output_bytes() <= room).map_or(Choice::Later, Choice::Merge)
     }
 
-    fn of(lane: &Lane, range: Range<usize>) -> Option<Self> {
-        let survivors = lane.survivors.clone()?;
+    fn of(id: LaneId, lane: &Lane, range: Range<usize>) -> Option<Self> {
+        let retention = lane.retention.clone()?;
         let extents = lane.extents[range.clone()].to_vec();
         let tiers = || extents.iter().map(|extent| extent.layout.tier);
         let tier = tiers().max()?.saturating_add(u8::from(extents.len() > 1 && tiers().min() == tiers().max()));
         Some(Self {
-            lane: lane.token,
+            lane: id,
+            generation: lane.generation,
             extents,
             keys: lane.keys,
             floor: lane.floor,
-            survivors,
+            retention,
             older: range.start > 0,
             tier,
         })
@@ -61,24 +90,28 @@ impl Group {
 
     /// No less than the merged extent will take.
     pub fn output_bytes(&self) -> u64 {
-        let alive = self.survivors.value_bytes.saturating_add(self.survivors.entries.saturating_mul(128));
+        let alive = self.retention.value_bytes.saturating_add(self.retention.entries.saturating_mul(128));
         if self.older { self.input_bytes() } else { self.input_bytes().min(alive) }
     }
 
-    fn write(&self, writer: &mut RunWriter) -> Result<()> {
+    fn write(&self, writer: &mut RunWriter, abandoned: &AtomicBool) -> Result<()> {
         let stored = self.extents.iter().map(|extent| extent.layout.entries).sum::<u64>();
         let mut out =
-            writer.extent(self.keys, if self.older { stored } else { stored.min(self.survivors.entries) }, self.tier);
-        let mut reader = Reader::new(&self.extents, None);
-        while let Some(newest) = reader.pop(self.floor)? {
-            let mut hides_another = false;
-            while reader.seek(self.floor, 0)?.is_some_and(|next| next.key == newest.key) {
-                reader.pop(self.floor)?;
+            writer.extent(self.keys, if self.older { stored } else { stored.min(self.retention.entries) }, self.tier);
+        let (mut reader, blocks) = (Reader::new(&self.extents, None), &mut Waiting::default());
+        while let Some(head) = reader.peek(self.floor, 0, blocks)? {
+            if abandoned.load(Relaxed) {
+                return Err(ErrorKind::Interrupted.into()).during("finish", "a merge");
+            }
+            let (newest, mut hides_another) = (reader.entry(blocks)?, false);
+            reader.skip(head, blocks)?;
+            while reader.peek(self.floor, 0, blocks)?.is_some_and(|next| next.key == head.key) {
+                reader.skip(head, blocks)?;
                 hides_another = true;
             }
-            // A unique key comes twice only as an entry and its marker, which cancel out.
+            // A unique key comes twice only as an entry and its tombstone, which cancel out.
             if !(hides_another && self.keys == Keys::Unique) {
-                self.survivors.write(&newest, self.keys, self.older, &mut out)?;
+                self.retention.write(&newest, self.keys, self.older, &mut out)?;
             }
         }
         out.finish()
@@ -92,19 +125,18 @@ impl Group {
             let count = lane.extents[at..].iter().take_while(|extent| is_input(extent)).count();
             lane.extents.splice(at..at + count, merged);
             lane.wasteful_since = None;
-            lane.parts_changed();
         }
     }
 }
 
-fn is_wasteful(extents: &[Arc<Extent>], survivors: &Survivors, sizes: &Sizes) -> bool {
+fn is_wasteful(extents: &[Arc<Extent>], retention: &Retention, sizes: &Sizes) -> bool {
     let sum = |field: fn(&Extent) -> u64| extents.iter().map(|extent| field(extent)).sum::<u64>();
     sum(|extent| extent.layout.file_bytes) >= sizes.small_extent / 16
-        && (sum(|extent| extent.layout.entries) / 2 > survivors.entries
-            || sum(|extent| extent.layout.value_bytes) / 2 > survivors.value_bytes)
+        && (sum(|extent| extent.layout.entries) / 2 > retention.entries
+            || sum(|extent| extent.layout.value_bytes) / 2 > retention.value_bytes)
 }
 
-/// Enough neighbours of one tier. Lookups by hash visit every extent, so those merge sooner and without end.
+/// Enough neighbours of one tier. Lookups by hash visit every extent, so those merge sooner and for longer.
 fn full_tier(lane: &Lane, sizes: &Sizes) -> Option<Range<usize>> {
     let fan_in = if lane.keys == Keys::Hashed { sizes.fan_in.min(4) } else { sizes.fan_in };
     let mut start = 0;
@@ -113,7 +145,11 @@ fn full_tier(lane: &Lane, sizes: &Sizes) -> Option<Range<usize>> {
         let enough = if follows_in_order { sizes.small_extent } else { sizes.large_extent };
         // One whose keys are half passed will be gone before a merge pays off.
         let is_fading = lane.floor.major > extent.first.major.midpoint(extent.last.major);
-        if lane.keys == Keys::Unique && (extent.file_bytes >= enough || is_fading) {
+        let is_final = match lane.keys {
+            Keys::Unique => extent.file_bytes >= enough || is_fading,
+            Keys::Hashed => extent.entries >= MOST_MERGED_KEYS,
+        };
+        if is_final {
             start = at + 1;
         } else if extent.tier < lane.extents[start].layout.tier {
             start = at;
@@ -127,10 +163,17 @@ fn full_tier(lane: &Lane, sizes: &Sizes) -> Option<Range<usize>> {
 pub(crate) struct Merge {
     pub groups: Vec<Group>,
     pub target: NewRun,
+    pub abandoned: Arc<AtomicBool>,
 }
 
 impl Merge {
     pub fn run(&self) -> Result<Run> {
-        RunWriter::write(&self.target, |writer| self.groups.iter().try_for_each(|group| group.write(writer)))
+        RunWriter::write(&self.target, |writer| {
+            self.groups.iter().try_for_each(|group| group.write(writer, &self.abandoned))
+        })
+    }
+
+    pub fn is_abandoned(&self) -> bool {
+        self.abandoned.load(Relaxed)
     }
 }

@@ -5,21 +5,65 @@ use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 use std::sync::Arc;
 
-use crate::block::Block;
-use crate::entry::{Entry, Key};
+use crate::block::{Block, Slot};
+use crate::blocks::Blocks;
+use crate::entry::{Entry, Head, Key};
 use crate::error::Result;
-use crate::extent::Extent;
+use crate::extent::{Extent, Sought};
 use crate::memtable::Memtable;
 
-enum Source {
-    Frozen(Arc<Memtable>),
-    Extent(Arc<Extent>, Block),
+/// Reading ahead starts small, since many readers need only one leaf, and doubles up to this.
+const MOST_READ_AHEAD: u64 = 512 << 10;
+/// When one part has to wait for the disk, this many others start their reads too.
+const PARTS_AT_ONCE: usize = 16;
+
+/// A place in an extent.
+struct Cursor {
+    extent: Arc<Extent>,
+    leaf: Block,
+    /// `None` while the leaf is not in memory.
+    slot: Option<Slot>,
+    read_ahead_until: u64,
+    read_ahead_bytes: u64,
 }
 
-/// A place in one part. Nothing is read until the merge reaches `bound`, so a distant extent costs no I/O.
+impl Cursor {
+    #[inline]
+    fn seek<B: Blocks>(&mut self, from: Key, alive_at: u64, blocks: &mut B) -> Result<Option<Head>, B::Error> {
+        self.slot = self.leaf.seek(from, alive_at);
+        if self.slot.is_none() {
+            self.load(from, alive_at, blocks)?;
+        }
+        Ok(self.slot.as_ref().map(Slot::head))
+    }
+
+    fn load<B: Blocks>(&mut self, from: Key, alive_at: u64, blocks: &mut B) -> Result<(), B::Error> {
+        self.leaf = Block::default();
+        let found = if self.extent.layout.last < from { None } else { self.extent.seek(from, alive_at, blocks)? };
+        let Some(Sought { slot, leaf, place }) = found else { return Ok(()) };
+        (self.slot, self.leaf) = (Some(slot), leaf);
+        if place.end() + self.read_ahead_bytes / 2 >= self.read_ahead_until {
+            let len = u64::from(place.len);
+            self.read_ahead_bytes = (2 * self.read_ahead_bytes).min(MOST_READ_AHEAD).max(2 * len);
+            let start = self.read_ahead_until.max(place.end());
+            self.read_ahead_until = (place.end() + self.read_ahead_bytes).min(self.extent.layout.root.offset);
+            if start < self.read_ahead_until {
+                blocks.read_ahead(&self.extent.file, start..self.read_ahead_until);
+            }
+        }
+        Ok(())
+    }
+}
+
+enum Source {
+    Memory(Arc<Memtable>),
+    Extent(Cursor),
+}
+
+/// Nothing of a part is read until the merge reaches `bound`, so a distant extent costs no I/O.
 struct Part {
     source: Source,
-    head: Option<Entry>,
+    head: Option<Head>,
     /// No entry below this is left. It is the head's key while there is a head.
     bound: Key,
     /// Higher is newer.
@@ -29,20 +73,20 @@ struct Part {
 impl Part {
     /// Returns whether the part has an entry left.
     #[inline]
-    fn advance(&mut self, from: Key, alive_at: u64) -> Result<bool> {
-        let from = from.max(self.bound);
+    fn advance<B: Blocks>(&mut self, from: Key, alive_at: u64, blocks: &mut B) -> Result<bool, B::Error> {
+        (self.head, self.bound) = (None, from.max(self.bound));
         self.head = match &mut self.source {
-            Source::Frozen(memtable) => memtable.seek(from).cloned(),
-            Source::Extent(extent, _) if extent.layout.last < from => None,
-            Source::Extent(extent, block) => match block.seek(from, alive_at) {
-                Some(slot) => Some(block.entry(slot)),
-                None => extent.seek(from, alive_at)?.map(|(entry, rest)| {
-                    *block = rest;
-                    entry
-                }),
-            },
+            Source::Memory(memtable) => memtable.seek(self.bound).map(Entry::head),
+            Source::Extent(cursor) => cursor.seek(self.bound, alive_at, blocks)?,
         };
-        Ok(self.head.as_ref().map(|head| self.bound = head.key).is_some())
+        Ok(self.head.map(|head| self.bound = head.key).is_some())
+    }
+
+    fn memory(&self) -> usize {
+        match &self.source {
+            Source::Memory(_) => 0,
+            Source::Extent(cursor) => cursor.leaf.memory(),
+        }
     }
 }
 
@@ -69,57 +113,115 @@ impl PartialEq for Part {
 impl Eq for Part {}
 
 /// Moves forward only. Among entries with one key, the newest comes first.
+#[derive(Default)]
 pub(crate) struct Reader {
     /// Boxed, because the heap moves its elements at every step.
     parts: BinaryHeap<Box<Part>>,
+    /// Bytes of the leaves that it holds.
+    memory: usize,
 }
 
 impl Reader {
-    /// `extents` go from oldest to newest, and `frozen` is newer still.
-    pub fn new(extents: &[Arc<Extent>], frozen: Option<&Arc<Memtable>>) -> Self {
-        let stored =
-            extents.iter().map(|extent| (Source::Extent(extent.clone(), Block::default()), extent.layout.first));
-        let frozen = frozen.map(|memtable| (Source::Frozen(memtable.clone()), Key::MIN));
-        let parts = stored.chain(frozen).enumerate();
-        Self { parts: parts.map(|(age, (source, bound))| Box::new(Part { source, head: None, bound, age })).collect() }
+    /// `extents` go from oldest to newest, and `memtables` are newer still.
+    pub fn new<'a>(extents: &[Arc<Extent>], memtables: impl IntoIterator<Item = &'a Arc<Memtable>>) -> Self {
+        Self::default().with_parts(extents, memtables)
+    }
+
+    /// Like [`Self::new`], but keeps its place and its leaf in each extent that it has already.
+    pub fn with_parts<'a>(
+        self,
+        extents: &[Arc<Extent>],
+        memtables: impl IntoIterator<Item = &'a Arc<Memtable>>,
+    ) -> Self {
+        let known = self.parts.into_iter().filter_map(|part| match &part.source {
+            Source::Extent(cursor) => Some((Arc::as_ptr(&cursor.extent), part)),
+            Source::Memory(_) => None,
+        });
+        let mut known: foldhash::HashMap<_, _> = known.collect();
+        let part = |source, bound| Box::new(Part { source, head: None, bound, age: 0 });
+        let stored = extents.iter().map(|extent| {
+            known.remove(&Arc::as_ptr(extent)).unwrap_or_else(|| {
+                let (leaf, slot, read_ahead_until, read_ahead_bytes) = Default::default();
+                let cursor = Cursor { extent: extent.clone(), leaf, slot, read_ahead_until, read_ahead_bytes };
+                part(Source::Extent(cursor), extent.layout.first)
+            })
+        });
+        let in_memory = memtables.into_iter().map(|memtable| part(Source::Memory(memtable.clone()), Key::MIN));
+        let mut parts: Vec<_> = stored.chain(in_memory).collect();
+        parts.iter_mut().enumerate().for_each(|(age, part)| part.age = age);
+        Self { memory: parts.iter().map(|part| part.memory()).sum(), parts: parts.into() }
+    }
+
+    #[inline]
+    pub fn memory(&self) -> usize {
+        self.memory
     }
 
     /// The first entry at or after `from`. Entries with a deadline before `alive_at` may be left out.
     #[inline]
-    pub fn seek(&mut self, from: Key, alive_at: u64) -> Result<Option<&Entry>> {
-        while let Some(mut top) = self.parts.peek_mut() {
-            if top.head.is_some() && top.bound >= from {
-                break;
-            }
-            if !top.advance(from, alive_at)? {
-                PeekMut::pop(top);
+    pub fn peek<B: Blocks>(&mut self, from: Key, alive_at: u64, blocks: &mut B) -> Result<Option<Head>, B::Error> {
+        loop {
+            match self.parts.peek() {
+                None => return Ok(None),
+                Some(top) if top.head.is_some() && top.bound >= from => return Ok(top.head),
+                Some(_) => self.advance_top(from, alive_at, blocks)?,
             }
         }
-        Ok(self.parts.peek().and_then(|top| top.head.as_ref()))
     }
 
-    /// Takes the first entry at or after `from`, which uncovers any older one with its key.
     #[inline]
-    pub fn pop(&mut self, from: Key) -> Result<Option<Entry>> {
-        self.seek(from, 0)?;
-        let Some(mut top) = self.parts.peek_mut() else { return Ok(None) };
-        let entry = top.head.take();
-        let next = top.bound.next();
-        if !top.advance(next, 0)? {
+    fn advance_top<B: Blocks>(&mut self, from: Key, alive_at: u64, blocks: &mut B) -> Result<(), B::Error> {
+        let Some(mut top) = self.parts.peek_mut() else { return Ok(()) };
+        let before = top.memory();
+        let has_more = top.advance(from, alive_at, blocks);
+        self.memory = self.memory + top.memory() - before;
+        if let Ok(false) = has_more {
             PeekMut::pop(top);
         }
-        Ok(entry)
+        has_more.map(drop)
     }
 
-    /// Lets go of the blocks in memory and keeps the place.
+    /// Starts the reads that the next parts will need, so that they do not wait one after the other.
+    pub fn prefetch(&self, from: Key, alive_at: u64, blocks: &mut impl Blocks) {
+        let behind = self.parts.iter().filter(|part| part.head.is_none() && part.bound <= from);
+        for part in behind.take(PARTS_AT_ONCE) {
+            if let Source::Extent(cursor) = &part.source {
+                // The outcome is of no interest yet.
+                let _ = cursor.extent.seek(from, alive_at, blocks);
+            }
+        }
+    }
+
+    /// The entry that [`Self::peek`] has just found.
+    #[inline]
+    pub fn entry<B: Blocks>(&mut self, blocks: &mut B) -> Result<Entry, B::Error> {
+        const FOUND: &str = "an entry was found";
+        let top = self.parts.peek().expect(FOUND);
+        match &top.source {
+            Source::Memory(memtable) => Ok(memtable.seek(top.bound).expect(FOUND).clone()),
+            Source::Extent(Cursor { leaf, slot: Some(slot), .. }) => Ok(leaf.entry(slot.clone())),
+            Source::Extent(_) => {
+                let key = top.bound;
+                self.advance_top(key, 0, blocks)?;
+                self.entry(blocks)
+            }
+        }
+    }
+
+    /// Moves past the entry that [`Self::peek`] has just found, which uncovers any older one with its key.
+    #[inline]
+    pub fn skip<B: Blocks>(&mut self, found: Head, blocks: &mut B) -> Result<(), B::Error> {
+        self.advance_top(found.key.next(), 0, blocks)
+    }
+
+    /// Lets go of the leaves in memory. It keeps its place and the keys that it has found.
     pub fn unload(&mut self) {
         let mut parts = std::mem::take(&mut self.parts).into_vec();
         for part in &mut parts {
-            if let Source::Extent(_, block) = &mut part.source {
-                *block = Block::default();
-                part.head = None;
+            if let Source::Extent(cursor) = &mut part.source {
+                (cursor.leaf, cursor.slot) = (Block::default(), None);
             }
         }
-        self.parts = parts.into();
+        *self = Self { parts: parts.into(), memory: 0 };
     }
 }

@@ -1,130 +1,178 @@
-//! Opening a folder: the manifest, its lanes, then the log since.
+//! Opening a folder: the manifest, its lanes, and the log since.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::FORMAT_VERSION;
 use crate::backup::Backup;
-use crate::checkpoint::LaneNumber;
 use crate::error::{During, Result, StoreError};
-use crate::extent::{Extent, RunFile};
+use crate::extent::{Extent, FilterMemory};
 use crate::folder::{Folder, PAGE};
-use crate::journal::Journal;
+use crate::format::StoredLane;
+use crate::format::v1::UpgradeState;
+use crate::journal::BatchIndex;
 use crate::lane::Lane;
-use crate::log::{self, LogPosition, LogReader, LogWriter};
+use crate::lanes::{LaneId, Lanes};
+use crate::log::{self, Keep, Log, LogWriter};
 use crate::manifest::{self, Manifest};
+use crate::objects::Object;
 use crate::run::NewRun;
-use crate::store::{Sizes, Store};
+use crate::run_file::RunFile;
+use crate::sizes::Sizes;
+use crate::store::Store;
 
-/// A folder that is being opened. Nothing in it is deleted before [`Self::finish`].
+const FOLDER: &str = "the data folder";
+
+type StoredLanes = Vec<(LaneId, StoredLane)>;
+
+/// Whose log takes the batches from now on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LogOwner {
+    Store,
+    Cluster,
+}
+
+/// A folder as it was at its checkpoint.
 pub struct Recovery {
-    sizes: Sizes,
-    manifest: Manifest,
-    target: NewRun,
-    runs: HashMap<u64, Arc<RunFile>>,
-    log: LogReader,
+    pub store: Store,
+    /// The owner's, in the order of their keys.
+    pub objects: Vec<Object>,
+    pub checkpoint: Backup,
+    /// The batches since.
+    pub replay: Replay,
+}
+
+pub struct Replay {
+    log: Option<LogWriter>,
+    next: BatchIndex,
+}
+
+impl Replay {
+    /// The next committed batch.
+    pub fn next_batch(&mut self) -> Result<Option<(BatchIndex, Vec<u8>)>> {
+        let Some(writer) = &self.log else { return Ok(None) };
+        let (index, records) = (self.next, writer.log().read(self.next.0)?);
+        self.next.0 += 1;
+        Ok(records.map(|records| (index, records)))
+    }
 }
 
 impl Recovery {
-    /// Sets up an empty folder, with `salt` as its random number, or reads the manifest of a used one.
-    pub fn open(folder: Arc<dyn Folder>, sizes: Sizes, salt: u32) -> Result<Self> {
-        let names = folder.list().during("list", "the data folder")?;
-        if !names.iter().any(|name| name == manifest::NAME) {
-            create(&*folder, &names, &sizes, salt)?;
-        }
+    /// Sets up an empty folder, with `salt` as its random number, or opens a used one. One of an earlier format is
+    /// brought up to date by a new manifest alone, so a crash leaves it in either format, whole.
+    pub fn open(
+        folder: Arc<dyn Folder>,
+        sizes: Sizes,
+        salt: u32,
+        owner: LogOwner,
+        upgrade: UpgradeState,
+    ) -> Result<Self> {
+        let names = folder.list().during("list", FOLDER)?;
         // A killed process may have left a rename that the disk does not have yet.
-        folder.sync().during("sync", "the data folder")?;
-        let manifest = Manifest::read(&*folder, manifest::NAME)?;
-        if let Err(StoreError::Damaged { file, detail }) = Manifest::read(&*folder, manifest::COPY_NAME) {
-            tracing::warn!("{file} is damaged: {detail}. Nothing is lost, and the next checkpoint writes it anew");
+        folder.sync().during("sync", FOLDER)?;
+        let (mut manifest, version) = match names.iter().any(|name| name == manifest::NAMES[0]) {
+            true => read_manifest(&*folder, upgrade)?,
+            false => check_unused(&*folder, &names, upgrade).map(|()| (Manifest::of_new_folder(salt), 0))?,
+        };
+        let open_run = |run: &_| RunFile::open(&*folder, *run).and_then(|it| it.check_size(run.size).map(|()| it));
+        let runs = manifest.runs.iter().map(open_run).collect::<Result<Vec<_>>>()?;
+        let mut target = NewRun::new(folder.clone(), sizes, manifest.next_run);
+        let (stored_lanes, objects) = split_objects(&manifest)?;
+        let lanes = open_lanes(stored_lanes, &runs, &target.filters, &sizes)?;
+
+        let needs_log = owner == LogOwner::Store && !manifest.has_log;
+        if needs_log {
+            log::create_pair(&*folder, sizes.log_step)?;
+            manifest.has_log = true;
         }
-        let log = LogReader::open(&*folder, manifest.salt, manifest.log, manifest.least_log_size)?;
-        let target = NewRun { folder, memory: Arc::default(), number: manifest.next_run, leaf_bytes: sizes.leaf };
-        let runs = manifest.runs.iter().map(|&(number, size)| Ok((number, open_run(&target, number, size)?)));
-        Ok(Self { sizes, runs: runs.collect::<Result<_>>()?, manifest, target, log })
-    }
-
-    /// The owner's state at the checkpoint. It is empty in a new folder.
-    pub fn state(&self) -> &[u8] {
-        &self.manifest.state
-    }
-
-    /// The checkpoint that the folder has.
-    pub fn checkpoint(&self) -> Backup {
-        Backup { manifest: self.manifest.clone(), runs: self.runs.values().cloned().collect() }
-    }
-
-    pub fn lane(&self, number: LaneNumber) -> Result<Lane> {
-        let missing = || StoreError::damaged(manifest::NAME, format!("lane {} is incomplete", number.0));
-        let layout = self.manifest.lanes.get(number.0).ok_or_else(missing)?;
-        let mut lane = Lane::new(layout.keys);
-        lane.floor = layout.floor;
-        for extent in &layout.extents {
-            lane.extents.push(Extent::new(extent.clone(), self.runs.get(&extent.file).ok_or_else(missing)?.clone()));
+        let open_log =
+            || Log::open(folder.clone(), Keep::UntilCheckpoint, manifest.salt, sizes.log_step, manifest.next_batch.0);
+        let log = manifest.has_log.then(open_log).transpose()?.map(LogWriter::new);
+        if needs_log || version != FORMAT_VERSION {
+            manifest.write(&*folder)?;
         }
-        Ok(lane)
-    }
-
-    /// The records of the next committed batch.
-    pub fn next_batch(&mut self) -> Result<Option<&[u8]>> {
-        self.log.next()
-    }
-
-    /// To be called after the last batch. Deletes the runs of jobs that never finished.
-    pub fn finish(self) -> Result<(Store, LogWriter)> {
-        let Self { sizes, manifest, mut target, runs, log } = self;
-        for name in target.folder.list().during("list", "the data folder")? {
-            if let Some(number) = run_number(&name).filter(|number| !runs.contains_key(number)) {
-                target.folder.remove(&name).during("remove", &name)?;
-                target.number = target.number.max(number + 1);
-            }
+        if (1..FORMAT_VERSION).contains(&version) {
+            tracing::info!("the data folder was brought from format {version} to format {FORMAT_VERSION}");
         }
-        let writer = LogWriter::open(&*target.folder, manifest.salt, sizes.log_step)?;
-        let journal = Journal::new(log.position, log.bytes_read);
-        let mut runs: Vec<_> = runs.into_values().collect();
-        runs.sort_by_key(|run| run.number);
-        let manifest = Manifest { runs: Vec::new(), lanes: Vec::new(), state: Vec::new(), ..manifest };
-        Ok((Store::new(journal, sizes, manifest, target, runs), writer))
+        remove_leftovers(&names, &manifest, &mut target)?;
+        let replay = Replay { log: log.clone(), next: manifest.next_batch };
+        let checkpoint = Backup { manifest, runs };
+        let store = Store::new(&checkpoint, lanes, target, log.filter(|_| owner == LogOwner::Store));
+        Ok(Self { store, objects, checkpoint, replay })
     }
 }
 
-pub(crate) fn run_number(name: &str) -> Option<u64> {
-    name.strip_suffix(RunFile::SUFFIX)?.parse().ok().filter(|number| RunFile::name_of(*number) == name)
+fn read_manifest(folder: &dyn Folder, upgrade: UpgradeState) -> Result<(Manifest, u32)> {
+    let (stored, version) = Manifest::read_stored(folder, manifest::NAMES[0], upgrade)?;
+    if let Err(StoreError::Damaged { file, detail }) = Manifest::read_stored(folder, manifest::NAMES[1], upgrade) {
+        tracing::warn!("{file} is damaged: {detail}. Nothing is lost, and the next checkpoint writes it anew");
+    }
+    let Some(number) = stored.base else { return Ok((Manifest::new(stored, Vec::new()), version)) };
+    let [name, copy] = manifest::base_names(number);
+    let manifest = Manifest::new(stored, Manifest::read_base(folder, &name)?);
+    if let Err(StoreError::Damaged { file, detail }) = Manifest::read_base(folder, &copy) {
+        tracing::warn!("{file} is damaged: {detail}. Nothing is lost, and it is written anew");
+        manifest.write_base_copy(folder, number)?;
+    }
+    Ok((manifest, version))
 }
 
-fn open_run(target: &NewRun, number: u64, size: u64) -> Result<Arc<RunFile>> {
-    let name = RunFile::name_of(number);
-    let handle = target.folder.open(&name).during("open", &name)?;
-    let found = handle.size().during("measure", &name)?;
-    if found != size {
-        return Err(StoreError::damaged(&name, format!("it has {found} bytes instead of {size}")));
+/// The store's own objects, and the owner's.
+pub(crate) fn split_objects(manifest: &Manifest) -> Result<(StoredLanes, Vec<Object>)> {
+    let (mut lanes, mut others) = (Vec::new(), Vec::new());
+    for (key, value) in manifest.objects.all() {
+        match LaneId::of_object_key(&key) {
+            Some(id) if id.0 < 1 << 26 => lanes.push((id, postcard::from_bytes(&value).map_err(damaged_manifest)?)),
+            _ => others.push((key, value)),
+        }
     }
-    Ok(Arc::new(RunFile { number, size, handle, memory: target.memory.clone() }))
+    Ok((lanes, others))
+}
+
+fn damaged_manifest(detail: impl ToString) -> StoreError {
+    StoreError::damaged(manifest::NAMES[0], detail)
+}
+
+fn open_lanes(stored: StoredLanes, runs: &[Arc<RunFile>], filters: &Arc<FilterMemory>, sizes: &Sizes) -> Result<Lanes> {
+    let runs: BTreeMap<_, _> = runs.iter().map(|run| (run.stored.number, run)).collect();
+    let open = |(id, stored): (LaneId, StoredLane)| {
+        let mut lane = Lane { floor: stored.floor, ..Lane::new(stored.keys, 0) };
+        for layout in stored.extents {
+            let file =
+                runs.get(&layout.file).ok_or_else(|| damaged_manifest(format!("lane {} is incomplete", id.0)))?;
+            lane.extents.push(Extent::new(layout, Arc::clone(file), filters));
+        }
+        lane.parts_changed();
+        Ok((id, lane))
+    };
+    Ok(Lanes::new(stored.into_iter().map(open).collect::<Result<Vec<_>>>()?.into_iter(), sizes))
+}
+
+/// Deletes the files of jobs that never finished, and those that a checkpoint did not get to delete.
+fn remove_leftovers(names: &[String], manifest: &Manifest, target: &mut NewRun) -> Result<()> {
+    for name in names {
+        let run = RunFile::number_of(name).filter(|number| !manifest.runs.iter().any(|run| run.number == *number));
+        let base = manifest::base_number(name).filter(|number| Some(*number) != manifest.objects.base_number);
+        if run.or(base).is_some() || (!manifest.has_log && log::PAIR.contains(&name.as_str())) {
+            target.folder.remove(name).during("remove", name)?;
+            target.number = target.number.max(run.or(base).map_or(0, |number| number + 1));
+        }
+    }
+    Ok(())
 }
 
 /// Blank log files may be left from a first start that was cut short. Anything more is data.
-fn create(folder: &dyn Folder, names: &[String], sizes: &Sizes, salt: u32) -> Result<()> {
+fn check_unused(folder: &dyn Folder, names: &[String], upgrade: UpgradeState) -> Result<()> {
     for name in names {
         let mut page = [0; PAGE];
-        let used_log = log::NAMES.contains(&name.as_str())
+        let used_log = log::PAIR.contains(&name.as_str())
             && folder.open(name).during("open", name)?.read_at(&mut page, 0).is_ok()
             && page != [0; PAGE];
-        let used_copy =
-            name == manifest::COPY_NAME && !Manifest::read(folder, name).is_ok_and(|copy| copy.state.is_empty());
-        if used_log || used_copy || run_number(name).is_some() {
-            return Err(StoreError::damaged(manifest::NAME, format!("it is missing, although {name} holds data")));
+        let is_blank = |(copy, _): (crate::format::StoredManifest, _)| copy.objects.is_empty() && copy.base.is_none();
+        let used_copy = name == manifest::NAMES[1] && !Manifest::read_stored(folder, name, upgrade).is_ok_and(is_blank);
+        if used_log || used_copy || RunFile::number_of(name).or(manifest::base_number(name)).is_some() {
+            return Err(damaged_manifest(format!("it is missing, although {name} holds data")));
         }
     }
-    log::create(folder, sizes.log_step)?;
-    let (runs, lanes, bookmark, state) = Default::default();
-    Manifest {
-        salt,
-        log: LogPosition::START,
-        least_log_size: sizes.log_step,
-        next_run: 1,
-        runs,
-        lanes,
-        bookmark,
-        state,
-    }
-    .write(folder)
+    Ok(())
 }

@@ -21,7 +21,7 @@ const STEPS: u64 = 16;
 const PLENTY_BYTES: u64 = 16 << 30;
 
 /// In bytes.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct ReserveLevel {
     pub held: u64,
     /// What it holds when it is whole.

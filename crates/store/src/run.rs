@@ -2,26 +2,42 @@
 
 use std::sync::Arc;
 
-use crate::block::{BlockRef, Child, put_entry};
+use crate::FORMAT_VERSION;
+use crate::block::{Child, put_entry};
 use crate::entry::{Entry, Key};
 use crate::error::{During, Result};
-use crate::extent::{Extent, LOOKUP_BYTES, Layout, ReadMemory, RunFile};
+use crate::extent::{Extent, FilterMemory};
 use crate::filter;
 use crate::folder::{File, Folder};
-use crate::lane::Keys;
-use crate::lookup::LookupWriter;
+use crate::format::{BlockRef, Keys, Layout, StoredRun};
+use crate::lookup::{Lookup, LookupWriter};
+use crate::packing::pack;
+use crate::run_file::{BlockKind, FRAME_HEAD_LEN, RunFile};
+use crate::sizes::Sizes;
 
 const WRITE_BYTES: usize = 256 << 10;
-/// A long write is synced in steps, so that a sync of the log never waits behind much of it.
-const SYNC_BYTES: u64 = 4 << 20;
+/// A leaf whose entries are larger than this on average gains little by packing.
+const MOST_PACKED_ENTRY: usize = 400;
 
 /// What a job needs to make a run file.
 #[derive(Clone)]
 pub(crate) struct NewRun {
     pub folder: Arc<dyn Folder>,
-    pub memory: Arc<ReadMemory>,
+    pub filters: Arc<FilterMemory>,
+    pub sizes: Sizes,
     pub number: u64,
-    pub leaf_bytes: usize,
+}
+
+impl NewRun {
+    pub fn new(folder: Arc<dyn Folder>, sizes: Sizes, number: u64) -> Self {
+        Self { folder, filters: FilterMemory::new(sizes.filters), sizes, number }
+    }
+
+    /// Gives this run, and goes on to the next number.
+    pub fn take_number(&mut self) -> Self {
+        self.number += 1;
+        Self { number: self.number - 1, ..self.clone() }
+    }
 }
 
 /// A finished run file, and what became of each extent that was begun: one without entries is `None`.
@@ -38,16 +54,16 @@ pub(crate) struct RunWriter<'a> {
     handle: Option<Arc<dyn File>>,
     buffer: Vec<u8>,
     written: u64,
-    synced: u64,
-    layouts: Vec<Option<Layout>>,
+    packed: Vec<u8>,
+    extents: Vec<Option<(Layout, Option<Lookup>)>>,
 }
 
 impl<'a> RunWriter<'a> {
     /// Runs `fill` and makes the file durable. After a failure no file is left.
     pub fn write(target: &'a NewRun, fill: impl FnOnce(&mut Self) -> Result<()>) -> Result<Run> {
         let name = RunFile::name_of(target.number);
-        let mut writer =
-            Self { target, name, handle: None, buffer: Vec::new(), written: 0, synced: 0, layouts: Vec::new() };
+        let (buffer, packed, extents) = Default::default();
+        let mut writer = Self { target, name, handle: None, buffer, written: 0, packed, extents };
         let run = fill(&mut writer).and_then(|()| writer.finish());
         if run.is_err() {
             // If this fails too, the next start removes the file.
@@ -61,14 +77,15 @@ impl<'a> RunWriter<'a> {
         let filter_size = filter::size_for(most_entries);
         let hashed = keys == Keys::Hashed;
         ExtentWriter {
-            // Hashed keys are looked up one at a time, so their leaves are as small as index blocks.
-            leaf_bytes: if hashed { self.target.leaf_bytes / 8 } else { self.target.leaf_bytes },
-            lookup: (hashed && filter_size as u64 <= LOOKUP_BYTES).then(|| LookupWriter::new(filter_size)),
+            // Hashed keys are looked up one at a time, so their leaves are small.
+            leaf_bytes: if hashed { self.target.sizes.leaf / 4 } else { self.target.sizes.leaf },
+            keys,
+            lookup: (hashed && filter_size as u64 <= self.target.filters.most).then(|| LookupWriter::new(filter_size)),
             start: self.offset(),
             levels: vec![Level::default()],
             first: None,
             entries: 0,
-            markers: 0,
+            tombstones: 0,
             value_bytes: 0,
             tier,
             run: self,
@@ -79,46 +96,60 @@ impl<'a> RunWriter<'a> {
         self.written + self.buffer.len() as u64
     }
 
-    fn put_block(&mut self, content: &[u8]) -> Result<BlockRef> {
+    fn put_block(&mut self, kind: BlockKind, content: &[u8]) -> Result<BlockRef> {
         let offset = self.offset();
-        for part in content.chunks(WRITE_BYTES) {
+        let mut head = [kind as u8; FRAME_HEAD_LEN];
+        head[1..].copy_from_slice(&(content.len() as u32).to_le_bytes());
+        let mut hasher = RunFile::hasher(self.target.number, offset);
+        for part in [&head[..]].into_iter().chain(content.chunks(WRITE_BYTES)) {
             if self.buffer.len() >= WRITE_BYTES {
-                self.flush(SYNC_BYTES)?;
+                self.flush()?;
             }
             self.buffer.extend_from_slice(part);
+            hasher.update(part);
         }
-        self.buffer.extend_from_slice(&RunFile::checksum(self.target.number, offset, content).to_le_bytes());
-        Ok(BlockRef { offset, len: content.len() as u32 + 4 })
+        self.buffer.extend_from_slice(&hasher.finalize().to_le_bytes());
+        Ok(BlockRef { offset, len: (self.offset() - offset) as u32 })
     }
 
-    fn flush(&mut self, most_unsynced: u64) -> Result<Arc<dyn File>> {
+    fn put_packed(&mut self, leaf: &[u8]) -> Result<BlockRef> {
+        let mut packed = std::mem::take(&mut self.packed);
+        packed.clear();
+        pack(leaf, &mut packed);
+        let block = self.put_block(BlockKind::PackedLeaf, &packed);
+        self.packed = packed;
+        block
+    }
+
+    fn flush(&mut self) -> Result<Arc<dyn File>> {
+        let create = || self.target.folder.create_in_background(&self.name).during("create", &self.name);
         let handle = match &self.handle {
             Some(handle) => handle,
-            None => self.handle.insert(self.target.folder.create(&self.name).during("create", &self.name)?),
+            None => self.handle.insert(create()?),
         };
         handle.write_at(&self.buffer, self.written).during("write", &self.name)?;
         self.written += self.buffer.len() as u64;
         self.buffer.clear();
-        if self.written - self.synced > most_unsynced {
-            handle.sync().during("sync", &self.name)?;
-            self.synced = self.written;
-        }
         Ok(handle.clone())
     }
 
     fn finish(&mut self) -> Result<Run> {
         if self.offset() == 0 {
-            return Ok(Run { file: None, extents: vec![None; self.layouts.len()] });
+            return Ok(Run { file: None, extents: vec![None; self.extents.len()] });
         }
-        let handle = self.flush(0)?;
+        let handle = self.flush()?;
+        handle.sync().during("sync", &self.name)?;
         self.target.folder.sync().during("sync", "the data folder")?;
-        let memory = self.target.memory.clone();
-        let file = Arc::new(RunFile { number: self.target.number, size: self.written, handle, memory });
-        let extents: Vec<_> = self.layouts.drain(..).map(|layout| Some(Extent::new(layout?, file.clone()))).collect();
-        for extent in extents.iter().flatten() {
-            // Loading it here spares the first lookup the wait.
-            extent.lookup()?;
-        }
+        let file =
+            RunFile::new(StoredRun { number: self.target.number, size: self.written, version: FORMAT_VERSION }, handle);
+        let extent = |(layout, lookup): (Layout, Option<Lookup>)| {
+            let extent = Extent::new(layout, file.clone(), &self.target.filters);
+            if let Some(lookup) = lookup {
+                extent.keep_lookup(lookup);
+            }
+            extent
+        };
+        let extents = self.extents.drain(..).map(|written| written.map(extent)).collect();
         Ok(Run { file: Some(file), extents })
     }
 }
@@ -136,12 +167,13 @@ struct Level {
 pub(crate) struct ExtentWriter<'r, 'a> {
     run: &'r mut RunWriter<'a>,
     leaf_bytes: usize,
+    keys: Keys,
     lookup: Option<LookupWriter>,
     start: u64,
     levels: Vec<Level>,
     first: Option<Key>,
     entries: u64,
-    markers: u64,
+    tombstones: u64,
     value_bytes: u64,
     tier: u8,
 }
@@ -152,7 +184,7 @@ impl ExtentWriter<'_, '_> {
     pub fn push(&mut self, entry: &Entry) -> Result<()> {
         self.first.get_or_insert(entry.key);
         self.entries += 1;
-        self.markers += u64::from(entry.is_marker());
+        self.tombstones += u64::from(entry.is_tombstone());
         self.value_bytes += entry.value.len() as u64;
         if let Some(lookup) = &mut self.lookup {
             lookup.add_key(entry.key);
@@ -162,7 +194,7 @@ impl ExtentWriter<'_, '_> {
 
     #[inline]
     fn add(&mut self, height: usize, key: Key, deadline: u64, value: &[u8], weight: i64) -> Result<()> {
-        let (least, limit) = if height == 0 { (1, self.leaf_bytes) } else { (2, self.run.target.leaf_bytes / 8) };
+        let (least, limit) = if height == 0 { (1, self.leaf_bytes) } else { (2, self.run.target.sizes.leaf / 8) };
         let level = &self.levels[height];
         if level.count >= least && level.block.len() + value.len() > limit {
             self.close(height)?;
@@ -176,10 +208,20 @@ impl ExtentWriter<'_, '_> {
         Ok(())
     }
 
+    fn write_block(&mut self, height: usize) -> Result<BlockRef> {
+        let Level { block, count, .. } = &self.levels[height];
+        match height {
+            0 if self.keys == Keys::Unique && block.len() <= count * MOST_PACKED_ENTRY => self.run.put_packed(block),
+            0 => self.run.put_block(BlockKind::Leaf, block),
+            _ => self.run.put_block(BlockKind::Index, block),
+        }
+    }
+
     /// Writes the block at `height` and enters it in its parent.
     fn close(&mut self, height: usize) -> Result<()> {
+        let place = self.write_block(height)?;
         let Level { mut block, last, latest_deadline, weight, .. } = std::mem::take(&mut self.levels[height]);
-        let child = Child { block: self.run.put_block(&block)?, weight };
+        let child = Child { block: place, weight };
         if let Some(lookup) = self.lookup.as_mut().filter(|_| height == 0) {
             lookup.add_leaf(last, child.block);
         }
@@ -193,7 +235,7 @@ impl ExtentWriter<'_, '_> {
 
     pub fn finish(mut self) -> Result<()> {
         let Some(first) = self.first else {
-            self.run.layouts.push(None);
+            self.run.extents.push(None);
             return Ok(());
         };
         let mut height = 0;
@@ -201,20 +243,21 @@ impl ExtentWriter<'_, '_> {
             self.close(height)?;
             height += 1;
         }
+        let (root, lookup) = (self.write_block(height)?, self.lookup.map(LookupWriter::finish));
         let layout = Layout {
             file: self.run.target.number,
-            root: self.run.put_block(&self.levels[height].block)?,
+            root,
             height: height as u8,
-            lookup: self.lookup.map(|lookup| self.run.put_block(&lookup.finish())).transpose()?,
+            lookup: lookup.as_ref().map(|lookup| self.run.put_block(BlockKind::Lookup, lookup)).transpose()?,
             first,
             last: self.levels[height].last,
             entries: self.entries,
-            markers: self.markers,
+            tombstones: self.tombstones,
             value_bytes: self.value_bytes,
             file_bytes: self.run.offset() - self.start,
             tier: self.tier,
         };
-        self.run.layouts.push(Some(layout));
+        self.run.extents.push(Some((layout, lookup.map(|block| Lookup::new(block.into())))));
         Ok(())
     }
 }

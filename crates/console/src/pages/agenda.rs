@@ -1,6 +1,8 @@
 //! The schedules of several exchanges as one list in due order. Equal times go by the exchange's name.
 
-use duemq_api::{Error, ExchangeView, ListQuery, Result, ScheduleView, SchedulesQuery};
+use duemq_management::exchanges::{self, ExchangeView};
+use duemq_management::schedules::{self, ScheduleView, SchedulesQuery};
+use duemq_management::{Error, ListQuery, Result};
 
 use super::links::exchange_name;
 use crate::listing::PAGE_SIZE;
@@ -21,7 +23,7 @@ pub struct Agenda {
 /// The exchanges that hold anything, the fullest first.
 pub async fn holders(visit: &Visit) -> Result<Vec<ExchangeView>> {
     let query = ListQuery { sort: Some("messages_delayed".into()), sort_reverse: true, ..ListQuery::default() };
-    let mut all = visit.api.exchanges(&visit.who, Some(&visit.vhost), &query).await?.items;
+    let mut all = exchanges::list(&visit.api, &visit.who, Some(&visit.vhost), &query).await?.items;
     all.retain(|exchange| exchange.messages_delayed > 0);
     Ok(all)
 }
@@ -58,7 +60,7 @@ async fn take(
     let mut items = Vec::new();
     for _ in 0..MOST_ROUNDS {
         query.limit = Some(wanted - items.len());
-        let page = visit.api.schedules(&visit.who, &visit.vhost, exchange, query.clone()).await?;
+        let page = schedules::list(&visit.api, &visit.who, &visit.vhost, exchange, query.clone()).await?;
         items.extend(page.items);
         query.cursor = page.next;
         if query.cursor.is_none() || items.len() == wanted {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use duemq_api::{BindingEnds, BindingView, DestinationType, NewBinding};
+use duemq_management::bindings::{self, BindingEnds, BindingView, DestinationType, NewBinding};
 
 use super::links;
 use crate::failure::Result;
@@ -89,12 +89,12 @@ async fn ask_new(visit: Arc<Visit>) -> Result<Form> {
 async fn bind(visit: Arc<Visit>) -> Result<Done> {
     let binding =
         NewBinding { routing_key: visit.sent.get("key").into(), arguments: visit.sent.object("arguments")?.into() };
-    visit.api.bind(&visit.who, &visit.vhost, ends(&visit.sent)?, binding).await?;
+    bindings::bind(&visit.api, &visit.who, &visit.vhost, ends(&visit.sent)?, binding).await?;
     done(origin(&visit), "The binding was added.")
 }
 
 async fn ask_delete(visit: Arc<Visit>) -> Result<Form> {
-    let it = visit.api.binding(&visit.who, &visit.vhost, ends(&visit.query)?, visit.query.get("key")).await?;
+    let it = bindings::get(&visit.api, &visit.who, &visit.vhost, ends(&visit.query)?, visit.query.get("key")).await?;
     let outcome = [
         Inline::code(it.source),
         "stops routing".into(),
@@ -106,6 +106,6 @@ async fn ask_delete(visit: Arc<Visit>) -> Result<Form> {
 }
 
 async fn unbind(visit: Arc<Visit>) -> Result<Done> {
-    visit.api.unbind(&visit.who, &visit.vhost, ends(&visit.query)?, visit.query.get("key")).await?;
+    bindings::unbind(&visit.api, &visit.who, &visit.vhost, ends(&visit.query)?, visit.query.get("key")).await?;
     done(origin(&visit), "The binding was removed.")
 }

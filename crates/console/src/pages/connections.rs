@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use duemq_api::{ChannelView, ConnectionFilter, ConnectionView, ConsumerView, Role};
+use duemq_management::Role;
+use duemq_management::channels::{self, ChannelView, ConsumerView};
+use duemq_management::connections::{self, ConnectionFilter, ConnectionView};
 
 use super::{BROKER, Section, links};
 use crate::failure::Result;
@@ -62,7 +64,7 @@ fn throughput(bytes_per_second: f64) -> Inline {
 }
 
 async fn connections(visit: Arc<Visit>) -> Result<Page> {
-    let page = visit.api.connections(&visit.who, ConnectionFilter::All, &visit.list_query()?).await?;
+    let page = connections::list(&visit.api, &visit.who, ConnectionFilter::All, &visit.list_query()?).await?;
     let row = |it: &ConnectionView| {
         let given_name =
             it.user_provided_name.as_ref().map(|name| Inline::muted(Inline::name(format::shortened(name, 80))));
@@ -84,7 +86,7 @@ async fn connections(visit: Arc<Visit>) -> Result<Page> {
 }
 
 async fn channel_list(visit: &Visit, filter: ConnectionFilter) -> Result<Card> {
-    let page = visit.api.channels(&visit.who, filter, &visit.list_query()?).await?;
+    let page = channels::list(&visit.api, &visit.who, filter, &visit.list_query()?).await?;
     let row = |it: &ChannelView| {
         let stats = it.message_stats.unwrap_or_default();
         vec![
@@ -148,7 +150,7 @@ pub fn first_consumers(visit: &Visit, all: &[ConsumerView]) -> Card {
 }
 
 async fn consumers(visit: Arc<Visit>) -> Result<Page> {
-    let page = visit.page_of(visit.api.consumers(&visit.who, None).await?, |it| {
+    let page = visit.page_of(channels::consumers(&visit.api, &visit.who, None).await?, |it| {
         format!("{}\n{}", it.consumer_tag, it.queue.name)
     })?;
     Ok(list_page(
@@ -159,7 +161,7 @@ async fn consumers(visit: Arc<Visit>) -> Result<Page> {
 }
 
 async fn show(visit: Arc<Visit>) -> Result<Page> {
-    let it = visit.api.connection(&visit.who, visit.name()).await?;
+    let it = connections::get(&visit.api, &visit.who, visit.name()).await?;
     let facts = Facts::default()
         .with("State", Inline::words([state(it.state), links::flags([(it.ssl, "TLS")])]))
         .with("User", Inline::name(&it.user))
@@ -180,7 +182,7 @@ async fn show(visit: Arc<Visit>) -> Result<Page> {
 }
 
 async fn ask_close(visit: Arc<Visit>) -> Result<Form> {
-    let name = visit.api.connection(&visit.who, visit.name()).await?.peer.name;
+    let name = connections::get(&visit.api, &visit.who, visit.name()).await?.peer.name;
     let outcome = [
         Inline::code(name),
         "is closed. Its unacknowledged messages are requeued, and its exclusive queues deleted.".into(),
@@ -190,9 +192,7 @@ async fn ask_close(visit: Arc<Visit>) -> Result<Form> {
 }
 
 async fn close(visit: Arc<Visit>) -> Result<Done> {
-    visit
-        .api
-        .close_connections(&visit.who, ConnectionFilter::Named(visit.name().into()), "Closed in the console")
+    connections::close(&visit.api, &visit.who, ConnectionFilter::Named(visit.name().into()), "Closed in the console")
         .await?;
     done(visit.href("/connections", &[]), "The connection was closed.")
 }

@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use duemq_api::{Encoding, MessageView};
+use duemq_management::messages::{Encoding, MessageView};
 use duemq_wire::printable;
 use serde_json::Value;
 

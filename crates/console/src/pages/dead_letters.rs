@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use duemq_api::{QueueView, Role};
 use duemq_core::UNDELIVERABLE_QUEUE;
+use duemq_management::Role;
+use duemq_management::queues::QueueView;
 
 use super::flow::Survey;
 use super::{Section, topology};

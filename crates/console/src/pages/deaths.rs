@@ -1,7 +1,7 @@
 //! Why a message died, in words, from its `x-death` and `x-undeliverable` headers.
 
-use duemq_api::QueuedMessage;
 use duemq_core::UNDELIVERABLE_QUEUE;
+use duemq_management::browsing::QueuedMessage;
 use serde_json::Value;
 
 use crate::view::{Inline, Path, Show, Tone, format};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use duemq_api::Role;
+use duemq_management::{Role, definitions};
 
 use super::{ADMINISTRATION, Section};
 use crate::failure::Result;
@@ -47,7 +47,7 @@ async fn show(visit: Arc<Visit>) -> Result<Page> {
 
 async fn export(visit: Arc<Visit>) -> Result<Response> {
     let vhost = visit.query.is_set("scope").then_some(visit.vhost.as_str());
-    let definitions = visit.api.export_definitions(&visit.who, vhost).await?;
+    let definitions = definitions::export(&visit.api, &visit.who, vhost).await?;
     let headers = [
         (header::CONTENT_TYPE, "application/json"),
         (header::CONTENT_DISPOSITION, r#"attachment; filename="definitions.json""#),
@@ -70,7 +70,7 @@ async fn import(visit: Arc<Visit>) -> Result<Done> {
     let json = visit.sent.given("file").or(visit.sent.given("text"));
     let json = json.ok_or(Problem::at("file", "Choose a file that is not empty, or paste its JSON."))?;
     let vhost = visit.sent.is_set("scope").then_some(visit.vhost.as_str());
-    let report = visit.api.import_definitions(&visit.who, vhost, json.to_owned()).await?;
+    let report = definitions::import(&visit.api, &visit.who, vhost, json.to_owned()).await?;
     let warnings = format::shortened(&report.warnings.join("; "), 2000);
     let text = format!("The definitions were imported ({}). {warnings}", report.summary());
     done(visit.href("/definitions", &[]), text).map(|done| done.warn_if(!report.warnings.is_empty()))

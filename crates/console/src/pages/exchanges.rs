@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use duemq_api::{BindingFilter, ExchangeView, NewExchange, Role};
 use duemq_core::{DELAYED_EXCHANGE_TYPE, ExchangeKind};
+use duemq_management::Role;
+use duemq_management::bindings::BindingFilter;
+use duemq_management::exchanges::{self, ExchangeView, NewExchange};
 
 use super::{BROKER, Section, bindings, links};
 use crate::failure::Result;
@@ -43,7 +45,7 @@ fn features(exchange: &ExchangeView) -> Inline {
 }
 
 async fn list(visit: Arc<Visit>) -> Result<Page> {
-    let page = visit.api.exchanges(&visit.who, Some(&visit.vhost), &visit.list_query()?).await?;
+    let page = exchanges::list(&visit.api, &visit.who, Some(&visit.vhost), &visit.list_query()?).await?;
     let figure = |title, field| visit.sorting(Column::number(title), field);
     let columns = [
         visit.sorting(Column::text("Name"), "name"),
@@ -70,7 +72,7 @@ async fn list(visit: Arc<Visit>) -> Result<Page> {
 
 async fn show(visit: Arc<Visit>) -> Result<Page> {
     let name = links::exchange_name(visit.name());
-    let exchange = visit.api.exchange(&visit.who, &visit.vhost, name).await?;
+    let exchange = exchanges::get(&visit.api, &visit.who, &visit.vhost, name).await?;
     let (stats, is_default) = (exchange.message_stats.unwrap_or_default(), exchange.name.is_empty());
     let so_far = |count| format!("{} since the start", format::count(count));
     let timeline = Inline::link("See the timeline", visit.href("/timeline", &[("exchange", name)]));
@@ -102,9 +104,23 @@ async fn show(visit: Arc<Visit>) -> Result<Page> {
     if is_default {
         return Ok(page.with(notice(Tone::Neutral, "Every queue is bound to the default exchange by its own name.")));
     }
-    let mut bound = visit.api.bindings_of(&visit.who, &visit.vhost, BindingFilter::ToExchange(name.into())).await?;
+    let mut bound = duemq_management::bindings::list_of(
+        &visit.api,
+        &visit.who,
+        &visit.vhost,
+        BindingFilter::ToExchange(name.into()),
+    )
+    .await?;
     bound.retain(|binding| binding.source != name);
-    bound.extend(visit.api.bindings_of(&visit.who, &visit.vhost, BindingFilter::FromExchange(name.into())).await?);
+    bound.extend(
+        duemq_management::bindings::list_of(
+            &visit.api,
+            &visit.who,
+            &visit.vhost,
+            BindingFilter::FromExchange(name.into()),
+        )
+        .await?,
+    );
     let bind = Inline::Button("Add a binding", visit.href("/bindings/new", &[("exchange", name)]), Tone::Neutral);
     Ok(page
         .action("Topology", visit.href("/topology", &[("around", name)]), Tone::Neutral)
@@ -134,7 +150,7 @@ async fn declare(visit: Arc<Visit>) -> Result<Done> {
     }
     let [durable, auto_delete, internal] = ["durable", "auto_delete", "internal"].map(|flag| sent.is_set(flag));
     let exchange = NewExchange { kind: kind.into(), durable, auto_delete, internal, arguments: arguments.into() };
-    let is_new = visit.api.declare_exchange(&visit.who, &visit.vhost, name, exchange).await?;
+    let is_new = exchanges::declare(&visit.api, &visit.who, &visit.vhost, name, exchange).await?;
     done(
         visit.about("/exchange", name),
         if is_new { "The exchange was declared." } else { "This exchange exists already, with the same settings." },
@@ -142,8 +158,10 @@ async fn declare(visit: Arc<Visit>) -> Result<Done> {
 }
 
 async fn ask_delete(visit: Arc<Visit>) -> Result<Form> {
-    let held =
-        format::counted(visit.api.exchange(&visit.who, &visit.vhost, visit.name()).await?.messages_delayed, "message");
+    let held = format::counted(
+        exchanges::get(&visit.api, &visit.who, &visit.vhost, visit.name()).await?.messages_delayed,
+        "message",
+    );
     let outcome = [
         Inline::code(visit.name()),
         format!("goes, with its bindings and the {held} that it holds. This cannot be undone.").into(),
@@ -152,6 +170,6 @@ async fn ask_delete(visit: Arc<Visit>) -> Result<Form> {
 }
 
 async fn delete(visit: Arc<Visit>) -> Result<Done> {
-    visit.api.delete_exchange(&visit.who, &visit.vhost, visit.name(), false).await?;
+    exchanges::delete(&visit.api, &visit.who, &visit.vhost, visit.name(), false).await?;
     done(visit.href("/exchanges", &[]), "The exchange was deleted.")
 }

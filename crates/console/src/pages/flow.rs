@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
-use duemq_api::{BindingView, DestinationType, ExchangeView, ListQuery, QueueView, Result};
+use duemq_management::bindings::{self, BindingView, DestinationType};
+use duemq_management::exchanges::{self, ExchangeView};
+use duemq_management::queues::QueueView;
+use duemq_management::{ListQuery, Result, routing};
 use serde_json::Value;
 
 use super::queues::setting;
@@ -60,9 +63,9 @@ impl Survey {
     pub async fn take(visit: &Visit) -> Result<Self> {
         let (who, vhost, all) = (&visit.who, Some(visit.vhost.as_str()), ListQuery::default());
         Ok(Self {
-            exchanges: visit.api.exchanges(who, vhost, &all).await?.items,
-            queues: visit.api.queues(who, vhost, &all).await?.items,
-            bindings: visit.api.explicit_bindings(who, vhost).await?,
+            exchanges: exchanges::list(&visit.api, who, vhost, &all).await?.items,
+            queues: duemq_management::queues::list(&visit.api, who, vhost, &all).await?.items,
+            bindings: bindings::list_explicit(&visit.api, who, vhost).await?,
         })
     }
 
@@ -134,7 +137,7 @@ impl<'a> Flow<'a> {
             keys.into_iter().for_each(|key| senders.entry((outlet.exchange, key)).or_default().push(index));
         }
         let known = senders.keys().filter_map(|(exchange, key)| Some(((*exchange).to_owned(), (*key)?.to_owned())));
-        let mut routes = visit.api.routes(&visit.who, &visit.vhost, known.collect()).await?.into_iter();
+        let mut routes = routing::routes(&visit.api, &visit.who, &visit.vhost, known.collect()).await?.into_iter();
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for ((exchange, key), outlets) in senders {
             match key.and_then(|_| routes.next().flatten()) {

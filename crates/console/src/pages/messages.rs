@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use axum::http::StatusCode;
-use duemq_api::{BrowseQuery, QueuedMessage, ReplayReport, Selection as Which};
+use duemq_management::browsing::{self, BrowseQuery, QueuedMessage};
+use duemq_management::queues;
+use duemq_management::replay::{self, ReplayReport, Selection as Which};
 
 use super::{contents, deaths, links};
 use crate::failure::{Failure, Result};
@@ -24,8 +26,8 @@ pub fn routes(routes: Routes) -> Routes {
 async fn browse(visit: Arc<Visit>) -> Result<Page> {
     let (name, cursor) = (visit.name(), visit.query.given("cursor").map(String::from));
     let query = BrowseQuery { cursor, limit: Some(PAGE_SIZE), truncate: Some(contents::GLIMPSE_BYTES) };
-    let slice = visit.api.browse(&visit.who, &visit.vhost, name, &query).await?;
-    let ready = visit.api.queue(&visit.who, &visit.vhost, name).await?.queue.depth.messages_ready;
+    let slice = browsing::list(&visit.api, &visit.who, &visit.vhost, name, &query).await?;
+    let ready = queues::get(&visit.api, &visit.who, &visit.vhost, name).await?.queue.depth.messages_ready;
     let causes: Vec<_> = slice.items.iter().map(|item| deaths::cause(&visit, name, item)).collect();
     let has_dead = causes.iter().any(Option::is_some);
     let row = |(item, cause): (&QueuedMessage, Option<Inline>)| {
@@ -79,7 +81,7 @@ async fn browse(visit: Arc<Visit>) -> Result<Page> {
 
 async fn inspect(visit: Arc<Visit>) -> Result<Page> {
     let (name, position) = (visit.name(), visit.query.get("position"));
-    let item = visit.api.message_at(&visit.who, &visit.vhost, name, position, contents::MOST_TEXT_BYTES).await?;
+    let item = browsing::get(&visit.api, &visit.who, &visit.vhost, name, position, contents::MOST_TEXT_BYTES).await?;
     let (message, this) = (&item.message, |path| visit.href(path, &[("name", name), ("pick", position)]));
     let lead = Inline::words(["Ready in".into(), Inline::link(name, visit.about("/messages", name))]);
     let (page, path) = (Page::new("Message", lead), deaths::path(&visit, name, &item));
@@ -111,7 +113,7 @@ fn chosen(visit: &Visit) -> Result<Which> {
 }
 
 async fn how_many(visit: &Visit) -> Result<String> {
-    let ready = visit.api.queue(&visit.who, &visit.vhost, visit.name()).await?.queue.depth.messages_ready;
+    let ready = queues::get(&visit.api, &visit.who, &visit.vhost, visit.name()).await?.queue.depth.messages_ready;
     Ok(match chosen(visit)? {
         Which::All => format!("all messages (now {})", format::count(ready)),
         Which::Positions(picked) => format::counted(picked.len() as u64, "message"),
@@ -141,7 +143,7 @@ fn account(report: ReplayReport) -> String {
 }
 
 async fn replay(visit: Arc<Visit>) -> Result<Done> {
-    let report = visit.api.replay(&visit.who, &visit.vhost, visit.name(), chosen(&visit)?).await?;
+    let report = replay::replay(&visit.api, &visit.who, &visit.vhost, visit.name(), chosen(&visit)?).await?;
     let stayed = report.no_origin + report.no_target + report.target_full + report.forbidden;
     done(visit.about("/messages", visit.name()), account(report)).map(|done| done.warn_if(stayed > 0))
 }
@@ -157,6 +159,6 @@ async fn ask_discard(visit: Arc<Visit>) -> Result<Form> {
 }
 
 async fn discard(visit: Arc<Visit>) -> Result<Done> {
-    let count = visit.api.discard(&visit.who, &visit.vhost, visit.name(), chosen(&visit)?).await?;
+    let count = replay::discard(&visit.api, &visit.who, &visit.vhost, visit.name(), chosen(&visit)?).await?;
     done(visit.about("/messages", visit.name()), format!("Discarded {}.", format::counted(count, "message")))
 }

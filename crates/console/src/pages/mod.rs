@@ -24,7 +24,7 @@ mod users;
 mod vhosts;
 
 use axum::http::StatusCode;
-use duemq_api::Role;
+use duemq_management::Role;
 
 use crate::failure::Failure;
 use crate::routes::Routes;

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use duemq_api::{ClusterStatus, NodeStatus, NodeView, Overview, Role, Sample};
+use duemq_management::node::{self, NodeView};
+use duemq_management::overview::{self, Overview};
+use duemq_management::rates::{self, Sample};
+use duemq_management::{ClusterStatus, NodeStatus, Role, cluster};
 
 use super::Section;
 use crate::failure::Result;
@@ -29,7 +32,7 @@ const LATE_MS: f64 = 100.0;
 const RECENT_SAMPLES: usize = 30;
 
 async fn show(visit: Arc<Visit>) -> Result<Page> {
-    let overview = visit.api.overview(&visit.who).await?;
+    let overview = overview::get(&visit.api, &visit.who).await?;
     let lead = Inline::words([Inline::name(&overview.cluster_name), "across all your virtual hosts".into()]);
     let mut blocks = alarms(&visit, &overview);
     if !visit.who.has(Role::Monitoring) {
@@ -42,11 +45,11 @@ async fn show(visit: Arc<Visit>) -> Result<Page> {
     }
     let minutes =
         WINDOWS.iter().map(|it| it.1).find(|it| it.to_string() == visit.query.get("minutes")).unwrap_or(WINDOWS[0].1);
-    let history = visit.api.history(&visit.who, Duration::from_mins(minutes)).await?;
+    let history = rates::history(&visit.api, &visit.who, Duration::from_mins(minutes)).await?;
     blocks.push(tiles(&overview, Some(&history)).into());
     blocks.extend(charts(&history, minutes).map(Html::from));
-    blocks.extend(visit.api.cluster_status(&visit.who).await?.map(|status| cluster(&status).into()));
-    blocks.push(this_node(visit.api.node(&visit.who).await?, &overview).into());
+    blocks.extend(cluster::status(&visit.api, &visit.who).await?.map(|status| cluster(&status).into()));
+    blocks.push(this_node(node::get(&visit.api, &visit.who).await?, &overview).into());
     let tabs = WINDOWS.map(|(label, own)| (label, visit.here(&[("minutes", &own.to_string())]), own == minutes));
     Ok(Page::new("Overview", lead).tool(Tabs(tabs.into())).live(blocks))
 }

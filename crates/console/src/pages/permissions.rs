@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use duemq_api::{Grant, PermissionView, TopicGrant};
+use duemq_management::permissions::{self, Grant, PermissionView, TopicGrant};
 
 use crate::failure::Result;
 use crate::routes::{Done, Routes, done};
@@ -24,7 +24,7 @@ fn columns(titles: [&'static str; 4]) -> Vec<Column> {
 
 pub async fn cards(visit: &Visit) -> Result<[Card; 2]> {
     let (name, user) = (("name", visit.name()), Some(visit.name()));
-    let plain = visit.api.permissions(&visit.who, None, user).await?.into_iter().map(
+    let plain = permissions::list(&visit.api, &visit.who, None, user).await?.into_iter().map(
         |PermissionView { vhost, grant, .. }| {
             let href = |path| visit.href(path, &[name, ("in", &vhost)]);
             let actions = [
@@ -40,7 +40,7 @@ pub async fn cards(visit: &Visit) -> Result<[Card; 2]> {
             ]
         },
     );
-    let topics = visit.api.topic_permissions(&visit.who, None, user).await?.into_iter().map(
+    let topics = permissions::list_topics(&visit.api, &visit.who, None, user).await?.into_iter().map(
         |PermissionView { vhost, grant, .. }| {
             let remove = Inline::Button(
                 "Remove",
@@ -91,7 +91,7 @@ fn form(visit: &Visit, title: &str, patterns: [Field; 3]) -> Form {
 
 async fn ask(visit: Arc<Visit>) -> Result<Form> {
     let Grant { configure, write, read } = match visit.query.given("in") {
-        Some(vhost) => visit.api.permission(&visit.who, vhost, visit.name()).await?.grant,
+        Some(vhost) => permissions::get(&visit.api, &visit.who, vhost, visit.name()).await?.grant,
         None => Grant { configure: ".*".into(), write: ".*".into(), read: ".*".into() },
     };
     let patterns = [
@@ -110,7 +110,8 @@ async fn ask(visit: Arc<Visit>) -> Result<Form> {
 
 async fn set(visit: Arc<Visit>) -> Result<Done> {
     let [configure, write, read] = ["configure", "write", "read"].map(|field| visit.sent.get(field).to_owned());
-    visit.api.set_permission(&visit.who, visit.sent.get("in"), visit.name(), Grant { configure, write, read }).await?;
+    permissions::set(&visit.api, &visit.who, visit.sent.get("in"), visit.name(), Grant { configure, write, read })
+        .await?;
     done(visit.about("/user", visit.name()), "The permissions were saved.")
 }
 
@@ -125,10 +126,14 @@ async fn ask_topic(visit: Arc<Visit>) -> Result<Form> {
 
 async fn set_topic(visit: Arc<Visit>) -> Result<Done> {
     let [exchange, write, read] = ["exchange", "write", "read"].map(|field| visit.sent.get(field).to_owned());
-    visit
-        .api
-        .set_topic_permission(&visit.who, visit.sent.get("in"), visit.name(), TopicGrant { exchange, write, read })
-        .await?;
+    permissions::set_topic(
+        &visit.api,
+        &visit.who,
+        visit.sent.get("in"),
+        visit.name(),
+        TopicGrant { exchange, write, read },
+    )
+    .await?;
     done(visit.about("/user", visit.name()), "The topic permission was saved.")
 }
 
@@ -145,8 +150,8 @@ async fn ask_delete(visit: Arc<Visit>) -> Result<Form> {
 async fn delete(visit: Arc<Visit>) -> Result<Done> {
     let (vhost, user) = (visit.query.get("in"), visit.name());
     match visit.query.find("exchange") {
-        None => visit.api.clear_permission(&visit.who, vhost, user).await?,
-        exchange => visit.api.clear_topic_permissions(&visit.who, vhost, user, exchange).await?,
+        None => permissions::clear(&visit.api, &visit.who, vhost, user).await?,
+        exchange => permissions::clear_topics(&visit.api, &visit.who, vhost, user, exchange).await?,
     }
     done(visit.about("/user", user), "The permission was removed.")
 }

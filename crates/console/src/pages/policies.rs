@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use duemq_api::{NewPolicy, PolicyKind, PolicyView, Role};
+use duemq_management::policies::{self, NewPolicy, PolicyKind, PolicyView};
+use duemq_management::{Role, login};
 
 use super::{BROKER, Section, links};
 use crate::failure::Result;
@@ -43,7 +44,10 @@ async fn list(visit: Arc<Visit>) -> Result<Page> {
     let mut all = Vec::new();
     for kind in [PolicyKind::Ordinary, PolicyKind::Operator] {
         all.extend(
-            visit.api.policies(&visit.who, kind, Some(&visit.vhost)).await?.into_iter().map(|policy| (kind, policy)),
+            policies::list(&visit.api, &visit.who, kind, Some(&visit.vhost))
+                .await?
+                .into_iter()
+                .map(|policy| (kind, policy)),
         );
     }
     let row = |(kind, PolicyView { name, policy, .. }): &(PolicyKind, PolicyView)| {
@@ -81,11 +85,11 @@ async fn list(visit: Arc<Visit>) -> Result<Page> {
 }
 
 async fn ask(visit: Arc<Visit>) -> Result<Form> {
-    visit.api.authorize(&visit.who, role(kind(&visit))).await?;
+    login::authorize(&visit.api, &visit.who, role(kind(&visit))).await?;
     let (mut fields, mut title) = (vec![Field::text("name", "Name").required()], "New policy");
     let [mut pattern, mut subject, mut priority, mut definition]: [String; 4] = Default::default();
     if let Some(name) = visit.query.given("name") {
-        let it = visit.api.policy(&visit.who, kind(&visit), &visit.vhost, name).await?.policy;
+        let it = policies::get(&visit.api, &visit.who, kind(&visit), &visit.vhost, name).await?.policy;
         (pattern, subject, priority, definition) =
             (it.pattern, it.apply_to, it.priority.to_string(), format!("{:#}", it.definition));
         (fields, title) = (Vec::new(), "Edit policy");
@@ -105,25 +109,26 @@ async fn ask(visit: Arc<Visit>) -> Result<Form> {
 
 async fn set(visit: Arc<Visit>) -> Result<Done> {
     let sent = &visit.sent;
-    let name =
-        visit.name_or_new(visit.api.policy(&visit.who, kind(&visit), &visit.vhost, sent.get("name")).await.is_ok())?;
+    let name = visit.name_or_new(
+        policies::get(&visit.api, &visit.who, kind(&visit), &visit.vhost, sent.get("name")).await.is_ok(),
+    )?;
     let policy = NewPolicy {
         pattern: sent.get("pattern").into(),
         apply_to: sent.get("subject").into(),
         priority: sent.number("priority")?.unwrap_or(0),
         definition: sent.object("definition")?.into(),
     };
-    visit.api.set_policy(&visit.who, kind(&visit), &visit.vhost, name, policy).await?;
+    policies::set(&visit.api, &visit.who, kind(&visit), &visit.vhost, name, policy).await?;
     done(visit.href("/policies", &[]), "The policy was saved.")
 }
 
 async fn ask_delete(visit: Arc<Visit>) -> Result<Form> {
-    let name = visit.api.policy(&visit.who, kind(&visit), &visit.vhost, visit.name()).await?.name;
+    let name = policies::get(&visit.api, &visit.who, kind(&visit), &visit.vhost, visit.name()).await?.name;
     let outcome = ["Queues and exchanges lose the settings that".into(), Inline::code(name), "gives them.".into()];
     Ok(Form::confirm("Delete this policy?", "Delete", outcome).back(visit.href("/policies", &[])))
 }
 
 async fn delete(visit: Arc<Visit>) -> Result<Done> {
-    visit.api.clear_policy(&visit.who, kind(&visit), &visit.vhost, visit.name()).await?;
+    policies::clear(&visit.api, &visit.who, kind(&visit), &visit.vhost, visit.name()).await?;
     done(visit.href("/policies", &[]), "The policy was deleted.")
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use duemq_api::{Encoding, NewMessage};
+use duemq_management::messages::{self, Encoding, NewMessage};
 use serde_json::json;
 
 use super::links::exchange_name;
@@ -44,7 +44,7 @@ pub fn read_message(sent: &Input) -> Result<NewMessage> {
         );
     }
     let properties = properties.into();
-    duemq_api::json::check_property_names(&properties)
+    duemq_management::json::check_property_names(&properties)
         .map_err(|error| Problem { field: Some("properties"), ..Failure::from(error).problem })?;
     Ok(NewMessage {
         routing_key: sent.get("key").into(),
@@ -68,7 +68,9 @@ pub async fn ask(visit: Arc<Visit>) -> Result<Form> {
 }
 
 pub async fn publish(visit: Arc<Visit>) -> Result<Done> {
-    if !visit.api.publish(&visit.who, &visit.vhost, read_exchange(&visit.sent), read_message(&visit.sent)?).await? {
+    if !messages::publish(&visit.api, &visit.who, &visit.vhost, read_exchange(&visit.sent), read_message(&visit.sent)?)
+        .await?
+    {
         return Err(Problem::at(
             "key",
             "The exchange has no route for this message, so it was not kept. Check the routing key.",

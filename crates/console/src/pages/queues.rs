@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use duemq_api::{BindingFilter, MessageStats, NewQueue, QueueView, Role, Setting};
+use duemq_management::bindings::BindingFilter;
+use duemq_management::queues::{self, DeleteOnly, NewQueue, QueueView, Setting};
+use duemq_management::{MessageStats, Role};
 use serde_json::Value;
 
 use super::{Section, bindings, connections, links, messages, publishing};
@@ -51,7 +53,7 @@ fn features(queue: &QueueView) -> Inline {
 }
 
 async fn list(visit: Arc<Visit>) -> Result<Page> {
-    let page = visit.api.queues(&visit.who, Some(&visit.vhost), &visit.list_query()?).await?;
+    let page = queues::list(&visit.api, &visit.who, Some(&visit.vhost), &visit.list_query()?).await?;
     let figure = |title, field| visit.sorting(Column::number(title), field);
     let columns = [
         visit.sorting(Column::text("Name"), "name"),
@@ -153,8 +155,10 @@ fn settings(visit: &Visit, queue: &QueueView) -> Card {
 
 async fn show(visit: Arc<Visit>) -> Result<Page> {
     let (name, href) = (visit.name(), |path| visit.about(path, visit.name()));
-    let detail = visit.api.queue(&visit.who, &visit.vhost, name).await?;
-    let inbound = visit.api.bindings_of(&visit.who, &visit.vhost, BindingFilter::ToQueue(name.into())).await?;
+    let detail = queues::get(&visit.api, &visit.who, &visit.vhost, name).await?;
+    let inbound =
+        duemq_management::bindings::list_of(&visit.api, &visit.who, &visit.vhost, BindingFilter::ToQueue(name.into()))
+            .await?;
     let bind = visit.href("/bindings/new", &[("queue", name)]);
     Ok(Page::new(name, Inline::words(["Queue".into(), features(&detail.queue)]))
         .action("Browse messages", href("/messages"), Tone::Accent)
@@ -204,7 +208,7 @@ async fn declare(visit: Arc<Visit>) -> Result<Done> {
         auto_delete: sent.is_set("auto_delete"),
         arguments: arguments.into(),
     };
-    let is_new = visit.api.declare_queue(&visit.who, &visit.vhost, name, queue).await?;
+    let is_new = queues::declare(&visit.api, &visit.who, &visit.vhost, name, queue).await?;
     done(
         visit.about("/queue", name),
         if is_new { "The queue was declared." } else { "This queue exists already, with the same settings." },
@@ -212,7 +216,7 @@ async fn declare(visit: Arc<Visit>) -> Result<Done> {
 }
 
 async fn ask_purge(visit: Arc<Visit>) -> Result<Form> {
-    let queue = visit.api.queue(&visit.who, &visit.vhost, visit.name()).await?.queue;
+    let queue = queues::get(&visit.api, &visit.who, &visit.vhost, visit.name()).await?.queue;
     let waiting = format::counted(queue.depth.messages_ready + queue.messages_delayed, "waiting message");
     let outcome = [
         Inline::code(visit.name()),
@@ -222,12 +226,12 @@ async fn ask_purge(visit: Arc<Visit>) -> Result<Form> {
 }
 
 async fn purge(visit: Arc<Visit>) -> Result<Done> {
-    let count = visit.api.purge_queue(&visit.who, &visit.vhost, visit.name()).await?;
+    let count = queues::purge(&visit.api, &visit.who, &visit.vhost, visit.name()).await?;
     done(visit.about("/queue", visit.name()), format!("Purged {}.", format::counted(count, "message")))
 }
 
 async fn ask_delete(visit: Arc<Visit>) -> Result<Form> {
-    let queue = visit.api.queue(&visit.who, &visit.vhost, visit.name()).await?.queue;
+    let queue = queues::get(&visit.api, &visit.who, &visit.vhost, visit.name()).await?.queue;
     let (messages, consumers) =
         (format::counted(queue.depth.messages, "message"), format::counted(queue.consumers as u64, "consumer"));
     let outcome = [
@@ -238,6 +242,6 @@ async fn ask_delete(visit: Arc<Visit>) -> Result<Form> {
 }
 
 async fn delete(visit: Arc<Visit>) -> Result<Done> {
-    visit.api.delete_queue(&visit.who, &visit.vhost, visit.name(), false, false).await?;
+    queues::delete(&visit.api, &visit.who, &visit.vhost, visit.name(), DeleteOnly::default()).await?;
     done(visit.href("/queues", &[]), "The queue was deleted.")
 }

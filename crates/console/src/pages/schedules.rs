@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use axum::http::StatusCode;
 use axum::response::Response;
-use duemq_api::{Due, NewSchedule, ScheduleView};
 use duemq_calendar::{Cron, CronError, LocalTimeError, parse_local_time};
+use duemq_management::schedules::{self, ScheduleView};
+use duemq_management::{Due, NewSchedule, exchanges};
 
 use super::{contents, publishing};
 use crate::failure::Result;
@@ -39,7 +40,7 @@ fn href(visit: &Visit, path: &str, (exchange, id): (&str, &str)) -> String {
 
 async fn pending(visit: &Visit) -> Result<ScheduleView> {
     let (exchange, id) = subject(visit);
-    Ok(visit.api.schedule(&visit.who, &visit.vhost, exchange, id).await?.schedule)
+    Ok(schedules::get(&visit.api, &visit.who, &visit.vhost, exchange, id).await?.schedule)
 }
 
 /// A message without an id has a handle in its place, which means nothing to a reader.
@@ -65,7 +66,7 @@ async fn show(visit: Arc<Visit>) -> Result<Page> {
 }
 
 pub async fn page(visit: &Visit, exchange: &str, id: &str) -> Result<Page> {
-    let detail = visit.api.schedule(&visit.who, &visit.vhost, exchange, id).await?;
+    let detail = schedules::get(&visit.api, &visit.who, &visit.vhost, exchange, id).await?;
     let (schedule, href) = (&detail.schedule, |path| href(visit, path, (exchange, id)));
     let mut facts = Facts::default()
         .with("Held by", visit.exchange_link(exchange))
@@ -186,9 +187,9 @@ async fn create(visit: Arc<Visit>) -> Result<Done> {
         }
         _ => schedule.due = read_due(sent)?,
     }
-    let is_new = visit.api.set_schedule(&visit.who, &visit.vhost, exchange, id, schedule).await?;
+    let is_new = schedules::set(&visit.api, &visit.who, &visit.vhost, exchange, id, schedule).await?;
     // It may be due at once, or out of this user's sight.
-    let is_visible = visit.api.schedule(&visit.who, &visit.vhost, exchange, id).await.is_ok();
+    let is_visible = schedules::get(&visit.api, &visit.who, &visit.vhost, exchange, id).await.is_ok();
     let to = if is_visible { href(&visit, "/schedule", (exchange, id)) } else { visit.href("/timeline", &[]) };
     done(to, if is_new { "The schedule was created." } else { "The pending schedule with this id was replaced." })
 }
@@ -203,7 +204,7 @@ async fn ask_move(visit: Arc<Visit>) -> Result<Form> {
 
 async fn reschedule(visit: Arc<Visit>) -> Result<Done> {
     let (exchange, id) = subject(&visit);
-    visit.api.move_schedule(&visit.who, &visit.vhost, exchange, id, read_due(&visit.sent)?).await?;
+    schedules::reschedule(&visit.api, &visit.who, &visit.vhost, exchange, id, read_due(&visit.sent)?).await?;
     done(href(&visit, "/schedule", (exchange, id)), "The schedule was moved.")
 }
 
@@ -216,10 +217,15 @@ async fn ask_fire(visit: Arc<Visit>) -> Result<Form> {
 
 async fn fire(visit: Arc<Visit>) -> Result<Done> {
     let (exchange, id) = subject(&visit);
-    visit
-        .api
-        .move_schedule(&visit.who, &visit.vhost, exchange, id, Due { delay: Some(0.into()), ..Due::default() })
-        .await?;
+    schedules::reschedule(
+        &visit.api,
+        &visit.who,
+        &visit.vhost,
+        exchange,
+        id,
+        Due { delay: Some(0.into()), ..Due::default() },
+    )
+    .await?;
     done(visit.href("/timeline", &[]), "The schedule was fired.")
 }
 
@@ -235,12 +241,12 @@ async fn ask_cancel(visit: Arc<Visit>) -> Result<Form> {
 
 async fn cancel(visit: Arc<Visit>) -> Result<Done> {
     let (exchange, id) = subject(&visit);
-    visit.api.cancel_schedule(&visit.who, &visit.vhost, exchange, id).await?;
+    schedules::cancel(&visit.api, &visit.who, &visit.vhost, exchange, id).await?;
     done(visit.href("/timeline", &[]), "The schedule was cancelled.")
 }
 
 async fn ask_purge(visit: Arc<Visit>) -> Result<Form> {
-    let held = visit.api.exchange(&visit.who, &visit.vhost, visit.name()).await?.messages_delayed;
+    let held = exchanges::get(&visit.api, &visit.who, &visit.vhost, visit.name()).await?.messages_delayed;
     let count =
         format!("holds {}. None of them will be delivered. This cannot be undone.", format::counted(held, "message"));
     let form = Form::confirm(
@@ -252,6 +258,6 @@ async fn ask_purge(visit: Arc<Visit>) -> Result<Form> {
 }
 
 async fn purge(visit: Arc<Visit>) -> Result<Done> {
-    let count = visit.api.purge_schedules(&visit.who, &visit.vhost, visit.name()).await?;
+    let count = schedules::purge(&visit.api, &visit.who, &visit.vhost, visit.name()).await?;
     done(visit.about("/exchange", visit.name()), format!("Cancelled {}.", format::counted(count, "schedule")))
 }

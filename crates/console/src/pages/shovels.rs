@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use duemq_api::Role;
+use duemq_management::{Role, parameters};
 use duemq_shovel::{COMPONENT, ShovelStatus};
 
 use super::{ADMINISTRATION, Section};
@@ -95,7 +95,7 @@ async fn add(visit: Arc<Visit>) -> Result<Done> {
     for key in ["src-uri", "src-queue", "dest-uri", "dest-queue", "dest-exchange"] {
         definition.extend(visit.sent.given(key).map(|value| (key.into(), value.into())));
     }
-    visit.api.set_parameter(&visit.who, COMPONENT, &visit.vhost, name, &definition.into()).await?;
+    parameters::set(&visit.api, &visit.who, COMPONENT, &visit.vhost, name, &definition.into()).await?;
     done(visit.href("/shovels", &[]), "The shovel was added.")
 }
 
@@ -115,6 +115,6 @@ async fn ask_delete(visit: Arc<Visit>) -> Result<Form> {
 }
 
 async fn delete(visit: Arc<Visit>) -> Result<Done> {
-    visit.api.clear_parameter(&visit.who, COMPONENT, &visit.vhost, visit.name()).await?;
+    parameters::clear(&visit.api, &visit.who, COMPONENT, &visit.vhost, visit.name()).await?;
     done(visit.href("/shovels", &[]), "The shovel was deleted.")
 }

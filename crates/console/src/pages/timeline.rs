@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use duemq_api::{Error, ExchangeView, Role, ScheduleView, SchedulesQuery, TimelineQuery};
+use duemq_management::exchanges::ExchangeView;
+use duemq_management::schedules::{ScheduleView, SchedulesQuery};
+use duemq_management::timeline::{self, TimelineQuery};
+use duemq_management::{Error, Role};
 
 use super::agenda::{self, Agenda};
 use super::links::exchange_name;
@@ -76,13 +79,13 @@ async fn chart(visit: &Visit) -> Result<Html> {
     let (_, window, step, bars) =
         WINDOWS.into_iter().find(|it| it.1 == visit.query.get("window")).unwrap_or(WINDOWS[1]);
     let query = TimelineQuery { from: None, step: Some(step), buckets: Some(bars) };
-    let timeline = match visit.api.timeline(&visit.who, Some(&visit.vhost), visit.query.given("exchange"), query).await
-    {
-        Err(Error::Forbidden(_)) => {
-            return Ok(notice(Tone::Neutral, "The chart of this exchange needs read access to every queue."));
-        }
-        timeline => timeline?,
-    };
+    let timeline =
+        match timeline::get(&visit.api, &visit.who, Some(&visit.vhost), visit.query.given("exchange"), query).await {
+            Err(Error::Forbidden(_)) => {
+                return Ok(notice(Tone::Neutral, "The chart of this exchange needs read access to every queue."));
+            }
+            timeline => timeline?,
+        };
     let chart = Chart::bars(timeline.from..timeline.from + step * bars, "In all", &timeline.counts, |bar| {
         visit.here(&[("from", &bar.start.to_string()), ("to", &(bar.end - 1).to_string()), ("cursor", "")])
     });
@@ -145,7 +148,7 @@ async fn find(visit: Arc<Visit>) -> Result<Page> {
         let exchange = exchange_name(&holder.name);
         // Space around a pasted id is most likely not a part of it.
         for id in [id].into_iter().chain(Some(id.trim()).filter(|trimmed| *trimmed != id)) {
-            match visit.api.schedule(&visit.who, &visit.vhost, exchange, id).await {
+            match duemq_management::schedules::get(&visit.api, &visit.who, &visit.vhost, exchange, id).await {
                 Ok(detail) => found.items.push((exchange.to_owned(), detail.schedule)),
                 Err(Error::Missing(_) | Error::Forbidden(_) | Error::NotFound(_)) => {}
                 Err(error) => return Err(error.into()),

@@ -3,7 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use duemq_api::{QueueView, Role};
+use duemq_management::Role;
+use duemq_management::queues::QueueView;
 use duemq_wire::printable;
 use serde_json::Value;
 

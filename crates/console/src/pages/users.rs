@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use duemq_api::{NewUser, Role, UserView};
+use duemq_management::Role;
+use duemq_management::users::{self, NewUser, UserView};
 use duemq_wire::printable;
 
 use super::{ADMINISTRATION, Section, permissions};
@@ -34,8 +35,8 @@ fn tags(user: &UserView) -> Inline {
 }
 
 async fn list(visit: Arc<Visit>) -> Result<Page> {
-    let page = visit.page_of(visit.api.users(&visit.who).await?, |user| user.name.clone())?;
-    let granted = visit.api.permissions(&visit.who, None, None).await?;
+    let page = visit.page_of(users::list(&visit.api, &visit.who).await?, |user| user.name.clone())?;
+    let granted = duemq_management::permissions::list(&visit.api, &visit.who, None, None).await?;
     let row = |user: &UserView| {
         let vhosts: Vec<_> = granted.iter().filter(|it| it.user == user.name).map(|it| it.vhost.as_str()).collect();
         vec![
@@ -56,7 +57,7 @@ async fn list(visit: Arc<Visit>) -> Result<Page> {
 }
 
 async fn show(visit: Arc<Visit>) -> Result<Page> {
-    let user = visit.api.user(&visit.who, visit.name()).await?;
+    let user = users::get(&visit.api, &visit.who, visit.name()).await?;
     Ok(Page::new(&user.name, Inline::words(["User".into(), tags(&user)]))
         .action("Change password or tags", visit.about("/user/edit", &user.name), Tone::Neutral)
         .action("Delete", visit.about("/user/delete", &user.name), Tone::Bad)
@@ -72,7 +73,7 @@ async fn ask(visit: Arc<Visit>) -> Result<Form> {
         let fields = [Field::text("name", "Name").required(), password.required(), again.required(), tags];
         return Ok(Form::new("New user", "Add user", fields).back(visit.href("/users", &[])));
     };
-    let user = visit.api.user(&visit.who, name).await?;
+    let user = users::get(&visit.api, &visit.who, name).await?;
     let fields = [
         password.hint("Leave it empty to keep the present one. A new one signs the user out."),
         again,
@@ -83,24 +84,24 @@ async fn ask(visit: Arc<Visit>) -> Result<Form> {
 
 async fn set(visit: Arc<Visit>) -> Result<Done> {
     let sent = &visit.sent;
-    let name = visit.name_or_new(visit.api.user(&visit.who, sent.get("name")).await.is_ok())?;
+    let name = visit.name_or_new(users::get(&visit.api, &visit.who, sent.get("name")).await.is_ok())?;
     if sent.get("password") != sent.get("again") {
         return Err(Problem::at("password", "The two passwords differ. Enter them again.").into());
     }
     let tags = sent.get("tags").split(',').map(str::trim).filter(|tag| !tag.is_empty()).map(String::from).collect();
     let user = NewUser { password: sent.given("password").map(String::from), tags: Some(tags), ..NewUser::default() };
-    visit.api.set_user(&visit.who, name, user).await?;
+    users::set(&visit.api, &visit.who, name, user).await?;
     done(visit.about("/user", name), "The user was saved.")
 }
 
 async fn ask_delete(visit: Arc<Visit>) -> Result<Form> {
-    let name = visit.api.user(&visit.who, visit.name()).await?.name;
+    let name = users::get(&visit.api, &visit.who, visit.name()).await?.name;
     let own = (visit.who.name() == Some(&name)).then(|| Inline::badge("This is you.", Tone::Bad));
     let outcome = [Inline::code(&name), "loses all permissions, is signed out, and has all connections closed.".into()];
     Ok(Form::confirm("Delete this user?", "Delete", outcome.into_iter().chain(own)).back(visit.about("/user", &name)))
 }
 
 async fn delete(visit: Arc<Visit>) -> Result<Done> {
-    visit.api.delete_user(&visit.who, visit.name()).await?;
+    users::delete(&visit.api, &visit.who, visit.name()).await?;
     done(visit.href("/users", &[]), "The user was deleted.")
 }

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use duemq_api::{NewVhost, Role, VhostView};
+use duemq_management::Role;
+use duemq_management::vhosts::{self, NewVhost, VhostView};
 
 use super::{ADMINISTRATION, Section};
 use crate::failure::Result;
@@ -22,7 +23,7 @@ pub const SECTION: Section = Section {
 };
 
 async fn list(visit: Arc<Visit>) -> Result<Page> {
-    let page = visit.page_of(visit.api.vhosts(&visit.who).await?, |vhost| vhost.name.clone())?;
+    let page = visit.page_of(vhosts::list(&visit.api, &visit.who).await?, |vhost| vhost.name.clone())?;
     let row = |it: &VhostView| {
         let href = |path| visit.about(path, &it.name);
         vec![
@@ -61,7 +62,7 @@ async fn ask(visit: Arc<Visit>) -> Result<Form> {
             [Field::text("name", "Name").required(), description, kind],
         ),
         Some(name) => {
-            let about = visit.api.vhost(&visit.who, name).await?.about;
+            let about = vhosts::get(&visit.api, &visit.who, name).await?.about;
             let fields = [description.initial(about.description), kind.initial(about.default_queue_type)];
             Form::new("Edit a virtual host", "Save", fields).lead(Inline::name(name))
         }
@@ -72,12 +73,14 @@ async fn ask(visit: Arc<Visit>) -> Result<Form> {
 async fn set(visit: Arc<Visit>) -> Result<Done> {
     let name = visit.name_or_new(visit.vhosts.iter().any(|name| name == visit.sent.get("name")))?;
     let [description, default_queue_type] = ["description", "type"].map(|field| Some(visit.sent.get(field).to_owned()));
-    visit.api.set_vhost(&visit.who, name, NewVhost { description, default_queue_type, ..NewVhost::default() }).await?;
+    vhosts::set(&visit.api, &visit.who, name, NewVhost { description, default_queue_type, ..NewVhost::default() })
+        .await?;
     done(visit.href("/vhosts", &[]), "The virtual host was saved.")
 }
 
 async fn ask_delete(visit: Arc<Visit>) -> Result<Form> {
-    let messages = format::counted(visit.api.vhost(&visit.who, visit.name()).await?.depth.messages, "queued message");
+    let messages =
+        format::counted(vhosts::get(&visit.api, &visit.who, visit.name()).await?.depth.messages, "queued message");
     let loss = format!(
         "goes, with its {messages} and all its schedules, queues, exchanges and policies. This cannot be undone."
     );
@@ -86,6 +89,6 @@ async fn ask_delete(visit: Arc<Visit>) -> Result<Form> {
 }
 
 async fn delete(visit: Arc<Visit>) -> Result<Done> {
-    visit.api.delete_vhost(&visit.who, visit.name()).await?;
+    vhosts::delete(&visit.api, &visit.who, visit.name()).await?;
     done("/vhosts".into(), "The virtual host was deleted.")
 }

@@ -1,9 +1,9 @@
 //! Matching in a headers exchange.
 
-use duemq_wire::{Table, Value};
+use duemq_fields::{Table, Value};
 
 use crate::arguments::equivalent;
-use crate::refusal::{Result, quoted, refuse};
+use crate::error::{Result, quoted, refuse};
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct MatchMode {
@@ -20,11 +20,7 @@ impl MatchMode {
             Some(Value::Text(b"all-with-x")) => (false, true),
             Some(Value::Text(b"any-with-x")) => (true, true),
             Some(other) => {
-                refuse!(
-                    PreconditionFailed,
-                    "invalid x-match {}: expected all, any, all-with-x or any-with-x",
-                    quoted(other)
-                )
+                refuse!(Invalid, "invalid x-match {}: expected all, any, all-with-x or any-with-x", quoted(other))
             }
         };
         Ok(Self { any, with_x })

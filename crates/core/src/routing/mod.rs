@@ -1,81 +1,235 @@
-//! Which destinations of one exchange a message matches.
+//! Follows a message through exchanges, their bindings and their alternates, to queues.
 
 mod headers;
+mod index;
 mod topic;
 
-use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::sync::Arc;
 
-use duemq_wire::Table;
+use duemq_fields::{Table, Value};
+use duemq_state::{
+    BCC, Catalog, Destination, ExchangeDefinition, ExchangeId, IdMap, Moment, Name, Policy, QueueId, State,
+    UNDELIVERABLE_QUEUE, Vhost,
+};
+use smallvec::SmallVec;
 
 pub(crate) use self::headers::MatchMode;
-use self::topic::Trie;
-use crate::definition::{Binding, Destination, ExchangeKind};
-use crate::ids::NameMap;
+use self::index::BindingIndex;
+use crate::clients::Requester;
+use crate::core::Core;
+use crate::error::{Result, refuse};
+use crate::policies::{Policies, Subject};
+use crate::timers::Until;
 
-/// An index of an exchange's bindings. A destination is in it once for each of its bindings.
-pub(crate) enum Router {
-    Direct(NameMap<Vec<Destination>>),
-    Fanout(Vec<Destination>),
-    Topic(Box<Trie>),
-    Headers(BTreeMap<Arc<Binding>, MatchMode>),
+/// Counted since the start of the process.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ExchangeTraffic {
+    pub publish_in: u64,
+    pub publish_out: u64,
+    /// Publishes with an `x-delay` that no delayed exchange saw.
+    pub ignored_delays: u64,
+}
+
+/// What is going on at an exchange, beside what is stored of it.
+pub struct LiveExchange {
+    pub definition: Arc<ExchangeDefinition>,
+    pub policies: Policies,
+    pub alternate: Option<Name>,
+    pub traffic: ExchangeTraffic,
+    pub(crate) index: BindingIndex,
+    /// Its entry in the timer queue: a moment, and the serial number of the timer that is due then.
+    pub(crate) wake: Until,
+    /// The number of the last walk that came by.
+    last_walk: u64,
+}
+
+fn alternate_of(definition: &ExchangeDefinition, policies: &Policies) -> Option<Name> {
+    const KEY: &str = "alternate-exchange";
+    policies.resolve(KEY, definition.arguments.as_table().get(KEY)).and_then(|(name, _)| name.as_text()).map(Name::from)
+}
+
+#[derive(Default)]
+pub(crate) struct Router {
+    exchanges: IdMap<ExchangeId, Box<LiveExchange>>,
+    walks: u64,
 }
 
 impl Router {
-    pub fn new(kind: ExchangeKind) -> Self {
-        match kind {
-            ExchangeKind::Direct => Self::Direct(NameMap::default()),
-            ExchangeKind::Fanout => Self::Fanout(Vec::new()),
-            ExchangeKind::Topic => Self::Topic(Box::default()),
-            ExchangeKind::Headers => Self::Headers(BTreeMap::new()),
-        }
-    }
-
-    pub fn add(&mut self, binding: &Arc<Binding>) {
-        let Binding { routing_key, destination, arguments, .. } = &**binding;
-        match self {
-            Self::Direct(by_key) => by_key.entry(routing_key[..].into()).or_default().push(*destination),
-            Self::Fanout(all) => all.push(*destination),
-            Self::Topic(trie) => trie.add(routing_key, *destination),
-            Self::Headers(all) => {
-                _ = all.insert(binding.clone(), MatchMode::of(arguments.as_table()).unwrap_or_default())
-            }
-        }
-    }
-
-    pub fn remove(&mut self, binding: &Binding) {
-        let Binding { routing_key, destination, .. } = binding;
-        match self {
-            Self::Direct(by_key) => {
-                if by_key.get_mut(&routing_key[..]).is_some_and(|all| remove_one(all, *destination)) {
-                    by_key.remove(&routing_key[..]);
-                }
-            }
-            Self::Fanout(all) => _ = remove_one(all, *destination),
-            Self::Topic(trie) => trie.remove(routing_key, *destination),
-            Self::Headers(all) => _ = all.remove(binding),
-        }
-    }
-
-    /// Appends the matches to `found`.
+    /// An exchange that is known to exist.
     #[inline]
-    pub fn route(&mut self, keys: &[&[u8]], headers: Table, found: &mut Vec<Destination>) {
-        match self {
-            Self::Direct(by_key) => keys.iter().filter_map(|key| by_key.get(*key)).for_each(|all| found.extend(all)),
-            Self::Fanout(all) => found.extend(&*all),
-            Self::Topic(trie) => keys.iter().for_each(|key| trie.route(key, found)),
-            Self::Headers(all) => {
-                let matching = all.iter().filter(|(binding, mode)| mode.matches(binding.arguments.as_table(), headers));
-                found.extend(matching.map(|(binding, _)| binding.destination));
+    pub fn get(&mut self, id: ExchangeId) -> &mut LiveExchange {
+        self.exchanges.get_mut(&id).expect("the exchange exists")
+    }
+
+    #[inline]
+    pub fn find(&self, id: ExchangeId) -> Option<&LiveExchange> {
+        self.exchanges.get(&id).map(|exchange| &**exchange)
+    }
+
+    pub fn define(&mut self, definition: Arc<ExchangeDefinition>, catalog: &Catalog) {
+        if let Some(exchange) = self.exchanges.get_mut(&definition.id) {
+            exchange.definition = definition;
+            return;
+        }
+        let policies = Policies::choose(catalog.vhosts().get(&definition.vhost), Subject::Exchange(&definition));
+        let exchange = LiveExchange {
+            alternate: alternate_of(&definition, &policies),
+            index: BindingIndex::new(definition.kind),
+            definition,
+            policies,
+            traffic: ExchangeTraffic::default(),
+            wake: (Moment::NEVER, 0),
+            last_walk: 0,
+        };
+        self.exchanges.insert(exchange.definition.id, Box::new(exchange));
+    }
+
+    pub fn remove(&mut self, id: ExchangeId) {
+        self.exchanges.remove(&id);
+    }
+
+    pub fn apply_policy(&mut self, vhost: &Vhost, policy: &Arc<Policy>, is_set: bool) {
+        for id in vhost.exchanges.values() {
+            if let Some(LiveExchange { definition, policies, alternate, .. }) =
+                self.exchanges.get_mut(id).map(|it| &mut **it)
+                && policies.choose_again(vhost, Subject::Exchange(definition), policy, is_set)
+            {
+                *alternate = alternate_of(definition, policies);
             }
         }
+    }
+
+    /// To be called once a message really takes the route.
+    #[inline]
+    pub fn count(&mut self, route: &Route) {
+        route.matches.iter().for_each(|(id, count)| self.get(*id).traffic.publish_out += count);
     }
 }
 
-/// Returns whether none is left.
-fn remove_one(all: &mut Vec<Destination>, destination: Destination) -> bool {
-    if let Some(at) = all.iter().position(|own| *own == destination) {
-        all.swap_remove(at);
+/// What routing looks at.
+pub(crate) struct Address<'a> {
+    /// The routing key and those in `CC` and `BCC`, each once.
+    pub keys: SmallVec<[&'a [u8]; 2]>,
+    pub headers: Table<'a>,
+    pub has_bcc: bool,
+}
+
+impl<'a> Address<'a> {
+    #[inline]
+    pub fn read(routing_key: &'a [u8], headers: Option<Table<'a>>) -> Result<Self> {
+        let mut address = Self { keys: SmallVec::new(), headers: headers.unwrap_or(Table::EMPTY), has_bcc: false };
+        address.keys.push(routing_key);
+        for (name, value) in address.headers.iter().filter(|(name, _)| matches!(*name, b"CC" | BCC)) {
+            let Value::Array(keys) = value else {
+                let (name, kind) = (name.escape_ascii(), value.type_name());
+                refuse!(Invalid, "invalid header '{name}': expected an array of routing keys, got {kind}");
+            };
+            address.has_bcc |= name == BCC;
+            address.keys.extend(keys.iter().filter_map(|key| key.as_text()));
+        }
+        if address.keys.len() > 1 {
+            address.keys.sort_unstable();
+            address.keys.dedup();
+        }
+        Ok(address)
     }
-    all.is_empty()
+
+    /// For a message whose headers were checked when it was published.
+    #[inline]
+    pub fn of_stored(routing_key: &'a [u8], headers: Option<Table<'a>>) -> Self {
+        Self::read(routing_key, headers).expect("headers are checked before a message is stored")
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Route {
+    /// Each once.
+    pub queues: Vec<QueueId>,
+    /// Those who wait for a direct reply.
+    pub requesters: Vec<Requester>,
+    /// How many bindings of each exchange matched.
+    matches: Vec<(ExchangeId, u64)>,
+    found: Vec<Destination>,
+    to_visit: Vec<ExchangeId>,
+}
+
+impl Route {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.queues.is_empty() && self.requesters.is_empty()
+    }
+
+    /// A copy without the buffers of the walk.
+    pub fn outcome(&self) -> Self {
+        let Self { queues, requesters, matches, .. } = self;
+        Self { queues: queues.clone(), requesters: requesters.clone(), matches: matches.clone(), ..Self::default() }
+    }
+}
+
+#[inline]
+pub(crate) fn check_routing_key(key: &[u8]) -> Result<()> {
+    match key.len() {
+        ..=255 => Ok(()),
+        length => refuse!(Invalid, "a routing key may have 255 bytes at most, and this one has {length}"),
+    }
+}
+
+/// Visits each exchange once, `start` first. The message goes on from those where it `passes`.
+#[inline]
+pub(crate) fn walk<E>(
+    core: &mut Core,
+    start: ExchangeId,
+    address: &Address,
+    route: &mut Route,
+    mut passes: impl FnMut(&mut State, &ExchangeDefinition) -> Result<bool, E>,
+) -> Result<(), E> {
+    let Core { router, state, clients, work, .. } = core;
+    router.walks += 1;
+    route.queues.clear();
+    route.requesters.clear();
+    route.matches.clear();
+    route.to_visit.clear();
+    route.to_visit.push(start);
+    while let Some(id) = route.to_visit.pop() {
+        let exchange = router.exchanges.get_mut(&id).expect("bindings go with their exchange");
+        if std::mem::replace(&mut exchange.last_walk, router.walks) == router.walks
+            || !passes(state, &exchange.definition)?
+        {
+            continue;
+        }
+        let vhost = || &state.catalog().vhosts()[&exchange.definition.vhost];
+        if exchange.definition.name.is_empty() {
+            for key in address.keys.iter().filter(|key| **key != UNDELIVERABLE_QUEUE.as_bytes()) {
+                match vhost().queues.get(*key) {
+                    Some(queue) => route.queues.push(*queue),
+                    None => route.requesters.extend(clients.requester(exchange.definition.vhost, key)),
+                }
+            }
+            continue;
+        }
+        let compared = exchange.index.route(&address.keys, address.headers, &mut route.found);
+        *work += (compared + route.found.len()) as u64 / 8;
+        if route.found.is_empty() {
+            route.to_visit.extend(exchange.alternate.as_ref().and_then(|name| vhost().exchanges.get(name)));
+        }
+        route.matches.push((id, route.found.len() as u64));
+        for destination in route.found.drain(..) {
+            match destination {
+                Destination::Queue(queue) => route.queues.push(queue),
+                Destination::Exchange(next) => route.to_visit.push(next),
+            }
+        }
+    }
+    if route.queues.len() > 1 {
+        route.queues.sort_unstable();
+        route.queues.dedup();
+    }
+    Ok(())
+}
+
+/// Routes a message that no exchange may hold.
+#[inline]
+pub(crate) fn walk_through(core: &mut Core, start: ExchangeId, address: &Address, route: &mut Route) {
+    let Ok(()) = walk(core, start, address, route, |_, _| Ok::<_, Infallible>(true));
 }

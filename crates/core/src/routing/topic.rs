@@ -5,8 +5,8 @@ use std::hash::BuildHasher;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-use super::remove_one;
-use crate::definition::Destination;
+use super::index::remove_one;
+use duemq_state::Destination;
 
 /// An index into `Trie::nodes`. The root is nobody's child, so its index also stands for no child.
 type NodeIndex = u32;
@@ -21,6 +21,8 @@ struct Node {
     /// Children that are reached by a plain word.
     literals: u32,
     destinations: Vec<Destination>,
+    /// The number of the last message that matched it.
+    last_match: u64,
 }
 
 pub(crate) struct Trie {
@@ -31,12 +33,13 @@ pub(crate) struct Trie {
     hasher: RandomState,
     /// The nodes that match the words so far, and those that match one more. Kept to save allocations.
     frontier: [Vec<NodeIndex>; 2],
+    messages: u64,
 }
 
 impl Default for Trie {
     fn default() -> Self {
         let (free, literals, hasher, frontier) = Default::default();
-        Self { nodes: vec![Node::default()], free, literals, hasher, frontier }
+        Self { nodes: vec![Node::default()], free, literals, hasher, frontier, messages: 0 }
     }
 }
 
@@ -115,13 +118,20 @@ impl Trie {
         }
     }
 
-    pub fn route(&mut self, key: &[u8], found: &mut Vec<Destination>) {
-        let [mut current, mut next] = std::mem::take(&mut self.frontier);
+    /// Gives the number of nodes that it visited.
+    pub fn route(&mut self, keys: &[&[u8]], found: &mut Vec<Destination>) -> usize {
+        self.messages += 1;
+        keys.iter().map(|key| self.route_key(key, found)).sum()
+    }
+
+    fn route_key(&mut self, key: &[u8], found: &mut Vec<Destination>) -> usize {
+        let ([mut current, mut next], mut visited) = (std::mem::take(&mut self.frontier), 0);
         current.clear();
         current.push(ROOT);
         self.add_empty_matches(&mut current);
         for word in words(key) {
             next.clear();
+            visited += current.len();
             for &index in &current {
                 let node = self.node(index);
                 let literal = if node.literals > 0 { self.literal(index, word) } else { ROOT };
@@ -131,8 +141,14 @@ impl Trie {
             self.add_empty_matches(&mut next);
             std::mem::swap(&mut current, &mut next);
         }
-        current.iter().for_each(|index| found.extend(&self.node(*index).destinations));
+        for index in &current {
+            let node = &mut self.nodes[*index as usize];
+            if std::mem::replace(&mut node.last_match, self.messages) != self.messages {
+                found.extend(&node.destinations);
+            }
+        }
         self.frontier = [current, next];
+        visited
     }
 
     /// A `#` also matches no word at all.
@@ -158,7 +174,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::ids::QueueId;
+    use duemq_state::QueueId;
 
     fn matches(pattern: &[&str], key: &[&str]) -> bool {
         match (pattern, key) {
@@ -187,7 +203,7 @@ mod tests {
                 trie.remove(pattern.join(".").as_bytes(), queue);
             }
             let mut found = Vec::new();
-            trie.route(key.join(".").as_bytes(), &mut found);
+            trie.route(&[key.join(".").as_bytes(); 2], &mut found);
             found.sort();
             let expected = bindings().filter(|((pattern, kept), _)| *kept && matches(pattern, &key));
             prop_assert_eq!(found, expected.map(|(_, queue)| queue).collect::<Vec<_>>());

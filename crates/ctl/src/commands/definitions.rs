@@ -13,7 +13,7 @@ use crate::output::plain;
 pub enum Command {
     /// Write users, virtual hosts, permissions, policies, parameters, queues, exchanges and bindings as JSON
     ExportDefinitions(Document),
-    /// Read such a file, from DueMQ or RabbitMQ. It applies whole or not at all
+    /// Read such a file, from DueMQ or RabbitMQ. Nothing changes unless all of it is right
     ImportDefinitions(Document),
 }
 

@@ -4,7 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use duemq_core::Endpoints;
+use duemq_broker::Endpoints;
 use duemq_net::relay_to_socket_pair;
 use tokio::net::TcpStream;
 

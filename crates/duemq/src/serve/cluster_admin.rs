@@ -1,7 +1,7 @@
 //! The cluster, as the management API sees it.
 
-use duemq_api::{ClusterAdmin, ClusterChange, ClusterStatus, NodeId, NodeRole, NodeStatus};
 use duemq_cluster::Cluster;
+use duemq_management::{ClusterAdmin, ClusterChange, ClusterStatus, NodeId, NodeRole, NodeStatus};
 
 pub struct AdministeredCluster(pub Cluster);
 

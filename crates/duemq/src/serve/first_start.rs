@@ -5,14 +5,17 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
-use duemq_api::{Identity, Management};
 use duemq_auth::PasswordHash;
+use duemq_broker::{Broker, Command, IsNew};
 use duemq_cluster::{Cluster, Prepare};
-use duemq_core::{Broker, Pattern, Permission, User, VhostDefinition};
+use duemq_core::{Pattern, Permission, Refusal, User, VhostDefinition, Wait, admin};
 use duemq_engine::Handle;
+use duemq_management::{Identity, Management, definitions, users};
 use tokio::sync::OnceCell;
 
 use crate::settings::{AccessSettings, PASSWORD_VARIABLE, Settings};
+
+const FIRST_VHOST: &str = "/";
 
 /// All that precedes the first client. A node that leads its cluster more than once does it only the first time.
 pub fn preparation(
@@ -27,7 +30,7 @@ pub fn preparation(
         Box::pin(async move {
             let (handle, cluster, management, settings, done) = &*shared;
             let prepare = || async {
-                if handle.read(|broker| broker.is_new()).await? {
+                if handle.query(IsNew).await? {
                     set_up(handle, settings).await?;
                 } else if cluster.as_ref().is_some_and(Cluster::has_followed) {
                     // This is a failover and no start. An import would bring back what was deleted since.
@@ -36,7 +39,7 @@ pub fn preparation(
                 if let Some(file) = &settings.definitions {
                     import_definitions(management, file).await?;
                 }
-                warn_of_missing_users(handle, settings.access.admin_user.clone()).await
+                warn_of_missing_users(management, settings.access.admin_user.as_deref()).await
             };
             done.get_or_try_init(prepare).await.copied()
         })
@@ -48,24 +51,25 @@ async fn set_up(handle: &Handle, settings: &Settings) -> anyhow::Result<()> {
     let Some((name, password)) = credentials(&settings.access)?.or(guest) else { return Ok(()) };
     let (hash, tags) = (PasswordHash::of(&password)?, vec!["administrator".into()]);
     let user = User { name: name.into(), password_hash: hash.text, hashing_algorithm: hash.algorithm, tags };
-    handle.write(|broker| install(broker, user)).await??;
+    handle.command(Install { administrator: user, everything: Pattern::try_from(".*".to_owned())? }).await??;
     tracing::info!(user = name, "created the first administrator");
     Ok(())
 }
 
-async fn warn_of_missing_users(handle: &Handle, administrator: Option<String>) -> anyhow::Result<()> {
-    let problem = handle.read(|broker| match (&broker.state().users, administrator) {
-        (users, _) if users.is_empty() => Some("the broker has no users"),
-        (users, Some(name)) if !users.contains_key(&name) => Some("admin_user acts only on a new data folder"),
-        _ => None,
-    });
-    problem.await?.inspect(|problem| tracing::warn!("{problem}; `duemq ctl add_user` makes a user"));
+async fn warn_of_missing_users(management: &Management, administrator: Option<&str>) -> anyhow::Result<()> {
+    let users = users::list(management, &Identity::Operator).await?;
+    let problem = match administrator {
+        _ if users.is_empty() => "the broker has no users",
+        Some(name) if users.iter().all(|user| user.name != name) => "admin_user acts only on a new data folder",
+        _ => return Ok(()),
+    };
+    tracing::warn!("{problem}; `duemq ctl add_user` makes a user");
     Ok(())
 }
 
 async fn import_definitions(management: &Management, file: &Path) -> anyhow::Result<()> {
     let import =
-        async { anyhow::Ok(management.import_definitions(&Identity::Operator, None, std::fs::read(file)?).await?) };
+        async { anyhow::Ok(definitions::import(management, &Identity::Operator, None, std::fs::read(file)?).await?) };
     let report = import.await.with_context(|| format!("cannot import the definitions in {}", file.display()))?;
     tracing::info!(?file, "imported definitions ({})", report.summary());
     Ok(())
@@ -89,11 +93,25 @@ fn credentials(settings: &AccessSettings) -> anyhow::Result<Option<(&str, Vec<u8
     }
 }
 
-fn install(broker: &mut Broker, administrator: User) -> anyhow::Result<()> {
-    let all = Pattern::try_from(".*".to_owned())?;
-    let description = "Default virtual host".into();
-    let vhost = broker.set_vhost(VhostDefinition { name: "/".into(), description, ..VhostDefinition::default() });
-    let user = administrator.name.clone();
-    broker.set_user(administrator);
-    Ok(broker.set_permission(Permission { vhost, user, configure: all.clone(), write: all.clone(), read: all })?)
+/// The vhost, its administrator and the permission are one batch, so a crash leaves all of them or a new folder.
+struct Install {
+    administrator: User,
+    everything: Pattern,
+}
+
+impl Command for Install {
+    type Outcome = Result<(), Refusal>;
+
+    fn vhost(&self) -> Option<&str> {
+        Some(FIRST_VHOST)
+    }
+
+    fn run(&mut self, broker: &mut Broker) -> Result<Self::Outcome, Wait> {
+        let (core, name, description) = (broker.core_mut(), FIRST_VHOST.into(), "Default virtual host".into());
+        let vhost = admin::set_vhost(core, VhostDefinition { name, description, ..VhostDefinition::default() });
+        admin::set_user(core, self.administrator.clone());
+        let [configure, write, read] = [&self.everything; 3].map(Pattern::clone);
+        let user = self.administrator.name.clone();
+        Ok(admin::set_permission(core, Permission { vhost, user, configure, write, read }))
+    }
 }

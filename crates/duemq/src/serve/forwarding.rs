@@ -13,8 +13,8 @@ use axum::http::uri::Scheme;
 use axum::http::{Extensions, Method, StatusCode};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
+use duemq_broker::Endpoints;
 use duemq_cluster::{Cluster, ForwardedClient, ForwardedConnection, LeaderConnection};
-use duemq_core::Endpoints;
 use duemq_engine::Handle;
 use duemq_net::{relay_to_socket_pair, relay_to_stream};
 use hyper_util::rt::TokioIo;
@@ -88,7 +88,7 @@ async fn forward(State(cluster): State<Cluster>, request: Request, here: Next) -
     }
     let client = match facts.get::<ConnectInfo<SocketAddr>>() {
         Some(ConnectInfo(peer)) => ForwardedClient::Http { peer: *peer, tls: facts.get() == Some(&Scheme::HTTPS) },
-        None if duemq_api::http::is_from_operator(facts) => ForwardedClient::Operator,
+        None if duemq_api::is_from_operator(facts) => ForwardedClient::Operator,
         None => return StatusCode::FORBIDDEN.into_response(),
     };
     let reason = match cluster.connect_to_leader(client).await {

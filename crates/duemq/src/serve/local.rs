@@ -74,7 +74,7 @@ fn is_trusted(stream: &UnixStream) -> bool {
 pub fn routes(handle: Handle, data_dir: PathBuf, stop: Arc<Notify>) -> Router {
     let back_up = async move |body: Bytes| {
         let write = async {
-            let request: backup::Request = duemq_api::json::parse(&body)?;
+            let request: backup::Request = duemq_management::json::parse(&body)?;
             anyhow::Ok(json!({"bytes": backup::write(&handle, &data_dir, &request).await?, "path": request.path}))
         };
         match write.await {

@@ -1,13 +1,22 @@
 //! The log, on standard error.
 
+use tracing::Level;
 use tracing::level_filters::LevelFilter;
+use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::settings::LogFormat;
 
-pub fn start(level: LevelFilter, format: LogFormat) {
-    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_max_level(level);
+/// So many lines wait for a standard error that is blocked. Later ones are dropped.
+const WAITING_LINES: usize = 4096;
+
+/// The lines that still wait are written when the guard is dropped.
+pub fn start(level: LevelFilter, format: LogFormat) -> WorkerGuard {
+    let (queue, guard) = NonBlockingBuilder::default().buffered_lines_limit(WAITING_LINES).finish(std::io::stderr());
+    // An error may be the last thing that the process says.
+    let writer = std::io::stderr.with_max_level(Level::ERROR).or_else(queue);
+    let log = tracing_subscriber::fmt().with_writer(writer).with_target(false).with_max_level(level);
     // The cluster says what matters in its own words. Raft's account has several lines for each retry.
     let raft = if level >= LevelFilter::DEBUG { LevelFilter::INFO } else { LevelFilter::OFF };
     let sources = Targets::new().with_default(level).with_target("openraft", raft);
@@ -15,4 +24,5 @@ pub fn start(level: LevelFilter, format: LogFormat) {
         LogFormat::Text => log.finish().with(sources).init(),
         LogFormat::Json => log.json().flatten_event(true).finish().with(sources).init(),
     }
+    guard
 }

@@ -32,7 +32,7 @@ use self::tls::Tls;
 use crate::settings::Settings;
 
 pub fn run(settings: Settings) -> anyhow::Result<ExitCode> {
-    logging::start(settings.log_level, settings.log_format);
+    let _log = logging::start(settings.log_level, settings.log_format);
     crate::settings::warn_of_misspelt_variables();
     crate::open_files::raise_limit();
     tokio::runtime::Runtime::new()?.block_on(serve(Arc::new(settings)))?;
@@ -64,7 +64,7 @@ async fn serve(settings: Arc<Settings>) -> anyhow::Result<()> {
     let bound = bound.into_iter().filter_map(|(protocol, listener)| {
         let certificate_ends =
             tls.as_ref().filter(|_| !matches!(protocol, "amqp" | "http")).map(|tls| tls.ends.clone());
-        Some(duemq_api::Listener { protocol, address: listener?.address, certificate_ends })
+        Some(duemq_management::Listener { protocol, address: listener?.address, certificate_ends })
     });
     let management = routes::management(handle.clone(), node.cluster(), passwords, &settings, bound.collect());
     let prepare = first_start::preparation(handle.clone(), node.cluster(), management.clone(), settings.clone());

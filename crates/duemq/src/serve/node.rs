@@ -5,7 +5,7 @@ use std::thread::JoinHandle;
 
 use duemq_auth::Passwords;
 use duemq_cluster::{Cluster, ForwardedConnection, Prepare};
-use duemq_core::{Broker, Config};
+use duemq_core::Config;
 use duemq_engine::Handle;
 use duemq_store::DiskFolder;
 use tokio::sync::mpsc;
@@ -68,7 +68,7 @@ impl Node {
     pub async fn stop(self) -> anyhow::Result<()> {
         match self {
             Self::Single(handle, thread) => {
-                handle.read(Broker::stop).await?;
+                handle.stop().await?;
                 let joined = tokio::task::spawn_blocking(|| thread.join()).await?;
                 joined.map_err(|_| anyhow::anyhow!("the broker's thread failed"))
             }

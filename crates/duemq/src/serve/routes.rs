@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use axum::Router;
-use duemq_api::Management;
 use duemq_auth::Passwords;
 use duemq_cluster::Cluster;
 use duemq_engine::Handle;
+use duemq_management::{Listener, Management};
 use duemq_shovel::Shovels;
 
 use super::cluster_admin::AdministeredCluster;
@@ -17,23 +17,23 @@ pub fn management(
     cluster: Option<Cluster>,
     passwords: Arc<Passwords>,
     settings: &Settings,
-    listeners: Vec<duemq_api::Listener>,
+    listeners: Vec<Listener>,
 ) -> Management {
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let allowed_hosts = settings.http_allowed_hosts.iter().chain([&host]).map(|name| name.trim().to_owned()).collect();
-    let member = cluster.as_ref().map(|cluster| duemq_api::member_name(cluster.status().node));
+    let member = cluster.as_ref().map(|cluster| duemq_management::cluster::member_name(cluster.status().node));
     let (node, data_dir) = (member.unwrap_or_else(|| format!("duemq@{host}")), settings.data_dir.clone());
     let components = [(duemq_shovel::COMPONENT, Arc::new(Shovels::start(handle.clone())) as _)].into();
     let cluster = cluster.map(|cluster| Arc::new(AdministeredCluster(cluster)) as _);
     Management::start(
         handle,
         passwords,
-        duemq_api::Settings { node, listeners, data_dir, allowed_hosts, cluster, components },
+        duemq_management::Settings { node, listeners, data_dir, allowed_hosts, cluster, components },
     )
 }
 
 pub fn router(management: Management) -> Router {
-    let mut routes = duemq_api::http::routes();
+    let mut routes = duemq_api::routes();
     duemq_shovel::add_routes(&mut routes);
     routes.into_router(management.clone()).merge(duemq_console::router(management))
 }

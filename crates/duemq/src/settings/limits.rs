@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use anyhow::ensure;
 use bytesize::ByteSize;
 use clap::value_parser;
-use duemq_core::Limits;
+use duemq_core::{Config, Limits};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -30,6 +30,9 @@ fn size(range: RangeInclusive<u64>) -> impl Fn(&str) -> Result<u64, String> + Cl
 #[derive(clap::Args)]
 #[command(next_help_heading = "Limits")]
 pub struct LimitSettings {
+    /// What the broker sizes its caches and buffers for
+    #[arg(long, value_name = "SIZE", default_value_t = Config::DEFAULT_MEMORY, value_parser = size(64 * MIB..=MIB * MIB))]
+    pub(super) memory: u64,
     /// The largest message body
     #[arg(long, value_name = "SIZE", default_value = default(|l| l.max_message_size), value_parser = size(1..=512 * MIB))]
     max_message_size: u64,
@@ -58,6 +61,9 @@ pub struct LimitSettings {
     /// What one open transaction holds
     #[arg(long, value_name = "SIZE", default_value = default(|l| l.max_transaction_bytes), value_parser = size(1..=1024 * MIB))]
     max_transaction_bytes: u64,
+    /// Messages in one transaction, each counted once for every queue or exchange that gets it
+    #[arg(long, value_name = "N", default_value = default(|l| l.max_transaction_messages))]
+    max_transaction_messages: NonZeroU64,
     /// Half-received messages and open transactions, on all connections together
     #[arg(long, value_name = "SIZE", default_value = default(|l| l.max_pending_bytes), value_parser = size(1..=u64::MAX))]
     max_pending_bytes: u64,
@@ -85,6 +91,7 @@ impl LimitSettings {
             max_connections: self.max_connections.get(),
             max_channels: self.max_channels.get(),
             max_transaction_bytes: self.max_transaction_bytes,
+            max_transaction_messages: self.max_transaction_messages.get(),
             max_pending_bytes,
             max_outstanding: self.max_outstanding.get(),
             disk_free_limit: self.disk_free_limit,

@@ -1,6 +1,13 @@
 //! Shortens the round trip of a client that waits for each answer, where waking a thread costs as much as the work.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use duemq_store::{Batch, LogWriter, Reserve, StoreError};
+
+use super::Reactor;
+use crate::handle::{Handle, Mail};
+use crate::workers;
 
 /// A lone batch up to this size is written on the broker's thread, while syncs are this quick.
 const MOST_BYTES: usize = 4 << 10;
@@ -31,5 +38,32 @@ impl Inline {
         if let Some(since) = self.idle_since.take() {
             self.prompt_replies = if since.elapsed() < REPLY_TIME { self.prompt_replies.saturating_add(1) } else { 0 };
         }
+    }
+}
+
+/// A batch for the thread that runs the reactor to write. See [`crate::shifts`].
+pub(crate) struct InlineWrite {
+    pub batch: Batch,
+    pub log: LogWriter,
+    pub reserve: Arc<Reserve>,
+    pub handle: Handle,
+}
+
+pub(crate) struct Written(InlineWrite, Duration);
+
+impl InlineWrite {
+    pub fn run(self) -> Result<Written, StoreError> {
+        workers::write(&self.log, &self.reserve, &self.batch).map(|took| Written(self, took))
+    }
+}
+
+impl Written {
+    pub fn tell(self, reactor: &mut Reactor) {
+        reactor.committed(self.0.batch, self.1);
+    }
+
+    /// For a reactor that the other thread has taken over.
+    pub fn post(self) {
+        self.0.handle.post(Mail::Committed(self.0.batch, self.1));
     }
 }

@@ -1,7 +1,10 @@
 //! Messages that are encoded once, side by side in one buffer, and then only patched before each write.
 
-use duemq_wire::{Method, Properties, TableBuf, Value, write_content};
+use std::ops::Range;
 
+use duemq_wire::{Frame, FrameKind, Method, Properties, TableBuf, Value, write_content};
+
+use super::ids::Ids;
 use super::ledger::Stamp;
 use crate::client::CHANNEL;
 use crate::shape::{Shape, Timing};
@@ -12,22 +15,23 @@ pub const STAMP_HEADER: &str = "perf-stamp";
 
 /// A larger write would only fill the socket's buffer and leave the processor's cache.
 const MAX_BYTES: usize = 256 * 1024;
-const ID_LEN: usize = 16;
+/// The fewest different bodies that stand for a range of sizes.
+const SIZES_OF_A_RANGE: usize = 13;
 
 /// What the publishers send.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cargo {
     Messages,
     /// Messages with a schedule id.
-    KeyedMessages,
-    /// Cancels for nine in ten of the keyed messages.
-    Cancels,
+    KeyedMessages(Ids),
+    Cancels(Ids),
 }
 
 /// What differs from message to message.
 #[derive(Clone, Copy)]
 pub struct Patch {
     pub stamp: Stamp,
+    pub id: u64,
     pub target: u32,
     pub wait_ms: u64,
     pub priority: u8,
@@ -64,6 +68,7 @@ impl Template<'_> {
     fn expiration_digits(&self) -> usize {
         match self.shape.timing {
             Timing::MessageTtl(span) => span.max_ms.to_string().len(),
+            Timing::DueTtls(wave) => wave.due_ms(self.shape.limit.count.unwrap_or(0)).to_string().len(),
             _ => 0,
         }
     }
@@ -71,17 +76,17 @@ impl Template<'_> {
     /// Appends a message whose fields are all filled with the digit 0, except `marked`, which has the digit 1.
     fn encode(&self, marked: Option<Field>, body: &mut [u8], out: &mut Vec<u8>) {
         let fill = |field| if marked == Some(field) { b'1' } else { b'0' };
-        let cancels = self.cargo == Cargo::Cancels;
+        let cancels = matches!(self.cargo, Cargo::Cancels(_));
         let mut headers = TableBuf::default();
         match self.cargo {
             Cargo::Messages => {}
-            Cargo::KeyedMessages => headers.push("x-schedule-id", Value::Text(&[fill(Field::ScheduleId); ID_LEN])),
-            Cargo::Cancels => headers.push("x-schedule-cancel", Value::Text(&[fill(Field::ScheduleId); ID_LEN])),
+            Cargo::KeyedMessages(_) => headers.push("x-schedule-id", Value::Text(&[fill(Field::ScheduleId); Ids::LEN])),
+            Cargo::Cancels(_) => headers.push("x-schedule-cancel", Value::Text(&[fill(Field::ScheduleId); Ids::LEN])),
         }
         for number in 0..self.shape.headers {
             headers.push(format!("perf-header-{number}"), Value::Text(b"sixteen bytes ok"));
         }
-        if !cancels && matches!(self.shape.timing, Timing::Delay(_) | Timing::Storm(_)) {
+        if !cancels && self.shape.timing.is_delay() {
             headers.push("x-delay", Value::I64(i64::from_be_bytes([fill(Field::Delay); 8])));
         }
         match body.first_chunk_mut::<{ Stamp::LEN }>() {
@@ -107,6 +112,15 @@ impl Template<'_> {
         write_content(out, CHANNEL, &properties, body, self.frame_max);
     }
 
+    /// The size of body number `index`. Steps of the golden ratio cover a range evenly with however few bodies.
+    fn body_len(&self, index: usize) -> usize {
+        let fraction = (0.5 + index as f64 * 0.618_033_988_749_895).fract();
+        match self.cargo {
+            Cargo::Cancels(_) => 0,
+            _ => self.shape.size + (fraction * (self.shape.size_spread + 1) as f64) as usize,
+        }
+    }
+
     /// Finds each field as the place where two encodings differ, so that only the wire crate knows the layout.
     fn offsets(&self, body_len: usize) -> Offsets {
         let encoded = |marked| {
@@ -127,38 +141,81 @@ impl Template<'_> {
     }
 }
 
+/// Where the payloads of a message's body frames lie, each of which ends one byte before its frame.
+fn body_ranges(message: &[u8], frame_max: u32) -> Vec<Range<usize>> {
+    let (mut ranges, mut end) = (Vec::new(), 0);
+    while let Ok(Some(frame)) = Frame::parse(&message[end..], frame_max) {
+        end += frame.wire_len();
+        if frame.kind == FrameKind::Body {
+            ranges.push(end - 1 - frame.payload.len()..end - 1);
+        }
+    }
+    ranges
+}
+
+/// One message of a batch.
+struct Slot {
+    bytes: Range<usize>,
+    /// The parts of the message that get new random bytes before each write.
+    fresh: Vec<Range<usize>>,
+}
+
 pub struct Batch {
     bytes: Vec<u8>,
-    /// The bytes of one message on the wire.
-    pub message_len: usize,
-    /// The number of messages.
-    pub capacity: u64,
+    slots: Vec<Slot>,
+    /// The slot that the next write starts with.
+    next: usize,
+    /// Whether each write goes on where the last one ended, so that short writes too get bodies of every size.
+    rotates: bool,
     offsets: Offsets,
     expiration_digits: usize,
+    random: fastrand::Rng,
 }
 
 impl Batch {
-    /// Encodes at least one message and at most `most`, each with its own random body.
+    /// Encodes at least one message, each with its own random body. If they are of one size, `most` are enough.
     pub fn new(shape: &Shape, topology: &Topology, cargo: Cargo, frame_max: u32, most: u64) -> Self {
         let template = Template { shape, topology, cargo, frame_max };
-        let mut body = vec![0; if cargo == Cargo::Cancels { 0 } else { shape.size }];
-        let (mut bytes, mut capacity) = (Vec::new(), 0);
-        while capacity == 0 || (capacity < most && bytes.len() < MAX_BYTES) {
+        let rotates = shape.size_spread > 0;
+        let least = if rotates { SIZES_OF_A_RANGE } else { 1 };
+        let (mut bytes, mut slots) = (Vec::new(), Vec::new());
+        while slots.len() < least || ((slots.len() as u64) < most && bytes.len() < MAX_BYTES) {
+            let (start, mut body) = (bytes.len(), vec![0; template.body_len(slots.len())]);
             fastrand::fill(&mut body);
             template.encode(None, &mut body, &mut bytes);
-            capacity += 1;
+            let fresh = if shape.fresh_bodies { body_ranges(&bytes[start..], frame_max) } else { Vec::new() };
+            slots.push(Slot { bytes: start..bytes.len(), fresh });
         }
-        let message_len = bytes.len() / capacity as usize;
-        let (offsets, expiration_digits) = (template.offsets(body.len()), template.expiration_digits());
-        Self { bytes, message_len, capacity, offsets, expiration_digits }
+        let (offsets, expiration_digits) = (template.offsets(template.body_len(0)), template.expiration_digits());
+        Self { bytes, slots, next: 0, rotates, offsets, expiration_digits, random: fastrand::Rng::new() }
     }
 
-    /// Patches the first `count` messages, and returns them ready to write.
+    /// The most messages of the next write.
+    pub fn room(&self) -> u64 {
+        (self.slots.len() - self.next) as u64
+    }
+
+    /// Books a write of `written` bytes. Returns how many messages it began, and what it left of the last one.
+    pub fn take(&mut self, written: usize) -> (u64, &[u8]) {
+        let slots = &self.slots[self.next..];
+        let end = slots[0].bytes.start + written;
+        let begun = slots.partition_point(|slot| slot.bytes.start < end);
+        let unwritten = end..slots[..begun].last().map_or(end, |slot| slot.bytes.end);
+        if self.rotates {
+            self.next = (self.next + begun) % self.slots.len();
+        }
+        (begun as u64, &self.bytes[unwritten])
+    }
+
+    /// Patches the next `count` messages, at least one, and returns them ready to write.
     #[inline]
     pub fn fill(&mut self, count: u64, mut patch_for: impl FnMut(u64) -> Patch) -> &[u8] {
-        let bytes = &mut self.bytes[..count as usize * self.message_len];
-        for (index, message) in (0..).zip(bytes.chunks_exact_mut(self.message_len)) {
-            let patch = patch_for(index);
+        let slots = &self.slots[self.next..][..count as usize];
+        for (index, slot) in (0..).zip(slots) {
+            let (message, patch) = (&mut self.bytes[slot.bytes.clone()], patch_for(index));
+            for range in &slot.fresh {
+                self.random.fill(&mut message[range.clone()]);
+            }
             if let Some(at) = self.offsets.stamp {
                 message[at..at + Stamp::LEN].copy_from_slice(&patch.stamp.to_bytes());
             }
@@ -175,10 +232,10 @@ impl Batch {
                 message[at] = patch.priority;
             }
             if let Some(at) = self.offsets.schedule_id {
-                write_digits::<16>(&mut message[at..at + ID_LEN], scatter(patch.stamp.serial));
+                write_digits::<16>(&mut message[at..at + Ids::LEN], patch.id);
             }
         }
-        bytes
+        &self.bytes[slots[0].bytes.start..slots[slots.len() - 1].bytes.end]
     }
 }
 
@@ -190,28 +247,23 @@ fn write_digits<const BASE: u64>(digits: &mut [u8], mut number: u64) {
     }
 }
 
-/// Turns a serial into an id that looks random. Every step can be undone, so no two serials share an id.
-#[inline]
-fn scatter(serial: u64) -> u64 {
-    const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
-    let mixed = serial.wrapping_add(1).wrapping_mul(ODD);
-    (mixed ^ (mixed >> 32)).wrapping_mul(ODD)
-}
-
 #[cfg(test)]
 mod tests {
-    use duemq_wire::{ContentHeader, Frame};
+    use duemq_wire::ContentHeader;
 
     use super::*;
     use crate::shape::Span;
 
     const SPAN: Span = Span { min_ms: 0, max_ms: 3_000 };
 
+    fn patch(serial: u64) -> Patch {
+        Patch { stamp: Stamp { serial, due_ns: 77 }, id: 0xabc, target: 42, wait_ms: 250, priority: 3 }
+    }
+
     /// Patches two messages, and hands the second one's key, properties and body to `check`.
     fn second_message(shape: &Shape, cargo: Cargo, check: impl FnOnce(&[u8], Properties<'_>, &[u8])) {
         let mut batch = Batch::new(shape, &Topology::new(shape), cargo, 4_096, 2);
-        let patch = |serial| Patch { stamp: Stamp { serial, due_ns: 77 }, target: 42, wait_ms: 250, priority: 3 };
-        let length = batch.message_len;
+        let length = batch.slots[0].bytes.len();
         let mut rest = &batch.fill(2, patch)[length..];
         let mut payloads = Vec::new();
         while let Some(frame) = Frame::parse(rest, 4_096).unwrap() {
@@ -245,13 +297,38 @@ mod tests {
     }
 
     #[test]
-    fn a_cancel_names_the_id_of_the_message_with_its_serial() {
+    fn a_message_and_its_cancel_write_an_id_alike() {
         let shape = Shape { timing: Timing::Delay(SPAN), ..Shape::default() };
-        let id = format!("{:016x}", scatter(1));
-        for (cargo, header) in [(Cargo::KeyedMessages, "x-schedule-id"), (Cargo::Cancels, "x-schedule-cancel")] {
+        let (id, ids) = ("0000000000000abc", Ids::From(0));
+        for (cargo, header) in
+            [(Cargo::KeyedMessages(ids), "x-schedule-id"), (Cargo::Cancels(ids), "x-schedule-cancel")]
+        {
             second_message(&shape, cargo, |_, properties, _| {
                 assert_eq!(properties.headers.unwrap().get(header), Some(Value::Text(id.as_bytes())));
             });
         }
+    }
+
+    #[test]
+    fn fresh_bodies_differ_from_write_to_write_in_every_frame() {
+        let shape = Shape { size: 9_000, fresh_bodies: true, ..Shape::default() };
+        let mut batch = Batch::new(&shape, &Topology::new(&shape), Cargo::Messages, 4_096, 1);
+        let [first, second] = [(); 2].map(|()| batch.fill(1, patch).to_vec());
+        let ranges = body_ranges(&second, 4_096);
+        assert_eq!(ranges.iter().map(Range::len).sum::<usize>(), 9_000);
+        assert!(ranges.into_iter().all(|range| first[range.clone()] != second[range]));
+    }
+
+    #[test]
+    fn single_writes_cover_a_range_of_sizes() {
+        let shape = Shape { size: 1_000, size_spread: 7_000, ..Shape::default() };
+        let mut batch = Batch::new(&shape, &Topology::new(&shape), Cargo::Messages, 16_384, 1);
+        let mut thousands = std::collections::BTreeSet::new();
+        for _ in 0..20 {
+            let message = batch.fill(1, patch).to_vec();
+            thousands.insert(body_ranges(&message, 16_384)[0].len() / 1_000);
+            assert_eq!(batch.take(10), (1, &message[10..]));
+        }
+        assert!(thousands.into_iter().eq(1..8));
     }
 }

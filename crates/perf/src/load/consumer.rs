@@ -1,5 +1,7 @@
 //! A consumer: books each message in the ledger and acknowledges it with a frame of its own.
 
+use std::ops::RangeInclusive;
+
 use anyhow::{Context, Result, bail, ensure};
 use duemq_wire::{ContentHeader, Frame, FrameKind, Method, Properties, Table, Value};
 
@@ -18,7 +20,7 @@ struct Delivery {
 }
 
 pub struct Consumer {
-    size: u64,
+    sizes: RangeInclusive<u64>,
     /// Whether a message reaches several queues, so that it matters which one this came from.
     fanned_out: bool,
     delivery: Option<Delivery>,
@@ -31,7 +33,7 @@ impl Consumer {
     /// Queues the requests that start the deliveries.
     pub fn start(connection: &mut Connection, shape: &Shape, topology: &Topology, queues: Share) -> Result<Self> {
         let mut consumer = Self {
-            size: shape.size as u64,
+            sizes: shape.size as u64..=(shape.size + shape.size_spread) as u64,
             fanned_out: shape.copies() > 1,
             delivery: None,
             polled: Vec::new(),
@@ -74,7 +76,11 @@ impl Consumer {
             (_, None) => bail!("the broker sent content without a method before it"),
             (FrameKind::Header, Some(delivery)) => {
                 let ContentHeader { body_size, properties } = ContentHeader::parse(frame.payload)?;
-                ensure!(body_size == self.size, "a body of {} bytes arrived with {body_size}", self.size);
+                ensure!(
+                    self.sizes.contains(&body_size),
+                    "a body arrived with {body_size} bytes, which none was sent with"
+                );
+                delivery.body_left = body_size;
                 if body_size < Stamp::LEN as u64
                     && let Some(Value::Bytes(stamp)) =
                         Properties::parse(properties)?.headers.and_then(|headers| headers.get(STAMP_HEADER))
@@ -110,7 +116,7 @@ impl Consumer {
             }
             other => return check_refusal(&other),
         };
-        self.delivery = Some(Delivery { tag, queue, body_left: self.size, stamp: None });
+        self.delivery = Some(Delivery { tag, queue, body_left: 0, stamp: None });
         Ok(())
     }
 

@@ -4,6 +4,8 @@ use anyhow::Result;
 
 use super::batch::{Batch, Cargo, Patch};
 use super::ledger::{Ledger, Stamp};
+use super::progress::Progress;
+use super::scatter::Shuffle;
 use crate::client::Connection;
 use crate::shape::{Shape, Timing};
 use crate::topology::{Share, Topology};
@@ -28,6 +30,13 @@ impl Quota {
 
     pub fn is_spent(&self, now_ns: u64) -> bool {
         self.issued == self.count || now_ns >= self.end_ns
+    }
+
+    /// Allows no more, once at least one has been issued.
+    pub fn end(&mut self, now_ns: u64) {
+        if self.issued > 0 {
+            self.end_ns = self.end_ns.min(now_ns);
+        }
     }
 
     /// How many may be issued now.
@@ -56,9 +65,9 @@ pub struct Feed {
     timing: Timing,
     priorities: u8,
     random: fastrand::Rng,
-    pub confirmed: u64,
-    pub last_confirm_ns: u64,
-    pub last_due_ns: u64,
+    /// Each message's place in a wave.
+    places: Shuffle,
+    pub progress: Progress,
 }
 
 impl Feed {
@@ -77,9 +86,8 @@ impl Feed {
             timing: shape.timing,
             priorities: shape.priorities,
             random: fastrand::Rng::new(),
-            confirmed: 0,
-            last_confirm_ns: start_ns,
-            last_due_ns: start_ns,
+            places: Shuffle::new(shape.limit.count.unwrap_or(1)),
+            progress: Progress::new(start_ns),
         }
     }
 
@@ -97,51 +105,43 @@ impl Feed {
         turn: u64,
     ) -> Result<u64> {
         let now_ns = ledger.now_ns();
-        let count = most.min(self.batch.capacity).min(self.quota.allowance(now_ns));
+        let count = most.min(self.batch.room()).min(self.quota.allowance(now_ns));
         if count == 0 {
             return Ok(0);
         }
-        let (min_ms, max_ms) = self.waits(now_ns);
-        let message_len = self.batch.message_len;
+        let elapsed_ms = (now_ns - self.quota.start_ns) / MILLI_NS;
+        let mut longest_ms = 0;
         let bytes = self.batch.fill(count, |index| {
-            let wait_ms = if min_ms == max_ms { min_ms } else { self.random.u64(min_ms..=max_ms) };
-            let serial = match self.cargo {
-                Cargo::Cancels => cancelled_serial(self.quota.issued + index),
-                Cargo::Messages | Cargo::KeyedMessages => ledger.sent + index,
+            let number = self.quota.issued + index;
+            let wait_ms = match self.timing {
+                Timing::Immediate | Timing::Storm(None) => 0,
+                Timing::QueueTtl(ms) => ms,
+                Timing::MessageTtl(span) | Timing::Delay(span) => self.random.u64(span.min_ms..=span.max_ms),
+                Timing::Storm(Some(lead_ms)) => lead_ms.saturating_sub(elapsed_ms),
+                Timing::DueDelays(wave) | Timing::DueTtls(wave) => {
+                    wave.due_ms(self.places.nth(number)).saturating_sub(elapsed_ms)
+                }
+            };
+            longest_ms = longest_ms.max(wait_ms);
+            let id = match self.cargo {
+                Cargo::Messages => 0,
+                Cargo::KeyedMessages(ids) | Cargo::Cancels(ids) => ids.nth(number),
             };
             let priority = if self.priorities == 0 { 0 } else { self.random.u8(..=self.priorities) };
-            let stamp = Stamp { serial, due_ns: now_ns + wait_ms * MILLI_NS };
-            Patch { stamp, target: share.nth(turn + index), wait_ms, priority }
+            let stamp = Stamp { serial: ledger.sent + index, due_ns: now_ns + wait_ms * MILLI_NS };
+            Patch { stamp, id, target: share.nth(turn + index), wait_ms, priority }
         });
         let written = connection.write_direct(bytes)?;
-        let begun = written.div_ceil(message_len);
-        connection.outbox.extend_from_slice(&bytes[written..begun * message_len]);
+        let (begun, unwritten) = self.batch.take(written);
+        connection.outbox.extend_from_slice(unwritten);
 
-        self.quota.issued += begun as u64;
-        self.last_due_ns = now_ns + max_ms * MILLI_NS;
-        if self.cargo != Cargo::Cancels {
-            ledger.sent += begun as u64;
+        self.quota.issued += begun;
+        if !matches!(self.cargo, Cargo::Cancels(_)) {
+            ledger.sent += begun;
+            ledger.last_due_ns = ledger.last_due_ns.max(now_ns + longest_ms * MILLI_NS);
         }
-        Ok(begun as u64)
+        Ok(begun)
     }
-
-    /// The shortest and the longest wait of a message sent now.
-    fn waits(&self, now_ns: u64) -> (u64, u64) {
-        match self.timing {
-            Timing::Immediate | Timing::Storm(None) => (0, 0),
-            Timing::QueueTtl(ms) => (ms, ms),
-            Timing::MessageTtl(span) | Timing::Delay(span) => (span.min_ms, span.max_ms),
-            Timing::Storm(Some(lead_ms)) => {
-                let left_ms = lead_ms.saturating_sub((now_ns - self.quota.start_ns) / MILLI_NS);
-                (left_ms, left_ms)
-            }
-        }
-    }
-}
-
-/// The serial that cancel number `index` aims at: all but every tenth.
-fn cancelled_serial(index: u64) -> u64 {
-    index / 9 * 10 + index % 9 + 1
 }
 
 #[cfg(test)]
@@ -163,10 +163,5 @@ mod tests {
         let quota = Quota::new(&Shape::default(), 0);
         assert!(quota.allowance(5_000 * MILLI_NS - 1) > 0);
         assert_eq!((quota.allowance(5_000 * MILLI_NS), quota.is_spent(5_000 * MILLI_NS)), (0, true));
-    }
-
-    #[test]
-    fn cancels_spare_every_tenth_message() {
-        assert!((0..90).map(cancelled_serial).eq((0..100).filter(|serial| serial % 10 != 0)));
     }
 }

@@ -6,7 +6,9 @@ use anyhow::{Result, ensure};
 use fixedbitset::FixedBitSet;
 use hdrhistogram::Histogram;
 
-/// What a message carries so that its arrival can be judged.
+use super::scatter::scatter;
+
+/// What a message carries so that its arrival can be judged. Its bytes look random, like the rest of the body.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Stamp {
     /// The message's number within the run.
@@ -20,13 +22,15 @@ impl Stamp {
 
     #[inline]
     pub fn to_bytes(self) -> [u8; Self::LEN] {
-        (u128::from(self.serial) << 64 | u128::from(self.due_ns)).to_le_bytes()
+        let low = self.due_ns ^ scatter(self.serial);
+        (u128::from(self.serial ^ scatter(low)) << 64 | u128::from(low)).to_le_bytes()
     }
 
     #[inline]
     pub fn read(bytes: &[u8]) -> Option<Self> {
         let both = u128::from_le_bytes(*bytes.first_chunk()?);
-        Some(Self { serial: (both >> 64) as u64, due_ns: both as u64 })
+        let serial = (both >> 64) as u64 ^ scatter(both as u64);
+        Some(Self { serial, due_ns: both as u64 ^ scatter(serial) })
     }
 }
 
@@ -56,8 +60,12 @@ pub struct Ledger {
     pub sent: u64,
     /// Messages before this serial are held for longer than the run lasts.
     first_awaited: u64,
-    /// One bit for each copy of each message.
+    /// No awaited message is due after this.
+    pub last_due_ns: u64,
+    /// One bit for each copy of each awaited message.
     seen: FixedBitSet,
+    /// The same for held messages. It stays empty unless one arrives, so a billion of them cost nothing.
+    seen_held: FixedBitSet,
     /// Awaited copies that have arrived.
     pub arrived: u64,
     pub repeated: u64,
@@ -77,7 +85,9 @@ impl Ledger {
             copies: copies.into(),
             sent: 0,
             first_awaited: 0,
+            last_due_ns: 0,
             seen: FixedBitSet::new(),
+            seen_held: FixedBitSet::new(),
             arrived: 0,
             repeated: 0,
             early: 0,
@@ -97,6 +107,7 @@ impl Ledger {
     /// Stops expecting the messages sent so far, none of which has arrived. They still count if they come early or twice.
     pub fn leave_held(&mut self) {
         self.first_awaited = self.sent;
+        self.last_due_ns = 0;
     }
 
     /// Awaited copies that have not arrived.
@@ -109,11 +120,15 @@ impl Ledger {
     pub fn arrive(&mut self, stamp: Stamp, queue: u32, now_ns: u64) -> Result<()> {
         let copy = if self.copies == 1 { 0 } else { u64::from(queue) };
         ensure!(stamp.serial < self.sent && copy < self.copies, "a message arrived that this run did not send");
-        let bit = (stamp.serial * self.copies + copy) as usize;
-        if bit >= self.seen.len() {
-            self.seen.grow(bit + bit / 4 + 4_096);
+        let (seen, number) = match stamp.serial.checked_sub(self.first_awaited) {
+            Some(number) => (&mut self.seen, number),
+            None => (&mut self.seen_held, stamp.serial),
+        };
+        let bit = (number * self.copies + copy) as usize;
+        if bit >= seen.len() {
+            seen.grow(bit + bit / 4 + 4_096);
         }
-        if self.seen.put(bit) {
+        if seen.put(bit) {
             self.repeated += 1;
             return Ok(());
         }

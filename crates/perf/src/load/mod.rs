@@ -4,12 +4,17 @@ mod batch;
 mod confirms;
 mod consumer;
 mod feed;
+mod ids;
 mod ledger;
+mod progress;
 mod publisher;
 mod pulse;
+mod scatter;
 mod step;
 
 pub use batch::Cargo;
 pub use feed::Quota;
-pub use ledger::{Latencies, Ledger};
+pub use ids::Ids;
+pub use ledger::{Latencies, Ledger, Stamp};
+pub use scatter::Shuffle;
 pub use step::{Outcome, Roles, Step};

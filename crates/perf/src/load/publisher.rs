@@ -62,8 +62,7 @@ impl Publisher {
                 _ => Ok(()),
             })?;
             if self.confirms.count() > before {
-                feed.confirmed += self.confirms.count() - before;
-                feed.last_confirm_ns = ledger.now_ns();
+                feed.progress.add(self.confirms.count() - before, ledger.now_ns());
             }
         }
         connection.flush()?;

@@ -10,6 +10,7 @@ use super::batch::Cargo;
 use super::consumer::{Consumer, subscribe};
 use super::feed::Feed;
 use super::ledger::Ledger;
+use super::progress::Mark;
 use super::publisher::Publisher;
 use super::pulse::{self, Pulse};
 use crate::client::{Broker, Connection, HEARTBEAT_SECONDS};
@@ -40,6 +41,8 @@ pub struct Outcome {
     pub start_ns: u64,
     pub confirmed: u64,
     pub last_confirm_ns: u64,
+    /// Where the first and the last tenth of the confirms begin and end.
+    pub tenths: [(Mark, Mark); 2],
     pub cpu_before: CpuTimes,
     pub cpu_after: CpuTimes,
     pub pulse: Option<Pulse>,
@@ -71,7 +74,7 @@ impl Step<'_> {
             Roles::Publish(cargo) => Feed::new(self.shape, self.topology, cargo, frame_max, ledger),
             Roles::Both => Feed::new(self.shape, self.topology, Cargo::Messages, frame_max, ledger),
             Roles::Consume => {
-                let nothing = Shape { limit: Limit::count(0), size: 0, ..self.shape.clone() };
+                let nothing = Shape { limit: Limit::count(0), size: 0, size_spread: 0, ..self.shape.clone() };
                 Feed::new(&nothing, self.topology, Cargo::Messages, frame_max, ledger)
             }
         };
@@ -81,8 +84,9 @@ impl Step<'_> {
 
         let mut outcome = Outcome {
             start_ns: pump.feed.quota.start_ns,
-            confirmed: pump.feed.confirmed,
-            last_confirm_ns: pump.feed.last_confirm_ns,
+            confirmed: pump.feed.progress.latest.count,
+            last_confirm_ns: pump.feed.progress.latest.at_ns,
+            tenths: pump.feed.progress.tenths(),
             cpu_before,
             cpu_after: monitor.cpu_times(),
             pulse: None,
@@ -169,7 +173,10 @@ impl Pump<'_> {
         loop {
             let busy = self.turn(wait, ledger)?;
             let now_ns = ledger.now_ns();
-            let Feed { quota, confirmed, last_due_ns, .. } = &self.feed;
+            if monitor.is_dismissed() {
+                self.feed.quota.end(now_ns);
+            }
+            let (quota, confirmed) = (&self.feed.quota, self.feed.progress.latest.count);
             let (spent, unconfirmed) = (quota.is_spent(now_ns), quota.issued - confirmed);
             if spent {
                 self.stalled.clear();
@@ -189,7 +196,7 @@ impl Pump<'_> {
             if now_ns > progress_ns + timeout_ns && end_ns.is_none() {
                 ensure!(unconfirmed == 0, "{unconfirmed} publishes were not confirmed within --timeout");
                 ensure!(spent, "the broker took no publish within --timeout");
-                if now_ns > last_due_ns + timeout_ns {
+                if now_ns > ledger.last_due_ns.saturating_add(timeout_ns) {
                     return Ok(());
                 }
             }
@@ -242,7 +249,8 @@ impl Pump<'_> {
 
     fn status(&self, ledger: &Ledger, now_ns: u64) -> String {
         let seconds = (now_ns - self.feed.quota.start_ns) as f64 / 1e9;
-        let (confirmed, arrived) = (abbreviate(self.feed.confirmed as f64), abbreviate(ledger.arrived as f64));
+        let (confirmed, arrived) =
+            (abbreviate(self.feed.progress.latest.count as f64), abbreviate(ledger.arrived as f64));
         format!("{seconds:.0} s, {confirmed} confirmed, {arrived} arrived")
     }
 }

@@ -11,9 +11,13 @@ pub enum Metric {
     PublishPerSecond,
     DrainPerSecond,
     CancelPerSecond,
+    ReplacePerSecond,
+    NewIdsPerSecond,
     CyclesPerSecond,
     FirstTripMs,
     PurgeMs,
+    FirstTenthPerSecond,
+    LastTenthPerSecond,
     LatencyP50Ms,
     LatencyP99Ms,
     LatencyP999Ms,
@@ -22,16 +26,21 @@ pub enum Metric {
     LateP99Ms,
     LateP999Ms,
     LateMaxMs,
+    BystanderLateP50Ms,
+    BystanderLateP99Ms,
+    BystanderLateMaxMs,
     LongestSilenceMs,
     MissedHeartbeats,
     BrokerCpuUs,
     PeakMemoryBytes,
+    DataFolderBytes,
     GeneratorCpuUs,
     Count,
     Lost,
     Repeated,
     Early,
     MostEarlyMs,
+    BystanderEarly,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -60,9 +69,13 @@ impl Metric {
             Self::PublishPerSecond => ("publish rate", Unit::PerSecond),
             Self::DrainPerSecond => ("drain rate", Unit::PerSecond),
             Self::CancelPerSecond => ("cancel rate", Unit::PerSecond),
+            Self::ReplacePerSecond => ("replace rate", Unit::PerSecond),
+            Self::NewIdsPerSecond => ("new id rate", Unit::PerSecond),
             Self::CyclesPerSecond => ("cycle rate", Unit::PerSecond),
             Self::FirstTripMs => ("first arrival", Unit::Millis),
             Self::PurgeMs => ("purge time", Unit::Millis),
+            Self::FirstTenthPerSecond => ("publish rate, first tenth", Unit::PerSecond),
+            Self::LastTenthPerSecond => ("publish rate, last tenth", Unit::PerSecond),
             Self::LatencyP50Ms => ("latency p50", Unit::Millis),
             Self::LatencyP99Ms => ("latency p99", Unit::Millis),
             Self::LatencyP999Ms => ("latency p99.9", Unit::Millis),
@@ -71,16 +84,21 @@ impl Metric {
             Self::LateP99Ms => ("late p99", Unit::Millis),
             Self::LateP999Ms => ("late p99.9", Unit::Millis),
             Self::LateMaxMs => ("late max", Unit::Millis),
+            Self::BystanderLateP50Ms => ("bystander late p50", Unit::Millis),
+            Self::BystanderLateP99Ms => ("bystander late p99", Unit::Millis),
+            Self::BystanderLateMaxMs => ("bystander late max", Unit::Millis),
             Self::LongestSilenceMs => ("longest silence", Unit::Millis),
             Self::MissedHeartbeats => ("missed heartbeats", Unit::Count),
             Self::BrokerCpuUs => ("broker CPU each", Unit::Micros),
             Self::PeakMemoryBytes => ("broker peak memory", Unit::Bytes),
+            Self::DataFolderBytes => ("data folder", Unit::Bytes),
             Self::GeneratorCpuUs => ("generator CPU each", Unit::Micros),
             Self::Count => ("count", Unit::Count),
             Self::Lost => ("lost", Unit::Count),
             Self::Repeated => ("repeated", Unit::Count),
             Self::Early => ("early", Unit::Count),
             Self::MostEarlyMs => ("early by up to", Unit::Millis),
+            Self::BystanderEarly => ("bystander early", Unit::Count),
         }
     }
 
@@ -94,14 +112,25 @@ impl Metric {
 
     /// A fault is reported from the worst run, since a median could hide it.
     pub fn is_fault(self) -> bool {
-        matches!(self, Self::Lost | Self::Repeated | Self::Early | Self::MostEarlyMs | Self::MissedHeartbeats)
+        matches!(
+            self,
+            Self::Lost
+                | Self::Repeated
+                | Self::Early
+                | Self::MostEarlyMs
+                | Self::BystanderEarly
+                | Self::MissedHeartbeats
+        )
     }
 
     /// Whether the figure sums a run up, for the chart and the line after each run.
     pub fn is_headline_of(self, workload: &str) -> bool {
         match (workload, self) {
-            // These two run at a fixed rate.
-            ("latency" | "mixed-ttl", _) => matches!(self, Self::LatencyP99Ms | Self::LateP99Ms),
+            (_, Self::BystanderLateP99Ms) => true,
+            // These run at a fixed rate.
+            ("latency" | "mixed-ttl" | "due-delays" | "due-ttls", _) => {
+                matches!(self, Self::LatencyP99Ms | Self::LateP99Ms)
+            }
             ("hold" | "keyed", Self::PeakMemoryBytes) => true,
             _ => self <= Self::PurgeMs || self == Self::LateP99Ms,
         }

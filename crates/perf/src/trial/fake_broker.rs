@@ -97,7 +97,7 @@ fn route(
                 .write_frame(CHANNEL, out);
             write_content(out, CHANNEL, properties, body, FRAME_MAX);
         }
-    } else {
+    } else if copies > 0 {
         let mut delivery = Vec::new();
         Method::BasicDeliver {
             consumer_tag: b"0",

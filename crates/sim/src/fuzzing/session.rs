@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use duemq_core::{ApplyTo, Limits, Policy, Span, When};
+use duemq_core::{ApplyTo, Limits, Policy, Span, When, admin, browsing, replay, schedules};
 use duemq_store::Space;
 use duemq_wire::{Method, PROTOCOL_HEADER};
 
@@ -10,6 +10,8 @@ use super::Script;
 use super::methods::{ARGUMENTS, EXCHANGES, QUEUES};
 use crate::client::Client;
 use crate::node::Node;
+use crate::replicas::{checked_digest, replica_of};
+use crate::salvage;
 
 const CHANNELS: [u16; 2] = [1, 2];
 
@@ -22,11 +24,13 @@ pub fn session(script: &[u8]) -> Node {
         config.limits =
             Limits { max_message_size, max_transaction_bytes, max_pending_bytes, max_outstanding: 3, ..config.limits };
         (config.sizes.memtable, config.sizes.batch) = (8 << 10, 4 << 10);
+        config.sizes.cache = 1 << 10;
     }
     let (mut node, mut clients) = (Node::new(config), [None; 3]);
+    node.batches = Some(Vec::new());
     while !script.0.is_empty() {
         let slot = &mut clients[usize::from(script.byte() % 3)];
-        let client = slot.filter(|client: &Client| node.broker.connection(client.0).is_some());
+        let client = slot.filter(|client: &Client| node.broker.sessions().get(client.0).is_some());
         let client = *slot.insert(client.unwrap_or_else(|| connect(&mut node, &mut script)));
         match script.byte() {
             0..200 => talk(&mut node, client, &mut script),
@@ -34,16 +38,32 @@ pub fn session(script: &[u8]) -> Node {
             240..250 => operate(&mut node, &mut script),
             250 => client.vanish(&mut node),
             251 | 252 => client.set_deaf(&mut node, script.one_in(2)),
-            253 => node.broker.set_space(Space { free: script.pick(&[1 << 30, 1 << 30, 1 << 17, 0]), total: 1 << 20 }),
+            253 => {
+                node.core_mut().set_space(Space { free: script.pick(&[1 << 30, 1 << 30, 1 << 17, 0]), total: 1 << 20 })
+            }
             _ => (node, clients) = (node.restart(|_| ()), [None; 3]),
         }
     }
     clients.into_iter().flatten().for_each(|client| client.vanish(&mut node));
     node.settle();
-    let broker = &node.broker;
-    assert_eq!((broker.connections().len(), broker.channel_count(), broker.consumer_count()), (0, 0, 0));
-    assert!(broker.state().queues.values().all(|queue| queue.backlog.counts().unacknowledged.messages == 0));
+    let (sessions, core) = (node.broker.sessions(), node.core());
+    assert_eq!((sessions.len(), sessions.counts().channels, core.consumer_count()), (0, 0, 0));
+    assert!(core.catalog().queues().keys().all(|id| core.state().backlog(*id).counts().unacknowledged.messages == 0));
+    compare_with_replica(&mut node);
+    salvage::compare_with_recovery(&node.disk, node.core().config().sizes);
     node.restart(|_| ())
+}
+
+fn compare_with_replica(node: &mut Node) {
+    while node.committed() < node.core().state().store().journal.latest() {
+        node.demand_sync();
+        node.settle();
+    }
+    let mut replica = replica_of(node.batches.take().unwrap_or_default(), node.core().config().clone(), node.time);
+    let [own, other] = [&*node, &replica].map(|it| checked_digest(it.core().state()));
+    assert!(own == other, "a replica differs from its leader");
+    replica.promote(None, 1);
+    replica.settle();
 }
 
 fn connect(node: &mut Node, script: &mut Script) -> Client {
@@ -90,8 +110,9 @@ fn talk(node: &mut Node, client: Client, script: &mut Script) {
 fn pass_time(node: &mut Node, script: &mut Script) {
     match script.byte() % 16 {
         0 => node.step_clock(script.pick(&[1, 999, -999, 2_000_000, -2_000_000, -3_600_000_000])),
-        1 => node.broker.request_checkpoint(),
+        1 => node.core_mut().request_checkpoint(),
         2..9 => node.jump(Duration::from_micros(script.pick(&[1, 500, 1000, 3000, 11_000, 1_001_000, 1 << 40]))),
+        9..12 => _ = node.finish_read(),
         _ => {}
     }
     if script.one_in(2) { node.turn() } else { node.settle() }
@@ -99,29 +120,26 @@ fn pass_time(node: &mut Node, script: &mut Script) {
 
 /// A refusal is as good an answer as any other.
 fn operate(node: &mut Node, script: &mut Script) {
-    let (caller, broker) = (node.caller(), &mut node.broker);
+    let caller = node.caller();
     let (queue, exchange, id) = (script.pick(&QUEUES), script.pick(&EXCHANGES), script.pick(&["a", "b"]));
-    let (mut last, mut more) = (None, script.byte() % 4);
-    let _ = broker.browse(&caller, queue, None, |at, _| {
-        last = Some(at);
-        more.checked_sub(1).map(|rest| more = rest).is_some()
-    });
-    let position = last.unwrap_or_default();
+    let count = 1 + usize::from(script.byte() % 4);
+    let listing = browsing::browse(node.core_mut(), &caller, queue, None, count).into_iter().flatten();
+    let position = listing.take(count).map(|item| item.expect("the runs are intact").0).last().unwrap_or_default();
     match script.byte() % 8 {
-        0 => _ = broker.discard(&caller, queue, position),
-        1 | 2 => _ = broker.replay(&caller, queue, position),
+        0 => _ = node.operate(|core, caller| browsing::discard(core, caller, queue, position)),
+        1 | 2 => _ = node.operate(|core, caller| replay::replay(core, caller, queue, position)),
         3 => {
-            let dates = [When::Now, When::After(Span(5)), When::At(broker.epoch_ms() + 5)];
-            let _ = broker.move_schedule(&caller, exchange, id, script.pick(&dates));
+            let when = script.pick(&[When::Now, When::After(Span(5)), When::At(node.core().clock().epoch_ms() + 5)]);
+            let _ = node.operate(|core, caller| schedules::reschedule(core, caller, exchange, id, when));
         }
-        4 => _ = broker.cancel_schedule(&caller, exchange, id),
-        5 => _ = broker.clear_policy(caller.vhost, false, id),
+        4 => _ = node.operate(|core, caller| schedules::cancel(core, caller, exchange, id)),
+        5 => _ = admin::clear_policy(node.core_mut(), caller.vhost, false, id),
         _ => {
             let pattern = script.pick(&["", "a", "amq.undeliverable"]).to_owned().try_into().expect("it is valid");
             let (name, apply_to, definition) = (id.into(), ApplyTo::All, script.table(ARGUMENTS, "x-"));
             let policy =
                 Policy { vhost: caller.vhost, name, operator: false, pattern, apply_to, priority: 0, definition };
-            let _ = broker.set_policy(policy);
+            let _ = admin::set_policy(node.core_mut(), policy);
         }
     }
 }

@@ -35,11 +35,12 @@ static SPECIMEN: LazyLock<Disk> = LazyLock::new(|| {
         client.send(&mut node, Method::BasicGet { queue: b"q", no_ack: false });
         client.send(&mut node, Method::BasicReject { delivery_tag: 1 + u64::from(!is_checkpointed), requeue: true });
         if is_checkpointed {
-            node.broker.request_checkpoint();
+            node.core_mut().request_checkpoint();
         }
-        node.broker.sync_point();
+        node.demand_sync();
         node.settle();
     }
+    node.disk.set_misses(1);
     node.disk
 });
 
@@ -60,6 +61,7 @@ fn serve(disk: Disk) -> bool {
         for _ in 0..4 {
             node.jump(Duration::from_secs(1));
             node.turn();
+            while node.finish_read() {}
             node.start_work();
             (0..2 * node.work_count()).try_for_each(|_| node.move_work(0)).ok()?;
         }

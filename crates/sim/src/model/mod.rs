@@ -1,8 +1,10 @@
 //! What the broker should do, said with plain lists: no disk, no index, no slices of work.
 //!
 //! The order of some events is not promised, such as two queues that expire into a third in one millisecond.
-//! The model notices such a step and calls it undecided, and the simulation takes another.
+//! The model notices such a step and calls it undecided, and the simulation takes another. Other orders
+//! hold only if no read has to wait, and for such a step the simulation has all of the disk in its cache.
 
+mod consumers;
 mod exchanges;
 mod queues;
 mod terms;
@@ -27,6 +29,8 @@ enum Owner {
 enum Cause {
     #[default]
     Request,
+    /// A closed connection gives back what it had.
+    Close,
     /// A queue takes back what was unacknowledged in a crash.
     Recovery(usize),
     /// `None` for a deadline that was over before the step, which waits behind no other.
@@ -41,7 +45,7 @@ impl Cause {
     fn has_promised_order_with(self, later: Self) -> bool {
         match (self, later) {
             (Self::Recovery(_), Self::Recovery(_)) => self == later,
-            (Self::Request | Self::Recovery(_), _) | (Self::Deadline(..), Self::Service(_)) => true,
+            (Self::Request | Self::Close | Self::Recovery(_), _) | (Self::Deadline(..), Self::Service(_)) => true,
             (Self::Deadline(first, due), Self::Deadline(second, next)) => {
                 first == second || due.zip(next).is_some_and(|(due, next)| due != next)
             }
@@ -55,9 +59,25 @@ impl Cause {
 pub struct Outcome {
     pub expected: Vec<Expected>,
     pub is_undecided: bool,
+    /// Whether a read that has to wait may change the outcome.
+    pub races_with_reads: bool,
+    /// Deliveries from queues with several consumers.
+    pub shared_deliveries: u64,
+    is_commit: bool,
     cause: Cause,
+    events: Vec<(usize, Cause)>,
     touched: Vec<(usize, Cause)>,
     moves: usize,
+}
+
+/// How a broker starts or takes over.
+#[derive(Clone, Copy, Debug)]
+pub struct Start {
+    pub was_clean: bool,
+    /// What its system clock shows.
+    pub date: u64,
+    /// How far broker time is ahead of that, if a cluster knows. Otherwise it is as it was stored.
+    pub lead: Option<i64>,
 }
 
 #[derive(Clone, Default)]
@@ -119,11 +139,13 @@ impl Model {
     }
 
     /// The model after a start from what was `durable`. Clients have `seen` the entries with these serials.
-    pub fn after_restart(&self, durable: &Self, was_clean: bool, seen: &BTreeSet<u64>, date: u64) -> Self {
+    pub fn after_restart(&self, durable: &Self, start: Start, seen: &BTreeSet<u64>) -> Self {
+        let (Start { was_clean, date, .. }, lead) = (start, start.lead.unwrap_or(durable.lead));
         let Self { step, latest_date, last_serial, .. } = *self;
         let (outcome, last_tags) = Default::default();
-        let now = date.saturating_add_signed(durable.lead);
-        let mut model = Self { step: step + 1, now, latest_date, last_serial, outcome, last_tags, ..durable.clone() };
+        let now = date.saturating_add_signed(lead);
+        let mut model =
+            Self { step: step + 1, now, lead, latest_date, last_serial, outcome, last_tags, ..durable.clone() };
         for at in 0..QUEUES.len() {
             if model.queues[at].as_ref().is_some_and(|queue| queue.settings.transient) {
                 model.delete_queue(at);
@@ -179,6 +201,7 @@ impl Model {
         if roll_back {
             return self.answer(client, "tx.rollback-ok", None, 0);
         }
+        self.outcome.is_commit = client == TRANSACTOR;
         for publish in publishes {
             let (accepted, vouches_for) = self.publish(client, publish);
             if client != TRANSACTOR {
@@ -190,12 +213,13 @@ impl Model {
         for &Settlement { tag, multiple, verdict } in settlements {
             self.settle_tags(client, if multiple { 0 } else { tag }..=tag, verdict);
         }
-        if client == TRANSACTOR {
+        if std::mem::take(&mut self.outcome.is_commit) {
             self.answer(client, "tx.commit-ok", None, self.changed_in);
         }
     }
 
     fn reconnect(&mut self, client: usize, politely: bool) {
+        (self.outcome.cause, self.outcome.races_with_reads) = (Cause::Close, politely);
         self.unsubscribe(client);
         self.settle_tags(client, 0..=u64::MAX, Verdict::Fail);
         self.last_tags[client] = 0;

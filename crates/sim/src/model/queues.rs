@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
+use super::consumers::{Consumer, Consumers};
 use super::*;
 
 const QUORUM_DELIVERY_LIMIT: u64 = 20;
@@ -35,14 +36,6 @@ impl Entry {
     }
 }
 
-#[derive(Clone, Copy)]
-pub struct Consumer {
-    pub client: usize,
-    serial: u64,
-    no_ack: bool,
-    prefetch: u16,
-}
-
 #[derive(Clone)]
 pub struct Queue {
     pub settings: Settings,
@@ -50,7 +43,7 @@ pub struct Queue {
     pub entries: Vec<Entry>,
     /// What waits to be dead-lettered.
     pub dying: Vec<(Message, Reason)>,
-    pub consumer: Option<Consumer>,
+    pub consumers: Consumers,
     high_streak: u32,
 }
 
@@ -67,7 +60,7 @@ fn lowest(first: Option<u64>, second: Option<u64>) -> Option<u64> {
 
 impl Queue {
     pub(super) fn new(settings: Settings) -> Self {
-        Self { settings, entries: Vec::new(), dying: Vec::new(), consumer: None, high_streak: 0 }
+        Self { settings, entries: Vec::new(), dying: Vec::new(), consumers: Consumers::default(), high_streak: 0 }
     }
 
     pub fn ready(&self) -> impl Iterator<Item = &Entry> {
@@ -86,15 +79,6 @@ impl Queue {
         });
         due.min().map(|(moment, .., at)| (moment, at)).filter(|(moment, _)| *moment != u64::MAX)
     }
-
-    fn free_consumer(&self) -> Option<Consumer> {
-        self.consumer.filter(|it| {
-            let is_own = |entry: &&Entry| {
-                matches!(entry.standing, Standing::Delivered { consumer, .. } if consumer == Some(it.serial))
-            };
-            it.prefetch == 0 || self.entries.iter().filter(is_own).count() < it.prefetch.into()
-        })
-    }
 }
 
 impl Model {
@@ -112,6 +96,22 @@ impl Model {
         Bounds { ttl: lowest(own.ttl, policy.ttl), max_length: lowest(own.max_length, policy.max_length) }
     }
 
+    /// Notes that the present cause changes a queue. What has to wait for a read is overtaken, except that a
+    /// request is waited for and deadlines keep their order.
+    fn note_event(&mut self, at: usize) {
+        let (max_length, queue) = (self.bounds(at).max_length, self.queue(at));
+        let acts_by_itself = max_length.or(queue.settings.max_bytes).is_some() || !queue.consumers.is_empty();
+        let Outcome { cause, events, races_with_reads, .. } = &mut self.outcome;
+        let keeps_order = |earlier: Cause| match (earlier, *cause) {
+            (Cause::Request, Cause::Request) => true,
+            _ if acts_by_itself => false,
+            (Cause::Request, _) | (Cause::Deadline(..), Cause::Deadline(..)) => true,
+            (earlier, later) => earlier == later,
+        };
+        *races_with_reads |= events.iter().any(|(queue, earlier)| *queue == at && !keeps_order(*earlier));
+        events.push((at, *cause));
+    }
+
     fn is_over_limit(&mut self, at: usize, extra: Option<&Message>) -> bool {
         let (max_length, queue) = (self.bounds(at).max_length, self.queue(at));
         let sizes = || queue.ready().map(|entry| &entry.message).chain(extra).map(|message| message.size as u64);
@@ -122,12 +122,15 @@ impl Model {
     /// `was_stored` says that the message comes from a durable place.
     pub(super) fn arrive(&mut self, at: usize, message: &Message, leaving: Option<usize>, was_stored: bool) -> Arrival {
         self.touch(at);
+        self.note_event(at);
         self.count_move(message);
         let (settings, ttl) = (self.queue(at).settings, lowest(message.ttl, self.bounds(at).ttl));
         let may_refuse = settings.overflow != Overflow::DropHead;
         // Whether a message counts in the queue that it leaves and enters at once is not promised.
         self.outcome.is_undecided |= leaving == Some(at) && (may_refuse || ttl == Some(0));
         if ttl == Some(0) || (may_refuse && self.is_over_limit(at, Some(message))) {
+            // A commit cannot stop halfway for a delivery.
+            self.outcome.races_with_reads |= self.outcome.is_commit;
             self.dispatch(at);
         }
         if may_refuse && self.is_over_limit(at, Some(message)) {
@@ -137,7 +140,7 @@ impl Model {
             self.turn_away(at, message, Reason::Overflow);
             return Arrival::RefusedAndDeadLettered;
         }
-        if ttl == Some(0) && (self.queue(at).ready().count() > 0 || self.queue(at).free_consumer().is_none()) {
+        if ttl == Some(0) && (self.queue(at).ready().count() > 0 || self.queue(at).consumers.next().is_none()) {
             self.turn_away(at, message, Reason::Expired);
             return Arrival::Accepted;
         }
@@ -176,9 +179,10 @@ impl Model {
     pub(super) fn act_on_deadline(&mut self, at: usize) {
         let queue = self.queue(at);
         let (moment, index) = queue.first_due().expect("the queue has a deadline");
-        if queue.settings.overflow != Overflow::DropHead || queue.consumer.is_some() {
+        if queue.settings.overflow != Overflow::DropHead || !queue.consumers.is_empty() {
             self.touch(at);
         }
+        self.note_event(at);
         match &mut self.queue(at).entries[index] {
             entry if entry.deadline > moment => entry.standing = Standing::Requeued,
             _ => self.kill(at, index, Reason::Expired),
@@ -216,9 +220,14 @@ impl Model {
 
     fn dispatch(&mut self, at: usize) -> bool {
         let before = self.outcome.expected.len();
-        while let Some(it) = self.queue(at).free_consumer()
+        while let Some(it) = self.queue(at).consumers.next()
             && self.deliver(at, it.client, it.no_ack, Some(it.serial))
-        {}
+        {
+            let consumers = &mut self.queue(at).consumers;
+            consumers.end_turn();
+            let is_shared = consumers.count() > 1;
+            self.outcome.shared_deliveries += u64::from(is_shared);
+        }
         self.outcome.expected.len() > before
     }
 
@@ -250,11 +259,12 @@ impl Model {
     }
 
     pub(super) fn subscribe(&mut self, client: usize, queue: usize, no_ack: bool, prefetch: u16) {
-        self.queue(queue).consumer = Some(Consumer { client, serial: self.next_serial(), no_ack, prefetch });
+        let (serial, credit) = (self.next_serial(), if prefetch == 0 { u64::MAX } else { prefetch.into() });
+        self.queue(queue).consumers.add(Consumer { client, serial, no_ack, credit });
     }
 
     pub(super) fn unsubscribe(&mut self, client: usize) {
-        self.queues.iter_mut().flatten().for_each(|queue| _ = queue.consumer.take_if(|it| it.client == client));
+        self.queues.iter_mut().flatten().for_each(|queue| queue.consumers.remove_client(client));
     }
 
     /// The tag, queue and serial of each delivery that a client has not settled, by tag.
@@ -275,9 +285,13 @@ impl Model {
 
     fn settle(&mut self, at: usize, serial: u64, verdict: Verdict) {
         self.change_queue(at);
+        self.note_event(at);
         let (soon, queue) = (self.in_ms(0), self.queue(at));
         let index = queue.entries.iter().position(|entry| entry.serial == serial).expect("it is unsettled");
         let (entry, settings) = (&mut queue.entries[index], queue.settings);
+        if let Standing::Delivered { consumer: Some(serial), .. } = entry.standing {
+            queue.consumers.return_credit(serial);
+        }
         entry.returns += 1;
         entry.failures += u64::from(verdict == Verdict::Fail);
         entry.standing = match settings.back_off {
@@ -296,7 +310,7 @@ impl Model {
     pub(super) fn recover_queues(&mut self, was_clean: bool, seen: &BTreeSet<u64>) {
         let mut lost = Vec::new();
         for (at, queue) in self.queues.iter_mut().enumerate().filter_map(|(at, queue)| Some((at, queue.as_mut()?))) {
-            (queue.consumer, queue.high_streak) = (None, 0);
+            (queue.consumers, queue.high_streak) = Default::default();
             for entry in &mut queue.entries {
                 if seen.contains(&entry.serial) {
                     entry.redelivered = Redelivered::Yes;

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use super::Simulation;
 use crate::model::*;
+use crate::node::Node;
 
 impl Simulation<'_> {
     pub(super) fn drain(&mut self) {
         for _ in 0..5000 {
-            let Some(step) = self.next_to_drain() else { return self.check_disk_is_empty() };
+            let Some(step) = self.next_to_drain() else { return self.check_disks_are_empty() };
             if !self.take(&step) {
                 // The order of what comes next is not promised, so it goes unseen.
                 let queues = self.model.queues().map(|(at, _)| Step::Request(0, Request::DeleteQueue(at)));
@@ -58,14 +59,23 @@ impl Simulation<'_> {
         Step::Request(0, request)
     }
 
-    fn check_disk_is_empty(&mut self) {
+    fn check_disks_are_empty(&mut self) {
+        self.node.demand_sync();
         self.flush();
-        let sizes = self.node.broker.config().sizes;
-        self.node.run_for(Duration::from_secs(5 * (sizes.patience_seconds + 1)));
-        let mut files = self.node.disk.files();
-        files.retain(|name, size| {
-            !(name.starts_with("manifest") || (name.starts_with("log") && *size as u64 <= 4 * sizes.log_step))
-        });
-        assert!(files.is_empty(), "all is consumed, and the disk still has {files:?}");
+        for node in self.replicas.catch_up(self.node.committed(), self.totals).into_iter().chain([&mut self.node]) {
+            check_disk_is_empty(node);
+            self.totals.take_finished(node);
+        }
     }
+}
+
+fn check_disk_is_empty(node: &mut Node) {
+    let sizes = node.core().config().sizes;
+    node.disk.fill_after(None);
+    node.run_for(Duration::from_secs(5 * (sizes.delay_seconds + 1)));
+    let mut files = node.disk.files();
+    files.retain(|name, size| !(name.starts_with("log") && *size as u64 <= 4 * sizes.log_step));
+    // The manifest, its base file, and a copy of each.
+    let is_empty = files.len() <= 4 && files.keys().all(|name| name.starts_with("manifest"));
+    assert!(is_empty, "all is consumed, and the disk of the {:?} still has {files:?}", node.core().role());
 }

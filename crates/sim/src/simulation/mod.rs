@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use duemq_core::Config;
+use duemq_core::{Config, Statistics};
 use duemq_store::BatchIndex;
 use duemq_wire::Method;
 use fastrand::Rng;
@@ -15,12 +15,16 @@ use fastrand::Rng;
 use crate::client::Client;
 use crate::comparison::{Awaited, Promises, compare_contents, compare_counts, follow_retries};
 use crate::disk::{Disk, Syncs};
+use crate::faults::{move_any_work, recover};
 use crate::model::*;
 use crate::node::{Node, START};
+use crate::replicas::Replicas;
+use crate::requests;
+use crate::totals::Totals;
 use crate::workload::Workload;
-use crate::{forgery, requests};
 
 mod drain;
+mod restart;
 
 /// A fault that the broker cannot survive. It shows that the checks can fail.
 #[derive(Clone, Copy, Debug)]
@@ -36,22 +40,6 @@ pub struct Options {
     pub sabotage: Option<Sabotage>,
     /// Prints each step.
     pub trace: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Totals {
-    pub steps: u64,
-    pub crashes: u64,
-    /// Those of the crashes that interrupted a recovery.
-    pub crashes_in_recovery: u64,
-    pub writes_without_room: u64,
-    pub checkpoints: u64,
-    pub merges: u64,
-    pub deliveries: u64,
-    pub dead_letters: u64,
-    pub releases: u64,
-    /// Runs that ended early, at a restart whose outcome is not promised.
-    pub cut_short: u64,
 }
 
 #[derive(Debug)]
@@ -80,7 +68,11 @@ struct Simulation<'t> {
     options: Options,
     totals: &'t mut Totals,
     workload: Workload,
+    /// The one that serves clients.
     node: Node,
+    replicas: Replicas,
+    /// Out of 8, how many reads have to wait.
+    misses: u8,
     model: Model,
     /// The model at the close of each batch that a recovery could end with.
     history: BTreeMap<BatchIndex, Model>,
@@ -88,6 +80,8 @@ struct Simulation<'t> {
     /// Connections that wait for their last answers.
     leaving: Vec<(Client, Awaited)>,
     promises: Promises,
+    /// A node keeps them from its earlier terms as the leader.
+    statistics_at_start: Statistics,
 }
 
 fn config(rng: &mut Rng) -> Config {
@@ -95,10 +89,13 @@ fn config(rng: &mut Rng) -> Config {
     let sizes = &mut config.sizes;
     sizes.log_step = 4096 * rng.u64(1..4);
     sizes.leaf = 64 << rng.u8(..6);
+    sizes.cache = 256 << rng.u8(..12);
+    sizes.manifest = 64 << rng.u8(..8);
+    sizes.filters = 256 << rng.u8(..8);
     sizes.fan_in = rng.usize(2..5);
     sizes.small_extent = 256 << rng.u8(..6);
     sizes.large_extent = sizes.small_extent << rng.u8(1..6);
-    sizes.patience_seconds = rng.u64(1..5);
+    sizes.delay_seconds = rng.u64(1..5);
     config
 }
 
@@ -106,14 +103,35 @@ impl<'t> Simulation<'t> {
     fn new(seed: u64, options: Options, totals: &'t mut Totals) -> Self {
         let mut rng = Rng::with_seed(seed);
         let disk = Disk::new(rng.u64(..));
-        let node = recover(&disk, config(&mut rng), START, &mut rng, totals);
+        let (config, is_cluster) = (config(&mut rng), options.sabotage.is_none() && rng.bool());
+        let open = if is_cluster { Node::open_replica } else { Node::open };
+        let (mut node, crashes) = recover(open, &disk, &config, START, &mut rng);
+        totals.add_crashes_in_recovery(crashes);
+        if is_cluster {
+            node.promote(None, 1);
+        }
+        let (replicas, misses) = (Replicas::new(&config, rng.fork()), rng.u8(1..=8));
         if let Some(Sabotage::Ignore(syncs)) = options.sabotage {
             disk.ignore(syncs);
         }
         let (model, workload) = (Model::new(node.epoch_ms()), Workload::new(rng.fork()));
         let history = BTreeMap::from([(BatchIndex::default(), model.clone())]);
-        let (clients, leaving, promises) = Default::default();
-        Self { rng, options, totals, workload, node, model, history, clients, leaving, promises }
+        let (clients, leaving, promises, statistics_at_start) = Default::default();
+        Self {
+            rng,
+            options,
+            totals,
+            workload,
+            node,
+            replicas,
+            misses,
+            model,
+            history,
+            clients,
+            leaving,
+            promises,
+            statistics_at_start,
+        }
     }
 
     fn run(mut self) {
@@ -126,12 +144,13 @@ impl<'t> Simulation<'t> {
                 self.take(&step);
             }
             if self.rng.u32(..checkpoint_odds) == 0 {
-                self.node.broker.request_checkpoint();
+                self.node.core_mut().request_checkpoint();
             }
             if self.rng.u8(..16) == 0 {
                 self.node.disk.fill_after(self.rng.bool().then(|| self.rng.u32(..10)));
             }
             (0..self.rng.u32(..disk_speed)).for_each(|_| self.work());
+            self.replicas.play(self.node.committed(), self.totals);
             if self.rng.u32(..crash_odds) == 0 && !self.restart() {
                 self.totals.cut_short += 1;
                 return;
@@ -166,10 +185,13 @@ impl<'t> Simulation<'t> {
         if next.outcome.is_undecided {
             return false;
         }
-        if !self.node.broker.may_publish() {
+        if !self.node.core().may_publish() {
             self.flush();
         }
+        self.finish_reads();
         self.model = next;
+        self.set_misses(self.model.outcome.races_with_reads);
+        self.totals.shared_deliveries += self.model.outcome.shared_deliveries;
         self.trace(format_args!("{step:?}"));
         self.totals.steps += 1;
         for expected in std::mem::take(&mut self.model.outcome.expected) {
@@ -178,7 +200,10 @@ impl<'t> Simulation<'t> {
         match *step {
             Step::Request(client, ref request) => self.request(client, request),
             Step::Order(order) => requests::give_order(&mut self.node, order),
-            Step::Wait { micros } => self.node.jump(Duration::from_micros(micros)),
+            Step::Wait { micros } => {
+                self.node.jump(Duration::from_micros(micros));
+                self.replicas.jump(Duration::from_micros(micros));
+            }
             Step::SetClockBy { .. } => self.node.step_clock(shift),
         }
         let is_thorough = self.rng.u8(..8) == 0;
@@ -198,6 +223,9 @@ impl<'t> Simulation<'t> {
         } else {
             connection.write(&mut self.node, first);
             connection.write(&mut self.node, second);
+            // If a merge replaced what a commit has read, its dead letters could be put off and lose their order.
+            while client == TRANSACTOR && self.node.finish_read() {}
+            self.finish_reads();
         }
         if let Request::Reconnect { politely } = *request {
             let new = self.connect(client);
@@ -208,12 +236,13 @@ impl<'t> Simulation<'t> {
 
     /// Gives the broker turns until nothing moves, and compares.
     fn catch_up(&mut self, is_thorough: bool) {
-        let moves =
-            |node: &Node| node.broker.statistics().routed + node.broker.statistics().dead_lettered.iter().sum::<u64>();
         for turn in 0.. {
-            let before = moves(&self.node);
+            assert!(turn < 100_000, "the broker does not come to rest");
+            let before = self.node.core().work();
             self.node.turn();
-            if turn > 0 && moves(&self.node) == before {
+            if self.node.is_reading() {
+                (0..self.rng.u8(..4)).for_each(|_| _ = self.finish_read());
+            } else if turn > 0 && self.node.core().work() == before {
                 break;
             }
         }
@@ -225,18 +254,38 @@ impl<'t> Simulation<'t> {
         self.listen();
     }
 
+    fn set_misses(&self, races_with_reads: bool) {
+        self.node.disk.set_misses(if races_with_reads { 0 } else { self.misses });
+    }
+
+    /// A batch, a checkpoint or a merge may overtake it. Says whether there was one.
+    fn finish_read(&mut self) -> bool {
+        if self.node.is_reading() && self.rng.u8(..4) == 0 {
+            move_any_work(&mut self.node, &mut self.rng, self.totals);
+        }
+        self.node.finish_read()
+    }
+
+    fn finish_reads(&mut self) {
+        while self.finish_read() {}
+    }
+
     fn listen(&mut self) {
         for (connection, awaited) in self.clients.iter_mut().chain(&mut self.leaving) {
             connection.read(&mut self.node).iter().for_each(|reply| awaited.check(reply, &mut self.promises));
         }
         // One that waits too long for the disk is dropped.
-        self.leaving.retain(|(it, awaited)| awaited.first().is_some() && self.node.broker.connection(it.0).is_some());
+        let sessions = self.node.broker.sessions();
+        let done =
+            self.leaving.extract_if(.., |(it, awaited)| awaited.first().is_none() || sessions.get(it.0).is_none());
+        Vec::from_iter(done).into_iter().for_each(|(it, _)| it.vanish(&mut self.node));
     }
 
     fn start_work(&mut self) {
-        if let Some(index) = self.node.start_work() {
+        if let Some((index, records)) = self.node.start_work() {
+            self.replicas.append(index, records, self.node.core().state());
             self.trace(format_args!("closed batch {}", index.0));
-            self.history = self.history.split_off(&self.node.broker.last_committed());
+            self.history = self.history.split_off(&self.node.committed());
             self.history.insert(index, self.model.clone());
         }
     }
@@ -244,13 +293,7 @@ impl<'t> Simulation<'t> {
     /// Moves any one piece of disk work on.
     fn work(&mut self) {
         self.start_work();
-        if let Some(at) = self.rng.choice(0..self.node.work_count())
-            && let Err(error) = self.node.move_work(at)
-        {
-            self.trace(format_args!("{error}"));
-            assert!(error.is_disk_full(), "{error}");
-            self.totals.writes_without_room += 1;
-        }
+        move_any_work(&mut self.node, &mut self.rng, self.totals);
         self.listen();
     }
 
@@ -267,106 +310,12 @@ impl<'t> Simulation<'t> {
         }
     }
 
-    /// Ends the process in one of several ways, and starts it again. Says whether the run can go on.
-    fn restart(&mut self) -> bool {
-        let stops = self.rng.u8(..10) == 0
-            && (0..CLIENTS).all(|client| self.take(&Step::Request(client, Request::Reconnect { politely: false })));
-        let is_clean = stops && self.rng.bool();
-        if stops {
-            self.clients.drain(..).chain(self.leaving.drain(..)).for_each(|(it, _)| it.vanish(&mut self.node));
-            self.node.broker.stop();
-        }
-        if is_clean {
-            self.flush();
-            assert!(self.node.broker.has_stopped(), "the broker does not stop");
-        } else {
-            self.crash();
-        }
-        let (committed, mut time) = (self.node.broker.last_committed(), self.node.time);
-        time.system += self.downtime(is_clean);
-        time.steady = Duration::from_micros(self.rng.u64(..1 << 40));
-        self.count_traffic();
-        let config = self.node.broker.config().clone();
-        self.node = recover(&self.node.disk, config, time, &mut self.rng, self.totals);
-
-        let recovered = self.node.broker.last_committed();
-        assert!(recovered >= committed, "{committed:?} was committed, and the log ends with {recovered:?}");
-        self.history.retain(|index, _| *index == recovered);
-        let durable = &self.history[&recovered];
-        self.trace(format_args!("recovered batch {}, closed at step {}", recovered.0, durable.step));
-        assert!(durable.step >= self.promises.step, "a client was told of step {}, which is lost", self.promises.step);
-        self.model = self.model.after_restart(durable, is_clean, &self.promises.seen, self.node.epoch_ms());
-        if self.model.outcome.is_undecided {
-            return false;
-        }
-        self.leaving.clear();
-        self.clients = (0..CLIENTS).map(|client| self.connect(client)).collect();
-        self.catch_up(true);
-        true
-    }
-
-    /// If possible, one after which the outcome is promised, whichever batch the broker recovers.
-    fn downtime(&mut self, is_clean: bool) -> Duration {
-        let longest = Duration::from_micros(self.rng.u64(..1000) << self.rng.u8(..16));
-        let is_decided = |downtime: &Duration| {
-            let date = (self.node.time.system + *downtime).as_millis() as u64;
-            let mut candidates = self.history.range(self.node.broker.last_committed()..);
-            candidates
-                .all(|(_, it)| !self.model.after_restart(it, is_clean, &self.promises.seen, date).outcome.is_undecided)
-        };
-        [longest, longest / 8].into_iter().find(is_decided).unwrap_or_default()
-    }
-
-    /// Each piece of work that is out gets some way. Then the power is cut, or only the process ends.
-    fn crash(&mut self) {
-        self.totals.crashes += 1;
-        self.start_work();
-        for at in (0..self.node.work_count()).rev() {
-            let most = if self.rng.bool() { 3 } else { 14 };
-            self.node.disk.fail_after(Some(self.rng.u32(..most)));
-            if let Err(error) = self.node.move_work(at) {
-                assert!(self.node.disk.has_failed() || error.is_disk_full(), "{error}");
-            }
-        }
-        self.listen();
-        if self.rng.u8(..4) > 0 {
-            self.node.disk.cut_power();
-        }
-        match self.options.sabotage {
-            Some(Sabotage::DropRecords) => forgery::edit_last_batch(&self.node.disk, Vec::clear),
-            Some(Sabotage::SplitRecords) => {
-                forgery::edit_last_batch(&self.node.disk, |all| all.truncate(self.rng.usize(1..=all.len())));
-            }
-            _ => {}
-        }
-    }
-
     fn count_traffic(&mut self) {
-        let statistics = self.node.broker.statistics();
-        self.totals.checkpoints += self.node.checkpoints;
-        self.totals.merges += self.node.merges;
-        self.totals.deliveries += statistics.delivered.total();
-        self.totals.dead_letters += statistics.dead_lettered.iter().sum::<u64>();
-        self.totals.releases += statistics.released;
-    }
-}
-
-/// Opens the folder, perhaps after crashes in the attempt.
-fn recover(disk: &Disk, config: Config, time: duemq_core::ClockReading, rng: &mut Rng, totals: &mut Totals) -> Node {
-    disk.fill_after(None);
-    loop {
-        disk.fail_after((rng.u8(..4) == 0).then(|| rng.u32(..12)));
-        match Node::open(disk.clone(), config.clone(), time) {
-            Ok(node) => {
-                disk.fail_after(None);
-                return node;
-            }
-            Err(error) => assert!(disk.has_failed(), "the folder does not open: {error}"),
-        }
-        totals.crashes += 1;
-        totals.crashes_in_recovery += 1;
-        if rng.bool() {
-            disk.cut_power();
-        }
+        self.totals.take_finished(&mut self.node);
+        let (statistics, before) = (self.node.core().statistics(), &self.statistics_at_start);
+        self.totals.deliveries += statistics.delivered.total() - before.delivered.total();
+        self.totals.dead_letters +=
+            statistics.dead_lettered.iter().sum::<u64>() - before.dead_lettered.iter().sum::<u64>();
+        self.totals.releases += statistics.released - before.released;
     }
 }

@@ -32,17 +32,17 @@ fn undeliverable_messages_stay_for_seven_days() {
     assert_eq!(stage.ready(UNDELIVERABLE_QUEUE), 2);
     stage.pass(MS);
     assert_eq!(stage.take_all(UNDELIVERABLE_QUEUE), ["second"]);
-    assert_eq!(stage.node.broker.statistics().undeliverable_dropped, 1);
+    assert_eq!(stage.node.core().statistics().undeliverable_dropped, 1);
 }
 
 #[test]
 fn undeliverable_messages_take_a_tenth_of_the_disk_and_the_oldest_go() {
     let mut stage = Stage::new();
-    stage.node.broker.set_space(Space { free: 1_000_000, total: 1_000_000 });
+    stage.node.core_mut().set_space(Space { free: 1_000_000, total: 1_000_000 });
     let body = |number| format!("{number:>9000}");
     (0..30).for_each(|number| publish_undeliverable(&mut stage, &body(number)));
     assert_eq!(stage.take_all(UNDELIVERABLE_QUEUE), (20..30).map(body).collect::<Vec<_>>());
-    assert_eq!(stage.node.broker.statistics().undeliverable_dropped, 20);
+    assert_eq!(stage.node.core().statistics().undeliverable_dropped, 20);
 }
 
 #[test]
@@ -55,12 +55,13 @@ fn an_id_that_is_replaced_very_many_times_leaves_nothing_behind() {
     for round in 0..1000 {
         let letter = named("session", b"session").with("x-opt-delivery-delay", millis(DAY));
         (0..30).for_each(|_| stage.client.publish(&mut stage.node, &letter));
-        stage.node.broker.request_checkpoint();
+        stage.node.settle();
+        stage.node.core_mut().request_checkpoint();
         stage.pass(if round < 999 { 100 * MS } else { SECOND });
-        most_bytes = most_bytes.max(stage.node.broker.run_bytes());
+        most_bytes = most_bytes.max(stage.node.core().state().store().run_bytes());
     }
     assert!(most_bytes < 8 << 10, "runs grew to {most_bytes} bytes");
-    assert_eq!(stage.node.broker.statistics().cancelled, 29_999);
+    assert_eq!(stage.node.core().statistics().cancelled, 29_999);
     stage.pass(DAY);
     assert_eq!(stage.take_all("q"), ["guard", "session"]);
     stage.node.run_for(10 * SECOND);
@@ -68,9 +69,28 @@ fn an_id_that_is_replaced_very_many_times_leaves_nothing_behind() {
 }
 
 #[test]
+fn space_that_a_full_disk_would_not_take_back_is_given_back_later() {
+    for changes in 0..24 {
+        let mut stage = Stage::new();
+        stage.publish(&Letter::to("q", "body".repeat(20_000).as_bytes()));
+        stage.node.run_for(10 * SECOND);
+        assert_eq!((run_count(&stage), stage.take_all("q").len()), (1, 1));
+        stage.node.disk.fill_after(Some(changes));
+        for _ in 0..10 {
+            stage.node.jump(SECOND);
+            assert!(stage.node.try_to_settle().err().is_none_or(|error| error.is_disk_full()));
+        }
+        stage.node.disk.fill_after(None);
+        stage.node.run_for(10 * SECOND);
+        let files = stage.node.disk.files();
+        assert!(run_count(&stage) == 0 && files.values().all(|size| *size <= 32 << 10), "{files:?}");
+    }
+}
+
+#[test]
 fn the_disk_alarm_blocks_publishers_lets_consumers_and_timers_go_on_and_ends_by_itself() {
     let mut stage = Stage::limited(Limits { disk_free_limit: 2 * GIB, ..Limits::default() });
-    let set_free = |stage: &mut Stage, free| stage.node.broker.set_space(Space { free, total: 100 * GIB });
+    let set_free = |stage: &mut Stage, free| stage.node.core_mut().set_space(Space { free, total: 100 * GIB });
     stage.call(Method::ConfirmSelect { no_wait: false });
     set_free(&mut stage, 2 * GIB);
     assert_eq!(names(&stage.publish(&Letter::to("q", b"before"))), ["basic.ack"]);

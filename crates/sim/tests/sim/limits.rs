@@ -40,7 +40,7 @@ fn a_frame_that_is_too_large_is_refused_from_its_head() {
 fn a_connection_has_no_more_channels_than_channel_max() {
     let mut stage = Stage::limited(Limits { channel_max: 2, ..Limits::default() });
     stage.client.send_on(&mut stage.node, 2, Method::ChannelOpen);
-    assert_eq!(stage.node.broker.channel_count(), 2);
+    assert_eq!(stage.node.broker.sessions().counts().channels, 2);
     stage.client.send_on(&mut stage.node, 3, Method::ChannelOpen);
     assert_refused(&stage.replies(), 530, "channel_max (2)");
     stage.client = Client::tuned(&mut stage.node, tune_ok(3, 0, 0));
@@ -54,9 +54,9 @@ fn the_heartbeat_is_offered_and_a_client_that_misses_two_is_dropped() {
     assert!(matches!(stage.replies()[1].method(), Method::ConnectionTune { heartbeat: 7, .. }));
     let silent = Client::tuned(&mut stage.node, tune_ok(0, 0, 7));
     stage.node.run_for(14 * SECOND);
-    assert!(stage.node.broker.connection(silent.0).is_some());
+    assert!(stage.node.broker.sessions().get(silent.0).is_some());
     stage.node.run_for(4 * SECOND);
-    assert!(stage.node.broker.connection(silent.0).is_none());
+    assert!(stage.node.broker.sessions().get(silent.0).is_none());
 }
 
 #[test]
@@ -67,9 +67,9 @@ fn a_handshake_has_its_time_however_the_client_trickles() {
         slow.write(&mut stage.node, &[*byte]);
         stage.pass(SECOND);
     }
-    assert!(stage.node.broker.connection(slow.0).is_some());
+    assert!(stage.node.broker.sessions().get(slow.0).is_some());
     stage.pass(MS);
-    assert!(stage.node.broker.connection(slow.0).is_none());
+    assert!(stage.node.broker.sessions().get(slow.0).is_none());
 }
 
 #[test]

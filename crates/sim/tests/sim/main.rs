@@ -1,6 +1,7 @@
 //! Seeded runs, and named scenarios on virtual time.
 
 mod bad_input;
+mod cluster_log;
 mod disk;
 mod leader;
 mod limits;

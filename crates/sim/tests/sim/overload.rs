@@ -13,9 +13,9 @@ use crate::stage::*;
 /// The copies that each of some turns makes.
 fn copies_by_turn(node: &mut Node, turns: usize) -> Vec<u64> {
     let turn = |_| {
-        let before = node.broker.statistics().routed;
+        let before = node.core().statistics().routed;
         node.turn();
-        node.broker.statistics().routed - before
+        node.core().statistics().routed - before
     };
     (0..turns).map(turn).collect()
 }
@@ -45,7 +45,7 @@ fn a_dead_letter_loop_that_multiplies_waits_for_the_disk() {
     for cause in ["x-max-length", "x-message-ttl"] {
         let mut stage = dead_letter_mesh(12, cause);
         (0..20).for_each(|_| stage.node.turn());
-        let count = stage.node.broker.statistics().dead_lettered.iter().sum::<u64>();
+        let count = stage.node.core().statistics().dead_lettered.iter().sum::<u64>();
         assert!((1..1000).contains(&count), "{count} dead letters are in memory with {cause}");
     }
 }
@@ -79,7 +79,7 @@ fn a_backlog_that_is_rejected_with_one_frame_is_dead_lettered_at_the_pace_of_the
     stage.client.send(&mut stage.node, Method::BasicNack { delivery_tag: 0, multiple: true, requeue: false });
     (0..10).for_each(|_| stage.node.turn());
     assert!(stage.ready("q") <= 25, "{} bodies are in memory", stage.ready("q"));
-    stage.node.broker.sync_point();
+    stage.node.demand_sync();
     stage.node.settle();
     assert_eq!(stage.restart(|_| ()).take_all("q"), bodies);
 }

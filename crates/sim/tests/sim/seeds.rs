@@ -1,6 +1,7 @@
 //! The quick set of seeds, and proof that its checks can fail.
 
 use std::ops::Range;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use duemq_sim::{Options, Sabotage, Syncs, Totals, simulate};
 
@@ -12,17 +13,21 @@ fn run(seeds: Range<u64>) -> Totals {
 }
 
 #[test]
-fn the_broker_agrees_with_the_model_through_crashes() {
+fn the_broker_agrees_with_the_model_its_replicas_and_a_salvage_through_crashes() {
     let totals = run(0..80);
     let Totals { crashes, writes_without_room, checkpoints, merges, deliveries, dead_letters, releases, .. } = totals;
     let counts = [crashes, writes_without_room, checkpoints, merges, deliveries, dead_letters, releases];
     assert!(counts.iter().all(|count| *count > 1000), "the workload has gone quiet: {totals:?}");
     assert!(totals.crashes_in_recovery > 100 && totals.cut_short < 30, "{totals:?}");
+    let Totals { replica_crashes, promotions, reloads, digests, salvages, cold_reads, shared_deliveries, .. } = totals;
+    let counts = [replica_crashes, promotions, reloads, digests, salvages, cold_reads, shared_deliveries];
+    assert!(counts.iter().all(|count| *count > 200), "the workload has gone quiet: {totals:?}");
 }
 
 #[test]
-fn space_that_a_full_disk_would_not_take_back_is_given_back_later() {
-    run(435..436);
+fn so_it_does_with_seeds_that_nobody_has_tried() {
+    let first = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_micros() as u64;
+    run(first..first + 8);
 }
 
 #[test]

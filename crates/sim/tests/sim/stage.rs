@@ -82,7 +82,7 @@ impl Stage {
     pub fn declare(&mut self, queue: &str, arguments: &[(&str, Value)]) {
         let arguments = arguments.iter().fold(TableBuf::default(), |all, (name, value)| all.with(name, *value));
         self.client.send(&mut self.node, declaration(queue, true, arguments.as_table()));
-        self.node.broker.sync_point();
+        self.node.demand_sync();
         assert!(self.replies().is_empty());
     }
 
@@ -94,21 +94,19 @@ impl Stage {
     /// It is on disk afterwards.
     pub fn publish(&mut self, letter: &Letter) -> Vec<Reply> {
         self.client.publish(&mut self.node, letter);
-        self.node.broker.sync_point();
+        self.node.demand_sync();
         self.replies()
     }
 
     pub fn pass(&mut self, duration: Duration) {
         self.node.jump(duration);
         self.node.broker.advance();
-        self.node.broker.sync_point();
+        self.node.demand_sync();
         self.node.settle();
     }
 
     pub fn counts(&self, queue: &str) -> Counts {
-        let state = self.node.broker.state();
-        let id = state.vhost_named("/").unwrap().queues.get(queue.as_bytes());
-        id.map_or_else(Counts::default, |id| state.queues[id].backlog.counts())
+        self.node.queue_id(queue).map_or_else(Counts::default, |id| self.node.core().state().backlog(id).counts())
     }
 
     pub fn ready(&self, queue: &str) -> u64 {

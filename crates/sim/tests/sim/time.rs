@@ -1,6 +1,6 @@
 //! Calendars, long delays, downtime and steps of the system clock.
 
-use duemq_core::ClockReading;
+use duemq_core::{ClockReading, queues};
 use duemq_sim::{Letter, Node};
 use duemq_wire::{Method, Table, Value};
 
@@ -150,7 +150,7 @@ fn a_waiting_queue_dead_letters_before_its_lease_ends_after_downtime() {
     let mut stage = stage.restart(|time| time.system += DAY);
     assert_eq!(stage.take_all("q"), ["kept"]);
     stage.pass(2 * SECOND + MS);
-    assert!(stage.node.broker.find_queue(&stage.node.caller(), b"waiting").is_err());
+    assert!(stage.node.queue_id("waiting").is_none());
 }
 
 #[test]
@@ -189,7 +189,7 @@ fn a_look_at_one_queue_after_a_start_keeps_what_was_overdue_in_due_order() {
     let Node { disk, time, .. } = stage.node;
     disk.cut_power();
     let mut node = Node::open(disk, Node::small_config(), ClockReading { system: time.system + DAY, ..time }).unwrap();
-    let second = node.broker.state().vhost_named("/").unwrap().queues[b"second".as_slice()];
-    node.broker.use_queue(second);
+    let second = node.queue_id("second").unwrap();
+    queues::touch(node.core_mut(), second);
     assert_eq!(Stage::of(node).take_all("q"), ["first", "second"]);
 }

@@ -4,13 +4,12 @@ use std::ops::RangeInclusive;
 
 use bytes::Buf;
 
-use crate::block::{Block, BlockRef, CHILD_LEN, Child, HAS_DEADLINE};
+use crate::block::{Block, CHILD_LEN, Child, HAS_DEADLINE};
 use crate::entry::Key;
 use crate::error::Result;
-use crate::extent::{Layout, RunFile};
-use crate::folder::PAGE;
-
-const READ_BYTES: usize = 1 << 20;
+use crate::format::{BlockRef, Layout};
+use crate::run_file::{BlockKind, FRAME_HEAD_LEN, RunFile};
+use crate::window::FileWindow;
 
 pub(super) fn verify(file: &RunFile, extent: &Layout) -> Result<()> {
     verify_tree(file, extent.root, extent.height)?;
@@ -25,14 +24,18 @@ fn verify_tree(file: &RunFile, node: BlockRef, height: u8) -> Result<()> {
 
 /// Gives the whole leaves in order, and the keys between them that damaged bytes may have held.
 ///
-/// A block does not state its length. But it ends after an entry, with a checksum that covers its address, so
-/// each byte can be tried as the start of one.
+/// A block ends with a checksum that covers its address, so each byte can be tried as the start of one.
 pub(super) fn search(file: &RunFile, extent: &Layout) -> (Vec<Layout>, Vec<RangeInclusive<Key>>) {
-    let mut bytes = Bytes { file, end: extent.end().min(file.size), start: 0, buffer: Vec::new() };
+    let end = extent.end().min(file.stored.size);
+    let mut bytes = FileWindow::new(&*file.handle, end);
     let (mut leaves, mut gaps) = (Vec::new(), Vec::new());
     let (mut at, mut from, mut skipped) = (extent.end() - extent.file_bytes, extent.first, false);
-    while at < bytes.end {
-        let Some((block, is_index)) = block_at(&mut bytes, at, extent) else {
+    while at < end {
+        let found = match file.stored.version {
+            1 => unframed_block_at(&mut bytes, at, extent),
+            _ => block_at(&mut bytes, at, file, extent),
+        };
+        let Some((block, is_index)) = found else {
             (at, skipped) = (at + 1, true);
             continue;
         };
@@ -50,9 +53,30 @@ pub(super) fn search(file: &RunFile, extent: &Layout) -> (Vec<Layout>, Vec<Range
 }
 
 /// The block that starts here as an extent of its own, and whether it is part of the index.
-fn block_at(bytes: &mut Bytes, start: u64, extent: &Layout) -> Option<(Layout, bool)> {
+fn block_at(bytes: &mut FileWindow, start: u64, file: &RunFile, extent: &Layout) -> Option<(Layout, bool)> {
+    let mut head = bytes.get(start, FRAME_HEAD_LEN)?;
+    let (kind, len) = (BlockKind::of(head.get_u8())?, head.get_u32_le().checked_add(FRAME_HEAD_LEN as u32 + 4)?);
+    let root = Some(BlockRef { offset: start, len }).filter(|block| block.end() <= extent.end())?;
+    let slots: Vec<_> = Block::new(file.read(root).ok()?).collect();
+    let block = Layout {
+        root,
+        height: 0,
+        lookup: None,
+        first: slots.first()?.key,
+        last: slots.last()?.key,
+        entries: slots.len() as u64,
+        tombstones: slots.iter().filter(|slot| slot.value.is_empty()).count() as u64,
+        value_bytes: slots.iter().map(|slot| slot.value.len() as u64).sum(),
+        file_bytes: len.into(),
+        ..*extent
+    };
+    Some((block, kind == BlockKind::Index))
+}
+
+/// The same in format 1, where a block does not state its length, but ends after an entry.
+fn unframed_block_at(bytes: &mut FileWindow, start: u64, extent: &Layout) -> Option<(Layout, bool)> {
     let root = BlockRef { offset: start, len: 0 };
-    let mut block = Layout { root, height: 0, lookup: None, entries: 0, markers: 0, value_bytes: 0, ..*extent };
+    let mut block = Layout { root, height: 0, lookup: None, entries: 0, tombstones: 0, value_bytes: 0, ..*extent };
     let (mut at, mut from, mut is_index) = (start, extent.first, true);
     let mut hasher = None;
     loop {
@@ -71,36 +95,12 @@ fn block_at(bytes: &mut Bytes, start: u64, extent: &Layout) -> Option<(Layout, b
         block.first = if block.entries == 0 { key } else { block.first };
         (block.last, from) = (key, key.next());
         block.entries += 1;
-        block.markers += u64::from(len == 0);
+        block.tombstones += u64::from(len == 0);
         block.value_bytes += len as u64;
         if bytes.get(at, 4)?.get_u32_le() == hasher.clone().finalize() {
             block.file_bytes = at + 4 - start;
             block.root.len = block.file_bytes as u32;
             return Some((block, is_index));
         }
-    }
-}
-
-/// A file up to `end`, with zeros for pages that cannot be read.
-struct Bytes<'a> {
-    file: &'a RunFile,
-    end: u64,
-    start: u64,
-    buffer: Vec<u8>,
-}
-
-impl Bytes<'_> {
-    fn get(&mut self, offset: u64, len: usize) -> Option<&[u8]> {
-        let until = Some(offset + len as u64).filter(|until| *until <= self.end)?;
-        if offset < self.start || until > self.start + self.buffer.len() as u64 {
-            self.start = offset - offset % PAGE as u64;
-            self.buffer.resize((self.end.min(until + READ_BYTES as u64) - self.start) as usize, 0);
-            for (page, at) in self.buffer.chunks_mut(PAGE).zip((self.start..).step_by(PAGE)) {
-                if self.file.handle.read_at(page, at).is_err() {
-                    page.fill(0);
-                }
-            }
-        }
-        Some(&self.buffer[(offset - self.start) as usize..][..len])
     }
 }

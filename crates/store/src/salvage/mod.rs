@@ -3,19 +3,24 @@
 mod batches;
 mod leaves;
 
-use std::cell::Cell;
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 pub use self::batches::LogPiece;
-use crate::checkpoint::LaneNumber;
 use crate::entry::Key;
-use crate::error::{During, Result, StoreError};
-use crate::extent::{Extent, Layout, ReadMemory, RunFile};
+use crate::error::{Result, StoreError};
+use crate::extent::{Extent, FilterMemory};
 use crate::folder::Folder;
-use crate::lane::{Keys, Lane, LaneToken};
-use crate::manifest::{self, LaneLayout, Manifest};
+use crate::format::v1::UpgradeState;
+use crate::format::{Keys, StoredLane};
+use crate::lane::Lane;
+use crate::lanes::{LaneId, Lanes};
+use crate::manifest::{self, Manifest};
+use crate::objects::Object;
+use crate::recovery::split_objects;
+use crate::run_file::RunFile;
+use crate::sizes::Sizes;
 
 /// One way in which a file differs from what was written.
 #[derive(Clone, Debug)]
@@ -46,101 +51,103 @@ impl Findings {
 
 pub struct Salvage {
     pub damage: Vec<Damage>,
-    /// The owner's state at the checkpoint.
-    pub state: Vec<u8>,
+    /// The owner's objects at the checkpoint.
+    pub objects: Vec<Object>,
+    /// With the entries that can be read. A damaged one with hashed keys may lack more.
+    pub lanes: Lanes,
     /// The log since, in order.
     pub log: Vec<LogPiece>,
     /// Whether the last batch was left out because it is incomplete, as after a crash in mid-write.
     pub has_torn_batch: bool,
-    lanes: Vec<Cell<Option<Lane>>>,
-    /// Where markers were lost, sorted and apart.
-    doubts: HashMap<LaneToken, Vec<RangeInclusive<Key>>>,
+    /// Where tombstones were lost, sorted and apart.
+    doubts: HashMap<LaneId, Vec<RangeInclusive<Key>>>,
 }
 
 impl Salvage {
     /// Verifies every block and batch that is in use. It fails only if neither manifest can be read.
-    pub fn read(folder: &dyn Folder) -> Result<Self> {
+    pub fn read(folder: &dyn Folder, upgrade: UpgradeState) -> Result<Self> {
         let mut findings = Findings::default();
-        let manifest = either_manifest(folder, &mut findings)?;
+        let stored = either(manifest::NAMES, &mut findings, |name| Manifest::read_stored(folder, name, upgrade))?.0;
+        let read_base = |names: [String; 2]| {
+            either(names.each_ref().map(String::as_str), &mut findings, |name| Manifest::read_base(folder, name))
+        };
+        let base = stored.base.map(manifest::base_names).map(read_base).transpose()?;
+        let manifest = Manifest::new(stored, base.unwrap_or_default());
         let (log, has_torn_batch) = batches::read(folder, &manifest, &mut findings)?;
         let runs = open_runs(folder, &manifest, &mut findings)?;
+        let (stored_lanes, objects) = split_objects(&manifest)?;
         let (mut lanes, mut doubts) = (Vec::new(), HashMap::new());
-        for layout in &manifest.lanes {
-            let (lane, gaps) = read_lane(layout, &runs, &mut findings)?;
-            doubts.insert(lane.token, joined(gaps));
-            lanes.push(Cell::new(Some(lane)));
+        for (id, stored) in stored_lanes {
+            let (lane, gaps) = read_lane(&stored, &runs, &mut findings)?;
+            doubts.insert(id, joined(gaps));
+            lanes.push((id, lane));
         }
-        Ok(Self { damage: findings.0, state: manifest.state, log, has_torn_batch, lanes, doubts })
+        let lanes = Lanes::new(lanes.into_iter(), &Sizes::default());
+        Ok(Self { damage: findings.0, objects, lanes, log, has_torn_batch, doubts })
     }
 
-    /// Hands out a lane, once. It has the entries that can be read. A damaged one with hashed keys may lack more.
-    pub fn lane(&self, number: LaneNumber) -> Result<Lane> {
-        let lane = self.lanes.get(number.0).and_then(Cell::take);
-        lane.ok_or_else(|| StoreError::damaged(manifest::NAME, format!("lane {} is incomplete", number.0)))
-    }
-
-    /// Whether a marker that is lost may have removed the entry with this key.
-    pub fn is_in_doubt(&self, lane: &Lane, key: Key) -> bool {
-        self.doubts.get(&lane.token).is_some_and(|gaps| {
+    /// Whether a tombstone that is lost may have removed the entry with this key.
+    pub fn is_in_doubt(&self, lane: LaneId, key: Key) -> bool {
+        self.doubts.get(&lane).is_some_and(|gaps| {
             gaps.get(gaps.partition_point(|gap| *gap.end() < key)).is_some_and(|gap| gap.contains(&key))
         })
     }
 }
 
-fn either_manifest(folder: &dyn Folder, findings: &mut Findings) -> Result<Manifest> {
-    let [first, second] = [manifest::NAME, manifest::COPY_NAME].map(|name| (name, Manifest::read(folder, name)));
-    let any_is_whole = first.1.is_ok() || second.1.is_ok();
+/// The first of two copies that can be read.
+fn either<T>(names: [&str; 2], findings: &mut Findings, read: impl Fn(&str) -> Result<T>) -> Result<T> {
+    let copies = names.map(|name| (name, read(name)));
+    let (any_is_whole, before) = (copies.iter().any(|(_, copy)| copy.is_ok()), findings.0.len());
     let mut whole = None;
-    for (name, read) in [first, second] {
-        match read {
-            // The checksum does not cover the version.
-            Err(StoreError::NewerFormat(version)) if any_is_whole => {
+    for (name, copy) in copies {
+        match copy {
+            Err(StoreError::UnknownFormat(version)) if any_is_whole => {
                 findings.add(name, format!("it claims format version {version}, unlike the other manifest"));
             }
-            read => whole = whole.or(findings.note(read)?),
+            copy => whole = whole.or(findings.note(copy)?),
         }
     }
-    whole.ok_or_else(|| StoreError::NoManifest(findings.0[0].detail.clone(), findings.0[1].detail.clone()))
+    let detail = |copy: usize| findings.0[before + copy].detail.clone();
+    whole.ok_or_else(|| StoreError::NoManifest(detail(0), detail(1)))
 }
 
 fn open_runs(folder: &dyn Folder, manifest: &Manifest, findings: &mut Findings) -> Result<HashMap<u64, Arc<RunFile>>> {
-    let (mut runs, memory) = (HashMap::new(), Arc::<ReadMemory>::default());
-    for &(number, expected) in &manifest.runs {
-        let name = RunFile::name_of(number);
-        let Some(handle) = findings.note(folder.open(&name).during("open", &name))? else { continue };
-        let size = handle.size().during("measure", &name)?;
-        if size != expected {
-            findings.add(&name, format!("it has {size} bytes instead of {expected}"));
+    let mut runs = HashMap::new();
+    for expected in &manifest.runs {
+        if let Some(file) = findings.note(RunFile::open(folder, *expected))? {
+            findings.note(file.check_size(expected.size))?;
+            runs.insert(expected.number, file);
         }
-        runs.insert(number, Arc::new(RunFile { number, size, handle, memory: memory.clone() }));
     }
     Ok(runs)
 }
 
 /// Each leaf that is left of a damaged extent takes its place as an extent of its own.
 fn read_lane(
-    layout: &LaneLayout,
+    layout: &StoredLane,
     runs: &HashMap<u64, Arc<RunFile>>,
     findings: &mut Findings,
 ) -> Result<(Lane, Vec<RangeInclusive<Key>>)> {
-    let (mut lane, mut doubts) = (Lane::new(layout.keys), Vec::new());
+    let (mut lane, mut doubts) = (Lane::new(layout.keys, 0), Vec::new());
+    let filters = FilterMemory::new(0);
     lane.floor = layout.floor;
     for extent in &layout.extents {
         let Some(file) = runs.get(&extent.file) else {
-            doubts.extend((extent.markers > 0).then_some(extent.first..=extent.last));
+            doubts.extend((extent.tombstones > 0).then_some(extent.first..=extent.last));
             continue;
         };
-        let was_cut = extent.end() > file.size;
+        let was_cut = extent.end() > file.stored.size;
         if !was_cut && findings.note(leaves::verify(file, extent))?.is_some() {
-            lane.extents.push(Extent::new(extent.clone(), file.clone()));
+            lane.extents.push(Extent::new(*extent, file.clone(), &filters));
         } else if layout.keys == Keys::Unique {
             let (whole, gaps) = leaves::search(file, extent);
-            if whole.iter().map(|leaf| leaf.markers).sum::<u64>() < extent.markers {
+            if whole.iter().map(|leaf| leaf.tombstones).sum::<u64>() < extent.tombstones {
                 doubts.extend(gaps);
             }
-            lane.extents.extend(whole.into_iter().map(|leaf: Layout| Extent::new(leaf, file.clone())));
+            lane.extents.extend(whole.into_iter().map(|leaf| Extent::new(leaf, file.clone(), &filters)));
         }
     }
+    lane.parts_changed();
     Ok((lane, doubts))
 }
 

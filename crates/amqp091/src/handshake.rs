@@ -1,0 +1,174 @@
+//! From the protocol header to an open connection, and the other methods of channel 0.
+
+use std::sync::Arc;
+
+use duemq_core::{Limits, connections, durability, shown};
+use duemq_session::{Context, Ending};
+use duemq_store::BatchIndex;
+use duemq_wire::{Method, PROTOCOL_HEADER, Table, TableBuf, Value};
+
+use crate::connection::{Connection, NO_CAUSE, Phase};
+use crate::exception::{Result, exception, fail};
+
+const CAPABILITIES: [&str; 9] = [
+    "publisher_confirms",
+    "exchange_exchange_bindings",
+    "basic.nack",
+    "consumer_cancel_notify",
+    "connection.blocked",
+    "consumer_priorities",
+    "authentication_failure_close",
+    "per_consumer_qos",
+    "direct_reply_to",
+];
+const LEAST_FRAME_MAX: u32 = 4096;
+
+/// The mechanism's name, the user and the password.
+fn credentials<'a>(mechanism: &[u8], response: &'a [u8]) -> Result<(&'static str, &'a [u8], &'a [u8])> {
+    let (name, fields) = match mechanism {
+        b"PLAIN" => {
+            let mut parts = response.splitn(3, |byte| *byte == 0).skip(1);
+            ("PLAIN", parts.next().zip(parts.next()))
+        }
+        b"AMQPLAIN" => {
+            let field = |name| Table::parse(response).ok()?.get(name)?.as_text();
+            ("AMQPLAIN", field("LOGIN").zip(field("PASSWORD")))
+        }
+        other => fail!(CommandInvalid, "unknown authentication mechanism '{}'; use PLAIN or AMQPLAIN", shown(other)),
+    };
+    let (user, password) =
+        fields.ok_or_else(|| exception!(AccessRefused, "the {name} response has no user name and password"))?;
+    Ok((name, user, password))
+}
+
+/// The client's choice, where 0 leaves it to the broker.
+fn negotiate<T: Copy + Ord + Default + std::fmt::Display>(name: &str, asked: T, offered: T) -> Result<T> {
+    match (asked == T::default(), offered == T::default()) {
+        (true, _) => Ok(offered),
+        (false, false) if asked > offered => {
+            fail!(NotAllowed, "negotiated {name} = {asked} is higher than the maximum allowed value ({offered})")
+        }
+        _ => Ok(asked),
+    }
+}
+
+pub(crate) fn greet(connection: &mut Connection, context: &mut Context, header: &[u8; 8]) {
+    // The second is what clients of the 0-9 draft send, which RabbitMQ takes too.
+    if *header != PROTOCOL_HEADER && header != b"AMQP\x01\x01\x00\x09" {
+        let (name, header) = (context.transport().name(), header.escape_ascii());
+        tracing::info!(
+            connection = name,
+            "closing a connection: it began with '{header}', and DueMQ speaks only AMQP 0-9-1"
+        );
+        connection.end(context, Ending::Flush);
+        return context.writer.answer(BatchIndex::default(), |out| out.extend_from_slice(&PROTOCOL_HEADER));
+    }
+    let capabilities =
+        CAPABILITIES.into_iter().fold(TableBuf::default(), |all, name| all.with(name, Value::Bool(true)));
+    let config = context.core.config();
+    let properties = TableBuf::default()
+        .with("capabilities", Value::Table(capabilities.as_table()))
+        .with("cluster_name", Value::Text(config.cluster_name.as_bytes()))
+        .with("product", Value::Text(config.product.as_bytes()))
+        .with("version", Value::Text(config.version.as_bytes()))
+        .with("platform", Value::Text(b"DueMQ (Rust)"))
+        .with("duemq_version", Value::Text(env!("CARGO_PKG_VERSION").as_bytes()));
+    connection.phase = Phase::AwaitingStartOk;
+    let (server_properties, mechanisms, locales) = (properties.as_table(), b"PLAIN AMQPLAIN", b"en_US");
+    let start = Method::ConnectionStart { version_major: 0, version_minor: 9, server_properties, mechanisms, locales };
+    connection.say(context, 0, start);
+}
+
+/// A method on channel 0.
+pub(crate) fn handle(connection: &mut Connection, context: &mut Context, method: Method) -> Result {
+    match (connection.phase, method) {
+        (_, Method::ConnectionClose { .. }) => {
+            connection.end(context, Ending::Linger);
+            // Once the client has its answer, its acknowledgements are on disk.
+            let after = durability::sync_point(context.core);
+            connection.say_after(context, 0, after, Method::ConnectionCloseOk);
+        }
+        (Phase::AwaitingCloseOk, Method::ConnectionCloseOk) => connection.end(context, Ending::Drop),
+        (Phase::AwaitingCloseOk, _) => {}
+        (Phase::AwaitingStartOk, Method::ConnectionStartOk { client_properties, mechanism, response, .. }) => {
+            connection.client_properties = client_properties.into();
+            start_login(connection, context, mechanism, response)?;
+        }
+        (Phase::AwaitingTuneOk, Method::ConnectionTuneOk { channel_max, frame_max, heartbeat }) => {
+            let limits = context.core.config().limits;
+            let frame_max = negotiate("frame_max", frame_max, limits.frame_max)?;
+            if frame_max < LEAST_FRAME_MAX {
+                fail!(
+                    NotAllowed,
+                    "negotiated frame_max = {frame_max} is lower than the minimum allowed value ({LEAST_FRAME_MAX})"
+                );
+            }
+            connection.channel_max = negotiate("channel_max", channel_max, limits.channel_max)?;
+            (connection.frame_max, connection.heartbeat) = (frame_max, heartbeat);
+            connection.phase = Phase::AwaitingOpen;
+        }
+        (Phase::AwaitingOpen, Method::ConnectionOpen { virtual_host }) => {
+            enter_vhost(connection, context, virtual_host)?
+        }
+        (Phase::Running, Method::ConnectionBlocked { .. } | Method::ConnectionUnblocked) => {}
+        (Phase::Running, Method::ConnectionUpdateSecret { .. }) => {
+            connection.say(context, 0, Method::ConnectionUpdateSecretOk)
+        }
+        (_, other) if other.ids().0 == 10 => fail!(CommandInvalid, "unexpected {} at this point", other.name()),
+        (_, other) => fail!(ChannelError, "{} cannot be sent on channel 0", other.name()),
+    }
+    Ok(())
+}
+
+fn start_login(connection: &mut Connection, context: &mut Context, mechanism: &[u8], response: &[u8]) -> Result {
+    if mechanism == b"EXTERNAL" && context.transport().endpoints.are_in_process() {
+        connection.mechanism = "EXTERNAL";
+        let user = match response.strip_prefix(b"user:") {
+            Some(name) => Some(String::from_utf8_lossy(name).into()),
+            None if response == b"operator" => None,
+            None => fail!(AccessRefused, "the EXTERNAL response names nobody"),
+        };
+        admit(connection, context, user);
+        return Ok(());
+    }
+    let (mechanism, name, password) = credentials(mechanism, response)?;
+    (connection.mechanism, connection.phase) = (mechanism, Phase::Authenticating);
+    context.check_password(String::from_utf8_lossy(name).into_owned(), password.to_vec());
+    Ok(())
+}
+
+pub(crate) fn logged_in(
+    connection: &mut Connection,
+    context: &mut Context,
+    outcome: std::result::Result<Arc<str>, &str>,
+) {
+    match outcome {
+        Ok(user) => admit(connection, context, Some(user)),
+        Err(why) if connection.understands("authentication_failure_close") => {
+            let mechanism = connection.mechanism;
+            let refused =
+                exception!(AccessRefused, "Login was refused using authentication mechanism {mechanism}: {why}");
+            connection.fail(context, &refused, NO_CAUSE);
+        }
+        Err(_) => connection.end(context, Ending::Drop),
+    }
+}
+
+/// `None` is the operator.
+fn admit(connection: &mut Connection, context: &mut Context, user: Option<Arc<str>>) {
+    (connection.user, connection.phase) = (user, Phase::AwaitingTuneOk);
+    let Limits { channel_max, frame_max, heartbeat, .. } = context.core.config().limits;
+    connection.say(context, 0, Method::ConnectionTune { channel_max, frame_max, heartbeat });
+}
+
+fn enter_vhost(connection: &mut Connection, context: &mut Context, vhost: &[u8]) -> Result {
+    let id = context.transport().id;
+    let opened = connections::open(context.core, id, connection.user.clone(), vhost);
+    connection.caller = Some(opened.map_err(|refusal| exception!(NotAllowed, "{refusal}"))?);
+    let (user, vhost) = (connection.user(), shown(vhost));
+    tracing::debug!(connection = context.transport().name(), ?user, %vhost, "opened a connection");
+    connection.phase = Phase::Running;
+    context.open(connection.heartbeat);
+    connection.say(context, 0, Method::ConnectionOpenOk);
+    Ok(())
+}

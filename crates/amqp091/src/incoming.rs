@@ -1,0 +1,68 @@
+//! The content frames of a publish.
+
+use duemq_core::Core;
+use duemq_core::publishing::{OwnedPublication, Publication, check_body_size};
+use duemq_wire::{ContentHeader, Frame, FrameKind};
+
+use crate::exception::{Result, fail};
+
+/// The properties, the body and the length on the wire, if `input` starts with all the content in two frames.
+#[inline]
+pub(crate) fn whole_content(input: &[u8], channel: u16, frame_max: u32) -> Option<(&[u8], &[u8], usize)> {
+    let next = |input, kind| {
+        Frame::parse(input, frame_max).ok()?.filter(|frame| (frame.kind, frame.channel) == (kind, channel))
+    };
+    let first = next(input, FrameKind::Header)?;
+    let header = ContentHeader::parse(first.payload).ok()?;
+    if header.body_size == 0 {
+        return Some((header.properties, &[], first.wire_len()));
+    }
+    let body = next(&input[first.wire_len()..], FrameKind::Body)
+        .filter(|body| body.payload.len() as u64 == header.body_size)?;
+    Some((header.properties, body.payload, first.wire_len() + body.wire_len()))
+}
+
+/// A publication whose content frames are still coming.
+pub(crate) struct Incoming {
+    so_far: OwnedPublication,
+    /// `None` until the header frame has come.
+    body_size: Option<u64>,
+}
+
+impl Incoming {
+    pub fn new(without_content: Publication) -> Self {
+        Self { so_far: without_content.to_owned(), body_size: None }
+    }
+
+    pub fn publication(&self) -> Publication<'_> {
+        self.so_far.borrow()
+    }
+
+    /// Returns whether the content is whole now.
+    pub fn add(&mut self, core: &Core, frame: Frame) -> Result<bool> {
+        let body = &mut self.so_far.body;
+        match (frame.kind, self.body_size) {
+            (FrameKind::Header, None) => {
+                let header = ContentHeader::parse(frame.payload)?;
+                check_body_size(core, header.body_size)?;
+                self.so_far.properties = header.properties.into();
+                self.body_size = Some(header.body_size);
+            }
+            (FrameKind::Body, Some(size)) if (body.len() + frame.payload.len()) as u64 > size => {
+                fail!(FrameError, "the body frames are longer than the {size} bytes that the content header announced")
+            }
+            (FrameKind::Body, Some(_)) => body.extend_from_slice(frame.payload),
+            (_, None) => fail!(UnexpectedFrame, "expected a content header after basic.publish, got a body frame"),
+            (_, Some(_)) => fail!(UnexpectedFrame, "expected a body frame, got a second content header"),
+        }
+        Ok(self.body_size == Some(body.len() as u64))
+    }
+
+    /// Undoes [`Self::add`], for a frame that will be passed in again.
+    pub fn take_back(&mut self, frame: Frame) {
+        match frame.kind {
+            FrameKind::Header => (self.so_far.properties, self.body_size) = (Vec::new(), None),
+            _ => self.so_far.body.truncate(self.so_far.body.len() - frame.payload.len()),
+        }
+    }
+}

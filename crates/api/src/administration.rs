@@ -1,0 +1,214 @@
+//! The endpoints of vhosts, users, permissions, policies, parameters and definitions.
+
+use axum::extract::Query;
+use bytes::Bytes;
+use duemq_management::permissions::{self, Grant, TopicGrant};
+use duemq_management::policies::{self, NewPolicy, PolicyKind};
+use duemq_management::users::{self, NewUser};
+use duemq_management::vhosts::{self, NewVhost};
+use duemq_management::{Error, Role, definitions, found, login, parameters};
+use serde::Deserialize;
+use serde_json::Value;
+use utoipa::{IntoParams, ToSchema};
+
+use crate::answer::{Imported, Paged};
+use crate::{Body, Call, Json, Routes};
+
+#[derive(Deserialize, ToSchema)]
+struct UserNames {
+    users: Vec<String>,
+}
+
+#[derive(Deserialize, ToSchema)]
+struct Password {
+    password: String,
+}
+
+#[derive(serde::Serialize, ToSchema)]
+struct PasswordVerdict {
+    authenticated: bool,
+}
+
+#[derive(serde::Serialize, ToSchema)]
+struct PasswordHash {
+    ok: String,
+}
+
+#[derive(Deserialize, ToSchema)]
+struct NewParameter {
+    value: Value,
+}
+
+#[derive(Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(default)]
+struct Reporting {
+    /// Answer with what was created, replaced and left, and with the warnings.
+    #[param(required = false)]
+    #[serde(deserialize_with = "duemq_management::json::flag")]
+    report: bool,
+}
+
+pub(crate) fn add(routes: &mut Routes) {
+    add_vhosts(routes);
+    add_users(routes);
+    add_permissions(routes);
+    add_policies::<false>(routes, "/policies");
+    add_policies::<true>(routes, "/operator-policies");
+    add_parameters(routes);
+    const DEFINITIONS: &str = "/definitions /definitions/{vhost} /all-configuration";
+    routes.get(DEFINITIONS, "Export definitions", |c: Call| async move {
+        definitions::export(&c.ops, &c.who, c.path.get("vhost")).await.map(Json)
+    });
+    routes.post(
+        DEFINITIONS,
+        "Import definitions, if the whole file is right",
+        |c: Call<Query<Reporting>, Bytes>| async move {
+            let report = definitions::import(&c.ops, &c.who, c.path.get("vhost"), c.body).await?;
+            Ok(Imported { report, is_in_body: c.query.report })
+        },
+    );
+}
+
+fn add_vhosts(routes: &mut Routes) {
+    const ONE: &str = "/vhosts/{vhost}";
+    routes.get("/vhosts", "Vhosts", |c: Call| async move { vhosts::list(&c.ops, &c.who).await.map(Paged) });
+    routes.get(ONE, "A vhost", |c: Call| async move { vhosts::get(&c.ops, &c.who, &c.path["vhost"]).await.map(Json) });
+    routes.put(ONE, "Create or change a vhost", |c: Call<(), Body<NewVhost>>| async move {
+        vhosts::set(&c.ops, &c.who, &c.path["vhost"], c.body.0).await
+    });
+    routes.delete(
+        ONE,
+        "Delete a vhost",
+        |c: Call| async move { vhosts::delete(&c.ops, &c.who, &c.path["vhost"]).await },
+    );
+    const PROTECTION: &str = "/vhosts/{vhost}/deletion/protection";
+    routes.post(PROTECTION, "Protect a vhost from deletion", |c: Call| async move {
+        vhosts::protect(&c.ops, &c.who, &c.path["vhost"], true).await
+    });
+    routes.delete(PROTECTION, "Lift a vhost's protection", |c: Call| async move {
+        vhosts::protect(&c.ops, &c.who, &c.path["vhost"], false).await
+    });
+    let limits = "/vhost-limits /vhost-limits/{vhost} /user-limits /user-limits/{user}";
+    routes.get(limits, "Limits by vhost or user: DueMQ has none", |_: Call| async { Ok(Vec::<Value>::new()) });
+    let limit = "/vhost-limits/{vhost}/{limit} /user-limits/{user}/{limit}";
+    routes.put(limit, "Refused", |_: Call| async {
+        Err::<(), _>(Error::Invalid("DueMQ has no limits by vhost or user, only those in its settings".into()))
+    });
+    routes.delete(limit, "Does nothing, since there is no such limit", |c: Call| async move {
+        login::authorize(&c.ops, &c.who, Role::Administrator).await.map(drop)
+    });
+}
+
+fn add_users(routes: &mut Routes) {
+    const ONE: &str = "/users/{user}";
+    routes.get("/users", "Users", |c: Call| async move { users::list(&c.ops, &c.who).await.map(Paged) });
+    routes.get("/users/without-permissions", "Users who may enter no vhost", |c: Call| async move {
+        users::list_without_permissions(&c.ops, &c.who).await.map(Paged)
+    });
+    routes.own(|routes| {
+        routes.post(
+            "/users/{user}/authenticate",
+            "Check a user's password",
+            |c: Call<(), Body<Password>>| async move {
+                let authenticated =
+                    users::is_password(&c.ops, &c.who, &c.path["user"], c.body.0.password.as_bytes()).await?;
+                Ok(Json(PasswordVerdict { authenticated }))
+            },
+        );
+    });
+    routes.get("/auth/hash_password/{password}", "A salted SHA-256 hash of a password", |c: Call| async move {
+        Ok(Json(PasswordHash { ok: users::hash_password(&c.ops, &c.who, &c.path["password"]).await? }))
+    });
+    routes.post("/users/bulk-delete", "Delete users", |c: Call<(), Body<UserNames>>| async move {
+        users::delete_many(&c.ops, &c.who, c.body.0.users).await.map(drop)
+    });
+    routes.get(ONE, "A user", |c: Call| async move { users::get(&c.ops, &c.who, &c.path["user"]).await.map(Json) });
+    routes.put(ONE, "Create or change a user", |c: Call<(), Body<NewUser>>| async move {
+        users::set(&c.ops, &c.who, &c.path["user"], c.body.0).await
+    });
+    routes.delete(ONE, "Delete a user", |c: Call| async move { users::delete(&c.ops, &c.who, &c.path["user"]).await });
+}
+
+fn add_permissions(routes: &mut Routes) {
+    const ONE: &str = "/permissions/{vhost}/{user}";
+    const TOPIC: &str = "/topic-permissions/{vhost}/{user}";
+    routes.get(
+        "/permissions /vhosts/{vhost}/permissions /users/{user}/permissions",
+        "Permissions",
+        |c: Call| async move { permissions::list(&c.ops, &c.who, c.path.get("vhost"), c.path.get("user")).await },
+    );
+    routes.get(ONE, "A user's permission in a vhost", |c: Call| async move {
+        permissions::get(&c.ops, &c.who, &c.path["vhost"], &c.path["user"]).await.map(Json)
+    });
+    routes.put(ONE, "Set a permission", |c: Call<(), Body<Grant>>| async move {
+        permissions::set(&c.ops, &c.who, &c.path["vhost"], &c.path["user"], c.body.0).await
+    });
+    routes.delete(ONE, "Clear a permission", |c: Call| async move {
+        permissions::clear(&c.ops, &c.who, &c.path["vhost"], &c.path["user"]).await
+    });
+    let lists = "/topic-permissions /vhosts/{vhost}/topic-permissions /users/{user}/topic-permissions";
+    routes.get(lists, "Topic permissions", |c: Call| async move {
+        permissions::list_topics(&c.ops, &c.who, c.path.get("vhost"), c.path.get("user")).await
+    });
+    routes.get(TOPIC, "A user's topic permissions in a vhost", |c: Call| async move {
+        let all = permissions::list_topics(&c.ops, &c.who, c.path.get("vhost"), c.path.get("user")).await?;
+        found(!all.is_empty(), "topic permission for", &c.path["user"]).map(|()| all)
+    });
+    routes.put(TOPIC, "Set a topic permission", |c: Call<(), Body<TopicGrant>>| async move {
+        permissions::set_topic(&c.ops, &c.who, &c.path["vhost"], &c.path["user"], c.body.0).await
+    });
+    routes.delete(&format!("{TOPIC} {TOPIC}/{{exchange}}"), "Clear topic permissions", |c: Call| async move {
+        permissions::clear_topics(&c.ops, &c.who, &c.path["vhost"], &c.path["user"], c.path.get("exchange")).await
+    });
+}
+
+fn add_policies<const OPERATOR: bool>(routes: &mut Routes, base: &str) {
+    const fn kind(operator: bool) -> PolicyKind {
+        if operator { PolicyKind::Operator } else { PolicyKind::Ordinary }
+    }
+    let one = &format!("{base}/{{vhost}}/{{name}}");
+    routes.get(&format!("{base} {base}/{{vhost}}"), "Policies", |c: Call| async move {
+        policies::list(&c.ops, &c.who, kind(OPERATOR), c.path.get("vhost")).await
+    });
+    routes.get(one, "A policy", |c: Call| async move {
+        policies::get(&c.ops, &c.who, kind(OPERATOR), &c.path["vhost"], &c.path["name"]).await.map(Json)
+    });
+    routes.put(one, "Set a policy", |c: Call<(), Body<NewPolicy>>| async move {
+        policies::set(&c.ops, &c.who, kind(OPERATOR), &c.path["vhost"], &c.path["name"], c.body.0).await
+    });
+    routes.delete(one, "Clear a policy", |c: Call| async move {
+        policies::clear(&c.ops, &c.who, kind(OPERATOR), &c.path["vhost"], &c.path["name"]).await
+    });
+}
+
+fn add_parameters(routes: &mut Routes) {
+    const ONE: &str = "/parameters/{component}/{vhost}/{name}";
+    const GLOBAL: &str = "/global-parameters/{name}";
+    routes.get(
+        "/parameters /parameters/{component} /parameters/{component}/{vhost}",
+        "Parameters",
+        |c: Call| async move { parameters::list(&c.ops, &c.who, c.path.get("component"), c.path.get("vhost")).await },
+    );
+    routes.get(ONE, "A parameter", |c: Call| async move {
+        parameters::get(&c.ops, &c.who, &c.path["component"], &c.path["vhost"], &c.path["name"]).await.map(Json)
+    });
+    routes.put(ONE, "Set a parameter", |c: Call<(), Body<NewParameter>>| async move {
+        parameters::set(&c.ops, &c.who, &c.path["component"], &c.path["vhost"], &c.path["name"], &c.body.0.value).await
+    });
+    routes.delete(ONE, "Clear a parameter", |c: Call| async move {
+        parameters::clear(&c.ops, &c.who, &c.path["component"], &c.path["vhost"], &c.path["name"]).await
+    });
+    routes.get("/global-parameters", "Global parameters", |c: Call| async move {
+        parameters::list_global(&c.ops, &c.who).await
+    });
+    routes.get(GLOBAL, "A global parameter", |c: Call| async move {
+        parameters::get_global(&c.ops, &c.who, &c.path["name"]).await.map(Json)
+    });
+    routes.put(GLOBAL, "Set a global parameter", |c: Call<(), Body<NewParameter>>| async move {
+        parameters::set_global(&c.ops, &c.who, &c.path["name"], &c.body.0.value).await
+    });
+    routes.delete(GLOBAL, "Clear a global parameter", |c: Call| async move {
+        parameters::clear_global(&c.ops, &c.who, &c.path["name"]).await
+    });
+}

@@ -1,0 +1,172 @@
+//! A request as a handler gets it: authenticated, with its query and its body read.
+
+use std::time::Duration;
+
+use axum::body::HttpBody;
+use axum::extract::{FromRequestParts, Query, RawPathParams, Request};
+use axum::http::header::CONNECTION;
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use duemq_management::{Error, Identity, ListQuery, Management, Result, json};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use utoipa::openapi::path::Parameter;
+use utoipa::openapi::{RefOr, Schema};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::access::identify;
+use crate::answer::{Failed, Shape, failure};
+use crate::routes::Schemas;
+use crate::vocabulary::Vocabulary;
+
+const BODY_TIME: Duration = Duration::from_secs(60);
+
+pub struct Call<Q = (), B = ()> {
+    pub ops: Management,
+    pub who: Identity,
+    pub path: PathValues,
+    pub list: ListQuery,
+    pub query: Q,
+    pub headers: HeaderMap,
+    pub body: B,
+}
+
+/// The decoded values of the path's `{names}`. Indexing by a name that the path lacks gives `""`.
+pub struct PathValues(RawPathParams);
+
+impl PathValues {
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.iter().find_map(|(key, value)| (key == name).then_some(value))
+    }
+}
+
+impl std::ops::Index<&str> for PathValues {
+    type Output = str;
+
+    fn index(&self, name: &str) -> &str {
+        self.get(name).unwrap_or_default()
+    }
+}
+
+/// An endpoint's own part of the query.
+pub trait Parameters: Sized + Send + 'static {
+    fn read(request: &Parts) -> Result<Self>;
+    fn describe() -> Vec<Parameter>;
+}
+
+impl Parameters for () {
+    fn read(_: &Parts) -> Result<()> {
+        Ok(())
+    }
+
+    fn describe() -> Vec<Parameter> {
+        Vec::new()
+    }
+}
+
+impl<T: DeserializeOwned + IntoParams + Send + 'static> Parameters for Query<T> {
+    fn read(request: &Parts) -> Result<Self> {
+        Query::try_from_uri(&request.uri).map_err(|rejection| Error::Invalid(rejection.body_text()))
+    }
+
+    fn describe() -> Vec<Parameter> {
+        T::into_params(|| None)
+    }
+}
+
+/// An endpoint's body.
+pub trait Input: Sized + Send + 'static {
+    const MOST_BYTES: usize;
+
+    fn read(body: Bytes) -> Result<Self>;
+    fn describe(schemas: &mut Schemas) -> Option<RefOr<Schema>>;
+}
+
+/// RabbitMQ's endpoints ignore a body where none is needed.
+impl Input for () {
+    const MOST_BYTES: usize = 1 << 20;
+
+    fn read(_: Bytes) -> Result<()> {
+        Ok(())
+    }
+
+    fn describe(_: &mut Schemas) -> Option<RefOr<Schema>> {
+        None
+    }
+}
+
+/// `MIB` is the limit on its size.
+pub struct Body<T, const MIB: usize = 1>(pub T);
+
+impl<T: DeserializeOwned + ToSchema + Send + 'static, const MIB: usize> Input for Body<T, MIB> {
+    const MOST_BYTES: usize = MIB << 20;
+
+    fn read(body: Bytes) -> Result<Self> {
+        json::parse(&body).map(Self)
+    }
+
+    fn describe(schemas: &mut Schemas) -> Option<RefOr<Schema>> {
+        Some(schemas.of::<T>())
+    }
+}
+
+/// A file of JSON, which the operation reads.
+impl Input for Bytes {
+    const MOST_BYTES: usize = 64 << 20;
+
+    fn read(body: Bytes) -> Result<Self> {
+        Ok(body)
+    }
+
+    fn describe(schemas: &mut Schemas) -> Option<RefOr<Schema>> {
+        Some(schemas.of::<serde_json::Value>())
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct Columns {
+    /// The only fields to show, with commas between them and dots for one inside another.
+    columns: Option<String>,
+}
+
+async fn read_body(body: axum::body::Body, most: usize) -> std::result::Result<Bytes, Box<Response>> {
+    let too_large = || {
+        let reason = format!("the body is cut short, or has more than the {most} bytes that this request may have");
+        Box::new(failure(StatusCode::PAYLOAD_TOO_LARGE, "payload_too_large", &reason))
+    };
+    if body.size_hint().lower() > most as u64 {
+        return Err(too_large());
+    }
+    match tokio::time::timeout(BODY_TIME, axum::body::to_bytes(body, most)).await {
+        Ok(read) => read.map_err(|_| too_large()),
+        Err(_) => Err(Box::new(failure(StatusCode::REQUEST_TIMEOUT, "timeout", "the body took more than a minute"))),
+    }
+}
+
+impl<Q: Parameters, B: Input> Call<Q, B> {
+    /// The body is read only once the user is known.
+    pub(crate) async fn read(
+        ops: Management,
+        request: Request,
+        vocabulary: Option<&Vocabulary>,
+    ) -> std::result::Result<(Self, Shape), Box<Response>> {
+        let (mut parts, body) = request.into_parts();
+        // An unread body may end the connection, so the client is told not to send its next request on it.
+        let closing = (!body.is_end_stream()).then_some([(CONNECTION, "close")]);
+        let refuse = |error: Error| Box::new((closing.clone(), Failed(error)).into_response());
+        let who = identify(&parts, &ops).await.map_err(refuse)?;
+        let path = RawPathParams::from_request_parts(&mut parts, &()).await;
+        let path = PathValues(path.map_err(|rejection| refuse(Error::Invalid(rejection.body_text())))?);
+        let Query(list): Query<ListQuery> = Parameters::read(&parts).map_err(refuse)?;
+        let Query(Columns { columns }) = Parameters::read(&parts).map_err(refuse)?;
+        let query = Q::read(&parts).map_err(refuse)?;
+        let body = read_body(body, B::MOST_BYTES).await?;
+        let known = vocabulary.map_or(Ok(()), |vocabulary| vocabulary.check(&parts.uri, &body));
+        let body = known.and_then(|()| B::read(body)).map_err(|error| Box::new(Failed(error).into_response()))?;
+        let shape = Shape { list: list.clone(), columns, method: parts.method };
+        Ok((Self { ops, who, path, list, query, headers: parts.headers, body }, shape))
+    }
+}

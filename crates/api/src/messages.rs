@@ -1,0 +1,112 @@
+//! The endpoints of messages: in queues, and held by exchanges.
+
+use axum::extract::Query;
+use duemq_management::browsing::{self, BrowseQuery};
+use duemq_management::messages::{self, GetRequest, NewMessage};
+use duemq_management::replay::{self, Selection};
+use duemq_management::schedules::{self, SchedulesQuery};
+use duemq_management::timeline::{self, TimelineQuery};
+use duemq_management::{Due, Error, NewSchedule, Result};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{Body, Call, Json, Routes};
+
+/// Room for the largest usual message in base64.
+const MESSAGE_MIB: usize = 24;
+
+#[derive(Serialize, ToSchema)]
+struct Routed {
+    /// Whether it reached a queue or is held.
+    routed: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Discarded {
+    discarded: u64,
+}
+
+/// Either of the two.
+#[derive(Deserialize, ToSchema)]
+struct Chosen {
+    /// As browsing gives them.
+    positions: Option<Vec<String>>,
+    #[serde(default)]
+    all: bool,
+}
+
+impl Chosen {
+    fn selection(self) -> Result<Selection> {
+        match (self.positions, self.all) {
+            (Some(positions), false) => Ok(Selection::Positions(positions)),
+            (None, true) => Ok(Selection::All),
+            _ => Err(Error::Invalid(r#"say which messages, with either "positions": [...] or "all": true"#.into())),
+        }
+    }
+}
+
+pub(crate) fn add(routes: &mut Routes) {
+    add_queued(routes);
+    routes.own(add_browsing);
+    routes.own(add_schedules);
+}
+
+fn add_queued(routes: &mut Routes) {
+    routes.post(
+        "/exchanges/{vhost}/{exchange}/publish",
+        "Publish",
+        |c: Call<(), Body<NewMessage, MESSAGE_MIB>>| async move {
+            Ok(Json(Routed {
+                routed: messages::publish(&c.ops, &c.who, &c.path["vhost"], &c.path["exchange"], c.body.0).await?,
+            }))
+        },
+    );
+    routes.post("/queues/{vhost}/{queue}/get", "Take messages", |c: Call<(), Body<GetRequest>>| async move {
+        messages::get(&c.ops, &c.who, &c.path["vhost"], &c.path["queue"], c.body.0).await
+    });
+}
+
+fn add_browsing(routes: &mut Routes) {
+    routes.get(
+        "/queues/{vhost}/{queue}/messages",
+        "Browse without consuming",
+        |c: Call<Query<BrowseQuery>>| async move {
+            browsing::list(&c.ops, &c.who, &c.path["vhost"], &c.path["queue"], &c.query).await.map(Json)
+        },
+    );
+    routes.post("/queues/{vhost}/{queue}/replay", "Send messages back", |c: Call<(), Body<Chosen>>| async move {
+        replay::replay(&c.ops, &c.who, &c.path["vhost"], &c.path["queue"], c.body.0.selection()?).await.map(Json)
+    });
+    routes.post("/queues/{vhost}/{queue}/discard", "Remove messages", |c: Call<(), Body<Chosen>>| async move {
+        let discarded =
+            replay::discard(&c.ops, &c.who, &c.path["vhost"], &c.path["queue"], c.body.0.selection()?).await?;
+        Ok(Json(Discarded { discarded }))
+    });
+}
+
+fn add_schedules(routes: &mut Routes) {
+    const ALL: &str = "/schedules/{vhost}/{exchange}";
+    const ONE: &str = "/schedules/{vhost}/{exchange}/{id}";
+    routes.get(ALL, "Held messages in due order", |c: Call<Query<SchedulesQuery>>| async move {
+        schedules::list(&c.ops, &c.who, &c.path["vhost"], &c.path["exchange"], c.query.0).await.map(Json)
+    });
+    routes.delete(ALL, "Discard all that an exchange holds", |c: Call| async move {
+        schedules::purge(&c.ops, &c.who, &c.path["vhost"], &c.path["exchange"]).await.map(drop)
+    });
+    routes.get(ONE, "A held message", |c: Call| async move {
+        schedules::get(&c.ops, &c.who, &c.path["vhost"], &c.path["exchange"], &c.path["id"]).await.map(Json)
+    });
+    routes.put(ONE, "Create or replace a schedule", |c: Call<(), Body<NewSchedule, MESSAGE_MIB>>| async move {
+        schedules::set(&c.ops, &c.who, &c.path["vhost"], &c.path["exchange"], &c.path["id"], c.body.0).await
+    });
+    routes.patch(ONE, "Move a held message, or fire it now", |c: Call<(), Body<Due>>| async move {
+        schedules::reschedule(&c.ops, &c.who, &c.path["vhost"], &c.path["exchange"], &c.path["id"], c.body.0).await
+    });
+    routes.delete(ONE, "Cancel a held message", |c: Call| async move {
+        schedules::cancel(&c.ops, &c.who, &c.path["vhost"], &c.path["exchange"], &c.path["id"]).await
+    });
+    let timelines = "/timeline /timeline/{vhost} /timeline/{vhost}/{exchange}";
+    routes.get(timelines, "How many held messages fall due when", |c: Call<Query<TimelineQuery>>| async move {
+        timeline::get(&c.ops, &c.who, c.path.get("vhost"), c.path.get("exchange"), c.query.0).await.map(Json)
+    });
+}

@@ -1,0 +1,13 @@
+//! The whole broker as a state machine: the [core](duemq_core), and the sessions of its clients in every protocol.
+//!
+//! The engine drives it with real sockets, clocks and disks, and the simulator with made-up ones. Everything else
+//! reaches it with a [`Query`] or a [`Command`].
+
+mod broker;
+mod lifecycle;
+mod request;
+
+pub use broker::Broker;
+pub use duemq_session::{Endpoints, Event, Login, Received};
+pub use lifecycle::{DismissClients, IsNew, Stop};
+pub use request::{Command, Query};

@@ -1,0 +1,179 @@
+//! Dead-lettering: the way to the target, and what happens when that does not take the message.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use duemq_fields::{Array, Properties};
+use duemq_state::{DeathReason, Editor, ExchangeId, Message, QueueDefinition, QueueId, Record, Source, Target};
+use duemq_store::{BatchIndex, Cold};
+use smallvec::smallvec;
+
+use crate::arrival::{self, Arrival};
+use crate::core::{Core, Scratch};
+use crate::death::{Event, closes_cycle};
+use crate::error::Refusal;
+use crate::release::{self, Holders, delay_in};
+use crate::routing::{self, Address, Route};
+use crate::settings::DeadLettering;
+use crate::timing::{DELAY, When};
+use crate::undeliverable::{self, Undeliverable};
+use crate::{connections, deadlines, durability};
+
+/// A message that leaves its queue for a reason.
+#[derive(Clone, Copy)]
+pub(crate) struct Death {
+    pub queue: QueueId,
+    pub from: Source,
+    pub reason: DeathReason,
+}
+
+/// The exchange that a message goes on through, and the delayed exchanges that it waits in on the way.
+pub(crate) struct Onward {
+    pub exchange: ExchangeId,
+    pub holders: Holders,
+}
+
+/// Drops or dead-letters a message. `stored` is asked for only if the bytes are needed.
+/// Returns false if the message has to wait for an at-least-once target.
+#[inline]
+pub(crate) fn remove(
+    core: &mut Core,
+    death: Death,
+    stored: impl FnOnce(&mut Core) -> Result<Bytes, Cold>,
+) -> Result<bool, Cold> {
+    let queue = core.queues.get(death.queue);
+    let settings = &queue.settings;
+    if let Some(target) = settings.dead_lettering.clone() {
+        let (definition, stored) = (queue.definition.clone(), stored(core)?);
+        return core.with_scratch(|core, scratch| send(core, death, &definition, &target, stored, scratch));
+    }
+    if death.reason == DeathReason::DeliveryLimit && settings.delivery_limit.is_some_and(|limit| limit.is_default) {
+        let (vhost, stored) = (queue.definition.vhost, stored(core)?);
+        let (message, why) = (Message::decode(&stored), Undeliverable::DeliveryLimit(death.queue));
+        undeliverable::keep(core, death.from, vhost, message.exchange, &message, why);
+    } else {
+        core.statistics.undeliverable_dropped +=
+            u64::from(settings.undeliverable && death.reason != DeathReason::Rejected);
+        core.append(Record::discard(death.from));
+    }
+    Ok(true)
+}
+
+fn send(
+    core: &mut Core,
+    death: Death,
+    queue: &Arc<QueueDefinition>,
+    target: &DeadLettering,
+    stored: Bytes,
+    scratch: &mut Scratch,
+) -> Result<bool, Cold> {
+    let Scratch { route, editor, table, arrays: [keys, history] } = scratch;
+    let original = Message::decode(&stored);
+    let before = original.parsed_properties();
+    let event = Event { queue: queue.name.as_bytes(), reason: death.reason, seconds: core.clock.epoch_ms() / 1000 };
+    event.write_history(&original, &before, table, keys, history);
+    event.write_properties(&original, &before, history.as_array(), target.routing_key.is_some(), editor);
+    let (raw, headers) = editor.edited();
+    let properties = Properties { headers: Some(headers), expiration: None, ..before };
+    let routing_key = target.routing_key.as_deref().unwrap_or(original.routing_key);
+    let message = Message { exchange: &target.exchange, routing_key, properties: raw, dead_lettered: true, ..original };
+    let mut arrival = Arrival::of_stored(&message, &properties);
+    arrival.leaving = Some(death.queue);
+
+    let onward = find_way(core, queue, &message, &properties, history.as_array(), route);
+    if onward.is_ok() {
+        arrival::make_way(core, &route.queues, arrival)?;
+    }
+    let must_wait = target.at_least_once
+        && match onward {
+            Ok(_) => route.queues.iter().any(|id| arrival::is_full(core, *id, arrival)),
+            Err(why) => matches!(why, Undeliverable::NoExchange | Undeliverable::NoRoute),
+        };
+    if must_wait {
+        postpone(core, death, stored.clone());
+        return Ok(false);
+    }
+    core.queues.get(death.queue).traffic.dead_lettered += 1;
+    core.statistics.dead_lettered[death.reason as usize] += 1;
+    match onward {
+        Ok(onward) => send_on(core, death.from, &onward, route, &message, &properties, arrival),
+        Err(why) => undeliverable::keep(core, death.from, queue.vhost, message.exchange, &message, why),
+    }
+    Ok(true)
+}
+
+fn postpone(core: &mut Core, Death { queue, from, reason }: Death, stored: Bytes) {
+    if !matches!(from, Source::DeadLetters { .. }) {
+        core.append(Record::Move { from, message: Some(stored), to: smallvec![Target::DeadLetters { queue, reason }] });
+        deadlines::wake_queue_by(core, queue, core.clock.now());
+    }
+}
+
+fn find_way(
+    core: &mut Core,
+    queue: &QueueDefinition,
+    message: &Message,
+    properties: &Properties,
+    history: Array,
+    route: &mut Route,
+) -> Result<Onward, Undeliverable> {
+    let names = &core.catalog().vhosts()[&queue.vhost].exchanges;
+    let exchange = *names.get(message.exchange).ok_or(Undeliverable::NoExchange)?;
+    let address = Address::of_stored(message.routing_key, properties.headers);
+    let onward = walk_to_holders(core, exchange, &address, route).map_err(|_| Undeliverable::BadDelay)?;
+    let had_route = !route.is_empty();
+    route.queues.retain(|id| !closes_cycle(history, core.catalog().queues()[id].definition.name.as_bytes()));
+    match (route.is_empty() && onward.holders.is_empty(), had_route) {
+        (false, _) => Ok(onward),
+        (true, true) => Err(Undeliverable::Cycle),
+        (true, false) => Err(Undeliverable::NoRoute),
+    }
+}
+
+/// Routes a dead letter as far as the delayed exchanges that its `x-delay` makes it wait in.
+pub(crate) fn walk_to_holders(
+    core: &mut Core,
+    exchange: ExchangeId,
+    address: &Address,
+    route: &mut Route,
+) -> Result<Onward, Refusal> {
+    let (mut holders, epoch_ms) = (Holders::new(), core.clock.epoch_ms());
+    routing::walk(core, exchange, address, route, |_, exchange| {
+        let delay = delay_in(exchange, || address.headers.get(DELAY), epoch_ms)?.filter(|when| *when != When::Now);
+        holders.extend(delay.map(|when| (exchange.id, when)));
+        Ok::<_, Refusal>(delay.is_none())
+    })?;
+    Ok(Onward { exchange, holders })
+}
+
+/// The first record takes the message out of its queue. Any further ones add copies in the same batch.
+pub(crate) fn send_on(
+    core: &mut Core,
+    mut from: Source,
+    onward: &Onward,
+    route: &Route,
+    message: &Message,
+    properties: &Properties,
+    arrival: Arrival,
+) {
+    core.router.count(route);
+    if !onward.holders.is_empty() {
+        let from = std::mem::replace(&mut from, Source::Outside);
+        release::hold(core, from, &onward.holders, *message, properties, &mut Editor::default());
+    }
+    reply_from_store(core, route, message);
+    let stored = core.arena.store(message);
+    for queue in arrival::enqueue(core, from, Some(stored), &route.queues, arrival).outright {
+        undeliverable::keep_at(core, Source::Outside, onward.exchange, message, Undeliverable::QueueFull(queue));
+    }
+}
+
+/// For a message that the current operation takes from a timer or a queue. A leader waits for that to be
+/// committed, since a successor may have confirmed its cancel.
+#[inline]
+pub(crate) fn reply_from_store(core: &mut Core, route: &Route, message: &Message) {
+    for requester in &route.requesters {
+        let after = durability::fenced(core, BatchIndex::default());
+        connections::reply(core, *requester, message, after);
+    }
+}

@@ -1,0 +1,229 @@
+//! What is going on at each queue, beside what is stored of it, and which queues are to be served.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use duemq_state::{Catalog, Counts, IdMap, Moment, Policy, QueueDefinition, QueueId, QueueKind, Span, Vhost};
+use duemq_store::{BatchIndex, Cold, Key, ReadId};
+
+use crate::clients::ConnectionId;
+use crate::consumer_set::ConsumerSet;
+use crate::policies::{Policies, Subject};
+use crate::settings::QueueSettings;
+use crate::statistics::Deliveries;
+use crate::work::Parked;
+
+/// Counted since the start of the process.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct QueueTraffic {
+    pub published: u64,
+    pub delivered: Deliveries,
+    pub redelivered: u64,
+    pub acknowledged: u64,
+    pub expired: u64,
+    pub dead_lettered: u64,
+}
+
+/// How offering the pending dead letters to their target goes.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct DeadLetterRetry {
+    pub at: Moment,
+    /// How long the last pause was.
+    pub pause: Span,
+    /// Where to go on looking behind a stuck message.
+    pub search_from: Key,
+}
+
+pub struct LiveQueue {
+    pub definition: Arc<QueueDefinition>,
+    pub policies: Policies,
+    pub settings: QueueSettings,
+    pub traffic: QueueTraffic,
+    pub consumers: ConsumerSet,
+    /// The connection that an exclusive queue belongs to.
+    pub owner: Option<ConnectionId>,
+    pub(crate) survives_restart: bool,
+    pub(crate) is_quorum: bool,
+    /// When its `x-expires` lease began.
+    pub(crate) last_used: Moment,
+    /// Its entry in the timer queue.
+    pub(crate) wake: Moment,
+    /// No delivery goes out before this batch is committed. It has the latest offer, or, in a transient queue, the
+    /// latest message that came from a durable place.
+    pub(crate) deliver_after: BatchIndex,
+    /// Deliveries that are on their way back. It delivers nothing meanwhile, so that they keep their places.
+    pub(crate) returning: u64,
+    pub(crate) retry: DeadLetterRetry,
+    /// Deliveries in a row from a quorum queue's high priority.
+    pub(crate) high_streak: u8,
+    /// How often it is on the list of ready queues. It is served at its last place.
+    marks: u32,
+    is_parked: bool,
+}
+
+impl LiveQueue {
+    /// A quorum queue knows two priorities: up to 4, and above.
+    #[inline]
+    pub(crate) fn rank(&self, priority: u8) -> u8 {
+        if self.is_quorum { u8::from(priority > 4) } else { priority.min(self.settings.max_priority) }
+    }
+
+    /// A quorum queue gives every third turn to its normal priority.
+    #[inline]
+    pub(crate) fn serves_lowest(&self) -> bool {
+        self.is_quorum && self.high_streak >= 2
+    }
+
+    /// Whether this many more messages and bytes would be past a limit.
+    #[inline]
+    pub(crate) fn exceeds_limit(&self, Counts { ready, .. }: Counts, messages: u64, bytes: u64) -> bool {
+        self.settings.max_length.is_some_and(|most| ready.messages + messages > most)
+            || self.settings.max_bytes.is_some_and(|most| ready.bytes + bytes > most)
+    }
+
+    /// When the queue is deleted unless somebody uses it.
+    pub(crate) fn lease_end(&self) -> Moment {
+        match self.settings.expires {
+            Some(lease) if self.consumers.is_empty() => self.last_used.after(lease),
+            _ => Moment::NEVER,
+        }
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        self.marks > 0
+    }
+}
+
+/// The queues that may have something to deliver or to drop.
+#[derive(Default)]
+pub(crate) struct ReadyList(VecDeque<QueueId>);
+
+impl ReadyList {
+    /// Has the queue served before the turn ends.
+    #[inline]
+    pub fn mark(&mut self, id: QueueId, queue: &mut LiveQueue) {
+        if queue.marks == 0 {
+            queue.marks = 1;
+            self.0.push_back(id);
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct LiveQueues {
+    all: IdMap<QueueId, Box<LiveQueue>>,
+    ready: ReadyList,
+    parked: Parked<QueueId>,
+}
+
+impl LiveQueues {
+    /// A queue that is known to exist.
+    #[inline]
+    pub fn get(&mut self, id: QueueId) -> &mut LiveQueue {
+        self.with_list(id).0
+    }
+
+    #[inline]
+    pub fn with_list(&mut self, id: QueueId) -> (&mut LiveQueue, &mut ReadyList) {
+        (self.all.get_mut(&id).expect("the queue exists"), &mut self.ready)
+    }
+
+    #[inline]
+    pub fn find(&self, id: QueueId) -> Option<&LiveQueue> {
+        self.all.get(&id).map(|queue| &**queue)
+    }
+
+    #[inline]
+    pub fn find_mut(&mut self, id: QueueId) -> Option<&mut LiveQueue> {
+        self.all.get_mut(&id).map(|queue| &mut **queue)
+    }
+
+    pub fn add(&mut self, definition: Arc<QueueDefinition>, catalog: &Catalog) {
+        let policies = Policies::choose(catalog.vhosts().get(&definition.vhost), Subject::Queue(&definition));
+        let queue = LiveQueue {
+            settings: QueueSettings::new(&definition, &policies),
+            survives_restart: definition.survives_restart(),
+            is_quorum: definition.kind == QueueKind::Quorum,
+            definition,
+            policies,
+            traffic: QueueTraffic::default(),
+            consumers: ConsumerSet::default(),
+            owner: None,
+            last_used: Moment::default(),
+            wake: Moment::NEVER,
+            deliver_after: BatchIndex::default(),
+            returning: 0,
+            retry: DeadLetterRetry::default(),
+            high_streak: 0,
+            marks: 0,
+            is_parked: false,
+        };
+        self.all.insert(queue.definition.id, Box::new(queue));
+    }
+
+    pub fn remove(&mut self, id: QueueId) -> Box<LiveQueue> {
+        self.all.remove(&id).expect("the queue exists")
+    }
+
+    /// Gives the queues that are affected, and whether the consumer timeout of any has changed.
+    pub fn apply_policy(&mut self, vhost: &Vhost, policy: &Arc<Policy>, is_set: bool) -> (Vec<QueueId>, bool) {
+        let (mut changed, mut has_new_timeout) = (Vec::new(), false);
+        for id in vhost.queues.values() {
+            let Some(LiveQueue { definition, policies, settings, .. }) = self.find_mut(*id) else { continue };
+            if policies.choose_again(vhost, Subject::Queue(definition), policy, is_set) {
+                let before = std::mem::replace(settings, QueueSettings::new(definition, policies));
+                has_new_timeout |= before.consumer_timeout != settings.consumer_timeout;
+                changed.push(*id);
+            }
+        }
+        changed.sort_unstable();
+        (changed, has_new_timeout)
+    }
+
+    /// Has the queue served before the turn ends, if it still exists.
+    #[inline]
+    pub fn mark_ready(&mut self, id: QueueId) {
+        if let Some(queue) = self.all.get_mut(&id) {
+            self.ready.mark(id, queue);
+        }
+    }
+
+    /// Has the queue served after all that are ready.
+    pub fn mark_ready_last(&mut self, id: QueueId) {
+        self.get(id).marks += 1;
+        self.ready.0.push_back(id);
+    }
+
+    pub fn has_ready(&self) -> bool {
+        !self.ready.0.is_empty()
+    }
+
+    #[inline]
+    pub fn next_ready(&mut self) -> Option<QueueId> {
+        loop {
+            let id = self.ready.0.pop_front()?;
+            if let Some(queue) = self.all.get_mut(&id) {
+                queue.marks -= 1;
+                if queue.marks == 0 {
+                    return Some(id);
+                }
+            }
+        }
+    }
+
+    /// Has the queue served once this read has finished. If it waits for one already, it will find this one then.
+    pub fn park(&mut self, id: QueueId, Cold(read): Cold) {
+        if !std::mem::replace(&mut self.get(id).is_parked, true) {
+            self.parked.park(read, id);
+        }
+    }
+
+    pub fn finish_read(&mut self, read: ReadId) {
+        for id in self.parked.wake(read) {
+            if let Some(queue) = self.all.get_mut(&id) {
+                queue.is_parked = false;
+                self.ready.mark(id, queue);
+            }
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Publications that count together or not at all. Each is planned against what those before it will have done,
+//! and then all plans are carried out within one batch.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use duemq_state::{ExchangeId, State};
+use duemq_store::{Cold, Key};
+
+use super::plan::{Decision, Namesake, Plan, Schedules, stored_namesake};
+use super::request::{OwnedPublication, Publication, Request};
+use super::{Published, carry_out, count_unroutable};
+use crate::access::Caller;
+use crate::arrival;
+use crate::core::{Core, Scratch};
+use crate::error::{Error, Result, refuse};
+use crate::routing::Route;
+
+/// It must end with [`Self::end`], committed or not.
+#[derive(Default)]
+pub struct Transaction {
+    publications: Vec<OwnedPublication>,
+    bytes: u64,
+    /// The copies that they would make in queues and exchanges.
+    copies: u64,
+    /// The ids that stay in memory, since a commit could never finish if it had to read them all at once.
+    pinned: BTreeSet<(ExchangeId, Key)>,
+}
+
+/// The schedules as they will be after the publications that are planned so far.
+struct Overlay<'a> {
+    /// The hash of the routing key of each id that will be pending.
+    changed: BTreeMap<(ExchangeId, Key), Option<u32>>,
+    pinned: &'a mut BTreeSet<(ExchangeId, Key)>,
+}
+
+impl Schedules for Overlay<'_> {
+    fn namesake(&mut self, state: &mut State, holder: ExchangeId, id: Key) -> Result<Option<Namesake>, Cold> {
+        if let Some(changed) = self.changed.get(&(holder, id)) {
+            return Ok(changed.map(|routing_key_hash| Namesake { holder, routing_key_hash, pending: None }));
+        }
+        let Some(mut held) = state.read_held(holder) else { return Ok(None) };
+        let pending = if self.pinned.contains(&(holder, id)) { held.pending(id)? } else { held.pin(id)? };
+        self.pinned.insert((holder, id));
+        Ok(pending.map(|pending| stored_namesake(holder, pending)))
+    }
+}
+
+impl Overlay<'_> {
+    fn note(&mut self, request: &Request, plan: &Plan) {
+        if let (Some((id, key_hash)), Decision::GoOn | Decision::Cancel) = (request.id, plan.decision) {
+            self.changed.extend(plan.namesakes.iter().map(|it| ((it.holder, id), None)));
+            self.changed.extend(plan.holders.iter().map(|(holder, _)| ((*holder, id), Some(key_hash))));
+        }
+    }
+}
+
+/// Pins each id and finds none pending, since what a publication meets is decided at the commit.
+struct Pinning<'a>(Overlay<'a>);
+
+impl Schedules for Pinning<'_> {
+    fn namesake(&mut self, state: &mut State, holder: ExchangeId, id: Key) -> Result<Option<Namesake>, Cold> {
+        self.0.namesake(state, holder, id).map(|_| None)
+    }
+}
+
+fn copies(plan: &Plan, route: &Route) -> u64 {
+    (route.queues.len() + route.requesters.len() + plan.holders.len()).max(1) as u64
+}
+
+fn check_copies(core: &Core, copies: u64) -> Result<()> {
+    match core.config.limits.max_transaction_messages {
+        most if copies > most => {
+            refuse!(
+                Invalid,
+                "the transaction has more than the limit of {most} messages, counted once for each queue; commit more often"
+            )
+        }
+        _ => Ok(()),
+    }
+}
+
+impl Transaction {
+    pub fn publications(&self) -> impl ExactSizeIterator<Item = Publication<'_>> {
+        self.publications.iter().map(OwnedPublication::borrow)
+    }
+
+    /// Keeps a publication that is well-formed and allowed.
+    pub fn add(&mut self, core: &mut Core, caller: &Caller, publication: Publication) -> Result<(), Error> {
+        let most = core.config.limits.max_transaction_bytes;
+        if self.bytes > most {
+            refuse!(Invalid, "the transaction is larger than the limit of {most} bytes; commit more often");
+        }
+        let request = Request::parse(core, caller, publication)?;
+        let mut schedules = Pinning(Overlay { changed: BTreeMap::new(), pinned: &mut self.pinned });
+        let more = core.with_scratch(|core, Scratch { route, .. }| {
+            Plan::make(core, caller, &request, route, &mut schedules).map(|plan| copies(&plan, route))
+        })?;
+        check_copies(core, self.copies + more)?;
+        self.copies += more;
+        self.bytes += publication.memory();
+        self.publications.push(publication.to_owned());
+        Ok(())
+    }
+
+    /// Gives the outcome of each publication. After a refusal nothing has changed.
+    pub fn commit(&mut self, core: &mut Core, caller: &Caller) -> Result<Vec<Published>, Error> {
+        core.with_scratch(|core, Scratch { route, editor, table, .. }| {
+            let mut overlay = Overlay { changed: BTreeMap::new(), pinned: &mut self.pinned };
+            let (mut planned, mut all_copies) = (Vec::with_capacity(self.publications.len()), 0);
+            for publication in &self.publications {
+                let request = Request::parse(core, caller, publication.borrow())?;
+                let plan = Plan::make(core, caller, &request, route, &mut overlay)?;
+                all_copies += copies(&plan, route);
+                check_copies(core, all_copies)?;
+                overlay.note(&request, &plan);
+                planned.push((request, plan, route.outcome()));
+            }
+            // The plans for an id no longer hold once a full queue has refused the message that was to replace it.
+            let mut spoilt = BTreeSet::new();
+            let carry_out_one = |(request, plan, route): &(Request, Plan, Route)| {
+                let id = request.id.map(|(id, _)| id);
+                if id.is_some_and(|id| spoilt.contains(&id)) {
+                    return Published::Rejected;
+                }
+                if plan.goes_on() {
+                    // It cannot wait any more, so a queue whose next message is not in memory stays as full as it is.
+                    let _ = arrival::make_way(core, &route.queues, request.arrival);
+                }
+                let outcome = carry_out(core, request, plan, route, editor, table);
+                count_unroutable(core, request, outcome);
+                spoilt.extend(id.filter(|_| {
+                    outcome == Published::Rejected && plan.holders.is_empty() && !plan.namesakes.is_empty()
+                }));
+                outcome
+            };
+            Ok(planned.iter().map(carry_out_one).collect())
+        })
+    }
+
+    pub fn end(self, core: &mut Core) {
+        for (exchange, id) in self.pinned {
+            if let Some(mut held) = core.state.read_held(exchange) {
+                held.unpin(id);
+            }
+        }
+    }
+}

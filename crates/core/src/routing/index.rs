@@ -1,0 +1,80 @@
+//! Which destinations of one exchange a message matches.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use duemq_fields::Table;
+
+use super::headers::MatchMode;
+use super::topic::Trie;
+use duemq_state::NameMap;
+use duemq_state::{Binding, Destination, ExchangeKind};
+
+/// An index of an exchange's bindings. A destination is in it once for each of its bindings.
+pub(crate) enum BindingIndex {
+    Direct(NameMap<Vec<Destination>>),
+    Fanout(Vec<Destination>),
+    Topic(Box<Trie>),
+    Headers(BTreeMap<Arc<Binding>, MatchMode>),
+}
+
+impl BindingIndex {
+    pub fn new(kind: ExchangeKind) -> Self {
+        match kind {
+            ExchangeKind::Direct => Self::Direct(NameMap::default()),
+            ExchangeKind::Fanout => Self::Fanout(Vec::new()),
+            ExchangeKind::Topic => Self::Topic(Box::default()),
+            ExchangeKind::Headers => Self::Headers(BTreeMap::new()),
+        }
+    }
+
+    pub fn add(&mut self, binding: &Arc<Binding>) {
+        let Binding { routing_key, destination, arguments, .. } = &**binding;
+        match self {
+            Self::Direct(by_key) => by_key.entry(routing_key[..].into()).or_default().push(*destination),
+            Self::Fanout(all) => all.push(*destination),
+            Self::Topic(trie) => trie.add(routing_key, *destination),
+            Self::Headers(all) => {
+                _ = all.insert(binding.clone(), MatchMode::of(arguments.as_table()).unwrap_or_default())
+            }
+        }
+    }
+
+    pub fn remove(&mut self, binding: &Binding) {
+        let Binding { routing_key, destination, .. } = binding;
+        match self {
+            Self::Direct(by_key) => {
+                if by_key.get_mut(&routing_key[..]).is_some_and(|all| remove_one(all, *destination)) {
+                    by_key.remove(&routing_key[..]);
+                }
+            }
+            Self::Fanout(all) => _ = remove_one(all, *destination),
+            Self::Topic(trie) => trie.remove(routing_key, *destination),
+            Self::Headers(all) => _ = all.remove(binding),
+        }
+    }
+
+    /// Appends the matches to `found`, each binding once. Gives the number of comparisons that took, roughly.
+    #[inline]
+    pub fn route(&mut self, keys: &[&[u8]], headers: Table, found: &mut Vec<Destination>) -> usize {
+        match self {
+            Self::Direct(by_key) => keys.iter().filter_map(|key| by_key.get(*key)).for_each(|all| found.extend(all)),
+            Self::Fanout(all) => found.extend(&*all),
+            Self::Topic(trie) => return trie.route(keys, found),
+            Self::Headers(all) => {
+                let matching = all.iter().filter(|(binding, mode)| mode.matches(binding.arguments.as_table(), headers));
+                found.extend(matching.map(|(binding, _)| binding.destination));
+                return all.len();
+            }
+        }
+        keys.len()
+    }
+}
+
+/// Returns whether none is left.
+pub(super) fn remove_one(all: &mut Vec<Destination>, destination: Destination) -> bool {
+    if let Some(at) = all.iter().rposition(|own| *own == destination) {
+        all.swap_remove(at);
+    }
+    all.is_empty()
+}

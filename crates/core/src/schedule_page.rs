@@ -1,0 +1,172 @@
+//! Lists and counts held messages as they were at one moment, on a thread that may wait for the disk.
+
+use bytes::Bytes;
+use duemq_state::{ExchangeId, Message, Timer, TimerClock, without_bcc};
+use duemq_store::{Census, Entry, Key, Scan, StoreError};
+
+use crate::access::{Caller, Visible};
+use crate::clock::Clock;
+use crate::core::Core;
+use crate::error::{Result, refuse, shown};
+
+/// A page ends early after this many entries or bytes, cancelled and hidden ones included.
+const PAGE_ENTRIES: usize = 20_000;
+const PAGE_BYTES: usize = 32 << 20;
+const HANDLE_PREFIX: &str = "~";
+
+/// A message that an exchange holds.
+pub struct Scheduled {
+    /// Its schedule id, or a handle that works in place of one.
+    pub id: String,
+    /// Epoch milliseconds.
+    pub due: u64,
+    /// For [`Message::decode`].
+    pub stored: Bytes,
+}
+
+impl Scheduled {
+    pub(crate) fn new(clock: &Clock, timer: Timer, stored: Bytes, shows_bcc: bool) -> Self {
+        let handle = || format!("{HANDLE_PREFIX}{}-{}-{}", timer.clock as u8, timer.key.major, timer.key.minor);
+        Self {
+            id: Message::decode(&stored).schedule.map_or_else(handle, |schedule| schedule.id.to_owned()),
+            due: clock.epoch_ms_on(timer.clock, timer.key.major),
+            stored: if shows_bcc { stored } else { without_bcc(stored) },
+        }
+    }
+}
+
+fn numbers<const N: usize>(text: &str) -> Option<[u64; N]> {
+    text.split('-').map(|number| number.parse().ok()).collect::<Option<Vec<u64>>>()?.try_into().ok()
+}
+
+pub(crate) fn timer_of(handle: &str) -> Option<Timer> {
+    let [clock, due, serial] = numbers(handle.strip_prefix(HANDLE_PREFIX)?)?;
+    Some(Timer { clock: *TimerClock::BOTH.get(usize::try_from(clock).ok()?)?, key: Key::new(due, serial) })
+}
+
+fn key_at(clock: &Clock, on: TimerClock, epoch_ms: u64) -> Key {
+    Key::new(if on == TimerClock::Steady { clock.moment_on(TimerClock::System, epoch_ms).0 } else { epoch_ms }, 0)
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ScheduleQuery<'a> {
+    /// The range of due times in epoch milliseconds, with both ends.
+    pub from: Option<u64>,
+    pub to: Option<u64>,
+    /// The `next` of the page before.
+    pub cursor: Option<&'a str>,
+    pub limit: usize,
+    /// Keeps `BCC` headers if the caller is an administrator, so that an import routes as the original would.
+    pub for_export: bool,
+}
+
+pub struct SchedulePage {
+    pub items: Vec<Scheduled>,
+    /// `None` on the last page. Another page may have fewer items than the limit, or none.
+    pub next: Option<String>,
+}
+
+/// The timers of one clock.
+struct Timeline {
+    clock: TimerClock,
+    scan: Option<Scan>,
+    head: Option<Entry>,
+    /// All below this key are listed.
+    from: Key,
+}
+
+impl Timeline {
+    /// The next timer. Without a head, it is where the scan has ended early.
+    fn peek(&mut self) -> Result<Option<Timer>, StoreError> {
+        let Some(scan) = &mut self.scan else { return Ok(None) };
+        if self.head.is_none() {
+            self.head = scan.next_entry()?;
+        }
+        Ok(self.head.as_ref().map(|head| head.key).or(scan.horizon()).map(|key| Timer { clock: self.clock, key }))
+    }
+}
+
+/// A page that is still to be read.
+pub struct ScheduleScan {
+    timelines: [Timeline; 2],
+    clock: Clock,
+    visible: Visible,
+    shows_bcc: bool,
+    to: Option<u64>,
+    limit: usize,
+}
+
+impl ScheduleScan {
+    pub(crate) fn new(core: &Core, caller: &Caller, exchange: &[u8], query: ScheduleQuery) -> Result<Self> {
+        let (id, visible) = core.access(caller).readable_exchange(exchange)?;
+        let from = match query.cursor.map(|cursor| (cursor, numbers(cursor))) {
+            None => TimerClock::BOTH.map(|on| query.from.map_or(Key::MIN, |from| key_at(&core.clock, on, from))),
+            Some((_, Some([a, b, c, d]))) => [Key::new(a, b), Key::new(c, d)],
+            Some((cursor, None)) => {
+                refuse!(Invalid, "invalid cursor '{}': pass the 'next' of a page", shown(cursor.as_bytes()))
+            }
+        };
+        // Beside the page itself, this leaves room for some that are cancelled or hidden.
+        let most = query.limit.saturating_add(if visible.is_everything() { 1000 } else { 10_000 }).min(PAGE_ENTRIES);
+        let timeline = |clock: TimerClock| {
+            let from = from[clock as usize];
+            Timeline { clock, scan: core.state.scan_timers(id, clock, from, most), head: None, from }
+        };
+        Ok(Self {
+            timelines: TimerClock::BOTH.map(timeline),
+            clock: core.clock.clone(),
+            shows_bcc: query.for_export && core.access(caller).is_administrator(),
+            visible,
+            to: query.to,
+            limit: query.limit,
+        })
+    }
+
+    /// The held messages in due order.
+    pub fn read(mut self) -> Result<SchedulePage, StoreError> {
+        let (mut items, mut bytes) = (Vec::new(), 0);
+        let due = |timer: &Timer| self.clock.epoch_ms_on(timer.clock, timer.key.major);
+        for _ in 0..PAGE_ENTRIES {
+            let [steady, system] = self.timelines.each_mut().map(Timeline::peek);
+            let first = steady?.into_iter().chain(system?).min_by_key(|timer| (due(timer), timer.key.minor));
+            let Some(timer) = first.filter(|timer| self.to.is_none_or(|to| due(timer) <= to)) else {
+                return Ok(SchedulePage { items, next: None });
+            };
+            let timeline = &mut self.timelines[timer.clock as usize];
+            let Some(Entry { value, .. }) = timeline.head.take().filter(|_| bytes < PAGE_BYTES) else { break };
+            let is_shown = !value.is_empty() && self.visible.includes(Message::decode(&value).routing_key);
+            if is_shown && items.len() >= self.limit {
+                break;
+            }
+            bytes += value.len();
+            timeline.from = timer.key.next();
+            items.extend(is_shown.then(|| Scheduled::new(&self.clock, timer, value, self.shows_bcc)));
+        }
+        let [steady, system] = self.timelines.map(|timeline| timeline.from);
+        Ok(SchedulePage {
+            items,
+            next: Some(format!("{}-{}-{}-{}", steady.major, steady.minor, system.major, system.minor)),
+        })
+    }
+}
+
+/// A count of held messages by due time that is still to be finished.
+pub struct ScheduleCensus {
+    buckets: usize,
+    lanes: Vec<Census>,
+}
+
+impl ScheduleCensus {
+    pub(crate) fn new(core: &Core, exchanges: impl IntoIterator<Item = ExchangeId>, bounds: &[u64]) -> Self {
+        let count =
+            |id, on| core.state.count_timers(id, on, bounds.iter().map(|bound| key_at(&core.clock, on, *bound)));
+        let lanes = exchanges.into_iter().flat_map(|id| TimerClock::BOTH.map(|on| count(id, on))).flatten();
+        Self { buckets: bounds.len().saturating_sub(1), lanes: lanes.collect() }
+    }
+
+    pub fn finish(self) -> Result<Vec<u64>, StoreError> {
+        self.lanes.into_iter().try_fold(vec![0; self.buckets], |sums, lane| {
+            Ok(sums.iter().zip(lane.finish()?).map(|(a, b)| a + b).collect())
+        })
+    }
+}

@@ -1,0 +1,100 @@
+//! The cluster: its status as this node sees it, and changes of its members and its leader.
+
+use serde::Serialize;
+use serde_json::json;
+use utoipa::ToSchema;
+
+use crate::health::Health;
+use crate::login::{authorize, authorize_on_any_node};
+use crate::node::NodeView;
+use crate::{ClusterAdmin, ClusterStatus, Error, Identity, Management, NodeId, NodeRole, Result, Role, node};
+
+#[derive(Clone, Debug, Serialize, ToSchema)]
+#[serde(untagged)]
+pub enum Member {
+    Own(Box<NodeView>),
+    /// Its figures are known only to itself.
+    Other {
+        name: String,
+        #[serde(rename = "type")]
+        kind: &'static str,
+        running: bool,
+        partitions: Vec<String>,
+    },
+}
+
+impl Member {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Own(node) => &node.name,
+            Self::Other { name, .. } => name,
+        }
+    }
+}
+
+/// It comes from the id alone, so every node knows it, even of one that is down.
+pub fn member_name(node: u16) -> String {
+    format!("duemq@node{node}")
+}
+
+fn admin_of(ops: &Management) -> Result<&dyn ClusterAdmin> {
+    ops.settings.cluster.as_deref().ok_or_else(|| Error::NotFound("this is a single node, not a cluster".into()))
+}
+
+async fn cluster_to_change<'m>(ops: &'m Management, who: &Identity) -> Result<&'m dyn ClusterAdmin> {
+    authorize(ops, who, Role::Administrator).await?;
+    admin_of(ops)
+}
+
+/// `None` on a single node.
+pub async fn status(ops: &Management, who: &Identity) -> Result<Option<ClusterStatus>> {
+    authorize_on_any_node(ops, who, Role::Monitoring).await?;
+    Ok(ops.settings.cluster.as_deref().map(ClusterAdmin::status))
+}
+
+/// This node, and the others of its cluster.
+pub async fn members(ops: &Management, who: &Identity) -> Result<Vec<Member>> {
+    let mut all = vec![Member::Own(node::get(ops, who).await?.into())];
+    if let Some(ClusterStatus { node: own, nodes, .. }) = ops.settings.cluster.as_deref().map(ClusterAdmin::status) {
+        all.extend(nodes.iter().filter(|node| node.id != own).map(|node| Member::Other {
+            name: member_name(node.id),
+            kind: "disc",
+            running: node.problem.is_none(),
+            partitions: Vec::new(),
+        }));
+    }
+    Ok(all)
+}
+
+/// Whether a client of this node reaches a leader.
+pub(crate) fn cluster_health(ops: &Management) -> Health {
+    match ops.settings.cluster.as_ref().and_then(|cluster| cluster.status().problem) {
+        Some(problem) => Health::failed(problem, json!({})),
+        None => Health::ok(json!({})),
+    }
+}
+
+/// Whether a majority would be left without this node.
+pub(crate) fn quorum_health(ops: &Management) -> Health {
+    let Some(status) = ops.settings.cluster.as_deref().map(ClusterAdmin::status) else {
+        return Health { reason: Some("single node cluster".into()), ..Health::ok(json!({})) };
+    };
+    let voters = || status.nodes.iter().filter(|node| node.role != NodeRole::Learner);
+    match voters().filter(|node| node.id != status.node && node.problem.is_none()).count() * 2 > voters().count() {
+        true => Health::ok(json!({})),
+        false => Health::failed("without this node the cluster would have no majority", json!({})),
+    }
+}
+
+pub async fn add_node(ops: &Management, who: &Identity, node: NodeId, address: &str) -> Result<()> {
+    cluster_to_change(ops, who).await?.add_node(node, address).await.map_err(Error::Invalid)
+}
+
+pub async fn remove_node(ops: &Management, who: &Identity, node: NodeId) -> Result<()> {
+    cluster_to_change(ops, who).await?.remove_node(node).await.map_err(Error::Invalid)
+}
+
+/// Gives the new leader.
+pub async fn hand_over(ops: &Management, who: &Identity, to: Option<NodeId>) -> Result<NodeId> {
+    cluster_to_change(ops, who).await?.hand_over(to).await.map_err(Error::Invalid)
+}

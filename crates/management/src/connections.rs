@@ -1,0 +1,283 @@
+//! Connections. A user sees their own, and a monitor sees all.
+
+use std::sync::Arc;
+
+use duemq_amqp091::Connection;
+use duemq_broker::Broker;
+use duemq_core::{ConnectionId, VhostDefinition};
+use duemq_fields::TableBuf;
+use duemq_session::{Endpoints, Session};
+use serde::Serialize;
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use crate::counters::OctetCounts;
+use crate::rates::Rates;
+use crate::slices::{Budget, Copied, copy_rows};
+use crate::{
+    Attempt, Error, Identity, ListQuery, Management, Octets, Page, Result, Role, Row, Scope, UserCommand, UserQuery,
+    json,
+};
+
+/// A connection, in short.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct Peer {
+    pub name: String,
+    pub peer_host: String,
+    pub peer_port: u16,
+}
+
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct ConnectionView {
+    #[serde(flatten)]
+    pub peer: Peer,
+    pub vhost: String,
+    pub user: String,
+    pub node: String,
+    pub state: &'static str,
+    #[serde(rename = "type")]
+    pub kind: &'static str,
+    pub protocol: &'static str,
+    pub host: String,
+    pub port: u16,
+    pub ssl: bool,
+    pub auth_mechanism: &'static str,
+    pub channels: usize,
+    pub channel_max: u16,
+    pub frame_max: u32,
+    /// Seconds between heartbeats.
+    pub timeout: u16,
+    /// Epoch milliseconds.
+    pub connected_at: u64,
+    pub client_properties: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user_provided_name: Option<String>,
+    #[serde(flatten)]
+    pub octets: Octets,
+}
+
+/// Which of the connections that the caller may see.
+#[derive(Clone, Debug)]
+pub enum ConnectionFilter {
+    All,
+    Vhost(String),
+    User(String),
+    Named(String),
+}
+
+impl Peer {
+    pub(crate) fn at(id: ConnectionId, endpoints: Endpoints) -> Self {
+        Self { name: endpoints.name(id), peer_host: endpoints.peer.ip().to_string(), peer_port: endpoints.peer.port() }
+    }
+}
+
+impl ConnectionFilter {
+    pub(crate) fn vhost(&self) -> Option<&str> {
+        if let Self::Vhost(name) = self { Some(name) } else { None }
+    }
+
+    fn select(&self, broker: &Broker, scope: &Scope) -> Result<Vec<ConnectionId>> {
+        let who = &scope.who;
+        let ids = |wanted: &dyn Fn(&Connection) -> bool| -> Vec<_> {
+            let chosen =
+                broker.sessions().iter().filter(|it| wanted(&it.protocol) && who.sees_connection(&it.protocol));
+            chosen.map(|it| it.transport.id).collect()
+        };
+        Ok(match self {
+            Self::All => ids(&|_| true),
+            Self::User(name) if !who.has(Role::Monitoring) && who.name() != Some(name) => return Err(not_authorised()),
+            Self::User(name) => ids(&|it| it.user() == Some(name)),
+            Self::Vhost(_) => {
+                let vhost = scope.monitored_vhosts(broker.core())?.pop().map(|vhost| vhost.definition.id);
+                ids(&|it| it.vhost() == vhost)
+            }
+            Self::Named(name) => {
+                let is_named = Endpoints::named(name);
+                match broker.sessions().iter().find(|it| it.protocol.vhost().is_some() && is_named(&it.transport)) {
+                    Some(session) if who.sees_connection(&session.protocol) => vec![session.transport.id],
+                    Some(_) => return Err(not_authorised()),
+                    None => return Err(Error::missing("connection", name)),
+                }
+            }
+        })
+    }
+}
+
+fn not_authorised() -> Error {
+    Error::Forbidden("User not authorised to access object".into())
+}
+
+/// What the rows of a connection, its channels and its consumers share. Its name is made away from the broker's thread.
+pub(crate) struct SessionRow {
+    pub id: ConnectionId,
+    pub endpoints: Endpoints,
+    pub vhost: Arc<VhostDefinition>,
+    pub user: String,
+    pub state: &'static str,
+}
+
+impl SessionRow {
+    pub fn of(broker: &Broker, Session { transport, protocol, .. }: &Session<Connection>) -> Option<Self> {
+        let vhost = broker.core().catalog().vhosts().get(&protocol.vhost()?)?.definition.clone();
+        // A shovel that the operator has set logs in as nobody.
+        let user = protocol.user().unwrap_or("none").into();
+        Some(Self {
+            id: transport.id,
+            endpoints: transport.endpoints,
+            vhost,
+            user,
+            state: protocol.state_name(transport),
+        })
+    }
+}
+
+struct ConnectionRow {
+    session: SessionRow,
+    name: String,
+    mechanism: &'static str,
+    channels: usize,
+    channel_max: u16,
+    frame_max: u32,
+    heartbeat: u16,
+    connected_at: u64,
+    client_properties: TableBuf,
+    octets: OctetCounts,
+}
+
+impl Row for ConnectionRow {
+    fn names(&self) -> (&str, &str) {
+        (&self.session.vhost.name, &self.name)
+    }
+}
+
+impl Copied for ConnectionRow {
+    type Key = ConnectionId;
+
+    fn copy(broker: &Broker, id: ConnectionId, rows: &mut Vec<Self>) -> Option<()> {
+        let session @ Session { transport, protocol, .. } = broker.sessions().get(id)?;
+        rows.push(Self {
+            session: SessionRow::of(broker, session)?,
+            name: String::new(),
+            mechanism: protocol.mechanism,
+            channels: protocol.channels().len(),
+            channel_max: protocol.channel_max,
+            frame_max: protocol.frame_max,
+            heartbeat: protocol.heartbeat,
+            connected_at: transport.connected_at_epoch_ms,
+            client_properties: protocol.client_properties.clone(),
+            octets: OctetCounts::of(transport),
+        });
+        Some(())
+    }
+}
+
+impl ConnectionRow {
+    fn view(&self, node: &str, rates: &Rates) -> ConnectionView {
+        let SessionRow { id, endpoints, vhost, user, state } = &self.session;
+        let properties = self.client_properties.as_table();
+        ConnectionView {
+            peer: Peer::at(*id, *endpoints),
+            vhost: vhost.name.clone(),
+            user: user.clone(),
+            node: node.into(),
+            state,
+            kind: "network",
+            protocol: "AMQP 0-9-1",
+            host: endpoints.local.ip().to_string(),
+            port: endpoints.local.port(),
+            ssl: endpoints.tls,
+            auth_mechanism: self.mechanism,
+            channels: self.channels,
+            channel_max: self.channel_max,
+            frame_max: self.frame_max,
+            timeout: self.heartbeat,
+            connected_at: self.connected_at,
+            client_properties: json::from_table(properties),
+            user_provided_name: properties.get("connection_name").and_then(|name| name.as_text()).map(json::text),
+            octets: rates.of(self.octets, |reading| reading.connections.get(id).copied()),
+        }
+    }
+}
+
+struct ListConnections(ConnectionFilter);
+
+impl UserQuery for ListConnections {
+    type Answer = Vec<ConnectionId>;
+
+    fn answer(self, broker: &Broker, scope: &Scope) -> Result<Self::Answer> {
+        self.0.select(broker, scope)
+    }
+}
+
+/// The rows of the chosen connections, or of their parts.
+pub(crate) async fn rows<R: Copied<Key = ConnectionId>>(
+    ops: &Management,
+    who: &Identity,
+    filter: ConnectionFilter,
+) -> Result<Vec<R>> {
+    let ids = ops.query(who, filter.vhost(), ListConnections(filter.clone())).await?;
+    copy_rows(ops, filter.vhost(), ids).await
+}
+
+pub async fn list(
+    ops: &Management,
+    who: &Identity,
+    filter: ConnectionFilter,
+    query: &ListQuery,
+) -> Result<Page<ConnectionView>> {
+    let mut rows: Vec<ConnectionRow> = rows(ops, who, filter).await?;
+    rows.iter_mut().for_each(|row| row.name = row.session.endpoints.name(row.session.id));
+    let rates = ops.sampler.rates();
+    query.select(&rows, |row| row.view(&ops.settings.node, &rates))
+}
+
+pub async fn get(ops: &Management, who: &Identity, name: &str) -> Result<ConnectionView> {
+    let mut page = list(ops, who, ConnectionFilter::Named(name.into()), &ListQuery::default()).await?;
+    page.items.pop().ok_or_else(|| Error::missing("connection", name))
+}
+
+/// About what it costs to close a connection, beside the work of the core.
+const STEPS_OF_A_CLOSE: u64 = 8;
+
+struct CloseConnections {
+    filter: ConnectionFilter,
+    reason: String,
+    chosen: Option<Vec<ConnectionId>>,
+    closed: usize,
+}
+
+impl UserCommand for CloseConnections {
+    type Outcome = usize;
+
+    fn run(&mut self, broker: &mut Broker, scope: &Scope) -> Attempt<usize> {
+        let chosen = match &self.chosen {
+            Some(chosen) => chosen,
+            None => self.chosen.insert(choose_to_close(broker, scope, &self.filter)?),
+        };
+        let mut budget = Budget::new(broker.core());
+        for id in &chosen[self.closed..] {
+            budget.spend_steps(broker.core(), STEPS_OF_A_CLOSE)?;
+            if broker.sessions().get(*id).is_some() {
+                broker.close_connection(*id, &self.reason);
+            }
+            self.closed += 1;
+        }
+        Ok(self.closed)
+    }
+}
+
+fn choose_to_close(broker: &Broker, scope: &Scope, filter: &ConnectionFilter) -> Result<Vec<ConnectionId>> {
+    let (ids, who) = (filter.select(broker, scope)?, &scope.who);
+    let is_own = |id: &ConnectionId| broker.sessions().get(*id).is_some_and(|it| it.protocol.user() == who.name());
+    let names_another = matches!(filter, ConnectionFilter::User(user) if Some(&**user) != who.name());
+    if !who.has(Role::Administrator) && (names_another || !ids.iter().all(is_own)) {
+        return Err(not_authorised());
+    }
+    Ok(ids)
+}
+
+/// Only an administrator may close those of other users. Gives the number that it closed.
+pub async fn close(ops: &Management, who: &Identity, filter: ConnectionFilter, reason: &str) -> Result<usize> {
+    let reason = reason.replace(char::is_control, " ");
+    ops.command(who, filter.vhost(), CloseConnections { filter: filter.clone(), reason, chosen: None, closed: 0 }).await
+}

@@ -1,0 +1,208 @@
+//! Users. All of this takes an administrator.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use duemq_auth::PasswordHash;
+use duemq_broker::Broker;
+use duemq_core::{Core, Permission, User, admin};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use crate::error::{found, invalid};
+use crate::json::check_name;
+use crate::login::{authorize, check_password};
+use crate::permissions::Grant;
+use crate::slices::{Budget, blocking};
+use crate::{Attempt, Error, Identity, Management, Result, Role, Scope, UserCommand, UserQuery, json, permissions};
+
+#[derive(Clone, Serialize, ToSchema)]
+pub struct UserView {
+    pub name: String,
+    pub password_hash: String,
+    pub hashing_algorithm: String,
+    pub tags: Vec<String>,
+    /// Always empty: there are no limits by user.
+    pub limits: Value,
+}
+
+/// With neither a password nor a hash, a user keeps the password that they have, if any.
+#[derive(Clone, Default, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct NewUser {
+    pub password: Option<String>,
+    /// Empty for a user who cannot log in with a password.
+    pub password_hash: Option<String>,
+    pub hashing_algorithm: Option<String>,
+    /// A list, or one text with commas. It must be given.
+    #[serde(deserialize_with = "json::tags")]
+    pub tags: Option<Vec<String>>,
+    /// To be set as well, by vhost. A file of definitions has its own list instead.
+    pub permissions: Option<BTreeMap<String, Grant>>,
+}
+
+impl UserView {
+    fn of(user: &User) -> Self {
+        let User { name, password_hash, hashing_algorithm, tags } = user.clone();
+        Self { name, password_hash, hashing_algorithm, tags, limits: Value::Object(Default::default()) }
+    }
+}
+
+/// A user who is ready to be stored.
+pub(crate) struct CheckedUser {
+    pub user: User,
+    keeps_password: bool,
+}
+
+impl CheckedUser {
+    /// Returns whether the user is new.
+    pub fn store(&self, core: &mut Core) -> bool {
+        let existing = core.catalog().users().get(&self.user.name).cloned();
+        let login = existing.as_deref().filter(|_| self.keeps_password).unwrap_or(&self.user);
+        admin::set_user(core, User { tags: self.user.tags.clone(), ..login.clone() });
+        existing.is_none()
+    }
+}
+
+impl NewUser {
+    /// Hashing a password takes long.
+    pub(crate) fn checked(self, name: &str) -> Result<CheckedUser> {
+        check_name("user", name)?;
+        let Some(tags) = self.tags else { invalid!("tags_not_present") };
+        let keeps_password = self.password.is_none() && self.password_hash.is_none();
+        let hash = match (self.password.filter(|it| !it.is_empty()), self.password_hash.unwrap_or_default()) {
+            (Some(password), hash) if hash.is_empty() => PasswordHash::of(password.as_bytes()),
+            (Some(_), _) => invalid!("both_password_and_password_hash_are_provided"),
+            (None, hash) => PasswordHash::imported(name, &hash, self.hashing_algorithm.as_deref()),
+        };
+        let hash = hash.map_err(|error| Error::Invalid(format!("{error:#}")))?;
+        let user = User { name: name.into(), password_hash: hash.text, hashing_algorithm: hash.algorithm, tags };
+        Ok(CheckedUser { user, keeps_password })
+    }
+}
+
+struct ListUsers;
+
+impl UserQuery for ListUsers {
+    type Answer = Vec<Arc<User>>;
+
+    fn role(&self) -> Role {
+        Role::Administrator
+    }
+
+    fn answer(self, broker: &Broker, _: &Scope) -> Result<Vec<Arc<User>>> {
+        Ok(broker.core().catalog().users().values().cloned().collect())
+    }
+}
+
+pub async fn list(ops: &Management, who: &Identity) -> Result<Vec<UserView>> {
+    Ok(ops.query(who, None, ListUsers).await?.iter().map(|user| UserView::of(user)).collect())
+}
+
+pub async fn list_without_permissions(ops: &Management, who: &Identity) -> Result<Vec<UserView>> {
+    let permitted: BTreeSet<_> = permissions::list(ops, who, None, None).await?.into_iter().map(|it| it.user).collect();
+    Ok(list(ops, who).await?.into_iter().filter(|user| !permitted.contains(&user.name)).collect())
+}
+
+struct FindUser {
+    name: String,
+}
+
+impl UserQuery for FindUser {
+    type Answer = Option<Arc<User>>;
+
+    fn role(&self) -> Role {
+        Role::Administrator
+    }
+
+    fn answer(self, broker: &Broker, _: &Scope) -> Result<Self::Answer> {
+        Ok(broker.core().catalog().users().get(&self.name).cloned())
+    }
+}
+
+pub async fn get(ops: &Management, who: &Identity, name: &str) -> Result<UserView> {
+    let user = ops.query(who, None, FindUser { name: name.into() }).await?;
+    user.as_deref().map(UserView::of).ok_or_else(|| Error::missing("user", name))
+}
+
+struct SetUser {
+    user: CheckedUser,
+    /// By the name of their vhost.
+    permissions: Vec<(String, Permission)>,
+}
+
+impl UserCommand for SetUser {
+    type Outcome = bool;
+
+    fn role(&self) -> Role {
+        Role::Administrator
+    }
+
+    fn run(&mut self, broker: &mut Broker, _: &Scope) -> Attempt<bool> {
+        let find = |(vhost, _): &(String, Permission)| match broker.core().catalog().vhost_named(vhost) {
+            Some(vhost) => Ok(vhost.definition.id),
+            None => invalid!("no_such_vhost: there is no vhost '{}'", vhost.escape_debug()),
+        };
+        let vhosts = self.permissions.iter().map(find).collect::<Result<Vec<_>>>()?;
+        let is_new = self.user.store(broker.core_mut());
+        for (vhost, (_, permission)) in vhosts.into_iter().zip(&self.permissions) {
+            permissions::store(broker.core_mut(), vhost, permission)?;
+        }
+        Ok(is_new)
+    }
+}
+
+pub async fn set(ops: &Management, who: &Identity, name: &str, mut user: NewUser) -> Result<bool> {
+    authorize(ops, who, Role::Administrator).await?;
+    let (name, grants) = (name.to_owned(), user.permissions.take().into_iter().flatten());
+    let permissions = grants.map(|(vhost, grant)| Ok((vhost, grant.checked(&name)?))).collect::<Result<_>>()?;
+    let user = blocking(move || user.checked(&name)).await?;
+    ops.command(who, None, SetUser { user, permissions }).await
+}
+
+/// A `password_hash` that RabbitMQ takes too.
+pub async fn hash_password(ops: &Management, who: &Identity, password: &str) -> Result<String> {
+    authorize(ops, who, Role::Administrator).await?;
+    duemq_auth::rabbitmq_hash(password.as_bytes()).map_err(|error| Error::Invalid(format!("{error:#}")))
+}
+
+/// Whether this is the user's password, whatever the user's tags.
+pub async fn is_password(ops: &Management, who: &Identity, name: &str, password: &[u8]) -> Result<bool> {
+    let user = ops.query(who, None, FindUser { name: name.into() }).await?;
+    Ok(check_password(ops, name, user.as_deref(), password, Ipv4Addr::UNSPECIFIED.into()).await)
+}
+
+struct DeleteUsers {
+    names: Vec<String>,
+    deleted: usize,
+}
+
+impl UserCommand for DeleteUsers {
+    type Outcome = usize;
+
+    fn role(&self) -> Role {
+        Role::Administrator
+    }
+
+    fn run(&mut self, broker: &mut Broker, _: &Scope) -> Attempt<usize> {
+        let mut budget = Budget::new(broker.core());
+        while let Some(name) = self.names.last() {
+            budget.spend(broker.core())?;
+            self.deleted += usize::from(admin::delete_user(broker.core_mut(), name));
+            self.names.pop();
+        }
+        Ok(self.deleted)
+    }
+}
+
+/// Also closes the user's connections.
+pub async fn delete(ops: &Management, who: &Identity, name: &str) -> Result<()> {
+    found(delete_many(ops, who, vec![name.into()]).await? > 0, "user", name)
+}
+
+/// Passes over those that do not exist, and gives the number of the others.
+pub async fn delete_many(ops: &Management, who: &Identity, names: Vec<String>) -> Result<usize> {
+    ops.command(who, None, DeleteUsers { names, deleted: 0 }).await
+}

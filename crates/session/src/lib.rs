@@ -1,0 +1,20 @@
+//! What every protocol needs: output that waits for the sync, back-pressure, budgets, logins and heartbeats.
+//!
+//! [`Sessions`] pairs each client's [`Transport`] with the state of its [`Protocol`]. Bytes come in as arguments, and
+//! what the owner of the sockets is to do goes out as [`Event`]s.
+
+mod context;
+mod endpoints;
+mod hub;
+mod output;
+mod protocol;
+mod sessions;
+mod transport;
+mod watch;
+
+pub use context::{Context, Writer};
+pub use endpoints::Endpoints;
+pub use hub::{Event, Login, SessionCounts};
+pub use protocol::Protocol;
+pub use sessions::{Received, Session, Sessions};
+pub use transport::{Ending, Flow, Transport};

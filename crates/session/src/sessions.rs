@@ -1,0 +1,282 @@
+//! The table of all connections, and the calls that the owner of the sockets makes.
+
+use std::sync::Arc;
+
+use duemq_core::{ConnectionId, Core, DiskState, IdMap, Moment, Refusal, Span, User, connections, durability};
+use duemq_store::{BatchIndex, ReadId};
+
+use crate::context::Context;
+use crate::endpoints::Endpoints;
+use crate::hub::{Event, Hub, Login, SessionCounts};
+use crate::protocol::Protocol;
+use crate::transport::{Ending, Pause, Stage, Transport};
+use crate::watch;
+
+/// How long a client that has the answer to its close is given to close the socket.
+const LINGER: Span = Span::SECOND;
+/// So many connections keep a large buffer until the end of the second, since they may need it again.
+const MOST_OVERSIZED: usize = 16;
+/// The connections' timers that one turn acts on.
+const TURN_WAKES: usize = 512;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Received {
+    /// The rest is to be passed in again, ahead of what comes later.
+    pub consumed: usize,
+    /// If so, read nothing until [`Event::Resume`].
+    pub paused: bool,
+}
+
+pub struct Session<P> {
+    pub transport: Transport,
+    pub protocol: P,
+}
+
+#[derive(Default)]
+pub struct Sessions<P> {
+    all: IdMap<ConnectionId, Box<Session<P>>>,
+    hub: Hub,
+    last_id: u64,
+    /// The batch up to which gates were opened.
+    committed: BatchIndex,
+    next_shrink: Moment,
+}
+
+impl<P: Protocol> Sessions<P> {
+    /// Every connection, also those in their handshake or on their way out.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Session<P>> {
+        self.all.values().map(|session| &**session)
+    }
+
+    pub fn get(&self, id: ConnectionId) -> Option<&Session<P>> {
+        self.all.get(&id).map(|session| &**session)
+    }
+
+    pub fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    pub fn counts(&self) -> &SessionCounts {
+        &self.hub.counts
+    }
+
+    /// Forgets all connections without a word to the core, which has forgotten them too. Ids are not used again.
+    pub fn clear(&mut self) {
+        let mut counts = SessionCounts { channels: 0, publishers: 0, ..self.hub.counts };
+        (counts.connections_closed, counts.channels_closed) = (counts.connections_opened, counts.channels_opened);
+        *self = Self { last_id: self.last_id, hub: Hub { counts, ..Hub::default() }, ..Self::default() };
+    }
+
+    /// Acts for one connection, if it still exists, and then brings the core and the timers up to date with it.
+    #[inline]
+    fn with<T>(&mut self, core: &mut Core, id: ConnectionId, act: impl FnOnce(&mut P, &mut Context) -> T) -> Option<T> {
+        let Session { transport, protocol } = &mut **self.all.get_mut(&id)?;
+        let result = act(protocol, &mut Context::new(core, transport, &mut self.hub));
+        if transport.stage == Stage::Ending(Ending::Drop) {
+            self.disconnect(core, id);
+            self.hub.events.push_back(Event::Close(id));
+        } else {
+            connections::set_unsent(core, id, transport.output.len());
+            let next = transport.next_wake();
+            self.hub.timers.set(id, &mut transport.wake, next);
+        }
+        Some(result)
+    }
+
+    /// Takes on a new socket, unless the broker is stopping or has all the connections that it may have.
+    pub fn connect(&mut self, core: &mut Core, endpoints: Endpoints) -> Option<ConnectionId> {
+        let (limits, clock) = (core.config().limits, core.clock());
+        if core.is_stopping() || self.all.len() >= limits.max_connections {
+            let (peer, most) = (endpoints.peer, limits.max_connections);
+            tracing::warn!(%peer, "refused a connection: the limit is {most}, or the broker is stopping");
+            return None;
+        }
+        self.last_id += 1;
+        self.hub.counts.connections_opened += 1;
+        let (id, handshake_ends) = (ConnectionId(self.last_id), clock.now().after(Span(limits.handshake_timeout_ms)));
+        let transport = Transport::new(id, endpoints, clock.epoch_ms(), handshake_ends);
+        self.all.insert(id, Box::new(Session { transport, protocol: P::default() }));
+        self.with(core, id, |_, _| id)
+    }
+
+    /// To be called when the socket is closed or has failed.
+    pub fn disconnect(&mut self, core: &mut Core, id: ConnectionId) {
+        let Some(mut session) = self.all.remove(&id) else { return };
+        session.protocol.release(&mut Context::new(core, &mut session.transport, &mut self.hub));
+        self.hub.timers.set(id, &mut session.transport.wake, Moment::NEVER);
+        self.hub.counts.connections_closed += 1;
+    }
+
+    /// Closes a connection politely.
+    pub fn close(&mut self, core: &mut Core, id: ConnectionId, reason: &Refusal) {
+        self.with(core, id, |protocol, context| protocol.close(context, reason));
+    }
+
+    /// Handles what is whole in what a client sent.
+    pub fn receive(&mut self, core: &mut Core, id: ConnectionId, input: &[u8]) -> Received {
+        connections::begin_read(core);
+        let received = self.with(core, id, |protocol, context| {
+            context.writer.transport.silent_ticks = 0;
+            let consumed = protocol.receive(context, input);
+            context.writer.transport.bytes_received += consumed as u64;
+            Received { consumed, paused: context.transport().pause.is_some() }
+        });
+        received.unwrap_or(Received { consumed: input.len(), paused: false })
+    }
+
+    /// To be called after [`Self::receive`], with the time set again. Returns whether the connection is now paused
+    /// until [`Event::Resume`], because its messages would fall due faster than the broker can act on them.
+    pub fn pace(&mut self, core: &mut Core, id: ConnectionId) -> bool {
+        let Some(until) = connections::end_read(core) else { return false };
+        let paced = self.with(core, id, |_, context| {
+            let transport = &mut *context.writer.transport;
+            let may_pause = !transport.is_ending() && matches!(transport.pause, None | Some(Pause::Turn));
+            transport.pause = if may_pause { Some(Pause::Paced(until)) } else { transport.pause };
+            may_pause
+        });
+        paced == Some(true)
+    }
+
+    /// The answer to an [`Event::Login`]: whether the password is the user's.
+    pub fn logged_in(&mut self, core: &mut Core, login: &Login, password_matches: bool) {
+        // The user may have been changed while the password was checked.
+        let hash = |user: Option<&Arc<User>>| user.map(|user| user.password_hash.clone());
+        let is_current = hash(login.user.as_ref()) == hash(core.catalog().users().get(&login.name));
+        let outcome = match password_matches && login.user.is_some() && is_current {
+            false => Err("wrong user name or password"),
+            true if connections::may_log_in_from(core, &login.name, login.peer.ip()) => Ok(login.name.as_str().into()),
+            true => Err("this user can only connect from the broker's own host"),
+        };
+        self.with(core, login.connection, |protocol, context| {
+            if context.transport().pause == Some(Pause::Login) {
+                if let Err(why) = outcome {
+                    let (connection, user) = (context.transport().name(), login.user.as_ref().map(|user| &user.name));
+                    tracing::warn!(connection, ?user, "refused a login: {why}");
+                }
+                context.writer.resume();
+                protocol.logged_in(context, outcome);
+            }
+        });
+    }
+
+    /// Lets those go on who waited for this read.
+    pub fn finish_read(&mut self, core: &mut Core, read: ReadId) {
+        for id in self.hub.reading.wake(read) {
+            self.with(core, id, |_, context| watch::end_pause(context, Pause::Read));
+        }
+    }
+
+    /// Acts on the timers that are due, and ends the pauses that are over.
+    pub fn advance(&mut self, core: &mut Core) {
+        let now = core.clock().now();
+        for _ in 0..TURN_WAKES {
+            let Some((_, id)) = self.hub.timers.due(now).next() else { break };
+            self.with(core, id, watch::wake);
+        }
+        for id in std::mem::take(&mut self.hub.yielded) {
+            self.with(core, id, |_, context| watch::end_pause(context, Pause::Turn));
+        }
+        if !self.hub.throttled.is_empty() {
+            self.review_throttled(core);
+        }
+        if now >= self.next_shrink {
+            self.next_shrink = now.after(Span::SECOND);
+            for id in self.hub.oversized.drain(..) {
+                let Some(Session { transport, .. }) = self.all.get_mut(&id).map(|it| &mut **it) else { continue };
+                transport.listed.oversized = false;
+                transport.output.shrink();
+            }
+        }
+    }
+
+    fn review_throttled(&mut self, core: &mut Core) {
+        if core.may_publish() {
+            while let Some(id) = self.hub.throttled.pop_front() {
+                self.with(core, id, watch::unthrottle);
+            }
+        } else if core.disk_state() != DiskState::Roomy {
+            // Those who were told are at the front.
+            for at in (0..self.hub.throttled.len()).rev() {
+                if self.with(core, self.hub.throttled[at], watch::block) == Some(true) {
+                    break;
+                }
+            }
+        }
+    }
+
+    /// When [`Self::advance`] or [`Self::poll_event`] next has something to do, unless something comes in.
+    pub fn next_moment(&self) -> Moment {
+        let Hub { events, touched, yielded, timers, .. } = &self.hub;
+        if events.is_empty() && touched.is_empty() && yielded.is_empty() { timers.next() } else { Moment::default() }
+    }
+
+    pub fn poll_event(&mut self, core: &mut Core) -> Option<Event> {
+        let committed = durability::committed(core);
+        if std::mem::replace(&mut self.committed, committed) != committed {
+            for id in self.hub.gated.drain(..) {
+                let Some(listed) = self.all.get_mut(&id).map(|it| &mut it.transport.listed) else { continue };
+                listed.gated = false;
+                self.hub.touched.extend((!std::mem::replace(&mut listed.touched, true)).then_some(id));
+            }
+        }
+        loop {
+            if let Some(id) = self.hub.touched.pop_front() {
+                if self.has_sendable_output(id) {
+                    return Some(Event::Output(id));
+                }
+            } else if let Some(id) = connections::poll_notified(core) {
+                self.with(core, id, P::take_notices);
+            } else {
+                return self.hub.events.pop_front();
+            }
+        }
+    }
+
+    fn has_sendable_output(&mut self, id: ConnectionId) -> bool {
+        let Some(transport) = self.all.get_mut(&id).map(|it| &mut it.transport) else { return false };
+        transport.listed.touched = false;
+        if transport.output.open_gates(self.committed) && !std::mem::replace(&mut transport.listed.gated, true) {
+            self.hub.gated.push(id);
+        }
+        !transport.output.sendable().is_empty()
+    }
+
+    /// The bytes that may be written to a connection's socket now.
+    pub fn output(&self, id: ConnectionId) -> &[u8] {
+        self.all.get(&id).map_or(&[], |session| session.transport.output.sendable())
+    }
+
+    /// Says how much of [`Self::output`] was written.
+    pub fn sent(&mut self, core: &mut Core, id: ConnectionId, count: usize) {
+        self.with(core, id, |_, context| note_sent(context, count));
+    }
+}
+
+fn note_sent(context: &mut Context, count: usize) {
+    let (now, transport, hub) = (context.now(), &mut *context.writer.transport, &mut *context.writer.hub);
+    transport.output.advance(count);
+    transport.bytes_sent += count as u64;
+    transport.has_sent = true;
+    if transport.output.is_oversized() && !transport.listed.oversized {
+        transport.listed.oversized = hub.oversized.len() < MOST_OVERSIZED;
+        if transport.listed.oversized { hub.oversized.push(transport.id) } else { transport.output.shrink() }
+    }
+    match transport.stage {
+        // It is not read from, so that it reads is the only sign of life.
+        _ if transport.pause == Some(Pause::Answers) => {
+            transport.silent_ticks = 0;
+            if !transport.output.has_too_many_answers(connections::output_limit(context.core)) {
+                context.writer.resume();
+            }
+        }
+        _ if transport.output.len() > 0 => {}
+        // A client that sees the end of the stream before it has handled the answer takes that for a failure.
+        Stage::Ending(Ending::Linger) if !context.core.is_stopping() => transport.next_tick = now.after(LINGER),
+        Stage::Ending(Ending::Linger | Ending::Flush) => context.end(Ending::Drop),
+        _ => {}
+    }
+}

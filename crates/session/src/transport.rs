@@ -1,0 +1,132 @@
+//! The side of a connection that is the same in every protocol.
+
+use duemq_core::{ConnectionId, Moment, Span};
+
+use crate::endpoints::Endpoints;
+use crate::output::Output;
+
+/// How a connection that has given back all that it held comes to its end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// The client is to answer the broker's close.
+    AwaitAnswer,
+    /// The client has asked to close, and is to close the socket once it has the answer.
+    Linger,
+    /// The socket is closed once the output is sent.
+    Flush,
+    /// The socket is closed now.
+    Drop,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stage {
+    Handshake,
+    Open { heartbeat_seconds: u16 },
+    Ending(Ending),
+}
+
+/// Why a connection is not read from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Pause {
+    Login,
+    /// The client does not read its answers.
+    Answers,
+    /// The log or a checkpoint is behind.
+    Throttled,
+    /// The disk is nearly full, and the client was told.
+    Blocked,
+    /// Its deadlines are too dense.
+    Paced(Moment),
+    /// Its next request needs cold data.
+    Read,
+    /// It has had its share of this turn.
+    Turn,
+}
+
+/// Whether a client is held back, for those who list connections.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    Free,
+    Slowed,
+    Blocked,
+}
+
+/// Which of the hub's lists a connection is in.
+#[derive(Default)]
+pub(crate) struct Listed {
+    pub touched: bool,
+    pub gated: bool,
+    pub oversized: bool,
+}
+
+pub struct Transport {
+    pub id: ConnectionId,
+    pub endpoints: Endpoints,
+    pub connected_at_epoch_ms: u64,
+    pub bytes_received: u64,
+    pub bytes_sent: u64,
+    pub(crate) stage: Stage,
+    pub(crate) pause: Option<Pause>,
+    pub(crate) output: Output,
+    pub(crate) listed: Listed,
+    /// Its share of the bytes in half-received messages and open transactions.
+    pub(crate) pending_bytes: u64,
+    pub(crate) has_sent: bool,
+    pub(crate) silent_ticks: u8,
+    /// The next heartbeat tick, or the end of the time for the handshake or for closing.
+    pub(crate) next_tick: Moment,
+    /// When a delivery may run into its consumer timeout.
+    pub(crate) next_timeout: Moment,
+    /// Its entry in the hub's timers.
+    pub(crate) wake: Moment,
+}
+
+impl Transport {
+    pub(crate) fn new(id: ConnectionId, endpoints: Endpoints, epoch_ms: u64, handshake_ends: Moment) -> Self {
+        Self {
+            id,
+            endpoints,
+            connected_at_epoch_ms: epoch_ms,
+            bytes_received: 0,
+            bytes_sent: 0,
+            stage: Stage::Handshake,
+            pause: None,
+            output: Output::default(),
+            listed: Listed::default(),
+            pending_bytes: 0,
+            has_sent: false,
+            silent_ticks: 0,
+            next_tick: handshake_ends,
+            next_timeout: Moment::NEVER,
+            wake: Moment::NEVER,
+        }
+    }
+
+    pub fn name(&self) -> String {
+        self.endpoints.name(self.id)
+    }
+
+    pub fn is_ending(&self) -> bool {
+        matches!(self.stage, Stage::Ending(_))
+    }
+
+    pub fn flow(&self) -> Flow {
+        match self.pause {
+            None | Some(Pause::Turn | Pause::Read) => Flow::Free,
+            Some(Pause::Blocked) => Flow::Blocked,
+            Some(_) => Flow::Slowed,
+        }
+    }
+
+    /// A tick is half a heartbeat.
+    pub(crate) fn schedule_heartbeat(&mut self, now: Moment) {
+        if let Stage::Open { heartbeat_seconds: seconds } = self.stage {
+            self.next_tick = if seconds == 0 { Moment::NEVER } else { now.after(Span(u64::from(seconds) * 500)) };
+        }
+    }
+
+    pub(crate) fn next_wake(&self) -> Moment {
+        let resume = if let Some(Pause::Paced(until)) = self.pause { until } else { Moment::NEVER };
+        self.next_tick.min(self.next_timeout).min(resume)
+    }
+}

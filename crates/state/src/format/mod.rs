@@ -1,0 +1,107 @@
+//! The stored format of records and of a checkpoint's objects. The numbers and orders here are frozen, so the live
+//! types are free to change. Something new gets a new number, or a new named field in a definition.
+
+mod codec;
+mod definitions;
+mod objects;
+#[cfg(test)]
+mod tests;
+mod v1;
+
+use bytes::Bytes;
+use duemq_store::{Key, LaneId, StoreError};
+
+pub(crate) use self::codec::Stored;
+use self::codec::{Input, stored_enum, stored_struct};
+pub(crate) use self::objects::{BacklogImage, Globals, HeldImage, Image, PAGE_LEN};
+pub(crate) use self::v1::upgrade_state;
+use crate::backlog::{Attempts, Counts, DeathReason, DeliveryState, LevelCounters, Position, Tally, Unsettled};
+use crate::held::{Pending, Timer, TimerClock};
+use crate::ids::{ExchangeId, QueueId, VhostId};
+use crate::message::{Repeat, Schedule, Size};
+use crate::record::{Record, Source, Target};
+use crate::time::{Moment, Span, StoredClock};
+
+stored_enum!(Record {
+    0 => Move { from, message, to },
+    1 => Take { queue, position, size, deadline },
+    2 => SetState { queue, position, state, attempts },
+    3 => Offer { queue, below },
+    4 => PurgeQueue { queue },
+    5 => PurgeExchange { exchange },
+    8 => Clock { clock },
+    9 => Secret { secret },
+    10 => DiscardReady { queue },
+    11 => Define { definition },
+    12 => Remove { definition },
+    13 => Suspect { queue },
+    14 => PassExpiry { queue, key },
+    15 => PassTimer { exchange, timer },
+    16 => SkipIds { last },
+} earlier v1::record);
+
+stored_enum!(Source {
+    0 => Outside {},
+    1 => Head { queue, position, size },
+    2 => Expired { queue, position, size, deadline },
+    3 => Picked { queue, position, size },
+    4 => Unsettled { queue, position },
+    5 => DeadLetters { queue, key, stored, is_first },
+    6 => Due { exchange, timer },
+    7 => Held { exchange, timer, stored, id },
+});
+
+stored_enum!(Target {
+    1 => DeadLetters { queue, reason },
+    2 => Held { exchange, timer, id },
+    3 => Queue { queue, priority, deadline, copies },
+} earlier v1::target);
+
+stored_enum!(DeliveryState {
+    0 => Unacknowledged {},
+    1 => Requeued {},
+    2 => BackingOff { until },
+    3 => DeadLettering { since, reason },
+});
+
+stored_enum!(DeathReason { 0 => Rejected {}, 1 => Expired {}, 2 => Overflow {}, 3 => DeliveryLimit {} });
+stored_enum!(TimerClock { 0 => Steady {}, 1 => System {} });
+stored_enum!(Repeat<'a> { 0 => Every { period }, 1 => Cron { expression, zone } });
+
+stored_struct!(VhostId { 0 });
+stored_struct!(ExchangeId { 0 });
+stored_struct!(QueueId { 0 });
+stored_struct!(LaneId { 0 });
+stored_struct!(Position { 0 });
+stored_struct!(Moment { 0 });
+stored_struct!(Span { 0 });
+stored_struct!(Key { major, minor });
+stored_struct!(Size { body, stored });
+stored_struct!(Timer { clock, key });
+stored_struct!(Attempts { returns, failures });
+stored_struct!(StoredClock { latest, offset_micros });
+stored_struct!(Schedule<'a> { id, repeat });
+stored_struct!(Pending { timer, stored, routing_key_hash });
+stored_struct!(Unsettled { size, deadline, state, attempts });
+stored_struct!(Tally { messages, bytes });
+stored_struct!(Counts { ready, unacknowledged, backing_off });
+stored_struct!(LevelCounters {
+    priority,
+    cursor,
+    tail,
+    fresh,
+    stored,
+    offered,
+    suspect,
+    latest_deadline,
+    any_deadline,
+    any_picked
+});
+
+/// The first record of a batch's rest, which starts at `offset`, and the offset of the next. Messages share `batch`.
+#[inline]
+pub(crate) fn record_at(batch: &Bytes, offset: usize) -> Result<(Record, usize), StoreError> {
+    let mut input = Input { rest: &batch[offset..], owner: Some(batch) };
+    let unknown = || StoreError::damaged("the log", format!("a batch has an unknown record at byte {offset}"));
+    Ok((input.take().ok_or_else(unknown)?, batch.len() - input.rest.len()))
+}

@@ -1,0 +1,125 @@
+//! The objects in a checkpoint. The first byte of a key says what its object is.
+
+use bytes::Bytes;
+use duemq_store::{LaneId, Object, StoreError};
+
+use super::codec::{Input, Stored, stored_struct};
+use crate::backlog::{Counts, DeadLetterCounters, LevelCounters, Unsettled};
+use crate::definition::Definition;
+use crate::held::HeldCounters;
+use crate::ids::{ExchangeId, QueueId};
+use crate::time::StoredClock;
+
+/// Unsettled deliveries are stored in pages of this many sequence numbers, so that only those with a change are copied.
+pub(crate) const PAGE_LEN: u64 = 1024;
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Globals {
+    /// The highest id of a vhost, exchange or queue so far.
+    pub last_id: u64,
+    /// Above the serial number of every timer that an exchange has had.
+    pub next_serial: u64,
+    pub clock: StoredClock,
+    /// `None` until the first start has logged it.
+    pub secret: Option<[u8; 16]>,
+}
+
+pub(crate) struct BacklogImage {
+    pub counts: Counts,
+    pub levels: Vec<(LevelCounters, LaneId)>,
+    pub expiries: Option<LaneId>,
+    pub dead_letters: Option<(DeadLetterCounters, LaneId)>,
+}
+
+pub(crate) struct HeldImage {
+    pub counters: HeldCounters,
+    pub delays: LaneId,
+    pub dates: LaneId,
+    pub ids: LaneId,
+}
+
+stored_struct!(Globals { last_id, next_serial, clock, secret });
+stored_struct!(BacklogImage { counts, levels, expiries, dead_letters });
+stored_struct!(DeadLetterCounters { tail, count, stored });
+stored_struct!(HeldImage { counters, delays, dates, ids });
+
+impl Stored<'_> for HeldCounters {
+    fn put(&self, out: &mut Vec<u8>) {
+        let Self { next_serial, counts: [delays, dates], stored: [delay_bytes, date_bytes], with_id } = *self;
+        [next_serial, delays, dates, delay_bytes, date_bytes, with_id].iter().for_each(|number| number.put(out));
+    }
+
+    fn take(input: &mut Input) -> Option<Self> {
+        let (next_serial, counts, stored) = (input.take()?, input.take::<(_, _)>()?, input.take::<(_, _)>()?);
+        Some(Self { next_serial, counts: counts.into(), stored: stored.into(), with_id: input.take()? })
+    }
+}
+
+/// An object, or its removal.
+pub(crate) enum Image {
+    Globals(Globals),
+    Definition {
+        definition: Definition,
+        is_removed: bool,
+    },
+    Backlog(QueueId, Option<BacklogImage>),
+    /// By their sequence numbers.
+    Unsettled {
+        queue: QueueId,
+        priority: u8,
+        page: u64,
+        deliveries: Vec<(u64, Unsettled)>,
+    },
+    Held(ExchangeId, Option<HeldImage>),
+}
+
+impl Image {
+    pub fn object(&self) -> Object {
+        let mut key = Vec::new();
+        let value = match self {
+            Self::Globals(globals) => {
+                key.push(1);
+                Some(globals.encode())
+            }
+            Self::Definition { definition, is_removed } => {
+                key.push(2);
+                definition.put_identity(&mut key);
+                (!is_removed).then(|| definition.encode())
+            }
+            Self::Backlog(queue, image) => {
+                (3u8, *queue).put(&mut key);
+                image.as_ref().map(Stored::encode)
+            }
+            Self::Unsettled { queue, priority, page, deliveries } => {
+                (4u8, (*queue, *priority)).put(&mut key);
+                key.extend(page.to_be_bytes());
+                (!deliveries.is_empty()).then(|| deliveries.encode())
+            }
+            Self::Held(exchange, image) => {
+                (5u8, *exchange).put(&mut key);
+                image.as_ref().map(Stored::encode)
+            }
+        };
+        (key.into(), value.map_or_else(Bytes::new, Bytes::from))
+    }
+
+    pub fn of((key, value): &Object) -> Result<Self, StoreError> {
+        let mut rest = Input { rest: key, owner: None };
+        let mut read = || {
+            Some(match rest.take::<u8>()? {
+                1 => Self::Globals(Stored::decode(value)?),
+                2 => Self::Definition { definition: Stored::decode(value)?, is_removed: false },
+                3 => Self::Backlog(rest.take()?, Some(Stored::decode(value)?)),
+                4 => Self::Unsettled {
+                    queue: rest.take()?,
+                    priority: rest.take()?,
+                    page: u64::from_be_bytes(rest.rest.try_into().ok()?),
+                    deliveries: Stored::decode(value)?,
+                },
+                5 => Self::Held(rest.take()?, Some(Stored::decode(value)?)),
+                _ => return None,
+            })
+        };
+        read().ok_or_else(|| StoreError::damaged("manifest", format!("the object {} is unknown", key.escape_ascii())))
+    }
+}

@@ -1,0 +1,190 @@
+//! A message, and its stored form. Properties stay raw bytes unless they have to change.
+
+use bytes::{Bytes, BytesMut};
+use duemq_fields::{Properties, Table, TableBuf};
+
+use crate::format::Stored;
+use crate::time::Span;
+
+/// The header with routing keys that consumers must not see.
+pub const BCC: &[u8] = b"BCC";
+const CHUNK_BYTES: usize = 64 << 10;
+const MOST_SHARING_BYTES: usize = CHUNK_BYTES / 8;
+
+/// The stored form starts with its two flags (1 byte) and the lengths of the exchange (1), the
+/// routing key (1), the properties (4) and the body (4), little-endian. Those four follow, then any schedule.
+const HEAD_LEN: usize = 11;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Message<'a> {
+    /// At most 255 bytes, like the routing key.
+    pub exchange: &'a [u8],
+    pub routing_key: &'a [u8],
+    /// In wire form.
+    pub properties: &'a [u8],
+    pub body: &'a [u8],
+    /// Whether its `x-death` header is the broker's own. One that a client sent along is no history.
+    pub dead_lettered: bool,
+    /// Whether it may have a `BCC` header. That routes its dead letter too, and no reader may see it.
+    pub has_bcc: bool,
+    /// Only while an exchange holds it.
+    pub schedule: Option<Schedule<'a>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Schedule<'a> {
+    pub id: &'a str,
+    pub repeat: Option<Repeat<'a>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Repeat<'a> {
+    Every { period: Span },
+    Cron { expression: &'a str, zone: Option<&'a str> },
+}
+
+impl<'a> Message<'a> {
+    /// Reads the stored form of a message that passed its checksum.
+    #[inline(always)]
+    pub fn decode(stored: &'a [u8]) -> Self {
+        Self::try_decode(stored).expect("a stored message is whole")
+    }
+
+    #[inline(always)]
+    pub fn try_decode(stored: &'a [u8]) -> Option<Self> {
+        let (&[flags, exchange, routing_key, p0, p1, p2, p3, b0, b1, b2, b3], rest) =
+            stored.split_first_chunk::<HEAD_LEN>()?;
+        let (exchange, rest) = rest.split_at_checked(exchange.into())?;
+        let (routing_key, rest) = rest.split_at_checked(routing_key.into())?;
+        let (properties, rest) = rest.split_at_checked(u32::from_le_bytes([p0, p1, p2, p3]) as usize)?;
+        let (body, rest) = rest.split_at_checked(u32::from_le_bytes([b0, b1, b2, b3]) as usize)?;
+        let schedule = if rest.is_empty() { None } else { Some(Schedule::decode(rest)?) };
+        let (dead_lettered, has_bcc) = (flags & 1 != 0, flags & 2 != 0);
+        Some(Self { exchange, routing_key, properties, body, dead_lettered, has_bcc, schedule })
+    }
+
+    #[inline(always)]
+    fn head(&self) -> [u8; HEAD_LEN] {
+        let [exchange_len, key_len] =
+            [self.exchange, self.routing_key].map(|name| u8::try_from(name.len()).expect("names are checked"));
+        let [[p0, p1, p2, p3], [b0, b1, b2, b3]] =
+            [self.properties, self.body].map(|it| (it.len() as u32).to_le_bytes());
+        let flags = u8::from(self.dead_lettered) | u8::from(self.has_bcc) << 1;
+        [flags, exchange_len, key_len, p0, p1, p2, p3, b0, b1, b2, b3]
+    }
+
+    pub fn without_bcc(self, editor: &'a mut Editor) -> Self {
+        if !self.has_bcc {
+            return self;
+        }
+        Self { properties: editor.edit(&self.parsed_properties(), |name| name != BCC, |_| ()), has_bcc: false, ..self }
+    }
+
+    /// The properties of a stored message.
+    #[inline]
+    pub fn parsed_properties(&self) -> Properties<'a> {
+        Properties::parse(self.properties).expect("properties are checked before a message is stored")
+    }
+}
+
+/// A stored message as a reader may see it.
+#[inline]
+pub fn without_bcc(stored: Bytes) -> Bytes {
+    let message = Message::decode(&stored);
+    if !message.has_bcc {
+        return stored;
+    }
+    // With no more room than it needs, and not a whole chunk.
+    let mut arena = Arena { chunk: BytesMut::with_capacity(stored.len().min(MOST_SHARING_BYTES)), encoded: Vec::new() };
+    arena.store(&message.without_bcc(&mut Editor::default()))
+}
+
+/// Bytes in a message's body, which limits count, and in its whole stored form.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Size {
+    pub body: u32,
+    pub stored: u32,
+}
+
+impl Size {
+    #[inline]
+    pub fn of(stored: &[u8]) -> Self {
+        Self { body: Message::decode(stored).body.len() as u32, stored: stored.len() as u32 }
+    }
+}
+
+/// Puts small messages side by side in shared chunks, so that storing one needs no allocation.
+#[derive(Default)]
+pub struct Arena {
+    chunk: BytesMut,
+    encoded: Vec<u8>,
+}
+
+impl Arena {
+    #[inline]
+    pub fn store(&mut self, message: &Message) -> Bytes {
+        self.encoded.clear();
+        if let Some(schedule) = message.schedule {
+            schedule.put(&mut self.encoded);
+        }
+        let Message { exchange, routing_key, properties, body, .. } = *message;
+        join(&mut self.chunk, &[&message.head(), exchange, routing_key, properties, body, &self.encoded])
+    }
+
+    pub(crate) fn encode<'a>(&mut self, value: &impl Stored<'a>) -> Bytes {
+        self.encoded.clear();
+        value.put(&mut self.encoded);
+        join(&mut self.chunk, &[&self.encoded])
+    }
+
+    #[inline]
+    pub(crate) fn copy_if_small(&mut self, bytes: Bytes) -> Bytes {
+        if bytes.len() <= MOST_SHARING_BYTES { join(&mut self.chunk, &[&bytes]) } else { bytes }
+    }
+}
+
+#[inline(always)]
+fn join(chunk: &mut BytesMut, parts: &[&[u8]]) -> Bytes {
+    let needed = parts.iter().map(|part| part.len()).sum();
+    if needed > MOST_SHARING_BYTES {
+        return parts.concat().into();
+    }
+    if chunk.capacity() < needed {
+        *chunk = BytesMut::with_capacity(CHUNK_BYTES);
+    }
+    parts.iter().filter(|part| !part.is_empty()).for_each(|part| chunk.extend_from_slice(part));
+    chunk.split().freeze()
+}
+
+/// Builds changed properties in buffers that are used again and again.
+#[derive(Default)]
+pub struct Editor {
+    headers: TableBuf,
+    properties: Vec<u8>,
+}
+
+impl Editor {
+    /// The raw form of `properties` with the headers that `keep` wants, then those that `add` pushes.
+    #[inline]
+    pub fn edit(
+        &mut self,
+        properties: &Properties,
+        keep: impl Fn(&[u8]) -> bool,
+        add: impl FnOnce(&mut TableBuf),
+    ) -> &[u8] {
+        self.headers.clear();
+        for (name, value) in properties.headers.unwrap_or(Table::EMPTY).iter().filter(|(name, _)| keep(name)) {
+            self.headers.push(name, value);
+        }
+        add(&mut self.headers);
+        self.properties.clear();
+        Properties { headers: Some(self.headers.as_table()), ..*properties }.write(&mut self.properties);
+        &self.properties
+    }
+
+    /// The result of the last edit, and its headers.
+    #[inline]
+    pub fn edited(&self) -> (&[u8], Table<'_>) {
+        (&self.properties, self.headers.as_table())
+    }
+}

@@ -1,0 +1,147 @@
+//! The messages in all queues and exchanges, and how records move them.
+
+use bytes::Bytes;
+use duemq_store::{Lanes, StoreError};
+
+use crate::backlog::Backlog;
+use crate::format::Image;
+use crate::held::Held;
+use crate::ids::{ExchangeId, IdMap, QueueId};
+use crate::message::{Arena, Size};
+use crate::record::{Source, Target};
+use crate::time::Moment;
+
+#[derive(Default)]
+pub(crate) struct Messages {
+    /// One for each queue.
+    pub backlogs: IdMap<QueueId, Box<Backlog>>,
+    /// One for each exchange that has ever held a message.
+    pub held: IdMap<ExchangeId, Box<Held>>,
+    changed_queues: Vec<QueueId>,
+    changed_exchanges: Vec<ExchangeId>,
+    /// The removals for the next checkpoint.
+    removed: Vec<Image>,
+    arena: Arena,
+}
+
+impl Messages {
+    /// A backlog that is about to change.
+    #[inline]
+    pub fn change_backlog(&mut self, queue: QueueId) -> &mut Backlog {
+        let backlog = self.backlogs.get_mut(&queue).expect("the queue exists");
+        if !std::mem::replace(&mut backlog.is_changed, true) {
+            self.changed_queues.push(queue);
+        }
+        backlog
+    }
+
+    #[inline]
+    pub fn change_held(&mut self, lanes: &mut Lanes, exchange: ExchangeId) -> (&mut Held, &mut Arena) {
+        let held = self.held.entry(exchange).or_insert_with(|| Box::new(Held::create(lanes)));
+        if !std::mem::replace(&mut held.is_changed, true) {
+            self.changed_exchanges.push(exchange);
+        }
+        (held, &mut self.arena)
+    }
+
+    /// Gives the message of a timer that fired.
+    #[inline(always)]
+    pub fn leave(&mut self, lanes: &mut Lanes, from: Source) -> Option<Bytes> {
+        match from {
+            Source::Outside => {}
+            Source::Head { queue, position, size } => self.change_backlog(queue).remove_head(lanes, position, size),
+            Source::Expired { queue, position, size, deadline } => {
+                self.change_backlog(queue).remove_expired(lanes, position, size, deadline);
+            }
+            Source::Picked { queue, position, size } => self.change_backlog(queue).remove_picked(lanes, position, size),
+            Source::Unsettled { queue, position } => self.change_backlog(queue).remove_unsettled(lanes, position),
+            Source::DeadLetters { queue, key, stored, is_first } => {
+                self.change_backlog(queue).remove_dead_letter(lanes, key, stored, is_first);
+            }
+            Source::Due { exchange, timer } => {
+                let (held, arena) = self.change_held(lanes, exchange);
+                return Some(held.fire(lanes, arena, timer));
+            }
+            Source::Held { exchange, timer, stored, id } => {
+                self.change_held(lanes, exchange).0.cancel(lanes, timer, stored, id);
+            }
+        }
+        None
+    }
+
+    #[inline]
+    pub fn enter(&mut self, lanes: &mut Lanes, target: Target, message: Bytes, size: Size) {
+        match target {
+            Target::Queue { queue, priority, deadline, copies } => {
+                self.change_backlog(queue).push(
+                    lanes,
+                    message,
+                    size,
+                    priority,
+                    deadline.unwrap_or(Moment::NEVER),
+                    copies,
+                );
+            }
+            Target::DeadLetters { queue, reason } => {
+                self.change_backlog(queue).push_dead_letter(lanes, message, reason)
+            }
+            Target::Held { exchange, timer, id } => {
+                let (held, arena) = self.change_held(lanes, exchange);
+                held.hold(lanes, arena, message, timer, id);
+            }
+        }
+    }
+
+    pub fn delete_queue(&mut self, lanes: &mut Lanes, queue: QueueId) {
+        self.backlogs.remove(&queue).expect("the queue exists").delete(queue, lanes, &mut self.removed);
+    }
+
+    pub fn delete_exchange(&mut self, lanes: &mut Lanes, exchange: ExchangeId) {
+        if let Some(held) = self.held.remove(&exchange) {
+            held.lanes().for_each(|lane| lanes.delete(lane));
+            self.removed.push(Image::Held(exchange, None));
+        }
+    }
+
+    /// Adds what has changed since the last checkpoint.
+    pub fn save(&mut self, lanes: &mut Lanes, images: &mut Vec<Image>) {
+        images.append(&mut self.removed);
+        for queue in self.changed_queues.drain(..) {
+            if let Some(backlog) = self.backlogs.get_mut(&queue) {
+                backlog.is_changed = false;
+                backlog.save(queue, lanes, images);
+            }
+        }
+        for exchange in self.changed_exchanges.drain(..) {
+            if let Some(held) = self.held.get_mut(&exchange) {
+                held.is_changed = false;
+                held.retain(lanes);
+                images.push(Image::Held(exchange, Some(held.image())));
+            }
+        }
+    }
+
+    /// Takes in an object of a checkpoint. They must come in the order of their keys.
+    pub fn restore(&mut self, image: Image) {
+        match image {
+            Image::Backlog(queue, Some(image)) => _ = self.backlogs.insert(queue, Box::new(Backlog::restore(image))),
+            Image::Held(exchange, Some(image)) => _ = self.held.insert(exchange, Box::new(Held::restore(image))),
+            Image::Unsettled { queue, priority, page, deliveries } => {
+                self.backlogs.get_mut(&queue).expect("a page has its queue").restore_page(priority, page, &deliveries);
+            }
+            _ => {}
+        }
+    }
+
+    /// To be called once all objects are restored.
+    pub fn adopt_lanes(&self, lanes: &mut Lanes) -> Result<(), StoreError> {
+        let mut all =
+            self.backlogs.values().flat_map(|it| it.lanes()).chain(self.held.values().flat_map(|it| it.lanes()));
+        if let Some(missing) = all.find(|lane| !lanes.contains(*lane)) {
+            return Err(StoreError::damaged("manifest", format!("lane {} is missing", missing.0)));
+        }
+        self.backlogs.values().for_each(|backlog| backlog.retain(lanes));
+        self.held.values().for_each(|held| held.retain(lanes));
+        Ok(())
+    }
+}

@@ -1,0 +1,196 @@
+//! One file of the log: which batches it holds, and how more are written to it.
+
+use std::sync::Arc;
+
+use super::header::{HEADER_LEN, Header, checksum, framed_len};
+use crate::FORMAT_VERSION;
+use crate::error::{During, Result, StoreError};
+use crate::folder::{File, PAGE};
+
+const STAGING_BYTES: usize = 1 << 20;
+
+/// The records of a batch, and the term of the leader that made it.
+#[derive(Clone, Copy)]
+pub struct LogEntry<'a> {
+    pub term: u64,
+    pub records: &'a [u8],
+}
+
+/// What writing needs beside the file.
+pub(super) struct Framing {
+    pub salt: u32,
+    /// A sync that changes no size or block map is the fastest, so a file is filled by this much at a time.
+    pub step: u64,
+    /// Whether each header vouches for the size of its file, so that a cut does not pass for a lost last write.
+    pub notes_size: bool,
+    /// Direct I/O needs memory that is aligned to pages.
+    staging: Vec<u8>,
+}
+
+impl Framing {
+    pub fn new(salt: u32, step: u64, notes_size: bool) -> Self {
+        Self { salt, step, notes_size, staging: vec![0; STAGING_BYTES + PAGE] }
+    }
+}
+
+pub(super) struct LogFile {
+    pub name: String,
+    reader: Arc<dyn File>,
+    writer: Arc<dyn File>,
+    /// The index of the first batch in `starts`.
+    pub first: u64,
+    starts: Vec<u64>,
+    /// Where the next batch goes.
+    pub end: u64,
+    pub size: u64,
+    /// How much of it has been written to. The rest is a hole.
+    filled: u64,
+}
+
+impl LogFile {
+    pub fn new(name: String, reader: Arc<dyn File>, writer: Arc<dyn File>) -> Result<Self> {
+        let size = reader.size().during("measure", &name)?;
+        Ok(Self { name, reader, writer, first: 0, starts: Vec::new(), end: 0, size, filled: size })
+    }
+
+    pub fn handle(&self) -> &dyn File {
+        &*self.reader
+    }
+
+    pub fn next_index(&self) -> u64 {
+        self.first + self.starts.len() as u64
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.starts.is_empty()
+    }
+
+    /// Notes a batch that stands in the file.
+    pub fn note(&mut self, index: u64, records_len: usize, offset: u64) {
+        if self.is_empty() {
+            self.first = index;
+        }
+        self.starts.push(offset);
+        self.end = offset + framed_len(records_len);
+    }
+
+    /// Lets the file be overwritten from its start, by batches from this index on.
+    pub fn reuse_from(&mut self, first: u64) {
+        (self.first, self.end) = (first, 0);
+        self.starts.clear();
+    }
+
+    pub fn append(&mut self, entries: &[LogEntry], framing: &mut Framing) -> Result<()> {
+        let end = self.end + entries.iter().map(|entry| framed_len(entry.records.len())).sum::<u64>();
+        if framing.notes_size && end >= self.size {
+            // This costs a sync of its own, so the steps get longer.
+            self.resize((end + 1).max(self.size + self.size / 2).next_multiple_of(framing.step))?;
+        }
+        let is_padded = end >= self.filled && (framing.notes_size || end - self.end < framing.step / 4);
+        let padded_end = if is_padded { (end + 1).next_multiple_of(framing.step) } else { end };
+        let padded_end = if framing.notes_size { padded_end.min(self.size) } else { padded_end };
+        let aligned = framing.staging.as_ptr().align_offset(PAGE);
+        let buffer = &mut framing.staging[aligned..][..STAGING_BYTES];
+        let mut pages = Pages { file: &*self.writer, name: &self.name, buffer, len: 0, offset: self.end };
+        for (shared_with, LogEntry { term, records }) in (0..).zip(entries.iter().copied()) {
+            let header = Header {
+                version: FORMAT_VERSION,
+                term,
+                index: self.next_index() + u64::from(shared_with),
+                file_size: if framing.notes_size { self.size } else { 0 },
+                records_len: records.len().try_into().expect("limits keep a batch below 4 GiB"),
+                shared_with,
+                records_sum: checksum(framing.salt, records),
+            };
+            pages.put(&header.encode(framing.salt))?;
+            pages.put(records)?;
+            pages.pad_to(pages.position().next_multiple_of(PAGE as u64))?;
+        }
+        pages.pad_to(padded_end)?;
+        pages.flush()?;
+        self.writer.sync().during("sync", &self.name)?;
+        (self.filled, self.size) = (self.filled.max(padded_end), self.size.max(padded_end));
+        entries.iter().for_each(|entry| self.note(self.next_index(), entry.records.len(), self.end));
+        Ok(())
+    }
+
+    pub fn read(&self, index: u64, salt: u32) -> Result<Vec<u8>> {
+        let (start, mut header) = (self.starts[(index - self.first) as usize], [0; HEADER_LEN]);
+        let unreadable = || StoreError::damaged(&self.name, format!("batch {index} at byte {start} cannot be read"));
+        self.reader.read_at(&mut header, start).during("read", &self.name)?;
+        let header = Header::decode(salt, &header)?.filter(|header| header.index == index).ok_or_else(unreadable)?;
+        let mut records = vec![0; header.records_len as usize];
+        self.reader.read_at(&mut records, start + HEADER_LEN as u64).during("read", &self.name)?;
+        if checksum(salt, &records) == header.records_sum { Ok(records) } else { Err(unreadable()) }
+    }
+
+    /// Removes this batch and those after it.
+    pub fn cut(&mut self, from: u64) -> Result<()> {
+        let kept = (from - self.first) as usize;
+        self.end = self.starts[kept];
+        self.starts.truncate(kept);
+        self.resize(self.end)
+    }
+
+    pub fn resize(&mut self, size: u64) -> Result<()> {
+        self.writer.truncate(size).during("resize", &self.name)?;
+        // After a failed sync another thread may still write a batch, whose header must not claim the old size.
+        (self.size, self.filled) = (self.size.min(size), self.filled.min(size));
+        self.writer.sync().during("sync", &self.name)?;
+        self.size = size;
+        Ok(())
+    }
+
+    /// Erases the header of a batch from a torn write, which could otherwise pass for the successor of a later one.
+    pub fn erase_header(&self, offset: u64) -> Result<()> {
+        self.reader.write_at(&[0; HEADER_LEN], offset).during("write", &self.name)?;
+        self.reader.sync().during("sync", &self.name)
+    }
+}
+
+/// Writes a stream of bytes in whole, aligned pages.
+struct Pages<'a> {
+    file: &'a dyn File,
+    name: &'a str,
+    buffer: &'a mut [u8],
+    len: usize,
+    offset: u64,
+}
+
+impl Pages<'_> {
+    fn position(&self) -> u64 {
+        self.offset + self.len as u64
+    }
+
+    fn room(&mut self, most: usize) -> Result<&mut [u8]> {
+        if self.len == self.buffer.len() {
+            self.flush()?;
+        }
+        let start = self.len;
+        self.len = self.buffer.len().min(start + most);
+        Ok(&mut self.buffer[start..self.len])
+    }
+
+    fn put(&mut self, mut bytes: &[u8]) -> Result<()> {
+        while !bytes.is_empty() {
+            let room = self.room(bytes.len())?;
+            let (piece, rest) = bytes.split_at(room.len());
+            room.copy_from_slice(piece);
+            bytes = rest;
+        }
+        Ok(())
+    }
+
+    fn pad_to(&mut self, position: u64) -> Result<()> {
+        while self.position() < position {
+            self.room((position - self.position()) as usize)?.fill(0);
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.file.write_at(&self.buffer[..self.len], self.offset).during("write", self.name)?;
+        self.offset += std::mem::take(&mut self.len) as u64;
+        Ok(())
+    }
+}

@@ -1,0 +1,113 @@
+//! Reading and counting a lane as it was at one moment, on a thread that may wait for the disk.
+
+use std::sync::Arc;
+
+use crate::blocks::Waiting;
+use crate::entry::{Entry, Key};
+use crate::error::Result;
+use crate::extent::Extent;
+use crate::lanes::{LaneId, Lanes};
+use crate::memtable::Memtable;
+use crate::reader::Reader;
+
+/// A lane's entries and tombstones in the order of their keys.
+pub struct Scan {
+    reader: Reader,
+    blocks: Waiting,
+    from: Key,
+    alive_at: u64,
+    /// It knows nothing from this key on.
+    horizon: Option<Key>,
+}
+
+impl Scan {
+    /// Starts at `from`. Entries with a deadline before `alive_at` may be left out. Of those in memory it copies the
+    /// ones that are `wanted`, up to `most`, and its [`Self::horizon`] is then the key of the next.
+    pub fn new(
+        lanes: &Lanes,
+        id: LaneId,
+        from: Key,
+        alive_at: u64,
+        most: usize,
+        wanted: impl Fn(&Entry) -> bool,
+    ) -> Self {
+        let (lane, mut copy) = (lanes.lane(id), Memtable::default());
+        let from = from.max(lane.floor);
+        let mut active = lane.active.iter_from(from).filter(|entry| entry.is_tombstone() || wanted(entry));
+        active.by_ref().take(most).for_each(|entry| copy.push(entry.clone()));
+        let frozen = lane.frozen.as_ref().map(Memtable::sorted);
+        let reader = Reader::new(&lane.extents, frozen.iter().chain([&Arc::new(copy)]));
+        Self { reader, blocks: Waiting::default(), from, alive_at, horizon: active.next().map(|entry| entry.key) }
+    }
+
+    /// All of a lane.
+    pub fn whole(lanes: &Lanes, id: LaneId) -> Self {
+        Self::new(lanes, id, Key::MIN, 0, usize::MAX, |_| true)
+    }
+
+    /// Where another scan has to go on once this one has ended, unless this one reaches the end of the lane.
+    pub fn horizon(&self) -> Option<Key> {
+        self.horizon
+    }
+
+    pub fn skip_to(&mut self, key: Key) {
+        self.from = self.from.max(key);
+    }
+
+    pub fn next_entry(&mut self) -> Result<Option<Entry>> {
+        let head = self.reader.peek(self.from, self.alive_at, &mut self.blocks)?;
+        let Some(head) = head.filter(|head| self.horizon.is_none_or(|horizon| head.key < horizon)) else {
+            return Ok(None);
+        };
+        self.from = head.key.next();
+        self.reader.entry(&mut self.blocks).map(Some)
+    }
+}
+
+impl Iterator for Scan {
+    type Item = Result<Entry>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.next_entry().transpose()
+    }
+}
+
+/// A count in progress. The rest reads one leaf per bound and extent.
+pub struct Census {
+    bounds: Vec<Key>,
+    counts: Vec<i64>,
+    frozen: Option<Arc<Memtable>>,
+    extents: Vec<Arc<Extent>>,
+}
+
+impl Census {
+    /// Starts counting a lane's entries between each pair of neighbouring `bounds`, which must rise.
+    pub fn new(lanes: &Lanes, id: LaneId, bounds: impl Iterator<Item = Key>) -> Self {
+        let lane = lanes.lane(id);
+        let bounds: Vec<Key> = bounds.map(|bound| bound.max(lane.floor)).collect();
+        let mut counts = vec![0; bounds.len().saturating_sub(1)];
+        Self::add_memtable(&lane.active, &bounds, &mut counts);
+        Self { bounds, counts, frozen: lane.frozen.clone(), extents: lane.extents.clone() }
+    }
+
+    fn add_memtable(memtable: &Memtable, bounds: &[Key], counts: &mut [i64]) {
+        for (count, range) in counts.iter_mut().zip(bounds.windows(2)) {
+            let inside = memtable.iter_from(range[0]).take_while(|entry| entry.key < range[1]);
+            *count += inside.map(|entry| Entry::weight(&entry.value)).sum::<i64>();
+        }
+    }
+
+    pub fn finish(mut self) -> Result<Vec<u64>> {
+        if let Some(frozen) = &self.frozen {
+            Self::add_memtable(frozen, &self.bounds, &mut self.counts);
+        }
+        let mut blocks = Waiting::default();
+        for extent in &self.extents {
+            let ranks = self.bounds.iter().map(|bound| extent.rank(*bound, &mut blocks)).collect::<Result<Vec<_>>>()?;
+            for (count, pair) in self.counts.iter_mut().zip(ranks.windows(2)) {
+                *count += pair[1] - pair[0];
+            }
+        }
+        Ok(self.counts.into_iter().map(|count| count.max(0) as u64).collect())
+    }
+}

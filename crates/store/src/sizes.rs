@@ -1,0 +1,61 @@
+//! The sizes that shape the store. Tests shrink them, so that checkpoints and merges happen all the time.
+
+#[derive(Clone, Copy, Debug)]
+pub struct Sizes {
+    /// Entries in memory that start a checkpoint. Twice this can be held while one runs.
+    pub memtable: usize,
+    /// Blocks in memory: those that lanes are reading, recent ones, and those of indexes.
+    pub cache: usize,
+    /// Filters of hashed keys in memory. An extent whose filter does not fit is searched on disk.
+    pub filters: u64,
+    /// Log bytes that start a checkpoint. They bound the time of a recovery.
+    pub log: u64,
+    /// A log file grows by this much at a time. A multiple of 4,096.
+    pub log_step: u64,
+    /// An open batch of this size makes publishers wait. On a slow disk, a smaller one does.
+    pub batch: usize,
+    pub leaf: usize,
+    /// A manifest with more than this in objects may move them to a base file.
+    pub manifest: usize,
+    /// How many extents of a tier merge into one.
+    pub fan_in: usize,
+    /// An extent of this size is left alone if it does not overlap the one before it.
+    pub small_extent: u64,
+    /// An extent of this size is left alone in any case.
+    pub large_extent: u64,
+    /// How long changes wait for a checkpoint, and dead entries for a rewrite, when no size forces one.
+    pub delay_seconds: u64,
+}
+
+impl Default for Sizes {
+    fn default() -> Self {
+        Self::for_memory(256 << 20)
+    }
+}
+
+impl Sizes {
+    /// For a broker that is to use this much memory.
+    pub fn for_memory(bytes: u64) -> Self {
+        let share = |in_256: u64| bytes / 256 * in_256;
+        Self {
+            memtable: share(40).min(160 << 20) as usize,
+            cache: share(24) as usize,
+            filters: share(128).max(bytes.saturating_sub(512 << 20)),
+            log: share(64).min(256 << 20),
+            log_step: 1 << 20,
+            batch: 2 << 20,
+            leaf: 16 << 10,
+            manifest: 64 << 10,
+            fan_in: 16,
+            small_extent: 4 << 20,
+            large_extent: 192 << 20,
+            delay_seconds: 5,
+        }
+    }
+
+    /// No larger than lets both log files and two checkpoints fit into the last quarter of a small volume.
+    pub fn within(self, volume_bytes: u64) -> Self {
+        let memtable = self.memtable.min((volume_bytes / 48).max(self.log_step) as usize);
+        Self { memtable, log: self.log.min((volume_bytes / 32).max(self.log_step)), ..self }
+    }
+}

@@ -1,0 +1,7 @@
+//! The store by itself, on real files.
+
+mod cluster_log;
+mod fixture;
+mod lanes;
+mod manifest;
+mod own_log;

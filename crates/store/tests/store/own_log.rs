@@ -1,0 +1,81 @@
+//! The log of a single node: a torn tail against damage, and against a later format.
+
+use std::os::unix::fs::FileExt;
+use std::time::Duration;
+
+use duemq_store::{Batch, Store, StoreError};
+use tempfile::TempDir;
+
+use crate::fixture::{DISK_IS_FULL, PAGE, assert_refused_as_newer, open, raise_version_of_batch};
+
+fn batch_of(store: &mut Store, bytes: usize) -> Batch {
+    store.journal.records().resize(bytes, 1);
+    store.journal.demand(store.journal.latest());
+    store.journal.poll_batch().unwrap()
+}
+
+/// Three batches of two pages each.
+fn written() -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    let mut store = open(folder.path()).unwrap().store;
+    for _ in 0..3 {
+        let batch = batch_of(&mut store, 5000);
+        store.log().unwrap().write(&batch).unwrap();
+        store.commit(batch, Duration::ZERO);
+    }
+    folder
+}
+
+/// Spoils one byte of the log, and counts the batches that are read.
+fn batches_after_spoiling(offset: Option<u64>) -> Result<usize, StoreError> {
+    let folder = written();
+    let file = std::fs::File::options().write(true).open(folder.path().join("log-a")).unwrap();
+    offset.into_iter().for_each(|offset| file.write_all_at(&[0xee], offset).unwrap());
+    let (mut recovery, mut count) = (open(folder.path())?, 0);
+    while let Some((_, records)) = recovery.replay.next_batch()? {
+        assert_eq!(records, [1; 5000]);
+        count += 1;
+    }
+    Ok(count)
+}
+
+#[test]
+fn a_torn_last_batch_is_left_out_whole() {
+    assert_eq!(batches_after_spoiling(None).unwrap(), 3);
+    for offset in [4 * PAGE + 10, 5 * PAGE + 10] {
+        assert_eq!(batches_after_spoiling(Some(offset)).unwrap(), 2);
+    }
+}
+
+#[test]
+fn the_same_flaw_in_an_earlier_batch_is_damage() {
+    for offset in [10, PAGE + 10, 2 * PAGE + 10, 3 * PAGE + 10] {
+        let error = batches_after_spoiling(Some(offset)).unwrap_err();
+        assert!(matches!(&error, StoreError::Damaged { file, .. } if file == "log-a"), "{error}");
+    }
+}
+
+#[test]
+fn a_batch_of_an_unknown_format_is_an_error_and_never_the_end_of_the_log() {
+    for offset in [0, 4 * PAGE] {
+        let folder = written();
+        raise_version_of_batch(&folder.path().join("log-a"), offset);
+        assert_refused_as_newer(folder.path(), || open(folder.path()));
+    }
+}
+
+#[test]
+fn a_checkpoint_between_two_attempts_at_a_batch_leaves_a_log_that_opens() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut store = open(folder.path()).unwrap().store;
+    store.begin_checkpoint(Box::new(Vec::new));
+    let (checkpoint, log) = (store.poll_checkpoint().unwrap(), store.log().unwrap());
+    let batch = batch_of(&mut store, 100_000);
+    DISK_IS_FULL.set(true);
+    (0..2).for_each(|_| assert!(log.write(&batch).unwrap_err().is_disk_full()));
+    DISK_IS_FULL.set(false);
+    checkpoint.run().unwrap();
+    log.write(&batch).unwrap();
+    drop((store, checkpoint, log));
+    assert_eq!(open(folder.path()).unwrap().replay.next_batch().unwrap().unwrap().1, batch.records());
+}
