@@ -58,11 +58,15 @@ impl Site {
         let routes = TowerToHyperService::new(self.router);
         let service = service_fn(move |mut request: hyper::Request<_>| {
             request.extensions_mut().extend(facts.clone());
-            routes.call(request)
+            // In a task of its own, an operation is not cut off halfway when its connection ends.
+            let answer = tokio::spawn(routes.call(request));
+            async { answer.await.map(|Ok(response)| response) }
         });
         let mut stream = TimeoutStream::new(stream);
         stream.set_write_timeout(Some(STALLED_WRITE_TIME));
         let mut http = http1::Builder::new();
+        // A client that hangs up keeps its place until its request is done, so the limit on connections bounds those.
+        http.half_close(true);
         http.timer(TokioTimer::new()).header_read_timeout(self.header_timeout).max_buf_size(128 << 10);
         http.serve_connection(TokioIo::new(Box::pin(stream)), service).await.map_err(io::Error::other)
     }
