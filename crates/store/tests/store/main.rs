@@ -4,4 +4,5 @@ mod cluster_log;
 mod fixture;
 mod lanes;
 mod manifest;
+mod merges;
 mod own_log;
