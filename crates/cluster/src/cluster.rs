@@ -5,15 +5,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use duemq_auth::Passwords;
 use duemq_core::Config;
 use duemq_engine::Handle;
-use duemq_store::DiskFolder;
+use duemq_store::{Backup, DiskFolder};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
+use crate::barriers::Barriers;
 use crate::fail;
 use crate::forwarding::{ForwardedConnection, Forwarder, LeaderConnection};
 use crate::handover::Handover;
@@ -28,6 +29,8 @@ use crate::status::{Status, StatusReader};
 use crate::wiring::Wiring;
 
 const LAST_CHECKPOINT_TIME: Duration = Duration::from_secs(5);
+/// How long a backup waits for this node to catch up.
+const CATCH_UP_TIME: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Cluster {
@@ -36,6 +39,7 @@ pub struct Cluster {
     leadership: Arc<Leadership>,
     membership: Arc<Membership>,
     handover: Arc<Handover>,
+    barriers: Arc<Barriers>,
     status: Arc<StatusReader>,
     tracker: Arc<LeaderTracker>,
     forwarder: Arc<Forwarder>,
@@ -61,6 +65,7 @@ impl Cluster {
             listen: settings.listen,
             membership: Arc::new(wiring.membership(changes.clone())),
             handover: Arc::new(wiring.handover(leadership.clone(), changes)),
+            barriers: Arc::new(wiring.barriers(serving.clone(), tracker.location.subscribe())),
             status: tracker.status.clone(),
             forwarder: Arc::new(wiring.forwarder(tracker.location.subscribe())),
             server: Arc::new(wiring.server(settings, serving, accepted)),
@@ -90,6 +95,8 @@ impl Cluster {
         tasks.spawn(self.tracker.clone().run());
         tasks.spawn(self.membership.clone().run());
         tasks.spawn(wiring.retention().run());
+        tasks.spawn(wiring.watchdog().run());
+        tasks.spawn(wiring.clone().keep_saving_clock());
         tasks.spawn(wiring.keep_probing());
         Ok(async move {
             let ended = tasks.join_next().await.expect("there are tasks");
@@ -130,10 +137,35 @@ impl Cluster {
         self.status.status()
     }
 
+    /// Commits an entry through the leader. The error says why a publish through this node would not be committed.
+    pub async fn check_service(&self) -> Result<(), String> {
+        self.barriers.check_service().await.map_err(|reason| self.explain(reason))
+    }
+
+    /// Commits an entry through the leader, and fails unless a majority stores it without this node.
+    pub async fn check_majority_of_others(&self) -> Result<(), String> {
+        self.barriers.request(Some(self.wiring.local.member)).await.map(drop).map_err(|reason| self.explain(reason))
+    }
+
+    /// A checkpoint of this node with all that the cluster confirmed before the call.
+    pub async fn backup(&self) -> anyhow::Result<Backup> {
+        let barrier = self.barriers.request(None).await;
+        let barrier = barrier.map_err(|it| anyhow!("a backup could lack confirmed messages: {}", self.explain(it)))?;
+        let wait = self.wiring.consensus.raft.wait(Some(CATCH_UP_TIME));
+        let caught_up = wait.metrics(|metrics| metrics.last_applied >= Some(barrier), "backup").await;
+        caught_up.ok().context("this node lags, so a backup could lack confirmed messages; take it on the leader")?;
+        self.wiring.machine.backup_with(barrier).await?.context("the cluster's leader changed meanwhile; try again")
+    }
+
+    /// The status knows best why there is no leader.
+    fn explain(&self, reason: String) -> String {
+        self.status().problem.unwrap_or(reason)
+    }
+
     /// Waits out an election. The error says why there is no leader.
     pub async fn connect_to_leader(&self, client: ForwardedClient) -> Result<LeaderConnection, String> {
         let connection = self.forwarder.connect(client).await;
-        connection.ok_or_else(|| self.status().problem.unwrap_or_else(|| "the cluster's leader does not answer".into()))
+        connection.ok_or_else(|| self.explain("the cluster's leader does not answer".into()))
     }
 
     /// Takes in the node that runs at this address. It may replace a dead one with its id, or be a member that

@@ -54,6 +54,12 @@ pub(crate) fn addresses(metrics: &Metrics) -> BTreeMap<MemberId, String> {
     metrics.membership_config.nodes().map(|(member, node)| (*member, node.addr.clone())).collect()
 }
 
+/// Whether the voters that `counts` picks are a majority. During a change, that is of the old and of the new ones.
+pub(crate) fn is_majority(metrics: &Metrics, counts: impl Fn(MemberId) -> bool) -> bool {
+    let groups = metrics.membership_config.get_joint_config();
+    groups.iter().all(|voters| voters.iter().filter(|voter| counts(**voter)).count() * 2 > voters.len())
+}
+
 pub(crate) fn raft_config(election_timeout: Duration) -> anyhow::Result<Arc<openraft::Config>> {
     let timeout = election_timeout.as_millis() as u64;
     let config = openraft::Config {
@@ -65,6 +71,8 @@ pub(crate) fn raft_config(election_timeout: Duration) -> anyhow::Result<Arc<open
         // A leader that can send but not receive falls silent, so that the others elect a new one.
         quorum_loss_probe_interval: Some(3 * timeout),
         enable_leader_restore: Some(false),
+        // A follower may start on an older copy of its folder. `CommitMark` keeps it from doing harm.
+        allow_log_reversion: Some(true),
         backoff: Some("50ms ...200ms".into()),
         // Checkpoints and the size of the log decide these two.
         snapshot_policy: SnapshotPolicy::Never,

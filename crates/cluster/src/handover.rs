@@ -28,12 +28,12 @@ impl Handover {
         }
         let (metrics, lags) = (self.consensus.metrics(), self.probes.own_report().lags);
         let is_fit = |voter: &MemberId| {
-            *voter != self.member && to.is_none_or(|to| to == voter.node()) && self.probes.is_answering(*voter)
+            *voter != self.member && to.is_none_or(|to| to == voter.node()) && self.probes.is_sound(*voter)
         };
         let successor = metrics.membership_config.voter_ids().filter(is_fit).min_by_key(|voter| lags.get(voter));
         let successor = successor.ok_or_else(|| match to {
-            Some(to) => format!("node {to} is not a voting member that answers"),
-            None => "no other voting member answers".into(),
+            Some(to) => format!("node {to} is not a voting member that answers and works"),
+            None => "no other voting member answers and works".into(),
         })?;
         tracing::info!("handing the lead to {successor}");
         self.leadership.dismiss_clients("leadership handover").await;

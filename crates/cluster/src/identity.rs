@@ -1,6 +1,7 @@
 //! Which node of which cluster a data folder belongs to.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
@@ -13,6 +14,7 @@ use crate::note;
 /// Inside the data folder.
 pub(crate) const FOLDER: &str = "cluster";
 const NAME: &str = "identity";
+const LEAVING: &str = "leaving";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Identity {
@@ -26,8 +28,13 @@ pub(crate) struct Identity {
 }
 
 impl Identity {
+    pub fn read(folder: &dyn Folder) -> io::Result<Option<Self>> {
+        note::read(folder, NAME)
+    }
+
     pub fn open(folder: &dyn Folder, node: NodeId) -> anyhow::Result<Self> {
-        match note::read::<Self>(folder, NAME)? {
+        refuse_if_leaving(folder)?;
+        match Self::read(folder)? {
             Some(known) if known.member.node() == node => Ok(known),
             Some(Self { member, cluster: Some(_), .. }) => {
                 bail!("the data folder belongs to {member}, and --node-id is {node}; correct one of them")
@@ -48,17 +55,30 @@ impl Identity {
     }
 }
 
+/// From now on the checkpoint may have entries that were never committed, so there is no way back into the cluster.
+pub(crate) fn mark_leaving(folder: &dyn Folder) -> Result<(), StoreError> {
+    note::write(folder, LEAVING, &())
+}
+
+fn refuse_if_leaving(folder: &dyn Folder) -> anyhow::Result<()> {
+    let mark = note::read::<()>(folder, LEAVING)?;
+    ensure!(mark.is_none(), "`duemq leave-cluster` did not finish on this data folder; run it again");
+    Ok(())
+}
+
 /// A member that served alone would confirm messages that its cluster knows nothing of.
 pub fn refuse_if_member(data_dir: &Path) -> anyhow::Result<()> {
     let path = data_dir.join(FOLDER);
     if !path.exists() {
         return Ok(());
     }
-    let identity = note::read(&DiskFolder::lock(&path)?, NAME).with_context(|| format!("in {}", path.display()))?;
-    match identity {
+    let folder = DiskFolder::lock(&path)?;
+    refuse_if_leaving(&folder)?;
+    match Identity::read(&folder).with_context(|| format!("in {}", path.display()))? {
         Some(Identity { member, cluster: Some(cluster), .. }) => bail!(
             "the data folder belongs to {member} of cluster {cluster}; \
-             start it with --node-id, --cluster-listen, --peers and --cluster-secret-file"
+             start it with --node-id, --cluster-listen, --peers and --cluster-secret-file. \
+             If most of its nodes are lost for good, see `duemq leave-cluster --help`"
         ),
         _ => Ok(()),
     }

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use duemq_engine::Proposals;
+use duemq_engine::{Proposals, clock};
 use futures_util::future::BoxFuture;
 use openraft::Instant as _;
 use openraft::errors::ClientWriteError;
@@ -13,10 +13,12 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use crate::clock::Clock;
-use crate::consensus::Consensus;
+use crate::consensus::{Consensus, is_majority};
 use crate::fail;
 use crate::ids::{LeaderId, MemberId, Proposal};
+use crate::log::Log;
 use crate::machine::Machine;
+use crate::stalls::Stalls;
 
 const PROPOSAL_RETRY: Duration = Duration::from_millis(10);
 
@@ -26,6 +28,8 @@ pub(crate) struct Leadership {
     pub member: MemberId,
     pub consensus: Arc<Consensus>,
     pub machine: Machine,
+    pub log: Log,
+    pub stalls: Arc<Stalls>,
     pub clock: Arc<Clock>,
     /// Whether the broker leads and is ready for clients. Other parts have only receivers.
     pub serving: watch::Sender<bool>,
@@ -72,14 +76,19 @@ impl Leadership {
         self.machine.demote().await.unwrap_or_else(|error| fail(&error));
     }
 
-    /// Raft refuses a batch in any term but the one that decided it, even a later one of this node.
+    /// Raft refuses a batch in any term but the one that decided it, even a later one of this node. It also
+    /// refuses one while the majority is slow, so the next must wait until this one is appended, or it could overtake.
     async fn propose(&self, leader: LeaderId, mut proposals: Proposals) {
         while let Some((index, records)) = proposals.recv().await {
             loop {
                 let (responder, outcome) = ProgressResponder::complete_only();
                 let write = self.consensus.raft.write(Proposal { index: index.0, records: records.clone() });
                 let _ = write.with_leader(leader).responder(responder).await;
-                match outcome.await {
+                let outcome = tokio::select! {
+                    () = self.log.until_appended(leader, index.0) => break,
+                    outcome = outcome => outcome,
+                };
+                match outcome {
                     Ok(Ok(_)) => break,
                     // It was not appended. The majority may only be slow.
                     Ok(Err(ClientWriteError::ForwardToLeader(_))) => sleep(PROPOSAL_RETRY).await,
@@ -89,19 +98,29 @@ impl Leadership {
         }
     }
 
+    /// Renews the broker's lease meanwhile.
     async fn until_deposed(&self, leader: LeaderId) -> &'static str {
-        let start = Instant::now();
+        // A voter supports no other node for this long after it has heard the leader. A tenth is left for clock drift.
+        let lease = Duration::from_millis(self.consensus.raft.config().election_timeout_max) * 9 / 10;
+        let (start, mut renewed_for) = (Instant::now(), None);
         loop {
-            self.consensus.tick().await;
-            let metrics = self.consensus.metrics();
+            let (now, metrics) = (clock::steady(), self.consensus.metrics());
             if !metrics.state.is_leader() || metrics.vote.leader_id != leader {
                 return "its term is over";
             }
-            let silence = metrics.last_quorum_acked.map_or(Duration::MAX, |acked| acked.elapsed());
-            let is_alone = metrics.membership_config.voter_ids().eq([self.member]);
-            if silence.min(start.elapsed()) > self.timeout && !is_alone {
-                return "it cannot reach a majority of the nodes";
+            let (acked, is_alone) = (metrics.last_quorum_acked, is_majority(&metrics, |voter| voter == self.member));
+            let silence = if is_alone { Duration::ZERO } else { acked.map_or(Duration::MAX, |acked| acked.elapsed()) };
+            if silence.min(start.elapsed()) > self.timeout {
+                return match self.stalls.stands_aside() {
+                    true => "it has stalled",
+                    false => "it cannot reach a majority of the nodes",
+                };
             }
+            // Raft's clock stands still while the machine is suspended, so an old answer must not count twice.
+            if std::mem::replace(&mut renewed_for, acked) != acked || is_alone {
+                self.machine.extend_lease((now + lease).saturating_sub(silence));
+            }
+            self.consensus.tick().await;
         }
     }
 

@@ -6,14 +6,20 @@
 //! `wiring` builds the parts and [`Cluster`] runs them. From the bottom up:
 //!
 //! - Storage: `log`, `machine` and `snapshot` for Raft, `local` and `clock` for what this node knows of itself.
+//! - `stalls` says whether this node works, and `commit_mark` what it knows to be committed.
 //! - `rpc` calls the other nodes, and `consensus` is Raft on top of that.
 //! - `probes` asks the other nodes how they are, and `leadership` lets the broker decide while this node leads.
-//! - `founding`, `membership`, `handover` and `retention` act on what the probes show.
+//! - `founding`, `membership`, `handover`, `retention` and `watchdog` act on what the probes show.
+//! - `barriers` commits an empty entry, for health checks and backups.
 //! - `status` describes the cluster, `leader_tracker` finds its leader, and `forwarding` gets clients there.
 //! - `server` answers the other nodes.
+//!
+//! `leaving` works on the folder of a node that does not run.
 
+mod barriers;
 mod clock;
 mod cluster;
+mod commit_mark;
 mod consensus;
 mod forwarding;
 mod founding;
@@ -22,6 +28,7 @@ mod identity;
 mod ids;
 mod leader_tracker;
 mod leadership;
+mod leaving;
 mod local;
 mod log;
 mod machine;
@@ -34,8 +41,10 @@ mod rpc;
 mod server;
 mod settings;
 mod snapshot;
+mod stalls;
 mod status;
 mod time;
+mod watchdog;
 mod wiring;
 
 use std::sync::{Mutex, MutexGuard};
@@ -45,6 +54,7 @@ pub use forwarding::{ForwardedConnection, LeaderConnection};
 pub use identity::refuse_if_member;
 pub use ids::NodeId;
 pub use leadership::Prepare;
+pub use leaving::{Departure, leave};
 pub use peers::Peers;
 pub use rpc::{ForwardedClient, Secret};
 pub use settings::Settings;

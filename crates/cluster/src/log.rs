@@ -6,16 +6,19 @@ use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, Range, RangeBounds};
 use std::sync::{Arc, Mutex, mpsc};
+use std::time::Instant;
 
+use bytes::Bytes;
 use duemq_engine::Replica;
 use duemq_store::{Folder, Keep, LogEntry};
 use futures_util::{Stream, TryStreamExt, stream};
 use openraft::storage::{IOFlushed, RaftLogStorage};
-use openraft::{LogIdOptionExt, LogState, RaftLogReader};
+use openraft::{EntryPayload, LogIdOptionExt, LogState, RaftLogReader};
 use serde::{Deserialize, Serialize};
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
-use crate::ids::{Entry, LogId, Types, Vote, weight};
+use crate::ids::{Entry, LeaderId, LogId, Types, Vote, weight};
+use crate::stalls::Stalls;
 use crate::{Locked, note};
 
 const STATE: &str = "vote";
@@ -39,6 +42,8 @@ struct Memory {
     /// The end of the log, with everything that is not on disk yet.
     recent: VecDeque<Entry>,
     bytes: usize,
+    /// Appends that the log's thread has not begun. It writes them together, with one sync.
+    unwritten: Vec<(Vec<Entry>, IOFlushed<Types>)>,
 }
 
 impl Memory {
@@ -55,9 +60,27 @@ struct Shared {
     folder: Arc<dyn Folder>,
     memory: Mutex<Memory>,
     disk: Mutex<duemq_store::Log>,
+    stalls: Arc<Stalls>,
+    last_batch: watch::Sender<Option<(LeaderId, u64)>>,
 }
 
 impl Shared {
+    fn run(&self, task: Task) {
+        self.stalls.log.start(0, Instant::now());
+        task(self);
+        self.stalls.log.stop();
+    }
+
+    fn write_appends(&self) {
+        let (entries, callbacks): (Vec<_>, Vec<_>) =
+            std::mem::take(&mut self.memory.locked().unwritten).into_iter().unzip();
+        let entries: Vec<_> = entries.into_iter().flatten().collect();
+        self.stalls.log.start(entries.iter().map(weight).sum(), Instant::now());
+        // No later write may be reported as durable, and a failed sync is never tried again.
+        self.write(&entries).unwrap_or_else(|error| crate::fail(&error));
+        callbacks.into_iter().for_each(|flushed| flushed.io_completed(Ok(())));
+    }
+
     fn write(&self, entries: &[Entry]) -> io::Result<()> {
         let Some((first, last)) = entries.first().zip(entries.last()) else { return Ok(()) };
         let encode = |entry: &Entry| {
@@ -106,16 +129,40 @@ pub(crate) struct Log {
 }
 
 impl Log {
-    pub fn open(folder: Arc<dyn Folder>, salt: u32, replica: Replica) -> anyhow::Result<Self> {
+    pub fn open(folder: Arc<dyn Folder>, salt: u32, replica: Replica, stalls: Arc<Stalls>) -> anyhow::Result<Self> {
         let state: State = note::read(&*folder, STATE)?.unwrap_or_default();
         let mut disk = duemq_store::Log::open(folder.clone(), KEEP, salt, STEP_BYTES, state.purged.next_index())?;
         disk.forget_below(state.purged.next_index())?;
         let memory = Mutex::new(Memory { state, ..Memory::default() });
-        let shared = Arc::new(Shared { replica, folder, memory, disk: Mutex::new(disk) });
+        let shared = Arc::new(Shared {
+            replica,
+            folder,
+            memory,
+            disk: Mutex::new(disk),
+            stalls,
+            last_batch: watch::Sender::new(None),
+        });
         let (tasks, to_do) = mpsc::channel::<Task>();
         let log = Self { shared: shared.clone(), tasks };
-        std::thread::Builder::new().name("raft-log".into()).spawn(move || to_do.iter().for_each(|it| it(&shared)))?;
+        std::thread::Builder::new()
+            .name("raft-log".into())
+            .spawn(move || to_do.iter().for_each(|it| shared.run(it)))?;
         Ok(log)
+    }
+
+    /// Returns once this batch of this leader is the last that Raft has appended. It need not be on disk.
+    pub async fn until_appended(&self, leader: LeaderId, batch: u64) {
+        let _ = self.shared.last_batch.subscribe().wait_for(|last| *last == Some((leader, batch))).await;
+    }
+
+    /// Puts back the records that [`RaftLogReader::entries_stream`] has left out.
+    pub async fn fill(&self, entry: Entry) -> io::Result<Entry> {
+        if !matches!(&entry.payload, EntryPayload::Normal(batch) if batch.records.is_empty()) {
+            return Ok(entry);
+        }
+        let id = entry.log_id;
+        let stored = self.read_some(id.index..id.index + 1).await?.pop().filter(|stored| stored.log_id == id);
+        stored.ok_or_else(|| io::Error::other(format!("the log lacks entry {id}, which is to be applied")))
     }
 
     /// The index from which on the log has about this many bytes.
@@ -134,7 +181,7 @@ impl Log {
     }
 
     /// The first entries of a range. None means that the log has no more of it.
-    async fn read_some(&self, range: Range<u64>) -> io::Result<Vec<Entry>> {
+    pub async fn read_some(&self, range: Range<u64>) -> io::Result<Vec<Entry>> {
         let (on_disk, recent) = {
             let memory = self.shared.memory.locked();
             let start = range.start.max(memory.state.purged.next_index());
@@ -193,11 +240,18 @@ impl RaftLogReader<Types> for Log {
         self.stream(half_open(range)).try_collect().await
     }
 
+    /// Only for applying. openraft collects all that it has to apply before it begins, however large, so the batches
+    /// come without their records. See [`Log::fill`].
     async fn entries_stream<R>(&mut self, range: R) -> impl Stream<Item = io::Result<Entry>> + Send
     where
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
-        self.stream(half_open(range))
+        self.stream(half_open(range)).map_ok(|mut entry| {
+            if let EntryPayload::Normal(batch) = &mut entry.payload {
+                batch.records = Bytes::new();
+            }
+            entry
+        })
     }
 
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
@@ -239,11 +293,16 @@ impl RaftLogStorage<Types> for Log {
         let mut memory = self.shared.memory.locked();
         memory.bytes += entries.iter().map(weight).sum::<usize>();
         memory.recent.extend(entries.iter().cloned());
-        self.start(move |shared| match shared.write(&entries) {
-            Ok(()) => flushed.io_completed(Ok(())),
-            // No later write may be reported as durable, and a failed sync is never tried again.
-            Err(error) => crate::fail(&error),
-        })
+        let batch_of = |entry: &Entry| match &entry.payload {
+            EntryPayload::Normal(batch) => Some((entry.log_id.leader_id, batch.index)),
+            _ => None,
+        };
+        if let Some(last) = entries.iter().rev().find_map(batch_of) {
+            self.shared.last_batch.send_replace(Some(last));
+        }
+        memory.unwritten.push((entries, flushed));
+        // Raft awaits a truncation before it appends again, so no append is taken ahead of one.
+        self.start(Shared::write_appends)
     }
 
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {

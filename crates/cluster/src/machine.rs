@@ -3,6 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use duemq_broker::{Broker, DismissClients, Query};
 use duemq_engine::{Handle, Proposals, Replica, Stopped};
@@ -48,6 +49,20 @@ impl Query for IsDeciding {
     fn answer(self, _: &Broker) {}
 }
 
+/// The broker answers it in any role.
+struct Ping;
+
+impl Query for Ping {
+    type Answer = ();
+    const ON_REPLICA: bool = true;
+
+    fn vhost(&self) -> Option<&str> {
+        None
+    }
+
+    fn answer(self, _: &Broker) {}
+}
+
 fn snapshot_meta_of(checkpoint: &Backup) -> io::Result<SnapshotMeta> {
     match checkpoint.cluster_position() {
         [] => Ok(SnapshotMeta::default()),
@@ -76,6 +91,16 @@ impl Machine {
         self.handle().query(IsDeciding).await.is_ok()
     }
 
+    /// Returns once the broker's thread has had a turn.
+    pub async fn ping(&self) {
+        let _ = self.handle().query(Ping).await;
+    }
+
+    /// See [`Replica::extend_lease`].
+    pub fn extend_lease(&self, end: Duration) {
+        self.replica.extend_lease(end);
+    }
+
     /// Tells the clients why they have to go, and commits what they have settled.
     pub async fn dismiss_clients(&self, reason: &'static str) -> Result<(), Stopped> {
         self.handle().command(DismissClients { reason }).await
@@ -88,6 +113,20 @@ impl Machine {
 
     pub async fn take_checkpoint(&self) -> io::Result<()> {
         self.handle().backup().await.map(drop).map_err(io::Error::other)
+    }
+
+    /// A new checkpoint, unless the broker has gone back behind this entry to recover.
+    pub async fn backup_with(&self, entry: LogId) -> io::Result<Option<Backup>> {
+        let Ok(backup) = self.handle().backup().await else { return Ok(None) };
+        Ok((snapshot_meta_of(&backup)?.last_log_id >= Some(entry)).then_some(backup))
+    }
+
+    /// Applies all of the log, committed or not, and gives the number of entries. Raft must not run.
+    pub async fn apply_whole_log(&self) -> io::Result<u64> {
+        let mut progress = self.progress.lock().await;
+        let first = progress.applied.last_log_id.next_index();
+        self.replay(&mut progress, u64::MAX).await?;
+        Ok(progress.applied.last_log_id.next_index() - first)
     }
 
     /// The last entry that the latest checkpoint includes.
@@ -121,14 +160,21 @@ impl Machine {
         let applied = progress.applied.last_log_id;
         self.replica.reload(|| Ok(())).await.map_err(io::Error::other)?;
         progress.applied = snapshot_meta_of(&self.checkpoint())?;
-        let mut entries = Box::pin(self.log.stream(progress.applied.last_log_id.next_index()..applied.next_index()));
-        while let Some(entry) = entries.try_next().await? {
-            self.apply_entry(progress, entry).await?;
-        }
+        self.replay(progress, applied.next_index()).await?;
         match progress.applied.last_log_id == applied {
             true => Ok(()),
             false => Err(io::Error::other("the log lacks entries that were applied since the checkpoint")),
         }
+    }
+
+    /// Applies the entries of the log that follow those applied, up to the index `end`.
+    async fn replay(&self, progress: &mut Progress, end: u64) -> io::Result<()> {
+        let mut entries = Box::pin(self.log.stream(progress.applied.last_log_id.next_index()..end));
+        // A crash during the installing of a snapshot can leave entries of an earlier leader behind it.
+        while let Some(entry) = entries.try_next().await?.filter(|it| Some(it.log_id) > progress.applied.last_log_id) {
+            self.apply_entry(progress, entry).await?;
+        }
+        Ok(())
     }
 
     async fn apply_entry(&self, progress: &mut Progress, entry: Entry) -> io::Result<()> {
@@ -185,7 +231,7 @@ impl RaftStateMachine<Types> for Machine {
             if progress.leading_as != Some(entry.log_id.leader_id) {
                 self.step_down(&mut progress).await?;
             }
-            self.apply_entry(&mut progress, entry).await?;
+            self.apply_entry(&mut progress, self.log.fill(entry).await?).await?;
             if let Some(responder) = responder {
                 responder.send(());
             }
@@ -241,6 +287,7 @@ mod tests {
                 Arc::new(DiskFolder::lock(&dir.path().join(crate::identity::FOLDER)).unwrap()),
                 7,
                 replica.clone(),
+                Arc::new(crate::stalls::Stalls::new(Duration::MAX)),
             );
             let log = log.unwrap();
             let machine = Machine::open(replica, log.clone(), dir.path().into(), true).await.unwrap();

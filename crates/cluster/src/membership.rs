@@ -113,7 +113,7 @@ impl Membership {
             return Err(format!("node {node} is not a member"));
         }
         let staying: BTreeSet<_> = metrics.membership_config.voter_ids().filter(|it| !leaving.contains(it)).collect();
-        if staying.iter().filter(|voter| self.probes.is_answering(**voter)).count() * 2 <= staying.len() {
+        if staying.iter().filter(|voter| self.probes.is_sound(**voter)).count() * 2 <= staying.len() {
             return Err(format!("without node {node} no majority would be left; add or repair another node first"));
         }
         tracing::info!("removing node {node}");

@@ -10,10 +10,12 @@ use openraft::LogIdOptionExt;
 use tokio::time::timeout;
 
 use crate::Locked;
+use crate::commit_mark::CommitMark;
 use crate::consensus::{Consensus, addresses};
 use crate::ids::MemberId;
 use crate::local::LocalNode;
 use crate::rpc::{Dialer, Report, Request, RpcClient};
+use crate::stalls::Stalls;
 use crate::time::{self, Now};
 
 pub(crate) const PROBE_INTERVAL: Duration = Duration::from_millis(400);
@@ -47,6 +49,8 @@ pub(crate) struct Probes {
     local: Arc<LocalNode>,
     consensus: Arc<Consensus>,
     dialer: Dialer,
+    stalls: Arc<Stalls>,
+    mark: Arc<CommitMark>,
     /// By address.
     peers: Mutex<BTreeMap<String, PeerState>>,
     /// By address. Held during a round.
@@ -54,8 +58,14 @@ pub(crate) struct Probes {
 }
 
 impl Probes {
-    pub fn new(local: Arc<LocalNode>, consensus: Arc<Consensus>, dialer: Dialer) -> Self {
-        Self { local, consensus, dialer, peers: Mutex::default(), clients: Default::default() }
+    pub fn new(
+        local: Arc<LocalNode>,
+        consensus: Arc<Consensus>,
+        dialer: Dialer,
+        stalls: Arc<Stalls>,
+        mark: Arc<CommitMark>,
+    ) -> Self {
+        Self { local, consensus, dialer, stalls, mark, peers: Mutex::default(), clients: Default::default() }
     }
 
     /// What this node answers to a probe.
@@ -71,6 +81,9 @@ impl Probes {
             peers: self.local.peers.0.keys().copied().collect(),
             members: addresses(&metrics),
             applied: metrics.last_applied.index(),
+            stored: metrics.last_log_index,
+            committed: self.mark.raise(metrics.local_committed),
+            problem: self.stalls.problem(Instant::now()).map(String::from),
             lags: matched.map(|(member, matched)| (*member, committed.saturating_sub(matched.next_index()))).collect(),
             system_micros: Now::read().system,
         }
@@ -83,8 +96,19 @@ impl Probes {
     }
 
     pub fn is_answering(&self, member: MemberId) -> bool {
-        let is_it = |peer: &PeerState| peer.current().is_some_and(|report| report.member == member);
-        member == self.local.member || self.peers.locked().values().any(is_it)
+        self.report_of(member).is_some()
+    }
+
+    /// Whether it answers, and has not stalled.
+    pub fn is_sound(&self, member: MemberId) -> bool {
+        self.report_of(member).is_some_and(|report| report.problem.is_none())
+    }
+
+    fn report_of(&self, member: MemberId) -> Option<Report> {
+        if member == self.local.member {
+            return Some(self.own_report());
+        }
+        self.peers.locked().values().filter_map(PeerState::current).find(|report| report.member == member).cloned()
     }
 
     pub fn has_answered_within(&self, member: MemberId, time: Duration) -> bool {
@@ -117,6 +141,7 @@ impl Probes {
         if !targets.iter().eq(self.clients.lock().await.keys()) {
             self.round().await;
         }
+        self.mark.note_asked();
     }
 
     /// Probes all nodes at once.
@@ -173,6 +198,9 @@ impl Probes {
         };
         if peer.failure.take().is_some() {
             tracing::info!("{} answers at {address}", report.member);
+        }
+        if report.cluster == self.local.cluster() {
+            self.mark.raise(report.committed);
         }
         let skew = time::skew(peer.skew_micros, sent, report.system_micros, received);
         if skew.unsigned_abs() >= LOGGED_SKEW_MICROS && peer.skew_micros.unsigned_abs() < LOGGED_SKEW_MICROS {

@@ -5,11 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use openraft::raft::StreamAppendResult;
+use futures_util::{StreamExt, stream};
+use openraft::raft::{AppendEntriesRequest, StreamAppendResult};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::mpsc;
 use tokio::time::timeout;
 
+use crate::barriers::BarrierWriter;
 use crate::clock::Clock;
+use crate::commit_mark::CommitMark;
 use crate::consensus::Consensus;
 use crate::forwarding::ForwardingAcceptor;
 use crate::ids::{ClusterId, MemberId, Types};
@@ -19,12 +23,16 @@ use crate::rpc::{Call, IDLE_TIME, Link, Request, Secret};
 use crate::snapshot::SnapshotReceiver;
 use crate::time::Stamp;
 
+const FOREIGN: &str = "this node's data folder is not of your cluster";
+
 pub(crate) struct RpcServer {
     pub secret: Secret,
     pub local: Arc<LocalNode>,
     pub clock: Arc<Clock>,
     pub consensus: Arc<Consensus>,
     pub probes: Arc<Probes>,
+    pub mark: Arc<CommitMark>,
+    pub barriers: BarrierWriter,
     pub forwarded: ForwardingAcceptor,
     pub snapshots: SnapshotReceiver,
     /// Set by the first entries or snapshot from a leader.
@@ -59,8 +67,16 @@ impl RpcServer {
                 Request::Forward { cluster, from, client } => {
                     return self.forwarded.accept(link, cluster, from, client).await;
                 }
-                Request::Raft { cluster, to, time, call } => match self.admit(cluster, to, time).await {
-                    Ok(()) => self.serve_raft(&mut link, call).await?,
+                Request::Barrier { cluster, without } => match self.local.cluster() == Some(cluster) {
+                    true => link.answer(self.barriers.write(without).await).await?,
+                    false => link.answer(Err::<(), _>(FOREIGN)).await?,
+                },
+                Request::KeepAlive => {}
+                Request::Raft { cluster, to, time, call } => match self.admit(cluster, to, time, &call).await {
+                    Ok(()) => match self.serve_raft(link, call).await? {
+                        Some(free) => link = free,
+                        None => return Ok(()),
+                    },
                     refused => link.answer(refused).await?,
                 },
             }
@@ -68,7 +84,7 @@ impl RpcServer {
     }
 
     /// A node without data joins the first cluster that calls it by its member id, which only its report tells.
-    async fn admit(&self, cluster: ClusterId, to: MemberId, time: Option<Stamp>) -> Result<(), String> {
+    async fn admit(&self, cluster: ClusterId, to: MemberId, time: Option<Stamp>, call: &Call) -> Result<(), String> {
         if to != self.local.member {
             return Err("this is not the node that you knew at this address".into());
         }
@@ -76,27 +92,65 @@ impl RpcServer {
             self.local.join(cluster, Default::default()).await;
         }
         if self.local.cluster() != Some(cluster) {
-            return Err("this node's data folder is not of your cluster".into());
+            return Err(FOREIGN.into());
+        }
+        match call {
+            Call::Append(request) => {
+                self.mark.raise(request.leader_commit);
+                self.mark.check_leader(request.vote)?;
+            }
+            Call::Snapshot(vote, _) => self.mark.check_leader(*vote)?,
+            Call::Vote(request) | Call::PreVote(request) => self.mark.check_candidate(request.last_log_id)?,
+            Call::Transfer(_) => {}
         }
         self.clock.hear(time);
         self.clock.save_new_term().await;
         Ok(())
     }
 
-    async fn serve_raft(&self, link: &mut Link, call: Call) -> io::Result<()> {
+    /// Gives the link back if it is free for any request.
+    async fn serve_raft(&self, mut link: Link, call: Call) -> io::Result<Option<Link>> {
         if matches!(call, Call::Append(_) | Call::Snapshot(..)) {
             self.has_followed.store(true, Relaxed);
         }
         let with_time = |response| (response, self.clock.stamp());
+        let raft = &self.consensus.raft;
         match call {
-            Call::Append(request) => {
-                let result = self.consensus.raft.append_entries(request).await;
-                link.answer(result.map(|result| -> StreamAppendResult<Types> { result.map_err(Into::into) })).await
-            }
-            Call::Vote(request) => link.answer(self.consensus.raft.vote(request).await.map(with_time)).await,
-            Call::PreVote(request) => link.answer(self.consensus.raft.pre_vote(request).await.map(with_time)).await,
-            Call::Transfer(request) => link.answer(self.consensus.raft.handle_transfer_leader(request).await).await,
-            Call::Snapshot(vote, meta) => self.snapshots.receive(link, &self.consensus.raft, vote, meta).await,
+            Call::Append(request) => return self.serve_appends(link, request).await.map(|()| None),
+            Call::Vote(request) => link.answer(raft.vote(request).await.map(with_time)).await?,
+            Call::PreVote(request) => link.answer(raft.pre_vote(request).await.map(with_time)).await?,
+            Call::Transfer(request) => link.answer(raft.handle_transfer_leader(request).await).await?,
+            Call::Snapshot(vote, meta) => self.snapshots.receive(&mut link, raft, vote, meta).await?,
         }
+        Ok(Some(link))
+    }
+
+    /// Takes in further appends while the earlier ones are synced. Raft answers none after one that it rejects.
+    async fn serve_appends(&self, link: Link, first: AppendEntriesRequest<Types>) -> io::Result<()> {
+        let ((mut requests, mut answers), (to_raft, mut taken)) = (link.split(), mpsc::channel(1));
+        let later = stream::poll_fn(move |context| taken.poll_recv(context));
+        let mut results = Box::pin(self.consensus.raft.stream_append(stream::iter([first]).chain(later)));
+        let answer = async {
+            while let Some(result) = results.next().await {
+                answers.answer(result.map(|it| -> StreamAppendResult<Types> { it.map_err(Into::into) })).await?;
+            }
+            Ok(())
+        };
+        // It reads on after a rejection, since closing a socket with unread bytes could destroy that answer.
+        let take = async {
+            loop {
+                match timeout(IDLE_TIME, requests.receive()).await?? {
+                    Request::KeepAlive => {}
+                    Request::Raft { cluster, to, time, call } => {
+                        self.admit(cluster, to, time, &call).await.map_err(io::Error::other)?;
+                        let Call::Append(request) = call else { break };
+                        let _ = to_raft.send(request).await;
+                    }
+                    _ => break,
+                }
+            }
+            Err::<(), _>(io::Error::other("a link for appends carried another request"))
+        };
+        tokio::try_join!(answer, take).map(drop)
     }
 }

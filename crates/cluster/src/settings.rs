@@ -24,4 +24,9 @@ impl Settings {
     pub(crate) fn answer_timeout(&self) -> Duration {
         2 * self.election_timeout
     }
+
+    /// A write to the log or a turn of the broker that takes longer is a stall.
+    pub(crate) fn stall_limit(&self) -> Duration {
+        4 * self.election_timeout
+    }
 }

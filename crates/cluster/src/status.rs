@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use openraft::LogIdOptionExt;
 use tokio::sync::watch;
 
 use crate::consensus::{Consensus, addresses};
@@ -62,7 +63,7 @@ impl StatusReader {
         let describe = |(member, address): (&MemberId, &String)| {
             let report = reports.get(address).filter(|report| report.member == *member);
             let problem = match reports.get(address) {
-                _ if report.is_some() => None,
+                Some(own) if own.member == *member => own.problem.clone(),
                 Some(other) if other.member.node() == member.node() => Some("has lost its data folder".into()),
                 Some(other) => Some(format!("is not at {address}, where {} runs", other.member)),
                 None => Some(self.probes.absence(address)),
@@ -92,7 +93,10 @@ impl StatusReader {
             None if own.cluster.is_none() => Some(self.founding.obstacle().unwrap_or("the cluster is forming".into())),
             None if members.is_empty() => Some("this node is copying the cluster's data".into()),
             None if reports.values().any(leads_without_us) => Some("this node was removed from the cluster".into()),
-            None => Some(without_leader(&nodes)),
+            None => {
+                let committed = own.committed.index();
+                Some(without_leader(&nodes, reports.values().all(|report| report.stored < committed)))
+            }
         };
         Status {
             cluster: own.cluster.map(|cluster| cluster.to_string()),
@@ -105,11 +109,12 @@ impl StatusReader {
     }
 }
 
-fn without_leader(nodes: &[NodeStatus]) -> String {
+fn without_leader(nodes: &[NodeStatus], all_are_behind: bool) -> String {
     let voters = || nodes.iter().filter(|node| node.role != NodeRole::Learner);
     let absent: Vec<_> = voters().filter_map(|it| Some(format!("node {} {}", it.id, it.problem.as_ref()?))).collect();
     match absent.len() * 2 >= voters().count() {
         true => format!("the cluster has no majority: {}", absent.join("; ")),
+        false if all_are_behind => "the nodes that run lack confirmed data; start the one that led last".into(),
         false => "the cluster is electing a leader".into(),
     }
 }

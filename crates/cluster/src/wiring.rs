@@ -12,7 +12,9 @@ use duemq_engine::Replica;
 use duemq_store::DiskFolder;
 use tokio::sync::{mpsc, watch};
 
+use crate::barriers::{BarrierWriter, Barriers};
 use crate::clock::Clock;
+use crate::commit_mark::CommitMark;
 use crate::consensus::{Consensus, raft_config};
 use crate::forwarding::{ForwardedConnection, Forwarder, ForwardingAcceptor};
 use crate::founding::Founding;
@@ -32,13 +34,17 @@ use crate::rpc::{Dialer, Network};
 use crate::server::RpcServer;
 use crate::settings::Settings;
 use crate::snapshot::{self, SnapshotReceiver};
+use crate::stalls::Stalls;
 use crate::status::StatusReader;
+use crate::watchdog::Watchdog;
 
 #[derive(Clone)]
 pub(crate) struct Wiring {
-    local: Arc<LocalNode>,
+    pub local: Arc<LocalNode>,
     clock: Arc<Clock>,
     log: Log,
+    stalls: Arc<Stalls>,
+    mark: Arc<CommitMark>,
     pub machine: Machine,
     dialer: Dialer,
     pub consensus: Arc<Consensus>,
@@ -59,7 +65,8 @@ impl Wiring {
         snapshot::finish_install(&settings.data_dir)?;
         snapshot::tidy(&settings.data_dir)?;
         let (replica, is_member) = (Replica::start(data, config, passwords)?, identity.cluster.is_some());
-        let log = Log::open(folder.clone(), identity.salt, replica.clone())?;
+        let (stalls, mark) = (Arc::new(Stalls::new(settings.stall_limit())), Arc::<CommitMark>::default());
+        let log = Log::open(folder.clone(), identity.salt, replica.clone(), stalls.clone())?;
         let notes = NoteWriter { folder, replica: replica.clone() };
         let brings_data = !is_member && !replica.handle.query(IsNew).await?;
         let machine = Machine::open(replica, log.clone(), settings.data_dir.clone(), is_member).await?;
@@ -68,18 +75,25 @@ impl Wiring {
 
         let dialer =
             Dialer { secret: settings.secret.clone(), from: settings.listen.ip(), timeout: settings.answer_timeout() };
-        let network = Network { local: local.clone(), clock: clock.clone(), dialer: dialer.clone() };
+        let network = Network {
+            local: local.clone(),
+            clock: clock.clone(),
+            dialer: dialer.clone(),
+            stalls: stalls.clone(),
+            mark: mark.clone(),
+        };
         let config = raft_config(settings.election_timeout)?;
         let raft = Raft::build(local.member, config, network, log.clone(), machine.clone()).await?;
         let consensus = Arc::new(Consensus::new(raft));
-        let probes = Arc::new(Probes::new(local.clone(), consensus.clone(), dialer.clone()));
-        Ok(Self { local, clock, log, machine, dialer, consensus, probes })
+        let probes =
+            Arc::new(Probes::new(local.clone(), consensus.clone(), dialer.clone(), stalls.clone(), mark.clone()));
+        Ok(Self { local, clock, log, stalls, mark, machine, dialer, consensus, probes })
     }
 
     pub fn leadership(&self) -> Leadership {
-        let Self { local, consensus, machine, clock, dialer, .. } = self.clone();
+        let Self { local, consensus, machine, log, stalls, clock, dialer, .. } = self.clone();
         let serving = watch::Sender::new(false);
-        Leadership { member: local.member, consensus, machine, clock, serving, timeout: dialer.timeout }
+        Leadership { member: local.member, consensus, machine, log, stalls, clock, serving, timeout: dialer.timeout }
     }
 
     pub fn founding(&self) -> Founding {
@@ -102,6 +116,20 @@ impl Wiring {
         LogRetention { consensus, machine, log, probes }
     }
 
+    pub fn watchdog(&self) -> Watchdog {
+        let Self { local, consensus, machine, probes, stalls, .. } = self.clone();
+        Watchdog { member: local.member, consensus, machine, probes, stalls }
+    }
+
+    fn barrier_writer(&self, serving: watch::Receiver<bool>) -> BarrierWriter {
+        BarrierWriter { consensus: self.consensus.clone(), serving, timeout: self.dialer.timeout }
+    }
+
+    pub fn barriers(&self, serving: watch::Receiver<bool>, leader: watch::Receiver<LeaderLocation>) -> Barriers {
+        let Self { local, dialer, .. } = self.clone();
+        Barriers { writer: self.barrier_writer(serving), dialer, local, leader, last_check: Default::default() }
+    }
+
     pub fn tracker(&self, serving: watch::Receiver<bool>) -> LeaderTracker {
         let Self { local, consensus, probes, dialer, .. } = self.clone();
         let (location, leader) = watch::channel(LeaderLocation::Unknown);
@@ -119,9 +147,10 @@ impl Wiring {
         serving: watch::Receiver<bool>,
         accepted: mpsc::Sender<ForwardedConnection>,
     ) -> RpcServer {
-        let Self { local, clock, consensus, probes, dialer, .. } = self.clone();
+        let Self { local, clock, consensus, probes, dialer, mark, .. } = self.clone();
         RpcServer {
             secret: settings.secret,
+            barriers: self.barrier_writer(serving.clone()),
             forwarded: ForwardingAcceptor {
                 local: local.clone(),
                 probes: probes.clone(),
@@ -135,6 +164,15 @@ impl Wiring {
             clock,
             consensus,
             probes,
+            mark,
+        }
+    }
+
+    /// It has a task of its own, since it waits as long as the disk does.
+    pub async fn keep_saving_clock(self) -> anyhow::Result<Infallible> {
+        loop {
+            self.clock.save().await;
+            tokio::time::sleep(PROBE_INTERVAL).await;
         }
     }
 
@@ -143,7 +181,6 @@ impl Wiring {
         let founding = self.founding();
         loop {
             founding.advance().await?;
-            self.clock.save().await;
             tokio::time::sleep(PROBE_INTERVAL).await;
             self.probes.round().await;
             self.machine.limit_dates(self.probes.middle_clock());

@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use duemq_ctl::socket::Landmark;
-use duemq_engine::Handle;
-use duemq_store::{DiskFolder, Folder, StoreError};
+use duemq_store::{Backup, DiskFolder, Folder, StoreError};
 
 /// The file that makes a folder a data folder. Without it, the broker refuses the others.
 const MANIFEST: &str = "manifest";
@@ -33,8 +32,12 @@ pub(crate) struct Request {
     landmark: Option<Landmark>,
 }
 
-/// Copies all that was confirmed before the call, and gives the number of bytes.
-pub(crate) async fn write(handle: &Handle, data_dir: &Path, request: &Request) -> anyhow::Result<u64> {
+/// Copies the checkpoint, which is taken only if the request is in order, and gives the number of bytes.
+pub(crate) async fn write(
+    checkpoint: impl Future<Output = anyhow::Result<Backup>>,
+    data_dir: &Path,
+    request: &Request,
+) -> anyhow::Result<u64> {
     let target = &request.path;
     ensure!(target.is_absolute(), "the backup's path must be absolute");
     if let Some(landmark) = request.landmark.as_ref().filter(|landmark| !landmark.is_seen_here()) {
@@ -48,7 +51,7 @@ pub(crate) async fn write(handle: &Handle, data_dir: &Path, request: &Request) -
     let nearest = target.ancestors().find_map(|folder| folder.canonicalize().ok()).unwrap_or_default();
     ensure!(!nearest.starts_with(data_dir.canonicalize()?), "a backup must be outside the data folder");
     let (folder, target) = (empty_folder(target)?, target.to_owned());
-    let backup = handle.backup().await?;
+    let backup = checkpoint.await?;
     let copy = move || {
         backup.write_to(&folder).inspect_err(|_| clear(&folder))?;
         let bytes = folder.list()?.iter().filter_map(|name| folder.open(name).ok()?.size().ok()).sum();

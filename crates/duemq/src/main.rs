@@ -30,6 +30,11 @@ enum Command {
     Ctl(Box<duemq_ctl::Args>),
     /// Make a data folder from a backup
     Restore(duemq::backup::Restore),
+    /// Make a stopped node of a cluster into a single node, after most nodes are lost for good
+    ///
+    /// The node keeps all that it has stored. It cannot know whether the others confirmed more, and it can never
+    /// rejoin them. If they can still be started, start them instead.
+    LeaveCluster(duemq::leave_cluster::LeaveCluster),
     /// Copy a running RabbitMQ's definitions to DueMQ, and move its messages
     Migrate(duemq_migrate::Args),
     /// Measure any AMQP 0-9-1 broker
@@ -53,6 +58,7 @@ fn run() -> anyhow::Result<ExitCode> {
         Command::Repair(args) => repair::repair(args),
         Command::Ctl(args) => Ok(duemq_ctl::run(*args, data_dir_in)),
         Command::Restore(restore) => restore.run().map(|()| ExitCode::SUCCESS),
+        Command::LeaveCluster(leave) => leave.run().map(|()| ExitCode::SUCCESS),
         Command::Migrate(args) => duemq_migrate::run(args),
         Command::Perf(args) => duemq_perf::run(*args),
         Command::Completions { shell } => {

@@ -14,7 +14,8 @@ const STEADY: ClockId = ClockId::Monotonic;
 /// The longest gap between the two readings that does not look like a step of the system clock.
 const MOST_GAP: Duration = Duration::from_micros(200);
 
-fn steady() -> Duration {
+/// The clock that never steps.
+pub fn steady() -> Duration {
     Duration::try_from(clock_gettime(STEADY)).unwrap_or_default()
 }
 

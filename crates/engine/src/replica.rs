@@ -1,6 +1,7 @@
 //! How a cluster drives the broker: the narrow interface to a log that is not the store's own.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use duemq_auth::Passwords;
@@ -14,7 +15,7 @@ use crate::{clock, shifts};
 
 /// The content of a batch.
 pub type Records = (BatchIndex, Bytes);
-/// What a leader has decided, one batch at a time: the next comes once this one was passed to [`Replica::apply`].
+/// What a leader has decided, in order. Only a few batches come before the first is passed to [`Replica::apply`].
 pub type Proposals = mpsc::UnboundedReceiver<Records>;
 pub(crate) type Rearrange = Box<dyn FnOnce() -> std::io::Result<()> + Send>;
 
@@ -23,6 +24,7 @@ pub(crate) enum Order {
     Promote { origin_micros: Option<i64>, proposals: mpsc::UnboundedSender<Records>, done: oneshot::Sender<i64> },
     Reload { rearrange: Rearrange, done: oneshot::Sender<()> },
     LimitDates(i64),
+    Lease(Duration),
 }
 
 /// Its caller must await each call before it makes the next.
@@ -53,12 +55,12 @@ impl Replica {
         crate::workers::patiently(&self.reserve, write)
     }
 
-    /// Takes in a committed entry of the log. A leader must get no batch but the one that it proposed.
+    /// Takes in a committed entry of the log. A leader must get no batches but those that it proposed.
     pub async fn apply(&self, batch: Option<Records>, position: Vec<u8>) -> Result<(), Stopped> {
         self.order(|done| Order::Apply { batch, position, done }).await
     }
 
-    /// See [`Core::promote`].
+    /// See [`Core::promote`]. Clients hear nothing before [`Self::extend_lease`].
     pub async fn promote(&self, origin_micros: Option<i64>) -> Result<(i64, Proposals), Stopped> {
         let (proposals, receiver) = mpsc::unbounded_channel();
         Ok((self.order(|done| Order::Promote { origin_micros, proposals, done }).await?, receiver))
@@ -76,6 +78,11 @@ impl Replica {
     /// Keeps dates from running further ahead of the steady clock than this. It may be called at any time.
     pub fn limit_dates(&self, micros: i64) {
         self.handle.post(Mail::Order(Order::LimitDates(micros)));
+    }
+
+    /// Lets a leader write to its clients until this time of [`clock::steady`]. It may be called at any time.
+    pub fn extend_lease(&self, end: Duration) {
+        self.handle.post(Mail::Order(Order::Lease(end)));
     }
 
     async fn order<T>(&self, order: impl FnOnce(oneshot::Sender<T>) -> Order) -> Result<T, Stopped> {

@@ -3,10 +3,11 @@
 use std::collections::VecDeque;
 use std::io::{ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
+use std::time::Duration;
 
 use duemq_broker::{Broker, Endpoints};
 use duemq_core::{ConnectionId, DiskState};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use mio::event::Event;
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
@@ -63,6 +64,9 @@ pub(super) struct Sockets {
     to_read: VecDeque<ConnectionId>,
     /// All connections share it, so an idle one costs no buffer.
     buffer: Vec<u8>,
+    /// In a cluster, the steady time from which on another node may lead. Nothing is written after it.
+    lease_end: Option<Duration>,
+    awaiting_lease: HashSet<ConnectionId>,
 }
 
 impl Sockets {
@@ -165,10 +169,20 @@ impl Sockets {
         count
     }
 
+    /// Allows writing until this steady time, and writes what was held back.
+    pub fn set_lease(&mut self, broker: &mut Broker, end: Duration) {
+        self.lease_end = Some(end);
+        std::mem::take(&mut self.awaiting_lease).into_iter().for_each(|id| self.write(broker, id));
+    }
+
     /// Writes as much of the connection's output as its socket takes.
     pub fn write(&mut self, broker: &mut Broker, id: ConnectionId) {
         let Some(socket) = self.open.get_mut(&id) else { return };
         while socket.is_writable && !broker.output(id).is_empty() {
+            if self.lease_end.is_some_and(|end| clock::steady() >= end) {
+                self.awaiting_lease.insert(id);
+                return;
+            }
             match socket.stream.write(broker.output(id)) {
                 Ok(count) => broker.sent(id, count),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => socket.is_writable = false,

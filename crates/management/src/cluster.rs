@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 use crate::health::Health;
 use crate::login::{authorize, authorize_on_any_node};
 use crate::node::NodeView;
-use crate::{ClusterAdmin, ClusterStatus, Error, Identity, Management, NodeId, NodeRole, Result, Role, node};
+use crate::{ClusterAdmin, ClusterStatus, Error, Identity, Management, NodeId, Result, Role, node};
 
 #[derive(Clone, Debug, Serialize, ToSchema)]
 #[serde(untagged)]
@@ -66,23 +66,23 @@ pub async fn members(ops: &Management, who: &Identity) -> Result<Vec<Member>> {
     Ok(all)
 }
 
-/// Whether a client of this node reaches a leader.
-pub(crate) fn cluster_health(ops: &Management) -> Health {
-    match ops.settings.cluster.as_ref().and_then(|cluster| cluster.status().problem) {
-        Some(problem) => Health::failed(problem, json!({})),
-        None => Health::ok(json!({})),
+/// Whether a publish through this node would be committed.
+pub(crate) async fn cluster_health(ops: &Management) -> Health {
+    let Some(cluster) = &ops.settings.cluster else { return Health::ok(json!({})) };
+    match cluster.check_service().await {
+        Ok(()) => Health::ok(json!({})),
+        Err(reason) => Health::failed(reason, json!({})),
     }
 }
 
 /// Whether a majority would be left without this node.
-pub(crate) fn quorum_health(ops: &Management) -> Health {
-    let Some(status) = ops.settings.cluster.as_deref().map(ClusterAdmin::status) else {
+pub(crate) async fn quorum_health(ops: &Management) -> Health {
+    let Some(cluster) = &ops.settings.cluster else {
         return Health { reason: Some("single node cluster".into()), ..Health::ok(json!({})) };
     };
-    let voters = || status.nodes.iter().filter(|node| node.role != NodeRole::Learner);
-    match voters().filter(|node| node.id != status.node && node.problem.is_none()).count() * 2 > voters().count() {
-        true => Health::ok(json!({})),
-        false => Health::failed("without this node the cluster would have no majority", json!({})),
+    match cluster.check_majority_of_others().await {
+        Ok(()) => Health::ok(json!({})),
+        Err(why) => Health::failed(format!("without this node the cluster would have no majority: {why}"), json!({})),
     }
 }
 

@@ -8,13 +8,19 @@ use utoipa::ToSchema;
 /// The number that an operator gives a node.
 pub type NodeId = u16;
 
-/// Ends with the outcome of a change, or with the reason why it was not made.
+/// Ends with the outcome of a change or a check, or with the reason why it failed.
 pub type ClusterChange<'a, T> = Pin<Box<dyn Future<Output = Result<T, String>> + Send + 'a>>;
 
 /// The cluster that this node is part of. Only its leader can make changes.
 pub trait ClusterAdmin: Send + Sync {
     /// As this node sees it.
     fn status(&self) -> ClusterStatus;
+
+    /// Fails unless the leader gets an entry committed for this node.
+    fn check_service(&self) -> ClusterChange<'_, ()>;
+
+    /// Fails unless a majority stores a new entry without this node.
+    fn check_majority_of_others(&self) -> ClusterChange<'_, ()>;
 
     /// Adds, replaces or moves a node, which must be running at this address.
     fn add_node<'a>(&'a self, node: NodeId, address: &'a str) -> ClusterChange<'a, ()>;

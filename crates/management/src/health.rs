@@ -73,9 +73,9 @@ pub async fn check(ops: &Management, who: &Identity, check: HealthCheck) -> Resu
         HealthCheck::ConnectionLimit if connections >= limit => {
             Health::failed("node connection limit is reached", json!({"limit": limit, "connections": connections}))
         }
-        HealthCheck::Running | HealthCheck::ConnectionLimit => cluster_health(ops),
+        HealthCheck::Running | HealthCheck::ConnectionLimit => cluster_health(ops).await,
         HealthCheck::Alarms => Health::ok(json!({})),
-        HealthCheck::QuorumCritical => quorum_health(ops),
+        HealthCheck::QuorumCritical => quorum_health(ops).await,
         HealthCheck::Port(port) => match listeners.iter().map(|it| it.address.port()).collect::<Vec<_>>() {
             ports if ports.contains(&port) => Health::ok(json!({"port": port})),
             ports => Health::failed("No active listener", json!({"missing": port, "ports": ports})),

@@ -119,7 +119,7 @@ type NodeMetric = (&'static str, &'static str, fn(&NodeStatus) -> Option<f64>);
 
 #[rustfmt::skip]
 const MEMBERS: [NodeMetric; 5] = [
-    ("duemq_cluster_node_up", "1 if the node answers this one", |it| Some(it.problem.is_none().into())),
+    ("duemq_cluster_node_up", "1 if the node answers this one and has not stalled", |it| Some(it.problem.is_none().into())),
     ("duemq_cluster_node_leader", "1 if it leads", |it| Some((it.role == NodeRole::Leader).into())),
     ("duemq_cluster_node_voter", "1 if it has a vote", |it| Some((it.role != NodeRole::Learner).into())),
     ("duemq_cluster_node_lag_entries", "Committed entries that it lacks", |it| Some(it.lag? as f64)),

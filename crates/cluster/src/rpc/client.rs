@@ -42,14 +42,24 @@ impl RpcClient {
         if self.idle.as_ref().is_none_or(|idle| idle.since.elapsed() > IDLE_TIME / 2) {
             let link =
                 timeout(self.dialer.timeout, self.dialer.secret.connect(self.dialer.from, &self.address)).await??;
-            self.idle = Some(IdleLink { link, since: Instant::now() });
+            self.put_back(link);
         }
         Ok(())
     }
 
+    pub async fn take_link(&mut self) -> io::Result<Link> {
+        self.connect().await?;
+        Ok(self.idle.take().expect("it has just connected").link)
+    }
+
+    /// Only for a link on which every request has had its answer.
+    pub fn put_back(&mut self, link: Link) {
+        self.idle = Some(IdleLink { link, since: Instant::now() });
+    }
+
     pub async fn ask<T: DeserializeOwned>(&mut self, request: &Request, limit: Duration) -> io::Result<T> {
         let (answer, link) = self.exchange::<T>(request, limit).await?;
-        self.idle = Some(IdleLink { link, since: Instant::now() });
+        self.put_back(link);
         answer.map_err(io::Error::other)
     }
 
@@ -64,8 +74,7 @@ impl RpcClient {
         request: &Request,
         limit: Duration,
     ) -> io::Result<(Answer<T>, Link)> {
-        self.connect().await?;
-        let mut link = self.idle.take().expect("it has just connected").link;
+        let mut link = self.take_link().await?;
         let exchange = async {
             link.send(request).await?;
             link.receive().await

@@ -14,7 +14,7 @@ use duemq_net::{ReadAheadTcp, read_ahead_tcp};
 use ring::hkdf;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::net::{TcpSocket, TcpStream, lookup_host};
 use tokio::time::timeout;
 use tokio_rustls::rustls::pki_types::{PrivatePkcs8KeyDer, ServerName};
@@ -140,7 +140,7 @@ fn explain(error: io::Error) -> io::Error {
 }
 
 /// Carries messages, each a length and then postcard.
-pub(crate) struct Link(pub Stream);
+pub(crate) struct Link<S = Stream>(pub S);
 
 impl Link {
     /// Gives the other node's.
@@ -151,6 +151,13 @@ impl Link {
         }
     }
 
+    pub fn split(self) -> (Link<ReadHalf<Stream>>, Link<WriteHalf<Stream>>) {
+        let (incoming, outgoing) = tokio::io::split(self.0);
+        (Link(incoming), Link(outgoing))
+    }
+}
+
+impl<S: AsyncWrite + Unpin> Link<S> {
     pub async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
         let mut bytes = postcard::to_io(message, vec![0; 4]).map_err(io::Error::other)?;
         let length = u32::try_from(bytes.len() - 4).map_err(io::Error::other)?;
@@ -163,7 +170,9 @@ impl Link {
     pub async fn answer<T: Serialize>(&mut self, answer: Result<T, impl Display>) -> io::Result<()> {
         self.send(&answer.map_err(|reason| reason.to_string())).await
     }
+}
 
+impl<S: AsyncRead + Unpin> Link<S> {
     pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         let mut bytes = vec![0; self.0.read_u32().await? as usize];
         self.0.read_exact(&mut bytes).await?;

@@ -1,9 +1,10 @@
 //! Calls between nodes: `link` is one connection, `versions` and then `protocol` are what is said on it, `client`
-//! asks, and `network` does so for Raft.
+//! asks, `pipeline` does so without waiting for each answer, and `network` uses both for Raft.
 
 mod client;
 mod link;
 mod network;
+mod pipeline;
 mod protocol;
 mod versions;
 

@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest};
 use serde::{Deserialize, Serialize};
 
-use crate::ids::{ClusterId, MemberId, NodeId, SnapshotMeta, Types, Vote};
+use crate::ids::{ClusterId, LogId, MemberId, NodeId, SnapshotMeta, Types, Vote};
 use crate::time::Stamp;
 
 pub(crate) type Answer<T> = Result<T, String>;
@@ -29,10 +29,18 @@ pub(crate) enum Request {
         from: MemberId,
         client: ForwardedClient,
     },
+    /// Is answered with the barrier's [`LogId`].
+    Barrier {
+        cluster: ClusterId,
+        without: Option<MemberId>,
+    },
+    /// Keeps a link that carries appends open, and gets no answer.
+    KeepAlive,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Call {
+    /// From then on the link carries only these, and the caller need not wait for one answer before the next call.
     Append(AppendEntriesRequest<Types>),
     /// The answer to this and the next comes with the voter's [`Stamp`], if it has one.
     Vote(VoteRequest<Types>),
@@ -70,6 +78,12 @@ pub(crate) struct Report {
     pub peers: BTreeSet<NodeId>,
     pub members: BTreeMap<MemberId, String>,
     pub applied: Option<u64>,
+    /// The last entry of its log.
+    pub stored: Option<u64>,
+    /// Its [`CommitMark`](crate::commit_mark::CommitMark).
+    pub committed: Option<LogId>,
+    /// How it has stalled.
+    pub problem: Option<String>,
     /// From a leader: how many committed entries each member is not known to have.
     pub lags: BTreeMap<MemberId, u64>,
     pub system_micros: i64,

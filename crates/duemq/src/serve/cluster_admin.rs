@@ -11,6 +11,14 @@ impl ClusterAdmin for AdministeredCluster {
         ClusterStatus { cluster, node, leader, term, problem, nodes: nodes.into_iter().map(node_view).collect() }
     }
 
+    fn check_service(&self) -> ClusterChange<'_, ()> {
+        Box::pin(self.0.check_service())
+    }
+
+    fn check_majority_of_others(&self) -> ClusterChange<'_, ()> {
+        Box::pin(self.0.check_majority_of_others())
+    }
+
     fn add_node<'a>(&'a self, node: NodeId, address: &'a str) -> ClusterChange<'a, ()> {
         Box::pin(self.0.add_node(node, address))
     }

@@ -12,6 +12,7 @@ use axum::body::{Body, Bytes};
 use axum::http::StatusCode;
 use axum::routing::post;
 use axum::{Json, Router};
+use duemq_cluster::Cluster;
 use duemq_ctl::socket;
 use duemq_engine::Handle;
 use rustix::process::geteuid;
@@ -71,11 +72,17 @@ fn is_trusted(stream: &UnixStream) -> bool {
     stream.peer_cred().is_ok_and(|peer| [0, geteuid().as_raw()].contains(&peer.uid()))
 }
 
-pub fn routes(handle: Handle, data_dir: PathBuf, stop: Arc<Notify>) -> Router {
+pub fn routes(handle: Handle, cluster: Option<Cluster>, data_dir: PathBuf, stop: Arc<Notify>) -> Router {
     let back_up = async move |body: Bytes| {
+        let checkpoint = async {
+            match &cluster {
+                Some(cluster) => cluster.backup().await,
+                None => Ok(handle.backup().await?),
+            }
+        };
         let write = async {
             let request: backup::Request = duemq_management::json::parse(&body)?;
-            anyhow::Ok(json!({"bytes": backup::write(&handle, &data_dir, &request).await?, "path": request.path}))
+            anyhow::Ok(json!({"bytes": backup::write(checkpoint, &data_dir, &request).await?, "path": request.path}))
         };
         match write.await {
             Ok(report) => (StatusCode::OK, Json(report)),

@@ -76,7 +76,12 @@ async fn serve(settings: Arc<Settings>) -> anyhow::Result<()> {
     let dispatcher = AmqpDispatcher::new(handle.clone(), node.cluster(), limits.max_connections);
     let mut listeners = JoinSet::new();
     let stop = Arc::new(Notify::new());
-    let router = site.router.clone().merge(local::routes(handle.clone(), settings.data_dir.clone(), stop.clone()));
+    let router = site.router.clone().merge(local::routes(
+        handle.clone(),
+        node.cluster(),
+        settings.data_dir.clone(),
+        stop.clone(),
+    ));
     let local_site = http::Site { router: duemq_api::operator_router(router), ..site };
     listeners.spawn(LocalSocket::bind(&settings)?.serve(local_site));
     listeners.spawn(amqp::serve(amqp, dispatcher.clone()));

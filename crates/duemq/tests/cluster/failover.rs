@@ -38,8 +38,7 @@ async fn strike(nodes: &mut Nodes, traffic: &Traffic, victim: u8, fault: Fault) 
         Fault::Deafen => nodes.cut(victim, |it, other| [Cut::Bytes(other, it)]),
         Fault::BlockCalls => nodes.cut(victim, |it, other| [Cut::Calls(it, other)]),
     }
-    let other_leader = async || nodes.leader_seen_by(victim % 3 + 1).await.filter(|leader| *leader != victim);
-    eventually("another node leads", other_leader).await;
+    nodes.successor_of(victim).await;
     traffic.flows().await;
     let outage = start.elapsed();
     match fault {

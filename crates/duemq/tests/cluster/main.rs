@@ -1,14 +1,18 @@
-//! Tests of clusters of real processes. `nodes`, `relay` and `traffic` are the harness, and every other module is a
-//! scenario. Each node has a loopback address of its own, which needs Linux.
+//! Tests of clusters of real processes. `nodes`, `queue`, `relay` and `traffic` are the harness, and every other module
+//! is a scenario. Each node has a loopback address of its own, which needs Linux.
 #![cfg(target_os = "linux")]
 
 mod nodes;
+mod queue;
 mod relay;
 mod traffic;
 
 mod failover;
+mod folders;
 mod members;
+mod pipelining;
 mod refusals;
+mod stalls;
 mod upgrade;
 
 use std::time::{Duration, Instant};

@@ -8,7 +8,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, prlimit};
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -45,6 +45,11 @@ pub struct Nodes {
 impl Nodes {
     /// Four machines on which nothing runs yet.
     pub async fn new() -> Self {
+        Self::apart_by(Duration::ZERO).await
+    }
+
+    /// Likewise, with this delay from one machine to another.
+    pub async fn apart_by(delay: Duration) -> Self {
         static CLUSTERS: AtomicU32 = AtomicU32::new(0);
         let [.., high, low] = (std::process::id() % 2000 * 32 + CLUSTERS.fetch_add(1, Relaxed) + 256).to_be_bytes();
         let (running, cuts, environment) = Default::default();
@@ -60,16 +65,19 @@ impl Nodes {
         for machine in 1..=4 {
             nodes.give_secret(machine, "a secret that all nodes of this test share");
             let listener = TcpListener::bind(nodes.address(machine, RELAY)).await.unwrap();
-            tokio::spawn(relay(listener, nodes.address(machine, CLUSTER), nodes.cuts.clone()));
+            tokio::spawn(relay(listener, nodes.address(machine, CLUSTER), nodes.cuts.clone(), delay));
         }
         nodes
     }
 
     pub async fn three() -> Self {
-        let mut nodes = Self::new().await;
-        THREE.into_iter().for_each(|node| nodes.start(node));
-        nodes.settled(&THREE).await;
-        nodes
+        Self::new().await.with_three().await
+    }
+
+    pub async fn with_three(mut self) -> Self {
+        THREE.into_iter().for_each(|node| self.start(node));
+        self.settled(&THREE).await;
+        self
     }
 
     pub fn address(&self, machine: u8, port: u16) -> SocketAddr {
@@ -136,6 +144,13 @@ impl Nodes {
         kill_process(Pid::from_child(child), signal).unwrap();
     }
 
+    /// A node that may open no files waits for that to pass as it does on a full disk. Its connections go on.
+    pub fn allow_new_files(&self, machine: u8, allows: bool) {
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        let limit = Rlimit { current: if allows { maximum } else { Some(0) }, maximum };
+        prlimit(Some(Pid::from_child(&self.running[&machine])), Resource::Nofile, limit).unwrap();
+    }
+
     pub async fn exit(&mut self, machine: u8) -> ExitStatus {
         let status = eventually("a node ends", async || self.running.get_mut(&machine)?.try_wait().unwrap()).await;
         self.running.remove(&machine);
@@ -165,10 +180,27 @@ impl Nodes {
 
     /// The output of `duemq ctl` on the node's own socket, if it succeeds.
     pub async fn ctl(&self, machine: u8, words: &[&str]) -> Option<String> {
+        self.run("ctl", machine, words).await.ok()
+    }
+
+    /// Runs a command of `duemq` on the machine's folder. Gives its output, or else its complaint.
+    pub async fn run(&self, name: &str, machine: u8, words: &[&str]) -> Result<String, String> {
         let mut command = Command::new(binary());
-        command.args(["ctl", "--data-dir"]).arg(self.folder(machine)).args(words);
+        command.args([name, "--data-dir"]).arg(self.folder(machine)).args(words);
         let output = tokio::task::spawn_blocking(move || command.output().unwrap()).await.unwrap();
-        output.status.success().then(|| String::from_utf8(output.stdout).unwrap())
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+    }
+
+    /// The status code of a health check.
+    pub async fn health(&self, machine: u8, check: &str) -> Option<u16> {
+        Some(self.http_text(machine, "GET", &format!("/api/health/checks/{check}"), "").await?.0)
+    }
+
+    /// Waits until stopping this node would leave a majority that has stored everything so far.
+    pub async fn dispensable(&self, machine: u8) {
+        let passes = async || self.health(machine, "node-is-quorum-critical").await.filter(|code| *code == 200);
+        eventually("the other nodes are a majority", passes).await;
     }
 
     pub async fn http(&self, machine: u8, method: &str, path: &str, body: &str) -> Option<(u16, Value)> {
@@ -176,17 +208,22 @@ impl Nodes {
         Some((code, serde_json::from_str(&text).unwrap_or_default()))
     }
 
-    /// As `guest`. `None` if the node does not answer.
+    /// As `guest`. Gives the connection on which the answer will come.
+    pub async fn send_http(&self, machine: u8, method: &str, path: &str, body: &str) -> Option<TcpStream> {
+        let mut stream = TcpStream::connect(self.address(machine, HTTP)).await.ok()?;
+        let request = format!(
+            "{method} {path} HTTP/1.0\r\nHost: localhost\r\nAuthorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\n\
+             Content-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}",
+            body.len()
+        );
+        stream.write_all(request.as_bytes()).await.ok()?;
+        Some(stream)
+    }
+
+    /// `None` if the node does not answer.
     pub async fn http_text(&self, machine: u8, method: &str, path: &str, body: &str) -> Option<(u16, String)> {
         let ask = async {
-            let mut stream = TcpStream::connect(self.address(machine, HTTP)).await.ok()?;
-            let request = format!(
-                "{method} {path} HTTP/1.0\r\nHost: localhost\r\nAuthorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\n\
-                 Content-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}",
-                body.len()
-            );
-            let mut response = String::new();
-            stream.write_all(request.as_bytes()).await.ok()?;
+            let (mut stream, mut response) = (self.send_http(machine, method, path, body).await?, String::new());
             stream.read_to_string(&mut response).await.ok()?;
             let (head, body) = response.split_once("\r\n\r\n")?;
             Some((head.split(' ').nth(1)?.parse().ok()?, body.into()))
@@ -200,6 +237,18 @@ impl Nodes {
 
     pub async fn leader_seen_by(&self, machine: u8) -> Option<u8> {
         Some(self.status(machine).await?["leader"].as_u64()? as u8)
+    }
+
+    /// Waits until the next node follows another leader than this one, and gives that.
+    pub async fn successor_of(&self, node: u8) -> u8 {
+        let other_leader = async || self.leader_seen_by(node % 3 + 1).await.filter(|leader| *leader != node);
+        eventually("another node leads", other_leader).await
+    }
+
+    /// The leader of the three, and its followers.
+    pub async fn roles(&self) -> [u8; 3] {
+        let leader = self.settled(&THREE).await;
+        [leader, leader % 3 + 1, (leader + 1) % 3 + 1]
     }
 
     /// Waits until the nodes on these machines are all the members, see each other and agree. Gives their leader.

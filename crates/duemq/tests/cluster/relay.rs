@@ -1,12 +1,14 @@
-//! The network between the nodes. Each node is called through a relay, which can hold bytes back.
+//! The network between the nodes. Each node is called through a relay, which can delay bytes or hold them back.
 
 use std::collections::HashSet;
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep_until};
 
 /// From the first address to the second. What was held back arrives late, once the cut is healed.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -19,7 +21,7 @@ pub enum Cut {
 
 pub type Cuts = watch::Sender<HashSet<Cut>>;
 
-pub async fn relay(listener: TcpListener, node: SocketAddr, cuts: Cuts) {
+pub async fn relay(listener: TcpListener, node: SocketAddr, cuts: Cuts, delay: Duration) {
     while let Ok((caller, from)) = listener.accept().await {
         let (cuts, from, to) = (cuts.clone(), from.ip(), node.ip());
         tokio::spawn(async move {
@@ -27,21 +29,38 @@ pub async fn relay(listener: TcpListener, node: SocketAddr, cuts: Cuts) {
             caller.set_nodelay(true)?;
             callee.set_nodelay(true)?;
             let ((requests, to_caller), (answers, to_callee)) = (caller.into_split(), callee.into_split());
-            let there = carry(requests, to_callee, &cuts, [Cut::Calls(from, to), Cut::Bytes(from, to)]);
-            let back = carry(answers, to_caller, &cuts, [Cut::Calls(from, to), Cut::Bytes(to, from)]);
+            let there = carry(requests, to_callee, delay, &cuts, [Cut::Calls(from, to), Cut::Bytes(from, to)]);
+            let back = carry(answers, to_caller, delay, &cuts, [Cut::Calls(from, to), Cut::Bytes(to, from)]);
             tokio::try_join!(there, back)
         });
     }
 }
 
-async fn carry(mut from: OwnedReadHalf, mut to: OwnedWriteHalf, cuts: &Cuts, stops: [Cut; 2]) -> std::io::Result<()> {
-    let (mut buffer, mut cuts) = (vec![0; 64 << 10], cuts.subscribe());
-    loop {
-        let count = from.read(&mut buffer).await.unwrap_or(0);
-        _ = cuts.wait_for(|cuts| !stops.iter().any(|stop| cuts.contains(stop))).await;
-        if count == 0 {
-            return Ok(());
+async fn carry(
+    mut from: OwnedReadHalf,
+    mut to: OwnedWriteHalf,
+    delay: Duration,
+    cuts: &Cuts,
+    stops: [Cut; 2],
+) -> std::io::Result<()> {
+    let ((wire, mut arrivals), mut cuts) = (mpsc::channel(64), cuts.subscribe());
+    let read = async move {
+        let mut buffer = vec![0; 64 << 10];
+        while let Ok(count @ 1..) = from.read(&mut buffer).await {
+            _ = wire.send((Instant::now() + delay, buffer[..count].to_vec())).await;
         }
-        to.write_all(&buffer[..count]).await?;
-    }
+        Ok(())
+    };
+    let write = async move {
+        loop {
+            let arrival = arrivals.recv().await;
+            _ = cuts.wait_for(|cuts| !stops.iter().any(|stop| cuts.contains(stop))).await;
+            let Some((at, bytes)) = arrival else { return Ok(()) };
+            if !delay.is_zero() {
+                sleep_until(at).await;
+            }
+            to.write_all(&bytes).await?;
+        }
+    };
+    tokio::try_join!(read, write).map(drop)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use bytes::Bytes;
@@ -15,7 +15,8 @@ use crate::clock;
 use crate::handle::Mail;
 use crate::replica::{Order, Rearrange, Records};
 
-const BATCHES_IN_FLIGHT: usize = 1;
+/// So that a batch need not wait for the round trip of the one before it.
+const BATCHES_IN_FLIGHT: usize = 4;
 
 struct Applying {
     /// Where the entry is in the cluster's log.
@@ -68,6 +69,7 @@ impl Reactor {
                 let mut secret = [0; 16];
                 getrandom::fill(&mut secret)?;
                 self.replication.proposals = Some(proposals);
+                self.sockets.set_lease(&mut self.broker, Duration::ZERO);
                 let _ =
                     done.send(self.broker.core_mut().promote(origin_micros, secret, BATCHES_IN_FLIGHT, clock::read()));
             }
@@ -76,6 +78,7 @@ impl Reactor {
                 let _ = done.send(());
             }
             Order::LimitDates(micros) => self.broker.core_mut().limit_dates(micros),
+            Order::Lease(end) => self.sockets.set_lease(&mut self.broker, end),
         }
         Ok(())
     }
