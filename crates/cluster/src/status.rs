@@ -93,10 +93,10 @@ impl StatusReader {
             None if own.cluster.is_none() => Some(self.founding.obstacle().unwrap_or("the cluster is forming".into())),
             None if members.is_empty() => Some("this node is copying the cluster's data".into()),
             None if reports.values().any(leads_without_us) => Some("this node was removed from the cluster".into()),
-            None => {
-                let committed = own.committed.index();
-                Some(without_leader(&nodes, reports.values().all(|report| report.stored < committed)))
-            }
+            None => Some(match &own.problem {
+                Some(stall) => format!("this node {stall}"),
+                None => without_leader(&nodes, reports.values().all(|it| it.stored < it.committed.index())),
+            }),
         };
         Status {
             cluster: own.cluster.map(|cluster| cluster.to_string()),
