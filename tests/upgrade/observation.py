@@ -23,8 +23,10 @@ QUEUE_FIELDS = [
     "operator_policy",
     "effective_settings",
 ]
-# A delay's date is worked out from two clocks, and a death at the start is dated by when the test got there.
-SLACK = {"at": 1000, "due": 1000, "time": 600}
+# A cluster's delays get later at each election, by a message's time in transit, which is long on a busy machine.
+DUE_SLACK_MS = range(-1000, 20_000)
+# A death at the start is dated, in seconds, by when the test got there.
+SLACK = {"at": DUE_SLACK_MS, "due": DUE_SLACK_MS, "time": range(-600, 600)}
 
 
 def plain(value: Any) -> Any:
@@ -42,13 +44,13 @@ def plain(value: Any) -> Any:
 
 
 def differences(recorded: Any, shown: Any, place: str = "") -> Iterator[str]:
-    slack = SLACK.get(place.rpartition("/")[2], 0)
+    slack = SLACK.get(place.rpartition("/")[2], ())
     if isinstance(recorded, dict) and isinstance(shown, dict):
         for key in recorded | shown:
             yield from differences(recorded.get(key, "(absent)"), shown.get(key, "(absent)"), f"{place}/{key}")
     elif isinstance(recorded, list) and isinstance(shown, list):
         yield from differences(dict(enumerate(recorded)), dict(enumerate(shown)), place)
-    elif recorded != shown and not (type(recorded) is type(shown) is int and abs(recorded - shown) <= slack):
+    elif recorded != shown and not (type(recorded) is type(shown) is int and shown - recorded in slack):
         yield f"{place}: {recorded!r} was recorded, but it is {shown!r}"
 
 
