@@ -93,13 +93,16 @@ pub fn compare_counts(node: &Node, model: &Model) {
             [ready.messages, ready.bytes, unacknowledged.messages, backing_off.messages, queue.pending_dead_letters()]
         });
         let wanted = model.queues[at].as_ref().map(|queue| {
-            let count = |test: fn(Standing) -> bool| queue.entries.iter().filter(|entry| test(entry.standing)).count();
-            let delivered = count(|it| matches!(it, Standing::Delivered { .. }));
-            let backing_off = count(|it| matches!(it, Standing::BackingOff { .. }));
+            let count = |test: fn(EntryState) -> bool| queue.entries.iter().filter(|entry| test(entry.state)).count();
+            let delivered = count(|it| matches!(it, EntryState::Delivered { .. }));
+            let backing_off = count(|it| matches!(it, EntryState::BackingOff { .. }));
             let bytes = queue.ready().map(|entry| entry.message.size).sum();
-            [queue.ready().count(), bytes, delivered, backing_off, queue.dying.len()].map(|count| count as u64)
+            [queue.ready().count(), bytes, delivered, backing_off, queue.pending.len()].map(|count| count as u64)
         });
-        assert_eq!(real, wanted, "{DIFFERS}: ready, bytes, unacknowledged, backing off and dying in {name}");
+        assert_eq!(
+            real, wanted,
+            "{DIFFERS}: ready, bytes, unacknowledged, backing off and dead letters pending in {name}"
+        );
     }
     let (state, catalog) = (node.core().state(), node.core().catalog());
     for (at, name) in EXCHANGES.into_iter().enumerate() {
@@ -147,7 +150,7 @@ fn compare_timers(node: &mut Node, model: &Model, at: usize, page: usize) {
     let real: Vec<_> = listed.iter().map(|it| (it.due, summary_of_stored(&it.stored), own_id(&it.id))).collect();
     let wanted = model.listing(at).into_iter().map(|(moment, index)| {
         let timer = &timers[index];
-        (moment.saturating_add_signed(-model.lead), summary_of(&timer.message), timer.name.map(schedule_id))
+        (moment.saturating_add_signed(-model.offset), summary_of(&timer.message), timer.name.map(schedule_id))
     });
     assert_eq!(real, wanted.collect::<Vec<_>>(), "{DIFFERS}: what exchange '{name}' holds");
 
@@ -198,7 +201,7 @@ impl Awaited {
         let method = reply.method();
         let mut next = |from: &mut VecDeque<Expected>| {
             let expected = from.pop_front().unwrap_or_else(|| panic!("{DIFFERS}: nobody expects {method:?}"));
-            promises.step = promises.step.max(expected.vouches_for);
+            promises.step = promises.step.max(expected.stands_for);
             expected.answer
         };
         match method {

@@ -93,11 +93,11 @@ fn binding(Binding { source, key, destination }: Binding, bind: bool) -> Method<
     }
 }
 
-fn settlement(&Settlement { tag: delivery_tag, multiple, verdict }: &Settlement) -> Method<'static> {
-    match verdict {
-        Verdict::Acknowledge => Method::BasicAck { delivery_tag, multiple },
-        Verdict::Fail => Method::BasicReject { delivery_tag, requeue: true },
-        _ => Method::BasicNack { delivery_tag, multiple, requeue: verdict == Verdict::Return },
+fn settlement(&Settlement { tag: delivery_tag, multiple, disposition }: &Settlement) -> Method<'static> {
+    match disposition {
+        Disposition::Acknowledge => Method::BasicAck { delivery_tag, multiple },
+        Disposition::Fail => Method::BasicReject { delivery_tag, requeue: true },
+        _ => Method::BasicNack { delivery_tag, multiple, requeue: disposition == Disposition::Return },
     }
 }
 

@@ -109,10 +109,19 @@ impl Workload {
         let mut settlements = Vec::new();
         for (tag, ..) in model.unsettled(client) {
             if tag <= self.received[client] && self.one_in(2) {
-                let verdicts =
-                    [Verdict::Acknowledge, Verdict::Acknowledge, Verdict::Return, Verdict::Fail, Verdict::Reject];
-                let verdict = verdicts[self.rng.usize(..verdicts.len())];
-                settlements.push(Settlement { tag, multiple: verdict != Verdict::Fail && self.one_in(4), verdict });
+                let dispositions = [
+                    Disposition::Acknowledge,
+                    Disposition::Acknowledge,
+                    Disposition::Return,
+                    Disposition::Fail,
+                    Disposition::Reject,
+                ];
+                let disposition = dispositions[self.rng.usize(..dispositions.len())];
+                settlements.push(Settlement {
+                    tag,
+                    multiple: disposition != Disposition::Fail && self.one_in(4),
+                    disposition,
+                });
             }
         }
         settlements

@@ -67,7 +67,7 @@ impl Model {
         queues
     }
 
-    /// Gives whether it is accepted, and the step that its confirm vouches for.
+    /// Gives whether it is accepted, and the step that its confirm stands for.
     pub(super) fn publish(&mut self, client: usize, publish: &Publish) -> (bool, u64) {
         let Publish { ref message, exchange, mandatory, when, name, repeat } = *publish;
         let (name, mode) = name.unzip();
@@ -128,7 +128,7 @@ impl Model {
         let timers = self.exchanges[exchange].iter().flat_map(|it| &it.timers);
         let moments = timers.map(|timer| match timer.due {
             Due::Moment(moment) => moment,
-            Due::Date(date) => date.saturating_add_signed(self.lead),
+            Due::Date(date) => date.saturating_add_signed(self.offset),
         });
         let mut listing: Vec<_> = moments.zip(0..).collect();
         listing.sort_unstable();
@@ -177,7 +177,7 @@ impl Model {
         self.undeliverable.push(message.id);
     }
 
-    pub(super) fn bury(&mut self, queue: usize, mut message: Message, reason: Reason) {
+    pub(super) fn dead_letter(&mut self, queue: usize, mut message: Message, reason: Reason) {
         let settings = self.queue(queue).settings;
         let Some((exchange, key)) = settings.dead_letters else {
             if reason == Reason::DeliveryLimit && settings.delivery_limit.is_none() {
@@ -190,7 +190,7 @@ impl Model {
         (message.key, message.ttl) = (key.unwrap_or(message.key), None);
         if queue == CAREFUL {
             self.count_move(&message);
-            return self.queue(queue).dying.push((message, reason));
+            return self.queue(queue).pending.push((message, reason));
         }
         let mut queues = self.route(exchange, message.key);
         for (past, _) in message.deaths.iter().take_while(|(_, reason)| *reason != Reason::Rejected) {
@@ -204,13 +204,13 @@ impl Model {
         let is_it = |(it, _): &(Message, Reason)| {
             (it.id, it.key, it.deaths.len()) == (id, key, deaths) && self.route(TO_SINKS, it.key).contains(&sink)
         };
-        let Some(at) = self.queues[CAREFUL].as_ref().and_then(|queue| queue.dying.iter().position(is_it)) else {
+        let Some(at) = self.queues[CAREFUL].as_ref().and_then(|queue| queue.pending.iter().position(is_it)) else {
             return false;
         };
-        let (message, _) = self.queue(CAREFUL).dying.remove(at);
+        let (message, _) = self.queue(CAREFUL).pending.remove(at);
         // It may have arrived before the sink's own deliveries came back in the same step.
         let queue = self.queue(sink);
-        let requeued = queue.ready().filter(|entry| entry.standing == Standing::Requeued).count() as u64;
+        let requeued = queue.ready().filter(|entry| entry.state == EntryState::Requeued).count() as u64;
         let most = queue.settings.bounds.max_length;
         queue.settings.bounds.max_length = most.map(|most| most + requeued);
         let arrival = self.arrive(sink, &message, None, true);

@@ -12,7 +12,7 @@ mod terms;
 use std::collections::BTreeSet;
 
 pub use self::exchanges::Exchange;
-pub use self::queues::{Queue, Standing};
+pub use self::queues::{EntryState, Queue};
 pub use self::terms::*;
 
 /// With more moves than this in one step, the store's back-pressure would cut it in two.
@@ -77,7 +77,7 @@ pub struct Start {
     /// What its system clock shows.
     pub date: u64,
     /// How far broker time is ahead of that, if a cluster knows. Otherwise it is as it was stored.
-    pub lead: Option<i64>,
+    pub offset: Option<i64>,
 }
 
 #[derive(Clone, Default)]
@@ -90,7 +90,7 @@ pub struct Model {
     pub undeliverable: Vec<u32>,
     /// Broker time, and how far it is ahead of the system clock.
     pub now: u64,
-    pub lead: i64,
+    pub offset: i64,
     pub step: u64,
     pub outcome: Outcome,
     /// The highest that the system clock has shown.
@@ -109,7 +109,7 @@ impl Model {
     }
 
     pub fn date(&self) -> u64 {
-        self.now.saturating_add_signed(-self.lead)
+        self.now.saturating_add_signed(-self.offset)
     }
 
     pub fn queues(&self) -> impl Iterator<Item = (usize, &Queue)> {
@@ -121,7 +121,7 @@ impl Model {
     }
 
     pub fn message_count(&self) -> usize {
-        let queued: usize = self.queues().map(|(_, queue)| queue.entries.len() + queue.dying.len()).sum();
+        let queued: usize = self.queues().map(|(_, queue)| queue.entries.len() + queue.pending.len()).sum();
         queued + self.undeliverable.len() + self.exchanges().map(|(_, it)| it.timers.len()).sum::<usize>()
     }
 
@@ -132,7 +132,7 @@ impl Model {
             Step::Request(client, request) => model.request(*client, request),
             Step::Order(order) => model.order(*order),
             Step::Wait { .. } => {}
-            Step::SetClockBy { ms } => model.lead -= ms,
+            Step::SetClockBy { ms } => model.offset -= ms,
         }
         model.catch_up(self.now, date);
         model
@@ -140,12 +140,12 @@ impl Model {
 
     /// The model after a start from what was `durable`. Clients have `seen` the entries with these serials.
     pub fn after_restart(&self, durable: &Self, start: Start, seen: &BTreeSet<u64>) -> Self {
-        let (Start { was_clean, date, .. }, lead) = (start, start.lead.unwrap_or(durable.lead));
+        let (Start { was_clean, date, .. }, offset) = (start, start.offset.unwrap_or(durable.offset));
         let Self { step, latest_date, last_serial, .. } = *self;
         let (outcome, last_tags) = Default::default();
-        let now = date.saturating_add_signed(lead);
+        let now = date.saturating_add_signed(offset);
         let mut model =
-            Self { step: step + 1, now, lead, latest_date, last_serial, outcome, last_tags, ..durable.clone() };
+            Self { step: step + 1, now, offset, latest_date, last_serial, outcome, last_tags, ..durable.clone() };
         for at in 0..QUEUES.len() {
             if model.queues[at].as_ref().is_some_and(|queue| queue.settings.transient) {
                 model.delete_queue(at);
@@ -203,15 +203,15 @@ impl Model {
         }
         self.outcome.is_commit = client == TRANSACTOR;
         for publish in publishes {
-            let (accepted, vouches_for) = self.publish(client, publish);
+            let (accepted, stands_for) = self.publish(client, publish);
             if client != TRANSACTOR {
-                self.outcome.expected.push(Expected { client, answer: Answer::Confirm { accepted }, vouches_for });
+                self.outcome.expected.push(Expected { client, answer: Answer::Confirm { accepted }, stands_for });
             }
             // A refusal in a transaction closes the channel, which has tests of its own.
             self.outcome.is_undecided |= client == TRANSACTOR && !accepted;
         }
-        for &Settlement { tag, multiple, verdict } in settlements {
-            self.settle_tags(client, if multiple { 0 } else { tag }..=tag, verdict);
+        for &Settlement { tag, multiple, disposition } in settlements {
+            self.settle_tags(client, if multiple { 0 } else { tag }..=tag, disposition);
         }
         if std::mem::take(&mut self.outcome.is_commit) {
             self.answer(client, "tx.commit-ok", None, self.changed_in);
@@ -221,7 +221,7 @@ impl Model {
     fn reconnect(&mut self, client: usize, politely: bool) {
         (self.outcome.cause, self.outcome.races_with_reads) = (Cause::Close, politely);
         self.unsubscribe(client);
-        self.settle_tags(client, 0..=u64::MAX, Verdict::Fail);
+        self.settle_tags(client, 0..=u64::MAX, Disposition::Fail);
         self.last_tags[client] = 0;
         if politely {
             self.answer(client, "connection.close-ok", None, self.changed_in);
@@ -252,7 +252,7 @@ impl Model {
 
     /// Does everything that happens by itself. Deadlines were last looked at in `before`.
     fn catch_up(&mut self, before: u64, date: u64) {
-        self.now = date.saturating_add_signed(self.lead);
+        self.now = date.saturating_add_signed(self.offset);
         self.latest_date = self.latest_date.max(date);
         while let Some((moment, owner)) = self.first_due().filter(|(moment, _)| *moment <= self.now) {
             self.outcome.cause = Cause::Deadline(owner, (moment > before).then_some(moment));
@@ -287,8 +287,8 @@ impl Model {
         if self.changed_in == self.step { self.step } else { 0 }
     }
 
-    fn answer(&mut self, client: usize, name: &'static str, count: Option<usize>, vouches_for: u64) {
-        self.outcome.expected.push(Expected { client, answer: Answer::Method(name, count), vouches_for });
+    fn answer(&mut self, client: usize, name: &'static str, count: Option<usize>, stands_for: u64) {
+        self.outcome.expected.push(Expected { client, answer: Answer::Method(name, count), stands_for });
     }
 
     fn next_serial(&mut self) -> u64 {

@@ -9,7 +9,7 @@ use super::*;
 const QUORUM_DELIVERY_LIMIT: u64 = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum EntryState {
     Fresh,
     Requeued,
     BackingOff { until: u64 },
@@ -20,19 +20,19 @@ pub enum Standing {
 pub struct Entry {
     pub message: Message,
     pub deadline: u64,
-    pub standing: Standing,
+    pub state: EntryState,
     pub redelivered: Redelivered,
     serial: u64,
     rank: u8,
     returns: u64,
     failures: u64,
-    /// The step that a delivery vouches for.
+    /// The step that a delivery stands for.
     stored_in: u64,
 }
 
 impl Entry {
     pub fn is_ready(&self) -> bool {
-        matches!(self.standing, Standing::Fresh | Standing::Requeued)
+        matches!(self.state, EntryState::Fresh | EntryState::Requeued)
     }
 }
 
@@ -42,7 +42,7 @@ pub struct Queue {
     /// In the order of delivery.
     pub entries: Vec<Entry>,
     /// What waits to be dead-lettered.
-    pub dying: Vec<(Message, Reason)>,
+    pub pending: Vec<(Message, Reason)>,
     pub consumers: Consumers,
     high_streak: u32,
 }
@@ -60,7 +60,7 @@ fn lowest(first: Option<u64>, second: Option<u64>) -> Option<u64> {
 
 impl Queue {
     pub(super) fn new(settings: Settings) -> Self {
-        Self { settings, entries: Vec::new(), dying: Vec::new(), consumers: Consumers::default(), high_streak: 0 }
+        Self { settings, entries: Vec::new(), pending: Vec::new(), consumers: Consumers::default(), high_streak: 0 }
     }
 
     pub fn ready(&self) -> impl Iterator<Item = &Entry> {
@@ -70,12 +70,12 @@ impl Queue {
     /// The moment and index of the entry with the earliest deadline.
     pub(super) fn first_due(&self) -> Option<(u64, usize)> {
         let due = self.entries.iter().enumerate().filter_map(|(at, entry)| {
-            let moment = match entry.standing {
-                Standing::Delivered { .. } => return None,
-                Standing::BackingOff { until } => until.min(entry.deadline),
+            let moment = match entry.state {
+                EntryState::Delivered { .. } => return None,
+                EntryState::BackingOff { until } => until.min(entry.deadline),
                 _ => entry.deadline,
             };
-            Some((moment, entry.standing == Standing::Fresh, entry.rank, at))
+            Some((moment, entry.state == EntryState::Fresh, entry.rank, at))
         });
         due.min().map(|(moment, .., at)| (moment, at)).filter(|(moment, _)| *moment != u64::MAX)
     }
@@ -149,7 +149,7 @@ impl Model {
         let entry = Entry {
             message: message.clone(),
             deadline: ttl.map_or(u64::MAX, |ttl| self.in_ms(ttl)),
-            standing: Standing::Fresh,
+            state: EntryState::Fresh,
             redelivered: Redelivered::No,
             serial: self.next_serial(),
             rank,
@@ -170,8 +170,8 @@ impl Model {
         if self.queue(at).settings.dead_letters.is_some() {
             self.change_queue(at);
             match at {
-                CAREFUL => self.bury(at, message.clone(), reason),
-                _ => self.queue(at).dying.push((message.clone(), reason)),
+                CAREFUL => self.dead_letter(at, message.clone(), reason),
+                _ => self.queue(at).pending.push((message.clone(), reason)),
             }
         }
     }
@@ -184,24 +184,24 @@ impl Model {
         }
         self.note_event(at);
         match &mut self.queue(at).entries[index] {
-            entry if entry.deadline > moment => entry.standing = Standing::Requeued,
+            entry if entry.deadline > moment => entry.state = EntryState::Requeued,
             _ => self.kill(at, index, Reason::Expired),
         }
     }
 
     fn kill(&mut self, at: usize, index: usize, reason: Reason) {
         let entry = self.queue(at).entries.remove(index);
-        self.bury(at, entry.message, reason);
+        self.dead_letter(at, entry.message, reason);
     }
 
     /// Dead-letters what was refused, delivers, and drops what is over the limit. Says whether it did anything.
     pub(super) fn serve(&mut self, at: usize) -> bool {
         let Some(queue) = &mut self.queues[at] else { return false };
         let settings = queue.settings;
-        if at != CAREFUL && !queue.dying.is_empty() {
-            let (message, reason) = queue.dying.remove(0);
+        if at != CAREFUL && !queue.pending.is_empty() {
+            let (message, reason) = queue.pending.remove(0);
             self.outcome.cause = Cause::Refusal(at);
-            self.bury(at, message, reason);
+            self.dead_letter(at, message, reason);
             return true;
         }
         self.outcome.cause = Cause::Service(at);
@@ -242,8 +242,8 @@ impl Model {
         queue.high_streak = if entry.rank > 0 { queue.high_streak + 1 } else { 0 };
         let answer =
             Answer::Delivery { message: entry.message.clone(), serial: entry.serial, redelivered: entry.redelivered };
-        let expected = Expected { client, answer, vouches_for: entry.stored_in };
-        (entry.standing, entry.redelivered) = (Standing::Delivered { client, tag, consumer }, Redelivered::Yes);
+        let expected = Expected { client, answer, stands_for: entry.stored_in };
+        (entry.state, entry.redelivered) = (EntryState::Delivered { client, tag, consumer }, Redelivered::Yes);
         if no_ack {
             queue.entries.remove(index);
         }
@@ -270,38 +270,38 @@ impl Model {
     /// The tag, queue and serial of each delivery that a client has not settled, by tag.
     pub fn unsettled(&self, own: usize) -> Vec<(u64, usize, u64)> {
         let entries = self.queues().flat_map(|(at, queue)| queue.entries.iter().map(move |entry| (at, entry)));
-        let own = entries.filter_map(|(at, entry)| match entry.standing {
-            Standing::Delivered { client, tag, .. } if client == own => Some((tag, at, entry.serial)),
+        let own = entries.filter_map(|(at, entry)| match entry.state {
+            EntryState::Delivered { client, tag, .. } if client == own => Some((tag, at, entry.serial)),
             _ => None,
         });
         own.collect::<BTreeSet<_>>().into_iter().collect()
     }
 
-    pub(super) fn settle_tags(&mut self, client: usize, tags: RangeInclusive<u64>, verdict: Verdict) {
+    pub(super) fn settle_tags(&mut self, client: usize, tags: RangeInclusive<u64>, disposition: Disposition) {
         for (_, queue, serial) in self.unsettled(client).into_iter().filter(|(tag, ..)| tags.contains(tag)) {
-            self.settle(queue, serial, verdict);
+            self.settle(queue, serial, disposition);
         }
     }
 
-    fn settle(&mut self, at: usize, serial: u64, verdict: Verdict) {
+    fn settle(&mut self, at: usize, serial: u64, disposition: Disposition) {
         self.change_queue(at);
         self.note_event(at);
         let (soon, queue) = (self.in_ms(0), self.queue(at));
         let index = queue.entries.iter().position(|entry| entry.serial == serial).expect("it is unsettled");
         let (entry, settings) = (&mut queue.entries[index], queue.settings);
-        if let Standing::Delivered { consumer: Some(serial), .. } = entry.standing {
+        if let EntryState::Delivered { consumer: Some(serial), .. } = entry.state {
             queue.consumers.return_credit(serial);
         }
         entry.returns += 1;
-        entry.failures += u64::from(verdict == Verdict::Fail);
-        entry.standing = match settings.back_off {
-            Some(wait) => Standing::BackingOff { until: soon + wait * entry.failures.max(1) },
-            None => Standing::Requeued,
+        entry.failures += u64::from(disposition == Disposition::Fail);
+        entry.state = match settings.back_off {
+            Some(wait) => EntryState::BackingOff { until: soon + wait * entry.failures.max(1) },
+            None => EntryState::Requeued,
         };
         let limit = settings.delivery_limit.or(settings.quorum.then_some(QUORUM_DELIVERY_LIMIT));
-        match verdict {
-            Verdict::Acknowledge => _ = queue.entries.remove(index),
-            Verdict::Reject => self.kill(at, index, Reason::Rejected),
+        match disposition {
+            Disposition::Acknowledge => _ = queue.entries.remove(index),
+            Disposition::Reject => self.kill(at, index, Reason::Rejected),
             _ if limit.is_some_and(|limit| entry.returns > limit) => self.kill(at, index, Reason::DeliveryLimit),
             _ => {}
         }
@@ -317,7 +317,7 @@ impl Model {
                 } else if !was_clean && entry.redelivered == Redelivered::No {
                     entry.redelivered = Redelivered::Perhaps;
                 }
-                lost.extend(matches!(entry.standing, Standing::Delivered { .. }).then_some((at, entry.serial)));
+                lost.extend(matches!(entry.state, EntryState::Delivered { .. }).then_some((at, entry.serial)));
             }
         }
         for (at, serial) in lost {
@@ -325,7 +325,7 @@ impl Model {
             if self.queue(at).settings.overflow != Overflow::DropHead {
                 self.touch(at);
             }
-            self.settle(at, serial, Verdict::Fail);
+            self.settle(at, serial, Disposition::Fail);
         }
     }
 
@@ -339,8 +339,8 @@ impl Model {
     pub(super) fn purge(&mut self, at: usize) -> usize {
         self.change_queue(at);
         let queue = self.queue(at);
-        let waiting = queue.entries.extract_if(.., |entry| !matches!(entry.standing, Standing::Delivered { .. }));
-        waiting.count() + std::mem::take(&mut queue.dying).len()
+        let waiting = queue.entries.extract_if(.., |entry| !matches!(entry.state, EntryState::Delivered { .. }));
+        waiting.count() + std::mem::take(&mut queue.pending).len()
     }
 
     /// Gives the number of messages that no consumer had.

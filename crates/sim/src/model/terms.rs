@@ -122,7 +122,7 @@ pub struct Publish {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum Disposition {
     Acknowledge,
     Return,
     Fail,
@@ -133,7 +133,7 @@ pub enum Verdict {
 pub struct Settlement {
     pub tag: u64,
     pub multiple: bool,
-    pub verdict: Verdict,
+    pub disposition: Disposition,
 }
 
 /// What a client asks for over AMQP.
@@ -224,5 +224,5 @@ pub struct Expected {
     pub client: usize,
     pub answer: Answer,
     /// Once the client has it, no crash may undo this step.
-    pub vouches_for: u64,
+    pub stands_for: u64,
 }

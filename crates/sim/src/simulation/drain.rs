@@ -38,7 +38,7 @@ impl Simulation<'_> {
         if let Some(next) = model.next_deadline() {
             return Some(Step::Wait { micros: (next - model.now) * 1000 });
         }
-        if let Some((message, _)) = model.queues[CAREFUL].as_ref().and_then(|queue| queue.dying.first()) {
+        if let Some((message, _)) = model.queues[CAREFUL].as_ref().and_then(|queue| queue.pending.first()) {
             return Some(self.open_way_to_sink(message.key));
         }
         (!model.undeliverable.is_empty()).then_some(Step::Order(Order::PurgeUndeliverable))

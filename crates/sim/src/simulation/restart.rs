@@ -96,8 +96,8 @@ impl Simulation<'_> {
             let own_clock = self.node.time.system;
             let [date, own_date] = [successor.map_or(own_clock, |at| self.replicas.system_clock(at)), own_clock]
                 .map(|clock: Duration| (clock + downtime).as_millis() as i64);
-            let lead = is_cluster.then_some(self.model.lead + own_date - date);
-            Succession { successor, downtime, start: Start { was_clean, date: date as u64, lead } }
+            let offset = is_cluster.then_some(self.model.offset + own_date - date);
+            Succession { successor, downtime, start: Start { was_clean, date: date as u64, offset } }
         };
         let downtimes = [longest, longest / 8, Duration::ZERO];
         let mut plans = [successor, None].into_iter().flat_map(|it| downtimes.map(|downtime| plan(it, downtime)));
@@ -136,7 +136,7 @@ impl Simulation<'_> {
         self.finish_reads();
         self.set_misses(races_with_reads);
         let ClockReading { steady, system } = self.node.time;
-        let origin = start.lead.map(|lead| system.as_micros() as i64 + 1000 * lead - steady.as_micros() as i64);
+        let origin = start.offset.map(|offset| system.as_micros() as i64 + 1000 * offset - steady.as_micros() as i64);
         self.node.promote(origin, self.rng.usize(1..4));
         self.totals.promotions += 1;
     }

@@ -64,10 +64,10 @@ fn a_disk_that_ignores_syncs_of_the_folder_is_caught() {
 
 #[test]
 fn moves_that_never_reach_the_log_are_caught() {
-    assert_caught(Sabotage::DropRecords, "dying in");
+    assert_caught(Sabotage::DropRecords, "dead letters pending in");
 }
 
 #[test]
 fn moves_of_which_only_a_part_reaches_the_log_are_caught() {
-    assert_caught(Sabotage::SplitRecords, "dying in");
+    assert_caught(Sabotage::SplitRecords, "dead letters pending in");
 }

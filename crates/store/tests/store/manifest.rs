@@ -85,3 +85,14 @@ fn a_manifest_or_base_file_of_an_unknown_format_is_an_error() {
         assert_refused_as_newer(folder.path(), || open(folder.path()));
     }
 }
+
+#[test]
+fn a_step_back_of_the_clock_does_not_put_off_the_next_checkpoint() {
+    let folder = TempDir::new().unwrap();
+    let mut store = open(folder.path()).unwrap().store;
+    let is_due = [1000, 900, 904, 905].map(|second| {
+        store.set_second(second);
+        store.checkpoint_is_due()
+    });
+    assert_eq!(is_due, [false, false, false, true]);
+}
