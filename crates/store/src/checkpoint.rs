@@ -76,7 +76,7 @@ pub(crate) struct Checkpointed {
     pub backup: Backup,
     /// The obsolete files that could not be removed, since on some file systems even that takes room.
     pub litter: Vec<String>,
-    /// Whether it gave back all the space that it meant to.
+    /// Whether it replaced the manifest's copy, and gave back all the space that it meant to.
     pub is_tidy: bool,
 }
 
@@ -103,7 +103,7 @@ impl Checkpoint {
             manifest.write_base(folder, number)?;
             obsolete.extend(old_base.into_iter().flat_map(manifest::base_names));
         }
-        manifest.write(folder)?;
+        let has_copy = manifest.write(folder)?;
 
         // From here on no error may lead to a second attempt, which would empty a run that the manifest names.
         let mut litter = Vec::new();
@@ -117,7 +117,7 @@ impl Checkpoint {
             writer.log().forget_below(manifest.next_batch.0)?;
             if self.shrinks_log { writer.shrink() } else { Ok(()) }
         });
-        let is_tidy = shrunk.is_ok() && litter.is_empty();
+        let is_tidy = has_copy && shrunk.is_ok() && litter.is_empty();
         unless_short(shrunk)?;
         let written = self.unwritten().map(|(id, _, unwritten)| (id, unwritten.generation)).collect();
         Ok(Checkpointed { written, run, backup: Backup { manifest, runs }, litter, is_tidy })

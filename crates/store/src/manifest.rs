@@ -77,8 +77,8 @@ impl Manifest {
         unless_short(write_sealed(folder, &base_names(number)[1..], &self.objects.base()))
     }
 
-    /// After a shortage, both copies are as they were.
-    pub fn write(&self, folder: &dyn Folder) -> Result<()> {
+    /// After a shortage, both copies are as they were. Returns whether there was room to replace the second one too.
+    pub fn write(&self, folder: &dyn Folder) -> Result<bool> {
         let stored = StoredManifest {
             salt: self.salt,
             next_batch: self.next_batch.0,
@@ -92,8 +92,10 @@ impl Manifest {
         let new = NAMES.map(|name| format!("{name}.new"));
         write_sealed(folder, &new, &stored)?;
         folder.rename(&new[0], NAMES[0]).during("rename", &new[0])?;
-        unless_short(folder.rename(&new[1], NAMES[1]).during("rename", &new[1]))?;
-        folder.sync().during("sync", "the data folder")
+        let renamed = folder.rename(&new[1], NAMES[1]).during("rename", &new[1]);
+        let has_copy = renamed.is_ok();
+        unless_short(renamed)?;
+        folder.sync().during("sync", "the data folder").map(|()| has_copy)
     }
 }
 
