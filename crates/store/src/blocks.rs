@@ -226,7 +226,7 @@ impl BlockCache {
             return Err(Cold(id));
         };
         self.inline_bytes += bytes.len();
-        if purpose == Purpose::Neighbours {
+        if purpose != Purpose::Once {
             self.keep(id, bytes.clone());
         }
         Ok(bytes)
@@ -242,7 +242,11 @@ impl Blocks for BlockCache {
         }
         let id = ReadId::of(file, block);
         if let Some(bytes) = self.index_blocks.get(&id).cloned() {
-            return Ok(self.find_recent(id).unwrap_or(bytes));
+            // The cache may drop it before whoever uses it now has come back for it.
+            if self.find_recent(id).is_none() {
+                self.keep(id, bytes.clone());
+            }
+            return Ok(bytes);
         }
         self.load(file, block, purpose).inspect(|bytes| self.index_blocks.insert(id, bytes.clone()))
     }

@@ -13,18 +13,20 @@ pub const SALT: u32 = 7;
 thread_local! {
     /// While it is set, a write gets only its first page done.
     pub static DISK_IS_FULL: Cell<bool> = const { Cell::new(false) };
+    /// Whether the operating system has every file in its cache, or none.
+    pub static IS_CACHED: Cell<bool> = const { Cell::new(false) };
 }
 
-/// A folder of which nothing is ever in the operating system's cache.
-struct Uncached<T>(T);
+/// A folder or a file that obeys those two.
+struct Rigged<T>(T);
 
-impl Folder for Uncached<DiskFolder> {
+impl Folder for Rigged<DiskFolder> {
     fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(Uncached(self.0.create(name)?)))
+        Ok(Arc::new(Rigged(self.0.create(name)?)))
     }
 
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(Uncached(self.0.open(name)?)))
+        Ok(Arc::new(Rigged(self.0.open(name)?)))
     }
 
     fn list(&self) -> io::Result<Vec<String>> {
@@ -44,9 +46,13 @@ impl Folder for Uncached<DiskFolder> {
     }
 }
 
-impl File for Uncached<Arc<dyn File>> {
+impl File for Rigged<Arc<dyn File>> {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         self.0.read_at(buffer, offset)
+    }
+
+    fn read_if_cached(&self, buffer: &mut [u8], offset: u64) -> bool {
+        IS_CACHED.get() && self.read_at(buffer, offset).is_ok()
     }
 
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
@@ -71,7 +77,7 @@ impl File for Uncached<Arc<dyn File>> {
 
 pub fn open(path: &Path) -> Result<Recovery, StoreError> {
     let sizes = Sizes { log_step: 16 * PAGE, leaf: 128, fan_in: 2, manifest: 256, cache: 1024, ..Sizes::default() };
-    let folder = Arc::new(Uncached(DiskFolder::lock(path)?));
+    let folder = Arc::new(Rigged(DiskFolder::lock(path)?));
     Recovery::open(folder, sizes, SALT, LogOwner::Store, |_| panic!("no folder here has format 1"))
 }
 

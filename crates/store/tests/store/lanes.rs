@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tempfile::TempDir;
 
-use crate::fixture::{checkpoint, open};
+use crate::fixture::{IS_CACHED, checkpoint, open};
 
 /// Takes in the job that is out, or else starts a merge or a checkpoint.
 fn work(store: &mut Store, lane: LaneId, entries: usize) {
@@ -131,4 +131,13 @@ fn a_read_may_finish_after_its_lane_is_gone() {
     let lane = lanes.create(Keys::Unique);
     assert_eq!(lanes.finish_read(pending.run().unwrap().unwrap()), read);
     assert_eq!(lanes.seek(lane, Key::MIN, 0), Ok(None));
+}
+
+#[test]
+fn what_was_looked_up_in_a_turn_can_be_looked_up_again_at_once() {
+    let (_folder, mut lanes, lane) = cold_lane();
+    for is_cached in [true, false] {
+        IS_CACHED.set(is_cached);
+        (0..100).map(numbered).for_each(|entry| assert_eq!(lanes.get(lane, entry.key), Ok(Some(entry))));
+    }
 }
