@@ -9,6 +9,7 @@ use duemq_wire::{HEARTBEAT, Method, TableBuf, Value};
 
 use crate::channel::{self, Channel};
 use crate::exception::Exception;
+use crate::look_ahead::LookAhead;
 use crate::{deliveries, frames, handshake, settling};
 
 /// The largest frame before the client has logged in.
@@ -46,6 +47,7 @@ pub struct Connection {
     pub(crate) channels: IdMap<u16, Box<Channel>>,
     /// Channels with publishes that are not confirmed yet.
     pub(crate) unconfirmed: Vec<u16>,
+    pub(crate) look_ahead: LookAhead,
     /// What the core wants closed: a channel, or with 0 the connection.
     pub(crate) to_close: Vec<(u16, Refusal)>,
 }
@@ -63,6 +65,7 @@ impl Default for Connection {
             caller: None,
             channels: IdMap::default(),
             unconfirmed: Vec::new(),
+            look_ahead: LookAhead::default(),
             to_close: Vec::new(),
         }
     }

@@ -45,7 +45,12 @@ pub(crate) fn receive(connection: &mut Connection, context: &mut Context, input:
         }
     }
     publishing::flush_confirms(connection, context);
-    input.len() - rest.len()
+    let consumed = input.len() - rest.len();
+    if let Some(caller) = caller.filter(|_| context.transport().waits_for_read()) {
+        let place = context.transport().bytes_received + consumed as u64;
+        connection.look_ahead.go_on(context, &caller, rest, place, connection.frame_max);
+    }
+    consumed
 }
 
 /// Gives how many bytes of the frames after it were handled with it, or `None` if it has to wait.

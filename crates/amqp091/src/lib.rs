@@ -8,6 +8,7 @@ mod exception;
 mod frames;
 mod handshake;
 mod incoming;
+mod look_ahead;
 mod methods;
 mod publishing;
 mod settling;

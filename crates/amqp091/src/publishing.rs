@@ -1,19 +1,15 @@
 //! The publishing side of a channel: publishes, returns and confirms.
 
 use duemq_core::publishing::{self, Publication, Published};
-use duemq_core::{Caller, Wait, durability};
+use duemq_core::{Caller, durability};
 use duemq_session::Context;
-use duemq_wire::{Frame, FrameKind, Method, Properties, ReplyCode, write_content};
+use duemq_wire::{Frame, Method, Properties, ReplyCode, write_content};
 
 use crate::channel::{Channel, Mode};
 use crate::connection::Connection;
 use crate::exception::{Halt, Result, fail};
 use crate::incoming::{Incoming, whole_content};
 use crate::{REPLY_QUEUE, deliveries};
-
-/// While a publish waits for the disk, so many of those behind it are looked at, and so many reads started for them.
-const LOOK_AHEAD: usize = 64;
-const READ_AHEAD: usize = 16;
 
 /// A `basic.publish`, with what follows it in the input. Gives the number of those bytes that it has used.
 #[inline(always)]
@@ -35,27 +31,7 @@ pub(crate) fn begin(
         channel.incoming = Some(Box::new(Incoming::new(without_content)));
         return Ok(0);
     };
-    let result = accept(connection, context, caller, number, Publication { properties, body, ..without_content });
-    if let Err(Halt::Wait(Wait::Read(_))) = result {
-        read_ahead(context, caller, &after[length..], connection.frame_max);
-    }
-    result.map(|()| length)
-}
-
-/// A connection's requests keep their order, but their reads need not wait for each other.
-#[cold]
-fn read_ahead(context: &mut Context, caller: &Caller, mut input: &[u8], frame_max: u32) {
-    let publications = std::iter::from_fn(|| {
-        let frame = Frame::parse(input, frame_max).ok()?.filter(|frame| frame.kind == FrameKind::Method)?;
-        let Method::BasicPublish { exchange, routing_key, mandatory, .. } = Method::decode(frame.payload).ok()? else {
-            return None;
-        };
-        let (properties, body, length) = whole_content(&input[frame.wire_len()..], frame.channel, frame_max)?;
-        input = &input[frame.wire_len() + length..];
-        Some(Publication { exchange, routing_key, properties, body, mandatory })
-    });
-    let cold = publications.take(LOOK_AHEAD).filter(|it| publishing::prefetch(context.core, caller, *it));
-    cold.take(READ_AHEAD).for_each(drop);
+    accept(connection, context, caller, number, Publication { properties, body, ..without_content }).map(|()| length)
 }
 
 pub(crate) fn add_content(connection: &mut Connection, context: &mut Context, caller: &Caller, frame: Frame) -> Result {

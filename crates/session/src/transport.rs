@@ -110,6 +110,10 @@ impl Transport {
         matches!(self.stage, Stage::Ending(_))
     }
 
+    pub fn waits_for_read(&self) -> bool {
+        self.pause == Some(Pause::Read)
+    }
+
     pub fn flow(&self) -> Flow {
         match self.pause {
             None | Some(Pause::Turn | Pause::Read) => Flow::Free,
