@@ -47,15 +47,28 @@ impl Incoming {
                 check_body_size(core, header.body_size)?;
                 self.so_far.properties = header.properties.into();
                 self.body_size = Some(header.body_size);
+                *body = core.large_buffers().take(header.body_size as usize);
             }
             (FrameKind::Body, Some(size)) if (body.len() + frame.payload.len()) as u64 > size => {
                 fail!(FrameError, "the body frames are longer than the {size} bytes that the content header announced")
             }
-            (FrameKind::Body, Some(_)) => body.extend_from_slice(frame.payload),
+            (FrameKind::Body, Some(size)) => {
+                // It grows with what has come, since announcing a body costs a client nothing.
+                let needed = body.len() + frame.payload.len();
+                if body.capacity() < needed {
+                    body.reserve_exact((4 * needed).min(size as usize) - body.len());
+                }
+                body.extend_from_slice(frame.payload);
+            }
             (_, None) => fail!(UnexpectedFrame, "expected a content header after basic.publish, got a body frame"),
             (_, Some(_)) => fail!(UnexpectedFrame, "expected a body frame, got a second content header"),
         }
         Ok(self.body_size == Some(body.len() as u64))
+    }
+
+    /// Once it is published or refused.
+    pub fn end(self, core: &Core) {
+        core.large_buffers().give_back(self.so_far.body);
     }
 
     /// Undoes [`Self::add`], for a frame that will be passed in again.

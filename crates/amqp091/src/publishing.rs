@@ -49,6 +49,8 @@ pub(crate) fn add_content(connection: &mut Connection, context: &mut Context, ca
         incoming.take_back(frame);
         connection.channel(number).add_pending(context, before)?;
         connection.channel(number).incoming = Some(incoming);
+    } else {
+        incoming.end(context.core);
     }
     result
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use duemq_fields::{ArrayBuf, TableBuf};
-use duemq_state::{Arena, Catalog, Editor, ExchangeId, Moment, QueueId, Record, State};
+use duemq_state::{Arena, Catalog, Editor, ExchangeId, LargeBuffers, Moment, QueueId, Record, State};
 
 use crate::access::{Access, Caller};
 use crate::clients::{Clients, Consumer, ConsumerId};
@@ -124,6 +124,11 @@ impl Core {
 
     pub fn consumer_count(&self) -> usize {
         self.clients.consumers.len()
+    }
+
+    /// For a protocol that gathers a large body. Idle ones are freed within a second.
+    pub fn large_buffers(&self) -> &LargeBuffers {
+        &self.arena.large
     }
 
     /// The steps of work so far, each worth about one small message. Callers go by it to take turns.

@@ -119,6 +119,7 @@ pub(crate) fn keep_house(core: &mut Core) {
         return;
     }
     core.upkeep.next_round = now.after(Span::SECOND);
+    core.arena.large.release();
     core.upkeep.merge_may_be_due = true;
     core.upkeep.sweep_is_due = core.upkeep.may_sweep(core.state.store(), &core.config);
     core.state.set_second(now.0 / 1000);

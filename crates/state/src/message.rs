@@ -4,6 +4,7 @@ use bytes::{Bytes, BytesMut};
 use duemq_fields::{Properties, Table, TableBuf};
 
 use crate::format::Stored;
+use crate::large_buffers::LargeBuffers;
 use crate::time::Span;
 
 /// The header with routing keys that consumers must not see.
@@ -95,7 +96,7 @@ pub fn without_bcc(stored: Bytes) -> Bytes {
         return stored;
     }
     // With no more room than it needs, and not a whole chunk.
-    let mut arena = Arena { chunk: BytesMut::with_capacity(stored.len().min(MOST_SHARING_BYTES)), encoded: Vec::new() };
+    let mut arena = Arena { chunk: BytesMut::with_capacity(stored.len().min(MOST_SHARING_BYTES)), ..Arena::default() };
     arena.store(&message.without_bcc(&mut Editor::default()))
 }
 
@@ -118,6 +119,7 @@ impl Size {
 pub struct Arena {
     chunk: BytesMut,
     encoded: Vec<u8>,
+    pub large: LargeBuffers,
 }
 
 impl Arena {
@@ -128,26 +130,26 @@ impl Arena {
             schedule.put(&mut self.encoded);
         }
         let Message { exchange, routing_key, properties, body, .. } = *message;
-        join(&mut self.chunk, &[&message.head(), exchange, routing_key, properties, body, &self.encoded])
+        join(&mut self.chunk, &self.large, &[&message.head(), exchange, routing_key, properties, body, &self.encoded])
     }
 
     pub(crate) fn encode<'a>(&mut self, value: &impl Stored<'a>) -> Bytes {
         self.encoded.clear();
         value.put(&mut self.encoded);
-        join(&mut self.chunk, &[&self.encoded])
+        join(&mut self.chunk, &self.large, &[&self.encoded])
     }
 
     #[inline]
     pub(crate) fn copy_if_small(&mut self, bytes: Bytes) -> Bytes {
-        if bytes.len() <= MOST_SHARING_BYTES { join(&mut self.chunk, &[&bytes]) } else { bytes }
+        if bytes.len() <= MOST_SHARING_BYTES { join(&mut self.chunk, &self.large, &[&bytes]) } else { bytes }
     }
 }
 
 #[inline(always)]
-fn join(chunk: &mut BytesMut, parts: &[&[u8]]) -> Bytes {
+fn join(chunk: &mut BytesMut, large: &LargeBuffers, parts: &[&[u8]]) -> Bytes {
     let needed = parts.iter().map(|part| part.len()).sum();
     if needed > MOST_SHARING_BYTES {
-        return parts.concat().into();
+        return large.join(parts, needed);
     }
     if chunk.capacity() < needed {
         *chunk = BytesMut::with_capacity(CHUNK_BYTES);

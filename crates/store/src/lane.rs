@@ -23,8 +23,8 @@ pub(crate) struct Lane {
     pub extents: Vec<Arc<Extent>>,
     /// What the owner said at the last checkpoint.
     pub retention: Option<Retention>,
-    /// Since when, in the store's seconds, the extents have been mostly dead.
-    pub wasteful_since: Option<u64>,
+    /// Since when, in the store's seconds, the extents have been mostly dead, and how many entries were alive then.
+    pub wasteful_since: Option<(u64, u64)>,
     /// Whether it is on the list for the next checkpoint.
     pub is_dirty: bool,
     /// Reads `frozen` and `extents`.

@@ -54,9 +54,11 @@ impl Group {
     ) -> Choice {
         let Some(retention) = &lane.retention else { return Choice::Nothing };
         let wasteful = is_wasteful(&lane.extents, retention, sizes);
-        lane.wasteful_since = wasteful.then(|| lane.wasteful_since.unwrap_or(second));
-        // A lane that is being drained frees its extents by itself, so it gets a little time.
-        let is_overdue = lane.wasteful_since.is_some_and(|since| second >= since + sizes.delay_seconds);
+        // A lane that is being drained frees its extents by itself, and a rewrite would take the disk from its readers.
+        let is_steady = |(_, entries): &(u64, u64)| retention.entries >= entries - entries / 16;
+        let since = lane.wasteful_since.filter(is_steady).unwrap_or((second, retention.entries));
+        lane.wasteful_since = wasteful.then_some(since);
+        let is_overdue = wasteful && second > since.0 + sizes.delay_seconds;
         let all = is_overdue.then_some(0..lane.extents.len());
         let sparse = (0..lane.extents.len()).filter(|at| sparse_runs.contains(&lane.extents[*at].layout.file));
         let ranges = all.into_iter().chain(full_tier(lane, sizes)).chain(sparse.map(|at| at..at + 1));

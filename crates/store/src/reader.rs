@@ -14,6 +14,10 @@ use crate::memtable::Memtable;
 
 /// Reading ahead starts small, since many readers need only one leaf, and doubles up to this.
 const MOST_READ_AHEAD: u64 = 512 << 10;
+/// Extents that overlap are read side by side, and would all ask at once. They share this much, but each gets enough
+/// to be worth a request.
+const SHARED_READ_AHEAD: u64 = 2 << 20;
+const LEAST_READ_AHEAD: u64 = 96 << 10;
 /// When one part has to wait for the disk, this many others start their reads too.
 const PARTS_AT_ONCE: usize = 16;
 
@@ -25,6 +29,7 @@ struct Cursor {
     slot: Option<Slot>,
     read_ahead_until: u64,
     read_ahead_bytes: u64,
+    most_read_ahead: u64,
 }
 
 impl Cursor {
@@ -44,7 +49,7 @@ impl Cursor {
         (self.slot, self.leaf) = (Some(slot), leaf);
         if place.end() + self.read_ahead_bytes / 2 >= self.read_ahead_until {
             let len = u64::from(place.len);
-            self.read_ahead_bytes = (2 * self.read_ahead_bytes).min(MOST_READ_AHEAD).max(2 * len);
+            self.read_ahead_bytes = (2 * self.read_ahead_bytes).min(self.most_read_ahead).max(2 * len);
             let start = self.read_ahead_until.max(place.end());
             self.read_ahead_until = (place.end() + self.read_ahead_bytes).min(self.extent.layout.root.offset);
             if start < self.read_ahead_until {
@@ -139,12 +144,19 @@ impl Reader {
         });
         let mut known: foldhash::HashMap<_, _> = known.collect();
         let part = |source, bound| Box::new(Part { source, head: None, bound, age: 0 });
+        let overlaps = extents.windows(2).filter(|pair| pair[0].layout.last >= pair[1].layout.first).count() as u64;
+        let most_read_ahead = (SHARED_READ_AHEAD / (overlaps + 1)).clamp(LEAST_READ_AHEAD, MOST_READ_AHEAD);
         let stored = extents.iter().map(|extent| {
-            known.remove(&Arc::as_ptr(extent)).unwrap_or_else(|| {
+            let mut part = known.remove(&Arc::as_ptr(extent)).unwrap_or_else(|| {
                 let (leaf, slot, read_ahead_until, read_ahead_bytes) = Default::default();
-                let cursor = Cursor { extent: extent.clone(), leaf, slot, read_ahead_until, read_ahead_bytes };
+                let cursor =
+                    Cursor { extent: extent.clone(), leaf, slot, read_ahead_until, read_ahead_bytes, most_read_ahead };
                 part(Source::Extent(cursor), extent.layout.first)
-            })
+            });
+            if let Source::Extent(cursor) = &mut part.source {
+                cursor.most_read_ahead = most_read_ahead;
+            }
+            part
         });
         let in_memory = memtables.into_iter().map(|memtable| part(Source::Memory(memtable.clone()), Key::MIN));
         let mut parts: Vec<_> = stored.chain(in_memory).collect();

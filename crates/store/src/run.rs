@@ -18,6 +18,8 @@ use crate::sizes::Sizes;
 const WRITE_BYTES: usize = 256 << 10;
 /// A leaf whose entries are larger than this on average gains little by packing.
 const MOST_PACKED_ENTRY: usize = 400;
+/// A larger entry may get a leaf of its own.
+const LEAST_LONE_ENTRY: usize = 1024;
 
 /// What a job needs to make a run file.
 #[derive(Clone)]
@@ -84,6 +86,7 @@ impl<'a> RunWriter<'a> {
             start: self.offset(),
             levels: vec![Level::default()],
             first: None,
+            latest_deadline: 0,
             entries: 0,
             tombstones: 0,
             value_bytes: 0,
@@ -172,6 +175,7 @@ pub(crate) struct ExtentWriter<'r, 'a> {
     start: u64,
     levels: Vec<Level>,
     first: Option<Key>,
+    latest_deadline: u64,
     entries: u64,
     tombstones: u64,
     value_bytes: u64,
@@ -188,6 +192,12 @@ impl ExtentWriter<'_, '_> {
         self.value_bytes += entry.value.len() as u64;
         if let Some(lookup) = &mut self.lookup {
             lookup.add_key(entry.key);
+        }
+        let is_out_of_turn = entry.deadline < self.latest_deadline;
+        self.latest_deadline = self.latest_deadline.max(entry.deadline);
+        // It will be looked up when it expires, without its neighbours.
+        if is_out_of_turn && entry.value.len() > LEAST_LONE_ENTRY && self.levels[0].count > 0 {
+            self.close(0)?;
         }
         self.add(0, entry.key, entry.deadline, &entry.value, Entry::weight(&entry.value))
     }
