@@ -84,7 +84,7 @@ impl Broker {
 
     /// How long [`Self::advance`] has nothing to do, unless something comes in.
     pub fn idle_for(&self) -> Duration {
-        self.core.idle_for().min(self.core.clock().until(self.sessions.next_moment()))
+        self.core.idle_for().min(self.core.clock().until(self.sessions.next_moment(&self.core)))
     }
 
     /// Closes every connection and asks for a last checkpoint. Go on until [`Self::has_stopped`].

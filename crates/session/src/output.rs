@@ -11,6 +11,8 @@ const KEPT_BYTES: usize = 4 << 10;
 pub(crate) struct Output {
     bytes: Vec<u8>,
     sent: usize,
+    /// The most that it held since it was last asked to shrink.
+    fullest: usize,
     /// From each offset on, nothing may be sent before that batch is committed. Both rise.
     gates: VecDeque<(usize, BatchIndex)>,
     /// Bytes of answers to the client's own requests, since it last took everything.
@@ -50,6 +52,7 @@ impl Output {
 
     pub fn advance(&mut self, count: usize) {
         self.sent += count;
+        self.fullest = self.fullest.max(self.bytes.len());
         if self.sent >= self.len() {
             let sent = std::mem::take(&mut self.sent);
             self.bytes.drain(..sent);
@@ -63,6 +66,11 @@ impl Output {
     /// Whether most of its buffer is unused.
     pub fn is_oversized(&self) -> bool {
         self.bytes.capacity() > KEPT_BYTES.max(4 * self.bytes.len())
+    }
+
+    /// Whether much of its buffer was in use since this was last asked.
+    pub fn was_busy(&mut self) -> bool {
+        4 * std::mem::take(&mut self.fullest) >= self.bytes.capacity().max(1)
     }
 
     pub fn shrink(&mut self) {

@@ -14,8 +14,10 @@ use crate::watch;
 
 /// How long a client that has the answer to its close is given to close the socket.
 const LINGER: Span = Span::SECOND;
-/// So many connections keep a large buffer until the end of the second, since they may need it again.
+/// So many connections keep a large buffer for as long as they fill it in every second.
 const MOST_OVERSIZED: usize = 16;
+/// A checkpoint makes room for publishers as it gets on, and does not say when.
+const THROTTLE_REVIEW: Span = Span(2);
 /// The connections' timers that one turn acts on.
 const TURN_WAKES: usize = 512;
 
@@ -185,11 +187,14 @@ impl<P: Protocol> Sessions<P> {
         }
         if now >= self.next_shrink {
             self.next_shrink = now.after(Span::SECOND);
-            for id in self.hub.oversized.drain(..) {
-                let Some(Session { transport, .. }) = self.all.get_mut(&id).map(|it| &mut **it) else { continue };
-                transport.listed.oversized = false;
-                transport.output.shrink();
-            }
+            self.hub.oversized.retain(|id| {
+                let Some(transport) = self.all.get_mut(id).map(|it| &mut it.transport) else { return false };
+                transport.listed.oversized = transport.output.was_busy();
+                if !transport.listed.oversized {
+                    transport.output.shrink();
+                }
+                transport.listed.oversized
+            });
         }
     }
 
@@ -209,9 +214,14 @@ impl<P: Protocol> Sessions<P> {
     }
 
     /// When [`Self::advance`] or [`Self::poll_event`] next has something to do, unless something comes in.
-    pub fn next_moment(&self) -> Moment {
-        let Hub { events, touched, yielded, timers, .. } = &self.hub;
-        if events.is_empty() && touched.is_empty() && yielded.is_empty() { timers.next() } else { Moment::default() }
+    pub fn next_moment(&self, core: &Core) -> Moment {
+        let Hub { events, touched, yielded, throttled, timers, .. } = &self.hub;
+        if !(events.is_empty() && touched.is_empty() && yielded.is_empty()) {
+            return Moment::default();
+        }
+        let follows_checkpoint =
+            !throttled.is_empty() && core.is_checkpointing() && core.disk_state() == DiskState::Roomy;
+        timers.next().min(if follows_checkpoint { core.clock().now().after(THROTTLE_REVIEW) } else { Moment::NEVER })
     }
 
     pub fn poll_event(&mut self, core: &mut Core) -> Option<Event> {

@@ -3,6 +3,7 @@
 
 use std::io::ErrorKind;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
 
@@ -67,6 +68,8 @@ pub(crate) struct Checkpoint {
     pub obsolete: Vec<String>,
     pub log: Option<LogWriter>,
     pub shrinks_log: bool,
+    /// How many thousandths of its entries it has written.
+    pub progress: Arc<AtomicU64>,
 }
 
 pub(crate) struct Checkpointed {
@@ -86,16 +89,25 @@ impl Checkpoint {
     }
 
     pub fn run(&self) -> Result<Checkpointed> {
+        let (all, mut done) = (self.unwritten().map(|(.., it)| it.memtable.len() as u64).sum::<u64>(), 0);
+        let mut count = || {
+            done += 1;
+            if done % (all / 1000 + 1) == 0 {
+                self.progress.store(1000 * done / all, Relaxed);
+            }
+        };
         let run = RunWriter::write(&self.target, |writer| {
             self.unwritten().try_for_each(|(_, lane, Unwritten { memtable, retention, .. })| {
                 let (mut out, has_older) =
                     (writer.extent(lane.keys, memtable.len() as u64, 0), !lane.extents.is_empty());
                 memtable
                     .iter_from(lane.floor)
+                    .inspect(|_| count())
                     .try_for_each(|it| retention.write(it, lane.keys, has_older, &mut out))?;
                 out.finish()
             })
         })?;
+        self.progress.store(1000, Relaxed);
         let runs: Vec<_> = self.runs.iter().chain(&run.file).cloned().collect();
         let (folder, manifest) = (&*self.target.folder, self.manifest(&run, &runs));
         let (old_base, mut obsolete) = (self.manifest.objects.base_number, self.obsolete.clone());

@@ -7,7 +7,8 @@ use crate::log::framed_len;
 
 /// Records that nobody waits for are written once there are this many bytes of them.
 const LAZY_BYTES: usize = 256 << 10;
-const KEPT_BUFFER_BYTES: usize = 40 << 20;
+/// A larger buffer is kept only while batches need it.
+const KEPT_BUFFER_BYTES: usize = 8 << 20;
 
 /// A batch's number in the log. The first is 1, so the default value is always committed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,6 +35,8 @@ impl Batch {
 pub struct Journal {
     open: Vec<u8>,
     spare: Vec<u8>,
+    /// The largest batch since the buffers were last trimmed.
+    largest_lately: usize,
     /// The index of the open batch.
     next: BatchIndex,
     committed: BatchIndex,
@@ -52,6 +55,7 @@ impl Journal {
         Self {
             open: Vec::new(),
             spare: Vec::new(),
+            largest_lately: 0,
             next,
             committed,
             demanded: committed,
@@ -157,11 +161,16 @@ impl Journal {
         assert_eq!(batch.index.0, self.committed.0 + 1, "batches are committed in order");
         self.committed = batch.index;
         self.in_flight.pop_front();
-        let mut buffer = batch.records;
-        // A buffer that has grown is kept only while batches need it.
-        if buffer.capacity() <= KEPT_BUFFER_BYTES.min((8 << 20) + 4 * buffer.len()) {
-            buffer.clear();
-            self.spare = buffer;
+        self.largest_lately = self.largest_lately.max(batch.records.len());
+        self.spare = batch.records;
+        self.spare.clear();
+    }
+
+    /// To be called about once a second.
+    pub(crate) fn trim_buffers(&mut self) {
+        let most = KEPT_BUFFER_BYTES + 4 * std::mem::take(&mut self.largest_lately);
+        for buffer in [&mut self.open, &mut self.spare].into_iter().filter(|buffer| buffer.capacity() > most) {
+            buffer.shrink_to_fit();
         }
     }
 }

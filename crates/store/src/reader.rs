@@ -16,8 +16,8 @@ use crate::memtable::Memtable;
 const MOST_READ_AHEAD: u64 = 512 << 10;
 /// Extents that overlap are read side by side, and would all ask at once. They share this much, but each gets enough
 /// to be worth a request.
-const SHARED_READ_AHEAD: u64 = 2 << 20;
-const LEAST_READ_AHEAD: u64 = 96 << 10;
+const SHARED_READ_AHEAD: u64 = 1 << 20;
+const LEAST_READ_AHEAD: u64 = 80 << 10;
 /// When one part has to wait for the disk, this many others start their reads too.
 const PARTS_AT_ONCE: usize = 16;
 

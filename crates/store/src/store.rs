@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use crate::backup::Backup;
@@ -51,6 +51,8 @@ pub struct Store {
     /// Files for the next checkpoint to remove.
     litter: Vec<String>,
     phase: Phase,
+    /// Of the checkpoint that is under way, in thousandths.
+    progress: Arc<AtomicU64>,
     /// The lanes that may be worth merging.
     to_review: BTreeSet<LaneId>,
     /// Set while a merge is out. Its value tells the merge to give up.
@@ -86,6 +88,7 @@ impl Store {
             log,
             litter: if gives_up_log { log::PAIR.map(String::from).into() } else { Vec::new() },
             phase: Phase::Idle,
+            progress: Arc::default(),
             merging: None,
             second: 0,
             last_told: None,
@@ -116,13 +119,21 @@ impl Store {
         let (charged, logged, open) =
             (self.lanes.unwritten_bytes(), self.journal.recovery_bytes(), self.journal.open_bytes());
         let Sizes { memtable, log, batch, .. } = self.sizes;
-        if charged < memtable && logged < log && open < self.batch_bytes {
+        let share = self.share_for_publishers();
+        if 1000 * (charged as u64) < share * memtable as u64 && 1000 * logged < share * log && open < self.batch_bytes {
             Pressure::None
         } else if 2 * charged < 3 * memtable && 2 * logged < 3 * log && 2 * open < 3 * batch {
             Pressure::High
         } else {
             Pressure::Full
         }
+    }
+
+    /// In thousandths of the sizes that start a checkpoint. It grows as the running one gets on, so that publishers
+    /// who outrun the disk wait often and briefly, and not once for most of a checkpoint.
+    #[inline]
+    fn share_for_publishers(&self) -> u64 {
+        if matches!(self.phase, Phase::Idle) { 1000 } else { 500 + self.progress.load(Relaxed) * 2 / 5 }
     }
 
     /// Bytes in run files.
@@ -179,7 +190,9 @@ impl Store {
             obsolete: std::mem::take(&mut self.litter),
             log: self.log.clone(),
             shrinks_log: !is_busy,
+            progress: self.progress.clone(),
         };
+        self.progress.store(0, Relaxed);
         self.phase = Phase::Waiting(self.journal.latest(), Box::new(checkpoint));
         (self.frozen_at, self.is_urgent, self.is_owed) = (self.second, false, is_busy);
     }
@@ -210,6 +223,7 @@ impl Store {
     /// Moves the store's clock, which only has to be right to a second or so. It does not follow a step back, as
     /// when a replica takes over its leader's time.
     pub fn set_second(&mut self, second: u64) {
+        self.journal.trim_buffers();
         self.second += self.last_told.replace(second).map_or(0, |last| second.saturating_sub(last));
     }
 

@@ -8,6 +8,8 @@ use crate::error::{During, Result, StoreError};
 use crate::folder::{File, PAGE};
 
 const STAGING_BYTES: usize = 1 << 20;
+/// Zeros behind a batch make the next syncs quicker. Where batches are larger, they would only halve the bandwidth.
+const MOST_PADDED_BYTES: u64 = 32 << 10;
 
 /// The records of a batch, and the term of the leader that made it.
 #[derive(Clone, Copy)]
@@ -86,7 +88,7 @@ impl LogFile {
             // This costs a sync of its own, so the steps get longer.
             self.resize((end + 1).max(self.size + self.size / 2).next_multiple_of(framing.step))?;
         }
-        let is_padded = end >= self.filled && (framing.notes_size || end - self.end < framing.step / 4);
+        let is_padded = end >= self.filled && end - self.end < MOST_PADDED_BYTES;
         let padded_end = if is_padded { (end + 1).next_multiple_of(framing.step) } else { end };
         let padded_end = if framing.notes_size { padded_end.min(self.size) } else { padded_end };
         let aligned = framing.staging.as_ptr().align_offset(PAGE);
