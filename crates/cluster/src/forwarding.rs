@@ -8,6 +8,7 @@ use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 
+use crate::consensus::{Consensus, is_majority};
 use crate::ids::{ClusterId, LeaderLocation, MemberId};
 use crate::local::LocalNode;
 use crate::probes::Probes;
@@ -32,6 +33,8 @@ pub enum LeaderConnection {
 /// The end on the node that the client has connected to.
 pub(crate) struct Forwarder {
     pub local: Arc<LocalNode>,
+    pub consensus: Arc<Consensus>,
+    pub probes: Arc<Probes>,
     pub dialer: Dialer,
     pub leader: watch::Receiver<LeaderLocation>,
 }
@@ -40,7 +43,24 @@ impl Forwarder {
     /// Waits out an election, and then gives up.
     pub async fn connect(&self, client: ForwardedClient) -> Option<LeaderConnection> {
         let limit = 3 * self.dialer.timeout;
-        timeout(limit, self.keep_connecting(client, limit)).await.ok()
+        tokio::select! {
+            connected = timeout(limit, self.keep_connecting(client, limit)) => connected.ok(),
+            () = self.until_cut_off() => None,
+        }
+    }
+
+    /// The other nodes may be serving by then, so a client had better try one of those.
+    async fn until_cut_off(&self) {
+        sleep(self.dialer.timeout).await;
+        while *self.leader.borrow() != LeaderLocation::Unknown || self.may_be_electing() {
+            sleep(RETRY).await;
+        }
+    }
+
+    fn may_be_electing(&self) -> bool {
+        let metrics = self.consensus.metrics();
+        let is_forming = metrics.membership_config.voter_ids().next().is_none();
+        is_forming || is_majority(&metrics, |voter| self.probes.is_answering(voter))
     }
 
     async fn keep_connecting(&self, client: ForwardedClient, limit: Duration) -> LeaderConnection {

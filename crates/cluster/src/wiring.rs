@@ -138,7 +138,8 @@ impl Wiring {
     }
 
     pub fn forwarder(&self, leader: watch::Receiver<LeaderLocation>) -> Forwarder {
-        Forwarder { local: self.local.clone(), dialer: self.dialer.clone(), leader }
+        let Self { local, consensus, probes, dialer, .. } = self.clone();
+        Forwarder { local, consensus, probes, dialer, leader }
     }
 
     pub fn server(
