@@ -267,11 +267,15 @@ impl RaftStateMachine<Types> for Machine {
 mod tests {
     use duemq_auth::Passwords;
     use duemq_store::DiskFolder;
-    use openraft::StorageError;
+    use openraft::storage::{IOFlushed, RaftLogStorage};
     use openraft::testing::log::{StoreBuilder, Suite};
+    use openraft::vote::RaftLeaderId;
+    use openraft::{RaftLogReader, StorageError};
     use tempfile::TempDir;
 
     use super::*;
+    use crate::ids::{Proposal, weight};
+    use crate::stalls::Stalls;
 
     struct OnDisk;
 
@@ -287,12 +291,25 @@ mod tests {
                 Arc::new(DiskFolder::lock(&dir.path().join(crate::identity::FOLDER)).unwrap()),
                 7,
                 replica.clone(),
-                Arc::new(crate::stalls::Stalls::new(Duration::MAX)),
+                Arc::new(Stalls::new(Duration::MAX)),
             );
             let log = log.unwrap();
             let machine = Machine::open(replica, log.clone(), dir.path().into(), true).await.unwrap();
             Ok((dir, log, machine))
         }
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn batches_that_wait_to_be_applied_hold_no_records() {
+        let (_dir, mut log, _) = OnDisk.build().await.unwrap();
+        let batch = EntryPayload::Normal(Proposal { index: 1, records: vec![7; 1 << 20].into() });
+        let entry = Entry { log_id: LogId::new(LeaderId::new(1, 1.into()), 0), payload: batch };
+        log.append([entry.clone()], IOFlushed::noop()).await.unwrap();
+        let waiting: Vec<_> = log.entries_stream(0..1).await.try_collect().await.unwrap();
+        assert!(weight(&waiting[0]) < 1000);
+        assert_eq!(weight(&log.fill(waiting[0].clone()).await.unwrap()), weight(&entry));
+        // Waits for the write, which needs the folder.
+        log.get_log_state().await.unwrap();
     }
 
     #[tokio::test(flavor = "multi_thread")]

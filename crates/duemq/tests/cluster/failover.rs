@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
-use tokio::time::sleep;
 
 use crate::eventually;
 use crate::nodes::{AMQP, Nodes, THREE};
@@ -11,7 +10,7 @@ use crate::relay::Cut;
 use crate::traffic::{Traffic, connect};
 
 #[derive(Clone, Copy, Debug)]
-enum Fault {
+pub enum Fault {
     Kill,
     Pause,
     Isolate,
@@ -21,16 +20,26 @@ enum Fault {
     /// It can be called, but cannot call.
     BlockCalls,
     Terminate,
+    /// It comes back empty.
+    LoseFolder,
+    /// It comes back on a copy of its folder that lacks what it stored last.
+    RollBack,
 }
 
-const FAULTS: [Fault; 7] =
+/// Those that leave its folder alone.
+pub const FAULTS: [Fault; 7] =
     [Fault::Kill, Fault::Pause, Fault::Isolate, Fault::Mute, Fault::Deafen, Fault::BlockCalls, Fault::Terminate];
 
 /// Returns once the others have served without the victim, and it is back. Gives the time without confirms.
-async fn strike(nodes: &mut Nodes, traffic: &Traffic, victim: u8, fault: Fault) -> Duration {
+pub async fn strike(nodes: &mut Nodes, traffic: &Traffic, victim: u8, fault: Fault) -> Duration {
+    if let Fault::RollBack = fault {
+        nodes.copy_folder(victim);
+        traffic.flows().await;
+        nodes.dispensable(victim).await;
+    }
     let start = Instant::now();
     match fault {
-        Fault::Kill => nodes.kill(victim).await,
+        Fault::Kill | Fault::LoseFolder | Fault::RollBack => nodes.kill(victim).await,
         Fault::Terminate => nodes.terminate(victim).await,
         Fault::Pause => nodes.signal(victim, Signal::STOP),
         Fault::Isolate => nodes.cut(victim, |it, other| [Cut::Bytes(it, other), Cut::Bytes(other, it)]),
@@ -43,6 +52,11 @@ async fn strike(nodes: &mut Nodes, traffic: &Traffic, victim: u8, fault: Fault) 
     let outage = start.elapsed();
     match fault {
         Fault::Kill | Fault::Terminate => nodes.start(victim),
+        Fault::LoseFolder => {
+            std::fs::remove_dir_all(nodes.folder(victim)).unwrap();
+            nodes.start(victim);
+        }
+        Fault::RollBack => nodes.start_on_copy(victim),
         Fault::Pause => nodes.signal(victim, Signal::CONT),
         _ => nodes.heal(),
     }
@@ -97,35 +111,5 @@ async fn without_a_majority_clients_are_closed_and_health_check_and_log_say_why(
     assert!(!traffic.has_confirm_since(alone_since));
     followers.for_each(|follower| nodes.start(follower));
     nodes.settled(&THREE).await;
-    traffic.check().await;
-}
-
-/// `FAILOVERS` says how many. With the path of libfaketime in `FAKETIME_LIBRARY`, the system clock of one node is
-/// 5 s ahead and that of another 3 s behind.
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "takes about ten minutes"]
-async fn promises_hold_through_hundreds_of_failovers() {
-    let mut nodes = Nodes::new().await;
-    nodes.election_timeout_ms = 600;
-    if let Ok(library) = std::env::var("FAKETIME_LIBRARY") {
-        for (node, offset) in [(3, "+5"), (2, "-3")] {
-            let variables = [("LD_PRELOAD", &*library), ("FAKETIME", offset), ("FAKETIME_DONT_FAKE_MONOTONIC", "1")];
-            nodes.environment.extend(variables.map(|(name, value)| (node, name, value.into())));
-        }
-    }
-    THREE.into_iter().for_each(|node| nodes.start(node));
-    let traffic = Traffic::start(&nodes, &THREE).await;
-    for round in 0..std::env::var("FAILOVERS").map_or(200, |count| count.parse().unwrap()) {
-        let fault = if round % 3 == 0 { Fault::Kill } else { FAULTS[round % FAULTS.len()] };
-        let leader = nodes.settled(&THREE).await;
-        sleep(Duration::from_millis(round as u64 * 137 % 500)).await;
-        println!("{round}: {fault:?} of leader {leader}: {:?}", strike(&mut nodes, &traffic, leader, fault).await);
-        if round % 5 == 0 {
-            let follower = nodes.settled(&THREE).await % 3 + 1;
-            strike(&mut nodes, &traffic, follower, FAULTS[round % FAULTS.len()]).await;
-        }
-    }
-    nodes.settled(&THREE).await;
-    println!("{}", nodes.status(1).await.unwrap());
     traffic.check().await;
 }

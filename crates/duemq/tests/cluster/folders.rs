@@ -1,10 +1,5 @@
 //! What becomes of a node's data: it is backed up, put back to an older copy, or all that is left.
 
-use std::fs;
-use std::process::Command;
-
-use rustix::process::Signal;
-
 use crate::eventually;
 use crate::nodes::{Nodes, THREE};
 use crate::queue::Queue;
@@ -47,15 +42,10 @@ async fn a_backup_on_a_lagging_follower_has_all_that_was_confirmed_or_fails() {
 async fn a_follower_on_an_older_folder_elects_nobody_who_lacks_confirmed_messages_and_catches_up() {
     let mut nodes = Nodes::three().await;
     let [leader, restored, lagging] = nodes.roles().await;
-    let (folder, copy) = (nodes.folder(restored), nodes.folder(4));
-    nodes.signal(restored, Signal::STOP);
-    assert!(Command::new("cp").arg("-a").args([&folder, &copy]).status().unwrap().success());
-    nodes.signal(restored, Signal::CONT);
+    nodes.copy_folder(restored);
     let roll_back = async |nodes: &mut Nodes| {
         nodes.kill(restored).await;
-        fs::remove_dir_all(&folder).unwrap();
-        assert!(Command::new("cp").arg("-a").args([&copy, &folder]).status().unwrap().success());
-        nodes.start(restored);
+        nodes.start_on_copy(restored);
     };
     Queue::at(&nodes, leader).await.fill(50, b"first").await;
     nodes.dispensable(lagging).await;

@@ -10,6 +10,7 @@ mod traffic;
 mod failover;
 mod folders;
 mod members;
+mod nemesis;
 mod pipelining;
 mod refusals;
 mod stalls;

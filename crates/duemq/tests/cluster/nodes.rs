@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::net::{IpAddr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
-use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, prlimit};
+use rustix::process::{Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions, getrlimit, kill_process, prlimit, waitid};
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -26,6 +26,10 @@ pub const THREE: [u8; 3] = [1, 2, 3];
 /// `TESTED_DUEMQ` names another build to run, such as a release build for a long test.
 fn binary() -> String {
     std::env::var("TESTED_DUEMQ").unwrap_or(env!("CARGO_BIN_EXE_duemq").into())
+}
+
+fn copy(folder: &Path, to: &Path) {
+    assert!(Command::new("cp").arg("-a").args([folder, to]).status().unwrap().success());
 }
 
 /// A machine has a number, an address and a folder. The node on it usually has the same number as its id.
@@ -142,6 +146,21 @@ impl Nodes {
         let child = self.running.get_mut(&machine).unwrap();
         assert_eq!(child.try_wait().unwrap(), None, "the node on machine {machine} had ended by itself");
         kill_process(Pid::from_child(child), signal).unwrap();
+    }
+
+    /// Copies the folder of a running node at one instant, as a snapshot of its volume would.
+    pub fn copy_folder(&mut self, machine: u8) {
+        let _ = fs::remove_dir_all(self.file("copy", machine));
+        self.signal(machine, Signal::STOP);
+        waitid(WaitId::Pid(Pid::from_child(&self.running[&machine])), WaitIdOptions::STOPPED).unwrap();
+        copy(&self.folder(machine), &self.file("copy", machine));
+        self.signal(machine, Signal::CONT);
+    }
+
+    pub fn start_on_copy(&mut self, node: u8) {
+        fs::remove_dir_all(self.folder(node)).unwrap();
+        copy(&self.file("copy", node), &self.folder(node));
+        self.start(node);
     }
 
     /// A node that may open no files waits for that to pass as it does on a full disk. Its connections go on.
