@@ -4,6 +4,7 @@ Past the cap an allocation fails, which ends the process. The tests that flood i
 """
 
 import contextlib
+import random
 import socket
 import struct
 import time
@@ -12,7 +13,7 @@ import pika.frame
 import pytest
 from pika import spec
 
-from faults.traffic import assert_none_early, count, declare, delayed, numbers, plain, publish, take
+from faults.traffic import assert_none_early, channel_to, count, declare, delayed, numbers, plain, publish, take
 from harness.duemq import MIB
 from harness.waiting import PATIENCE, wait_until
 
@@ -175,3 +176,40 @@ def test_an_oversized_frame_is_refused_at_its_header(connect):
 def test_the_largest_messages_pass_under_the_cap(broker):
     publish(broker, plain(), range(3), 16 * MIB)
     assert numbers(take(broker, "plain", 3)) == [0, 1, 2]
+
+
+def test_thousands_of_cc_keys_do_not_multiply_the_routing(broker):
+    queues = [f"bound-{number}" for number in range(1000)]
+    with channel_to(broker) as channel:
+        for queue in queues:
+            channel.queue_declare(queue)
+            channel.queue_bind(queue, "amq.topic", "#")
+        channel.confirm_delivery()
+        channel.basic_publish("amq.topic", "key", b"", pika.BasicProperties(headers={"CC": [""] * 26_000}))
+    assert [count(broker, queue) for queue in queues[::333]] == [1] * 4
+
+
+def test_timers_that_fire_on_many_exchanges_at_once_fit_in_memory(broker, connect):
+    exchanges, each, client = [f"later-{number}" for number in range(1500)], 330, connect()
+    for name in exchanges:
+        declaration = spec.Exchange.Declare(exchange=name, type="fanout", durable=True, nowait=True)
+        client.send(1, declaration, spec.Queue.Bind(queue="plain", exchange=name, nowait=True))
+    first_due, chance = int(time.time() * 1000) + 10_000, random.Random(1)
+    dates = [spec.BasicProperties(headers={"x-opt-delivery-time": first_due + later}) for later in range(6000)]
+    headers = [pika.frame.Header(1, 0, date).marshal() for date in dates]
+    methods = [pika.frame.Method(1, spec.Basic.Publish(exchange=name)).marshal() for name in exchanges]
+    for _ in range(each):
+        client.socket.sendall(b"".join(method + chance.choice(headers) for method in methods))
+    wait_until(lambda: count(broker, "plain") == len(exchanges) * each, "all have fired")
+
+
+def test_a_connection_with_very_many_consumers_can_hang_up(broker, connect):
+    def consumers():
+        with channel_to(broker) as channel:
+            return channel.queue_declare("plain", passive=True).method.consumer_count
+
+    client, subscription = connect(), pika.frame.Method(1, spec.Basic.Consume(queue="plain", nowait=True)).marshal()
+    client.socket.sendall(subscription * 200_000)
+    wait_until(lambda: consumers() == 200_000, "all have subscribed")
+    client.socket.close()
+    wait_until(lambda: consumers() == 0, "all are gone")

@@ -9,3 +9,4 @@ mod overload;
 mod seeds;
 mod stage;
 mod time;
+mod turns;
