@@ -21,6 +21,10 @@ impl FilterMemory {
     pub fn new(most: u64) -> Arc<Self> {
         Arc::new(Self { most, used: AtomicU64::new(0) })
     }
+
+    pub fn used(&self) -> u64 {
+        self.used.load(Relaxed)
+    }
 }
 
 /// An entry, the rest of its leaf, and where that leaf lies.

@@ -3,45 +3,59 @@
 //! It is a Bloom filter, a fence for each leaf below the root, and the number of fences (4 bytes). A fence is the top
 //! 32 bits of the leaf's last key, the leaf's length (4) and its offset (8). All numbers are little-endian.
 
+use std::ops::DerefMut;
+
 use bytes::{Buf, BufMut, Bytes};
+use memmap2::MmapMut;
 
 use crate::entry::Key;
 use crate::filter;
 use crate::format::BlockRef;
 
 const FENCE_LEN: usize = 16;
+/// A larger filter gets pages of its own. The allocator would keep the holes that merged filters leave.
+const LEAST_MAPPED_BYTES: usize = 512 << 10;
 
 fn prefix_of(key: Key) -> u32 {
     (key.major >> 32) as u32
 }
 
 pub(crate) struct LookupWriter {
-    filter_len: usize,
-    block: Vec<u8>,
+    filter: Box<dyn DerefMut<Target = [u8]> + Send>,
+    fences: Vec<u8>,
+}
+
+struct Finished(Box<dyn DerefMut<Target = [u8]> + Send>);
+
+impl AsRef<[u8]> for Finished {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
 }
 
 impl LookupWriter {
     pub fn new(filter_len: usize) -> Self {
-        // With room for the fences, since growing would need the filter twice.
-        let mut block = Vec::with_capacity(filter_len + filter_len / 3);
-        block.resize(filter_len, 0);
-        Self { filter_len, block }
+        let filter: Box<dyn DerefMut<Target = [u8]> + Send> = match filter_len {
+            ..LEAST_MAPPED_BYTES => Box::new(vec![0; filter_len]),
+            _ => Box::new(MmapMut::map_anon(filter_len).expect("there is memory for a filter")),
+        };
+        Self { filter, fences: Vec::new() }
     }
 
     #[inline]
     pub fn add_key(&mut self, key: Key) {
-        filter::add(&mut self.block[..self.filter_len], key);
+        filter::add(&mut self.filter, key);
     }
 
     pub fn add_leaf(&mut self, last: Key, leaf: BlockRef) {
-        self.block.put_u32_le(prefix_of(last));
-        self.block.put_u32_le(leaf.len);
-        self.block.put_u64_le(leaf.offset);
+        self.fences.put_u32_le(prefix_of(last));
+        self.fences.put_u32_le(leaf.len);
+        self.fences.put_u64_le(leaf.offset);
     }
 
-    pub fn finish(mut self) -> Vec<u8> {
-        self.block.put_u32_le(((self.block.len() - self.filter_len) / FENCE_LEN) as u32);
-        self.block
+    pub fn finish(mut self) -> Lookup {
+        self.fences.shrink_to_fit();
+        Lookup { filter: Bytes::from_owner(Finished(self.filter)), fences: self.fences.into() }
     }
 }
 
@@ -55,6 +69,11 @@ impl Lookup {
     pub fn new(mut block: Bytes) -> Self {
         let count = block.split_off(block.len() - 4).get_u32_le() as usize;
         Self { fences: block.split_off(block.len() - count * FENCE_LEN), filter: block }
+    }
+
+    /// Passes on the parts of its block.
+    pub fn write<T>(&self, put: impl FnOnce(&[&[u8]]) -> T) -> T {
+        put(&[&self.filter, &self.fences, &((self.fences.len() / FENCE_LEN) as u32).to_le_bytes()])
     }
 
     #[inline]
@@ -89,7 +108,7 @@ mod tests {
         let (ends, mut writer) = ([3, 4, 9, 9, 1 << 31, u32::MAX - 1], LookupWriter::new(64));
         let key = |prefix: u32| Key::new(u64::from(prefix) << 32, 0);
         (0..).zip(ends).for_each(|(offset, end)| writer.add_leaf(key(end), BlockRef { offset, len: 7 }));
-        let lookup = Lookup::new(writer.finish().into());
+        let lookup = Lookup::new(writer.finish().write(|parts| parts.concat()).into());
         let leaves = [0, 3, 5, 9, 10, (1 << 31) + 1, u32::MAX].map(|it| lookup.leaf_of(key(it)).map(|it| it.offset));
         assert_eq!(leaves, [Some(0), None, Some(2), None, Some(4), Some(5), None]);
     }

@@ -99,12 +99,12 @@ impl<'a> RunWriter<'a> {
         self.written + self.buffer.len() as u64
     }
 
-    fn put_block(&mut self, kind: BlockKind, content: &[u8]) -> Result<BlockRef> {
+    fn put_block(&mut self, kind: BlockKind, content: &[&[u8]]) -> Result<BlockRef> {
         let offset = self.offset();
         let mut head = [kind as u8; FRAME_HEAD_LEN];
-        head[1..].copy_from_slice(&(content.len() as u32).to_le_bytes());
+        head[1..].copy_from_slice(&(content.iter().map(|part| part.len()).sum::<usize>() as u32).to_le_bytes());
         let mut hasher = RunFile::hasher(self.target.number, offset);
-        for part in [&head[..]].into_iter().chain(content.chunks(WRITE_BYTES)) {
+        for part in [&head[..]].into_iter().chain(content.iter().flat_map(|part| part.chunks(WRITE_BYTES))) {
             if self.buffer.len() >= WRITE_BYTES {
                 self.flush()?;
             }
@@ -119,7 +119,7 @@ impl<'a> RunWriter<'a> {
         let mut packed = std::mem::take(&mut self.packed);
         packed.clear();
         pack(leaf, &mut packed);
-        let block = self.put_block(BlockKind::PackedLeaf, &packed);
+        let block = self.put_block(BlockKind::PackedLeaf, &[&packed]);
         self.packed = packed;
         block
     }
@@ -222,8 +222,8 @@ impl ExtentWriter<'_, '_> {
         let Level { block, count, .. } = &self.levels[height];
         match height {
             0 if self.keys == Keys::Unique && block.len() <= count * MOST_PACKED_ENTRY => self.run.put_packed(block),
-            0 => self.run.put_block(BlockKind::Leaf, block),
-            _ => self.run.put_block(BlockKind::Index, block),
+            0 => self.run.put_block(BlockKind::Leaf, &[block]),
+            _ => self.run.put_block(BlockKind::Index, &[block]),
         }
     }
 
@@ -258,7 +258,10 @@ impl ExtentWriter<'_, '_> {
             file: self.run.target.number,
             root,
             height: height as u8,
-            lookup: lookup.as_ref().map(|lookup| self.run.put_block(BlockKind::Lookup, lookup)).transpose()?,
+            lookup: lookup
+                .as_ref()
+                .map(|it| it.write(|parts| self.run.put_block(BlockKind::Lookup, parts)))
+                .transpose()?,
             first,
             last: self.levels[height].last,
             entries: self.entries,
@@ -267,7 +270,7 @@ impl ExtentWriter<'_, '_> {
             file_bytes: self.run.offset() - self.start,
             tier: self.tier,
         };
-        self.run.extents.push(Some((layout, lookup.map(|block| Lookup::new(block.into())))));
+        self.run.extents.push(Some((layout, lookup)));
         Ok(())
     }
 }

@@ -40,7 +40,7 @@ impl Sizes {
         Self {
             memtable: share(40).min(160 << 20) as usize,
             cache: share(24) as usize,
-            filters: share(128).max(bytes.saturating_sub(512 << 20)),
+            filters: share(144).max(bytes.saturating_sub(512 << 20)),
             log: share(64).min(256 << 20),
             log_step: 1 << 20,
             batch: 2 << 20,

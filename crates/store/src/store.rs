@@ -42,6 +42,7 @@ enum Phase {
 pub struct Store {
     pub journal: Journal,
     pub lanes: Lanes,
+    /// With a memtable that shrinks to half as the filters grow.
     sizes: Sizes,
     /// The latest manifest, with the latest position in a cluster's log.
     manifest: Manifest,
@@ -193,6 +194,9 @@ impl Store {
             progress: self.progress.clone(),
         };
         self.progress.store(0, Relaxed);
+        // Both must fit when the filters have their whole share.
+        let (full, filters) = (self.target.sizes.memtable, &self.target.filters);
+        self.sizes.memtable = full - (full as f64 / 2.0 * filters.used() as f64 / filters.most.max(1) as f64) as usize;
         self.phase = Phase::Waiting(self.journal.latest(), Box::new(checkpoint));
         (self.frozen_at, self.is_urgent, self.is_owed) = (self.second, false, is_busy);
     }
