@@ -2,6 +2,7 @@
 
 use duemq_core::Core;
 use duemq_core::publishing::{OwnedPublication, Publication, check_body_size};
+use duemq_session::Context;
 use duemq_wire::{ContentHeader, Frame, FrameKind};
 
 use crate::exception::{Result, fail};
@@ -27,27 +28,36 @@ pub(crate) struct Incoming {
     so_far: OwnedPublication,
     /// `None` until the header frame has come.
     body_size: Option<u64>,
+    /// The size of a used buffer that it has for its body.
+    borrowed_bytes: usize,
 }
 
 impl Incoming {
     pub fn new(without_content: Publication) -> Self {
-        Self { so_far: without_content.to_owned(), body_size: None }
+        Self { so_far: without_content.to_owned(), body_size: None, borrowed_bytes: 0 }
     }
 
     pub fn publication(&self) -> Publication<'_> {
         self.so_far.borrow()
     }
 
+    pub fn memory(&self) -> u64 {
+        self.publication().memory() + self.borrowed_bytes.saturating_sub(self.so_far.body.len()) as u64
+    }
+
     /// Returns whether the content is whole now.
-    pub fn add(&mut self, core: &Core, frame: Frame) -> Result<bool> {
+    pub fn add(&mut self, context: &Context, frame: Frame) -> Result<bool> {
         let body = &mut self.so_far.body;
         match (frame.kind, self.body_size) {
             (FrameKind::Header, None) => {
                 let header = ContentHeader::parse(frame.payload)?;
-                check_body_size(core, header.body_size)?;
+                check_body_size(context.core, header.body_size)?;
                 self.so_far.properties = header.properties.into();
                 self.body_size = Some(header.body_size);
-                *body = core.large_buffers().take(header.body_size as usize);
+                if context.has_pending_to_spare(header.body_size) {
+                    *body = context.core.large_buffers().take(header.body_size as usize);
+                    self.borrowed_bytes = body.capacity();
+                }
             }
             (FrameKind::Body, Some(size)) if (body.len() + frame.payload.len()) as u64 > size => {
                 fail!(FrameError, "the body frames are longer than the {size} bytes that the content header announced")

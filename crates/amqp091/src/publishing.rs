@@ -37,9 +37,9 @@ pub(crate) fn begin(
 pub(crate) fn add_content(connection: &mut Connection, context: &mut Context, caller: &Caller, frame: Frame) -> Result {
     let (number, channel) = (frame.channel, connection.channel(frame.channel));
     let mut incoming = channel.incoming.take().expect("the channel is receiving");
-    let before = incoming.publication().memory();
-    if !incoming.add(context.core, frame)? {
-        channel.add_pending(context, incoming.publication().memory() - before)?;
+    let before = incoming.memory();
+    if !incoming.add(context, frame)? {
+        channel.add_pending(context, incoming.memory() - before)?;
         channel.incoming = Some(incoming);
         return Ok(());
     }
@@ -47,7 +47,7 @@ pub(crate) fn add_content(connection: &mut Connection, context: &mut Context, ca
     let result = accept(connection, context, caller, number, incoming.publication());
     if let Err(Halt::Wait(_)) = result {
         incoming.take_back(frame);
-        connection.channel(number).add_pending(context, before)?;
+        connection.channel(number).add_pending(context, incoming.memory())?;
         connection.channel(number).incoming = Some(incoming);
     } else {
         incoming.end(context.core);

@@ -119,7 +119,10 @@ pub(crate) fn finish_read(core: &mut Core, read: ReadId) {
     for (moment, sleeper) in core.timers.finish_read(read) {
         match sleeper {
             Sleeper::Exchange(_, id) if core.exchange(id).is_some() => wake_exchange_by(core, id, moment),
-            Sleeper::Queue(id) if core.queue(id).is_some() => wake_queue_by(core, id, moment),
+            Sleeper::Queue(id) if core.queue(id).is_some() => {
+                core.upkeep.sweep_is_due = true;
+                wake_queue_by(core, id, moment)
+            }
             _ => {}
         }
     }

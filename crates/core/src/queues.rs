@@ -182,10 +182,15 @@ pub(crate) fn bring_up_to_date(core: &mut Core, id: QueueId) -> Result<Option<Co
     if core.queues.get(id).returning > 0 { Err(core.returning.wait()) } else { Ok(catch_up(core, id)) }
 }
 
+/// What has expired is dead-lettered first, also if it has to be read.
+fn prepare_to_empty(core: &mut Core, id: QueueId) -> Result<(), Wait> {
+    bring_up_to_date(core, id)?.map_or(Ok(()), |cold| Err(cold.into()))
+}
+
 /// Gives the number of messages that it removed: all that no consumer has, stuck dead letters included.
 pub fn purge(core: &mut Core, caller: &Caller, name: &[u8]) -> Result<u64, Error> {
     let queue = readable(core, caller, name)?;
-    bring_up_to_date(core, queue)?;
+    prepare_to_empty(core, queue)?;
     let (count, is_durable) = (core.state.backlog(queue).waiting_count(), core.queues.get(queue).survives_restart);
     topology::change(core, Record::PurgeQueue { queue }, is_durable);
     Ok(count)
@@ -201,7 +206,7 @@ pub struct DeleteOnly {
 pub fn delete(core: &mut Core, caller: &Caller, name: &[u8], only: DeleteOnly) -> Result<Option<u64>, Error> {
     core.access(caller).authorize(Right::Configure, Resource::Queue(name))?;
     let Some(id) = optional(find(core, caller, name))? else { return Ok(None) };
-    bring_up_to_date(core, id)?;
+    prepare_to_empty(core, id)?;
     let count = core.state.backlog(id).waiting_count();
     if only.if_unused && !core.queues.get(id).consumers.is_empty() {
         refuse!(Invalid, "{} in use", core.access(caller).describe(Resource::Queue(name)));

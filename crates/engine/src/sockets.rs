@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use duemq_broker::{Broker, Endpoints};
+use duemq_broker::{Broker, Endpoints, Flow};
 use duemq_core::{ConnectionId, DiskState};
 use foldhash::{HashMap, HashSet};
 use mio::event::Event;
@@ -34,8 +34,9 @@ struct Socket {
 
 impl Socket {
     /// A client that is gone while the disk is full must not keep the deliveries whose settling would make room.
-    fn is_abandoned(&self, broker: &Broker) -> bool {
-        self.has_hung_up && self.is_paused && broker.core().disk_state() != DiskState::Roomy
+    fn is_abandoned(&self, broker: &Broker, id: ConnectionId) -> bool {
+        let is_held_back = || broker.sessions().get(id).is_some_and(|it| it.transport.flow() != Flow::Free);
+        self.has_hung_up && broker.core().disk_state() != DiskState::Roomy && is_held_back()
     }
 
     /// Fills `buffer` with the leftover and new input. Gives the number of new bytes, and whether the stream has ended.
@@ -105,7 +106,7 @@ impl Sockets {
         let id = ConnectionId(event.token().0 as u64);
         let Some(socket) = self.open.get_mut(&id) else { return };
         socket.has_hung_up |= event.is_read_closed() || event.is_error();
-        if socket.is_abandoned(broker) {
+        if socket.is_abandoned(broker, id) {
             return self.lose(broker, id);
         }
         socket.may_have_input |= event.is_readable() || socket.has_hung_up;
@@ -161,7 +162,7 @@ impl Sockets {
         broker.core_mut().set_time(clock::read());
         socket.has_backlog = received.paused;
         socket.is_paused = broker.pace(id) || received.paused;
-        if (is_at_end && !received.paused) || socket.is_abandoned(broker) {
+        if (is_at_end && !received.paused) || socket.is_abandoned(broker, id) {
             self.lose(broker, id);
         } else if socket.may_have_input {
             self.give_turn(id);

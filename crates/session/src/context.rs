@@ -153,6 +153,11 @@ impl<'a> Context<'a> {
         Ok(())
     }
 
+    /// Whether so many more pending bytes would leave most of that limit to others.
+    pub fn has_pending_to_spare(&self, more: u64) -> bool {
+        self.writer.hub.pending_bytes + more <= self.core.config().limits.max_pending_bytes / 4
+    }
+
     /// Changes one `share` of the connection's pending bytes.
     pub fn set_pending(&mut self, share: &mut u64, bytes: u64) {
         let before = std::mem::replace(share, bytes);

@@ -216,7 +216,8 @@ impl<P: Protocol> Sessions<P> {
     /// When [`Self::advance`] or [`Self::poll_event`] next has something to do, unless something comes in.
     pub fn next_moment(&self, core: &Core) -> Moment {
         let Hub { events, touched, yielded, throttled, timers, .. } = &self.hub;
-        if !(events.is_empty() && touched.is_empty() && yielded.is_empty()) {
+        let may_unthrottle = !throttled.is_empty() && core.may_publish();
+        if may_unthrottle || !(events.is_empty() && touched.is_empty() && yielded.is_empty()) {
             return Moment::default();
         }
         let follows_checkpoint =

@@ -1,6 +1,6 @@
 //! Decides what becomes of a publication: where it is held, what it replaces, and whether it goes on at all.
 
-use duemq_state::{ExchangeDefinition, ExchangeId, Message, Pending, Source, Span, State};
+use duemq_state::{ExchangeDefinition, ExchangeId, Message, Pending, Source, Span, State, Timer};
 use duemq_store::{Cold, Key};
 use smallvec::SmallVec;
 
@@ -34,7 +34,14 @@ impl Namesake {
 /// Says what is pending under an id.
 pub(super) trait Schedules {
     fn namesake(&mut self, state: &mut State, holder: ExchangeId, id: Key) -> Result<Option<Namesake>, Cold>;
+
+    fn address(&mut self, state: &mut State, holder: ExchangeId, timer: Timer) -> Result<HeldAddress, Cold> {
+        Stored::read_address(state, holder, timer)
+    }
 }
+
+/// The exchange and the routing key that a held message was published with.
+pub(super) type HeldAddress = [Box<[u8]>; 2];
 
 pub(super) fn stored_namesake(holder: ExchangeId, pending: Pending) -> Namesake {
     Namesake { holder, routing_key_hash: pending.routing_key_hash, pending: Some(pending) }
@@ -42,6 +49,14 @@ pub(super) fn stored_namesake(holder: ExchangeId, pending: Pending) -> Namesake 
 
 /// The schedules as they are.
 pub(super) struct Stored;
+
+impl Stored {
+    pub fn read_address(state: &mut State, holder: ExchangeId, timer: Timer) -> Result<HeldAddress, Cold> {
+        let stored = state.read_held(holder).expect("it has a timer").message(timer)?.expect("it is pending");
+        let Message { exchange, routing_key, .. } = Message::decode(&stored);
+        Ok([exchange.into(), routing_key.into()])
+    }
+}
 
 impl Schedules for Stored {
     #[inline]
@@ -95,7 +110,9 @@ impl Plan {
             _ => Decision::GoOn,
         };
         if plan.decision != Decision::Keep {
-            plan.namesakes.iter().try_for_each(|it| authorize_removal(core, caller, request.exchange, it))?;
+            plan.namesakes
+                .iter()
+                .try_for_each(|it| authorize_removal(core, caller, request.exchange, it, schedules))?;
         }
         Ok(plan)
     }
@@ -147,7 +164,13 @@ impl Plan {
 
 /// Whoever replaces or cancels a message must have been able to publish it: to the exchange that it came
 /// through, or to the one that holds it. `entry` is the exchange that the caller publishes to.
-fn authorize_removal(core: &mut Core, caller: &Caller, entry: ExchangeId, namesake: &Namesake) -> Result<(), Error> {
+pub(super) fn authorize_removal(
+    core: &mut Core,
+    caller: &Caller,
+    entry: ExchangeId,
+    namesake: &Namesake,
+    schedules: &mut impl Schedules,
+) -> Result<(), Error> {
     let (access, holder) = (core.access(caller), namesake.holder);
     let is_free = |id| {
         let definition = access.exchange(id);
@@ -155,8 +178,8 @@ fn authorize_removal(core: &mut Core, caller: &Caller, entry: ExchangeId, namesa
             && (id == entry || access.allows(Right::Write, Resource::Exchange(definition.name.as_bytes())))
     };
     let Some(pending) = namesake.pending.filter(|_| !(is_free(entry) && is_free(holder))) else { return Ok(()) };
-    let stored = core.state.read_held(holder).expect("it has a timer").message(pending.timer)?.expect("it is pending");
-    let (Message { exchange: origin, routing_key, .. }, access) = (Message::decode(&stored), core.access(caller));
+    let ([origin, routing_key], access) =
+        (&schedules.address(&mut core.state, holder, pending.timer)?, core.access(caller));
     let name = |id| access.exchange(id).name.as_bytes();
     may_publish(access, name(entry), routing_key)?;
     Ok(may_publish(access, name(holder), routing_key).or_else(|_| may_publish(access, origin, routing_key))?)

@@ -1,12 +1,13 @@
 //! Publications that count together or not at all. Each is planned against what those before it will have done,
 //! and then all plans are carried out within one batch.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
-use duemq_state::{ExchangeId, State};
+use duemq_state::{ExchangeId, State, Timer};
 use duemq_store::{Cold, Key};
 
-use super::plan::{Decision, Namesake, Plan, Schedules, stored_namesake};
+use super::plan::{Decision, HeldAddress, Namesake, Plan, Schedules, Stored, authorize_removal, stored_namesake};
 use super::request::{OwnedPublication, Publication, Request};
 use super::{Published, carry_out, count_unroutable};
 use crate::access::Caller;
@@ -22,15 +23,22 @@ pub struct Transaction {
     bytes: u64,
     /// The copies that they would make in queues and exchanges.
     copies: u64,
-    /// The ids that stay in memory, since a commit could never finish if it had to read them all at once.
+    kept: Kept,
+}
+
+/// What stays in memory, since a commit could never finish if it had to read it all at once.
+#[derive(Default)]
+struct Kept {
     pinned: BTreeSet<(ExchangeId, Key)>,
+    /// By the timer's serial number, which is never used twice.
+    addresses: BTreeMap<(ExchangeId, u64), HeldAddress>,
 }
 
 /// The schedules as they will be after the publications that are planned so far.
 struct Overlay<'a> {
     /// The hash of the routing key of each id that will be pending.
     changed: BTreeMap<(ExchangeId, Key), Option<u32>>,
-    pinned: &'a mut BTreeSet<(ExchangeId, Key)>,
+    kept: &'a mut Kept,
 }
 
 impl Schedules for Overlay<'_> {
@@ -39,9 +47,16 @@ impl Schedules for Overlay<'_> {
             return Ok(changed.map(|routing_key_hash| Namesake { holder, routing_key_hash, pending: None }));
         }
         let Some(mut held) = state.read_held(holder) else { return Ok(None) };
-        let pending = if self.pinned.contains(&(holder, id)) { held.pending(id)? } else { held.pin(id)? };
-        self.pinned.insert((holder, id));
+        let pending = if self.kept.pinned.contains(&(holder, id)) { held.pending(id)? } else { held.pin(id)? };
+        self.kept.pinned.insert((holder, id));
         Ok(pending.map(|pending| stored_namesake(holder, pending)))
+    }
+
+    fn address(&mut self, state: &mut State, holder: ExchangeId, timer: Timer) -> Result<HeldAddress, Cold> {
+        Ok(match self.kept.addresses.entry((holder, timer.key.minor)) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(place) => place.insert(Stored::read_address(state, holder, timer)?).clone(),
+        })
     }
 }
 
@@ -55,11 +70,12 @@ impl Overlay<'_> {
 }
 
 /// Pins each id and finds none pending, since what a publication meets is decided at the commit.
-struct Pinning<'a>(Overlay<'a>);
+struct Pinning<'a>(Overlay<'a>, Vec<Namesake>);
 
 impl Schedules for Pinning<'_> {
     fn namesake(&mut self, state: &mut State, holder: ExchangeId, id: Key) -> Result<Option<Namesake>, Cold> {
-        self.0.namesake(state, holder, id).map(|_| None)
+        self.1.extend(self.0.namesake(state, holder, id)?);
+        Ok(None)
     }
 }
 
@@ -91,10 +107,17 @@ impl Transaction {
             refuse!(Invalid, "the transaction is larger than the limit of {most} bytes; commit more often");
         }
         let request = Request::parse(core, caller, publication)?;
-        let mut schedules = Pinning(Overlay { changed: BTreeMap::new(), pinned: &mut self.pinned });
+        let mut schedules = Pinning(Overlay { changed: BTreeMap::new(), kept: &mut self.kept }, Vec::new());
         let more = core.with_scratch(|core, Scratch { route, .. }| {
             Plan::make(core, caller, &request, route, &mut schedules).map(|plan| copies(&plan, route))
         })?;
+        let Pinning(overlay, found) = &mut schedules;
+        for namesake in found {
+            // Whether it is allowed is decided at the commit too.
+            if let Err(wait @ Error::Wait(_)) = authorize_removal(core, caller, request.exchange, namesake, overlay) {
+                return Err(wait);
+            }
+        }
         check_copies(core, self.copies + more)?;
         self.copies += more;
         self.bytes += publication.memory();
@@ -105,7 +128,7 @@ impl Transaction {
     /// Gives the outcome of each publication. After a refusal nothing has changed.
     pub fn commit(&mut self, core: &mut Core, caller: &Caller) -> Result<Vec<Published>, Error> {
         core.with_scratch(|core, Scratch { route, editor, table, .. }| {
-            let mut overlay = Overlay { changed: BTreeMap::new(), pinned: &mut self.pinned };
+            let mut overlay = Overlay { changed: BTreeMap::new(), kept: &mut self.kept };
             let (mut planned, mut all_copies) = (Vec::with_capacity(self.publications.len()), 0);
             for publication in &self.publications {
                 let request = Request::parse(core, caller, publication.borrow())?;
@@ -138,7 +161,7 @@ impl Transaction {
     }
 
     pub fn end(self, core: &mut Core) {
-        for (exchange, id) in self.pinned {
+        for (exchange, id) in self.kept.pinned {
             if let Some(mut held) = core.state.read_held(exchange) {
                 held.unpin(id);
             }
