@@ -52,12 +52,12 @@ impl Forwarder {
     /// The other nodes may be serving by then, so a client had better try one of those.
     async fn until_cut_off(&self) {
         sleep(self.dialer.timeout).await;
-        while *self.leader.borrow() != LeaderLocation::Unknown || self.may_be_electing() {
+        while self.may_reach_a_leader() {
             sleep(RETRY).await;
         }
     }
 
-    fn may_be_electing(&self) -> bool {
+    fn may_reach_a_leader(&self) -> bool {
         let metrics = self.consensus.metrics();
         let is_forming = metrics.membership_config.voter_ids().next().is_none();
         is_forming || is_majority(&metrics, |voter| self.probes.is_answering(voter))

@@ -2,7 +2,8 @@
 //!
 //! `FAULTS` says how many, and `SEED` which. With the path of libfaketime in `FAKETIME_LIBRARY`, the system clock of
 //! one node is 5 s ahead and that of another 3 s behind. With `OUTAGE_LIMIT_MS`, confirms must be back within that
-//! time after each fault, and the nodes have the default election timeout.
+//! time after each fault, and the nodes have the default election timeout. That time includes the 5 s for which a client
+//! waits on a paused node before it tries the next.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
