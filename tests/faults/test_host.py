@@ -122,7 +122,8 @@ def test_connections_cannot_take_the_descriptors_that_checkpoints_need(start, li
         channel.confirm_delivery()
         for _ in range(200):
             last = crowd.enter_context(socket.create_connection(("127.0.0.1", getattr(broker, listener)), PATIENCE))
-        assert last.recv(1) == b"" and "limit of 128 open files" in broker.log()
+        assert last.recv(1) == b""
+        wait_until(lambda: "limit of 128 open files" in broker.log(), "the broker has said why")
 
         checkpoint_after(broker, lambda: channel.basic_publish("", "plain", body_of(1, 100)))
 

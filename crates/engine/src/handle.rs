@@ -22,10 +22,11 @@ const SLOW_REQUEST: Duration = Duration::from_millis(5);
 pub struct Stopped;
 
 pub(super) type Reply = Box<dyn FnOnce() + Send>;
+type Attempt = Box<dyn FnMut(&mut Broker) -> Result<Reply, Wait> + Send>;
 
 /// A [`Command`] with the way back to its sender.
 pub(super) struct Task {
-    pub attempt: Box<dyn FnMut(&mut Broker) -> Result<Reply, Wait> + Send>,
+    pub attempt: Attempt,
     /// Whether the reply waits until its changes are durable.
     pub is_synced: bool,
 }

@@ -1,5 +1,7 @@
 //! The log, on standard error.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use tracing::Level;
 use tracing::level_filters::LevelFilter;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
@@ -11,11 +13,17 @@ use crate::settings::LogFormat;
 /// So many lines wait for a standard error that is blocked. Later ones are dropped.
 const WAITING_LINES: usize = 4096;
 
+static IS_SERVING: AtomicBool = AtomicBool::new(false);
+
+/// From now on no line makes its thread wait, unless it is an error: that may be the last thing that the process says.
+pub fn stop_waiting() {
+    IS_SERVING.store(true, Relaxed);
+}
+
 /// The lines that still wait are written when the guard is dropped.
 pub fn start(level: LevelFilter, format: LogFormat) -> WorkerGuard {
     let (queue, guard) = NonBlockingBuilder::default().buffered_lines_limit(WAITING_LINES).finish(std::io::stderr());
-    // An error may be the last thing that the process says.
-    let writer = std::io::stderr.with_max_level(Level::ERROR).or_else(queue);
+    let writer = std::io::stderr.with_filter(|line| *line.level() == Level::ERROR || !IS_SERVING.load(Relaxed)).or_else(queue);
     let log = tracing_subscriber::fmt().with_writer(writer).with_target(false).with_max_level(level);
     // The cluster says what matters in its own words. Raft's account has several lines for each retry.
     let raft = if level >= LevelFilter::DEBUG { LevelFilter::INFO } else { LevelFilter::OFF };

@@ -93,6 +93,7 @@ async fn serve(settings: Arc<Settings>) -> anyhow::Result<()> {
         listeners.spawn(site.serve(https, tls.clone()));
     }
 
+    logging::stop_waiting();
     println!("{ready}");
     loop {
         tokio::select! {
