@@ -32,13 +32,18 @@ pub(super) struct Task {
 }
 
 pub(super) enum Mail {
-    Query { answer: Box<dyn FnOnce(&Broker) + Send>, on_replica: bool },
+    Query {
+        answer: Box<dyn FnOnce(&Broker) + Send>,
+        on_replica: bool,
+    },
     Task(Task),
     Order(Order),
     Backup(oneshot::Sender<Backup>),
     Socket(OwnedFd, Endpoints),
     Login(Box<Login>, bool),
     Committed(Batch, Duration),
+    /// Likewise, from a thread that wants the reactor back.
+    Relief(Batch, Duration),
     Finished(Job, Done),
     Loaded(Loaded),
     Room(Room),

@@ -42,6 +42,7 @@ pub(super) struct Reactor {
     readers: Readers,
     mailbox: mpsc::Receiver<Mail>,
     has_more_mail: bool,
+    is_relieved: bool,
     handle: Handle,
     pub volume: Volume,
     passwords: Arc<Passwords>,
@@ -69,6 +70,7 @@ impl Reactor {
             sockets: Sockets::default(),
             mailbox,
             has_more_mail: false,
+            is_relieved: false,
             handle: handle.clone(),
             volume,
             passwords,
@@ -81,7 +83,8 @@ impl Reactor {
         Ok((reactor, handle))
     }
 
-    /// Runs until the broker has stopped, or until there is a batch that the caller had best write itself.
+    /// Runs until the broker has stopped or a stand-in is relieved, or until there is a batch that the caller had
+    /// best write itself.
     pub fn run(&mut self) -> anyhow::Result<Option<InlineWrite>> {
         loop {
             self.pass_on_events();
@@ -91,6 +94,11 @@ impl Reactor {
             }
             self.wait_for_input()?;
             self.take_mail()?;
+            if std::mem::take(&mut self.is_relieved) {
+                // The next turn must not sleep, since a batch may be waiting.
+                self.has_more_mail = true;
+                return Ok(None);
+            }
             self.poll_batch().into_iter().for_each(|batch| self.workers.write_later(batch));
             self.pass_on_events();
             self.read_sockets();
@@ -160,6 +168,10 @@ impl Reactor {
             }
             Mail::Login(login, matches) => self.broker.logged_in(&login, matches),
             Mail::Committed(batch, took) => self.committed(batch, took),
+            Mail::Relief(batch, took) => {
+                self.committed(batch, took);
+                self.is_relieved = true;
+            }
             Mail::Finished(job, done) => {
                 self.replication.jobs_out -= 1;
                 if let Some(backup) = self.broker.core_mut().finish_job(done).inspect(|it| self.replication.report(it))

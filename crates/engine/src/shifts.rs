@@ -1,7 +1,8 @@
-//! Two threads, of which one at a time runs the reactor.
+//! The broker's thread, and one that stands in for it.
 //!
-//! On a quick disk, waking the log's thread costs as much as the sync, so the running thread writes a lone small
-//! batch itself. It puts the reactor down meanwhile. If the disk stalls, the other thread picks it up and goes on.
+//! On a quick disk, waking the log's thread costs as much as the sync, so the broker's thread writes a lone small
+//! batch itself. It puts the reactor down meanwhile. If the disk stalls, the stand-in runs the reactor until the write
+//! has ended, and no longer: the allocator keeps apart what each thread has used.
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread::JoinHandle;
@@ -12,14 +13,16 @@ use crate::spawn;
 
 /// A write that is under way at two looks in a row has stalled.
 const LOOK_INTERVAL: Duration = Duration::from_millis(2);
+const UNPOISONED: &str = "a panic ends the process";
 
 #[derive(Default)]
 struct Desk {
-    reactor: Option<Box<Reactor>>,
+    put_down: Option<Box<Reactor>>,
+    handed_back: Option<Box<Reactor>>,
     /// How often the reactor was put down.
     writes: u64,
-    /// The other thread looks only while there are such writes.
-    standby_sleeps: bool,
+    /// It looks only while there are such writes.
+    stand_in_sleeps: bool,
     has_stopped: bool,
 }
 
@@ -33,55 +36,66 @@ struct Shifts {
 pub(crate) fn start(reactor: Reactor) -> std::io::Result<JoinHandle<()>> {
     let shifts = Arc::new(Shifts::default());
     let same = shifts.clone();
-    let other = spawn("broker", move || same.work(None))?;
-    spawn("broker", move || {
-        shifts.work(Some(Box::new(reactor)))?;
-        other.join().map_err(|_| anyhow::anyhow!("the broker's other thread has failed"))
-    })
+    spawn("stand-in", move || same.stand_in())?;
+    spawn("broker", move || shifts.work(Box::new(reactor)))
 }
 
 impl Shifts {
     fn desk(&self) -> MutexGuard<'_, Desk> {
-        self.desk.lock().expect("a panic ends the process")
+        self.desk.lock().expect(UNPOISONED)
     }
 
-    fn work(&self, mut own: Option<Box<Reactor>>) -> anyhow::Result<()> {
-        while let Some(mut reactor) = own.take().or_else(|| self.stand_by()) {
-            let Some(write) = reactor.run()? else { break };
+    fn work(&self, mut reactor: Box<Reactor>) -> anyhow::Result<()> {
+        while let Some(write) = reactor.run()? {
             self.put_down(reactor);
             let written = write.run()?;
-            own = self.desk().reactor.take();
-            match &mut own {
-                Some(reactor) => written.tell(reactor),
-                None => written.post(),
-            }
+            let untouched = self.desk().put_down.take();
+            reactor = match untouched {
+                Some(mut reactor) => {
+                    written.tell(&mut reactor);
+                    reactor
+                }
+                None => {
+                    written.relieve();
+                    let mut desk = self.bell.wait_while(self.desk(), |it| it.handed_back.is_none()).expect(UNPOISONED);
+                    desk.handed_back.take().expect("it was waited for")
+                }
+            };
         }
         self.desk().has_stopped = true;
-        self.bell.notify_one();
+        self.bell.notify_all();
         Ok(())
     }
 
     fn put_down(&self, reactor: Box<Reactor>) {
         let mut desk = self.desk();
-        (desk.reactor, desk.writes) = (Some(reactor), desk.writes + 1);
-        if std::mem::take(&mut desk.standby_sleeps) {
-            self.bell.notify_one();
+        (desk.put_down, desk.writes) = (Some(reactor), desk.writes + 1);
+        if std::mem::take(&mut desk.stand_in_sleeps) {
+            self.bell.notify_all();
         }
     }
 
+    fn stand_in(&self) -> anyhow::Result<()> {
+        while let Some(mut reactor) = self.await_stall() {
+            assert!(reactor.run()?.is_none(), "only one batch is out at a time");
+            self.desk().handed_back = Some(reactor);
+            self.bell.notify_all();
+        }
+        Ok(())
+    }
+
     /// `None` once the broker has stopped.
-    fn stand_by(&self) -> Option<Box<Reactor>> {
+    fn await_stall(&self) -> Option<Box<Reactor>> {
         let mut desk = self.desk();
         while !desk.has_stopped {
             let seen = desk.writes;
-            desk = self.bell.wait_timeout(desk, LOOK_INTERVAL).expect("a panic ends the process").0;
+            desk = self.bell.wait_timeout(desk, LOOK_INTERVAL).expect(UNPOISONED).0;
             if desk.writes == seen {
-                if let Some(reactor) = desk.reactor.take() {
+                if let Some(reactor) = desk.put_down.take() {
                     return Some(reactor);
                 }
-                desk.standby_sleeps = true;
-                let sleeps = |desk: &mut Desk| desk.standby_sleeps && !desk.has_stopped;
-                desk = self.bell.wait_while(desk, sleeps).expect("a panic ends the process");
+                desk.stand_in_sleeps = true;
+                desk = self.bell.wait_while(desk, |it| it.stand_in_sleeps && !it.has_stopped).expect(UNPOISONED);
             }
         }
         None

@@ -23,7 +23,8 @@ pub fn stop_waiting() {
 /// The lines that still wait are written when the guard is dropped.
 pub fn start(level: LevelFilter, format: LogFormat) -> WorkerGuard {
     let (queue, guard) = NonBlockingBuilder::default().buffered_lines_limit(WAITING_LINES).finish(std::io::stderr());
-    let writer = std::io::stderr.with_filter(|line| *line.level() == Level::ERROR || !IS_SERVING.load(Relaxed)).or_else(queue);
+    let writer =
+        std::io::stderr.with_filter(|line| *line.level() == Level::ERROR || !IS_SERVING.load(Relaxed)).or_else(queue);
     let log = tracing_subscriber::fmt().with_writer(writer).with_target(false).with_max_level(level);
     // The cluster says what matters in its own words. Raft's account has several lines for each retry.
     let raft = if level >= LevelFilter::DEBUG { LevelFilter::INFO } else { LevelFilter::OFF };

@@ -62,8 +62,8 @@ impl Written {
         reactor.committed(self.0.batch, self.1);
     }
 
-    /// For a reactor that the other thread has taken over.
-    pub fn post(self) {
-        self.0.handle.post(Mail::Committed(self.0.batch, self.1));
+    /// For a reactor that the stand-in runs.
+    pub fn relieve(self) {
+        self.0.handle.post(Mail::Relief(self.0.batch, self.1));
     }
 }
