@@ -4,7 +4,8 @@ from typing import Any
 
 import pytest
 
-from conftest import Api, Broker
+from conformance.amqp import Client
+from conformance.api import Api
 
 pytestmark = [pytest.mark.management, pytest.mark.http, pytest.mark.beyond]
 
@@ -37,7 +38,7 @@ def test_a_large_import_goes_on_after_it_has_changed_the_importers_password(api:
     assert len(api.get("exchanges", vhost, "amq.fanout", "bindings", "source")) == MANY
 
 
-def test_many_messages_are_got_replayed_and_discarded_once_each_and_in_order(mq: Broker, api: Api) -> None:
+def test_many_messages_are_got_replayed_and_discarded_once_each_and_in_order(mq: Client, api: Api) -> None:
     (q, dead), bodies = mq.with_dlx(), [str(n) for n in range(MANY)]
     mq.send(q, *bodies)
     mq.wait_count(q, MANY)
