@@ -134,7 +134,7 @@ impl Store {
     /// who outrun the disk wait often and briefly, and not once for most of a checkpoint.
     #[inline]
     fn share_for_publishers(&self) -> u64 {
-        if matches!(self.phase, Phase::Idle) { 1000 } else { 500 + self.progress.load(Relaxed) * 2 / 5 }
+        if matches!(self.phase, Phase::Idle) { 1000 } else { 500 + self.progress.load(Relaxed) / 2 }
     }
 
     /// Bytes in run files.
