@@ -18,7 +18,7 @@ NEEDED = (
     (r"\w+ /api/(users|permissions|topic-permissions|definitions|all-configuration|auth)", "administrator"),
     (r"\w+ /api/vhosts/\{vhost\}(/permissions|/topic-permissions)?$", "administrator"),
     (r"\w+ /api/operator-policies/\{vhost\}/|PUT /api/(cluster-name|feature-flags)", "administrator"),
-    (r"DELETE /api/(connections/username|vhost-limits|user-limits)", "administrator"),
+    (r"(PUT|DELETE) /api/(connections/username|vhost-limits|user-limits)", "administrator"),
     (r"\w+ /api/(rebalance|vhosts/\{vhost\}/deletion)", "administrator"),
     (r"\w+ /api/(parameters|global-parameters|policies/\{vhost\}/)", "policymaker"),
     (r"GET (/api/nodes|/api/history|/api/connections/username|/metrics/)", "monitoring"),

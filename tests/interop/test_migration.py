@@ -63,12 +63,23 @@ def test_a_moved_message_waits_its_ttl_anew_and_dead_letters_by_its_own_key(comm
     assert duemq.take(v, "cancel", 1)[0][2] == b"order"
 
 
+def test_limits_of_vhosts_and_users_are_carried(command, duemq, rabbit, v):
+    rabbit.declare(v, "a")
+    rabbit.declare(v, "b")
+    rabbit.api("PUT", "vhost-limits", v, "max-queues", body={"value": 1})
+    rabbit.api("PUT", "user-limits", v, "max-channels", body={"value": 7})
+    for _ in range(2):
+        run(command)
+    assert duemq.api("GET", "vhost-limits") == [{"vhost": v, "value": {"max-queues": 1}}]
+    assert duemq.api("GET", "user-limits") == [{"user": v, "value": {"max-channels": 7}}]
+    assert [queue["name"] for queue in duemq.api("GET", "queues", v)] == ["a", "b"]
+
+
 def test_what_cannot_be_carried_is_reported_and_stays_on_rabbitmq(command, duemq, rabbit, v):
     rabbit.declare(v, "events", {"x-queue-type": "stream"}, "amq.fanout")
     rabbit.api("PUT", "exchanges", v, "dice", body={"type": "x-local-random"})
     mixed = {"federation-upstream-set": "all", "expires": 9000}
     rabbit.api("PUT", "policies", v, "mixed", body={"pattern": "x", "definition": mixed})
-    rabbit.api("PUT", "vhost-limits", v, "max-queues", body={"value": 100})
     duemq.add_vhost(v)
     duemq.declare(v, "clash", {"x-message-ttl": 1})
     for queue, odd in [
@@ -86,7 +97,6 @@ def test_what_cannot_be_carried_is_reported_and_stays_on_rabbitmq(command, duemq
         'its queue "events" is not carried',
         "unknown exchange type 'x-local-random'",
         'carried without the setting "federation-upstream-set"',
-        'DueMQ has no "vhost-limits"',
         f'queue "clash" in vhost "{v}": DueMQ\'s differs in "arguments"',
         f'queue "timed" in vhost "{v}": a delay or schedule header',
         f'queue "signed" in vhost "{v}": 406 PRECONDITION_FAILED - user_id',

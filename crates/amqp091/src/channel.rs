@@ -9,7 +9,7 @@ use duemq_wire::Method;
 
 use crate::connection::{Cause, Connection};
 use crate::consuming::{ReplyConsumer, stop_replies};
-use crate::exception::{Exception, Result, fail};
+use crate::exception::{Exception, Result, exception, fail};
 use crate::incoming::Incoming;
 use crate::transaction::{self, Uncommitted};
 use crate::{deliveries, publishing, settling};
@@ -129,17 +129,12 @@ impl Channel {
 }
 
 pub(crate) fn open(connection: &mut Connection, context: &mut Context, number: u16) -> Result {
-    let most = context.core.config().limits.max_channels;
-    if context.counts().channels >= most {
-        fail!(NotAllowed, "the broker has reached its limit of {most} channels");
-    }
     let negotiated = connection.channel_max;
     if negotiated > 0 && connection.channels.len() >= negotiated.into() {
         fail!(NotAllowed, "number of channels opened has reached the negotiated channel_max ({negotiated})");
     }
+    context.open_channel().map_err(|refusal| exception!(NotAllowed, "{refusal}"))?;
     connection.channels.insert(number, Box::default());
-    context.counts().channels += 1;
-    context.counts().channels_opened += 1;
     connection.say(context, number, Method::ChannelOpenOk);
     Ok(())
 }
@@ -169,8 +164,7 @@ pub(crate) fn fail(connection: &mut Connection, context: &mut Context, number: u
 pub(crate) fn remove(connection: &mut Connection, context: &mut Context, number: u16) {
     empty(connection, context, number);
     connection.channels.remove(&number);
-    context.counts().channels -= 1;
-    context.counts().channels_closed += 1;
+    context.close_channel();
 }
 
 /// Cancels its consumers, drops its transaction and requeues what it has not acknowledged.

@@ -6,7 +6,7 @@ use duemq_management::permissions::{self, Grant, TopicGrant};
 use duemq_management::policies::{self, NewPolicy, PolicyKind};
 use duemq_management::users::{self, NewUser};
 use duemq_management::vhosts::{self, NewVhost};
-use duemq_management::{Error, Role, definitions, found, login, parameters};
+use duemq_management::{definitions, found, limits, parameters};
 use serde::Deserialize;
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
@@ -39,6 +39,13 @@ struct NewParameter {
     value: Value,
 }
 
+#[derive(Deserialize, ToSchema)]
+struct NewLimit {
+    /// A negative one means none.
+    #[schema(value_type = i64)]
+    value: Value,
+}
+
 #[derive(Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(default)]
@@ -52,6 +59,7 @@ struct Reporting {
 pub(crate) fn add(routes: &mut Routes) {
     add_vhosts(routes);
     add_users(routes);
+    add_limits(routes);
     add_permissions(routes);
     add_policies::<false>(routes, "/policies");
     add_policies::<true>(routes, "/operator-policies");
@@ -89,14 +97,29 @@ fn add_vhosts(routes: &mut Routes) {
     routes.delete(PROTECTION, "Lift a vhost's protection", |c: Call| async move {
         vhosts::protect(&c.ops, &c.who, &c.path["vhost"], false).await
     });
-    let limits = "/vhost-limits /vhost-limits/{vhost} /user-limits /user-limits/{user}";
-    routes.get(limits, "Limits by vhost or user: DueMQ has none", |_: Call| async { Ok(Vec::<Value>::new()) });
-    let limit = "/vhost-limits/{vhost}/{limit} /user-limits/{user}/{limit}";
-    routes.put(limit, "Refused", |_: Call| async {
-        Err::<(), _>(Error::Invalid("DueMQ has no limits by vhost or user, only those in its settings".into()))
+}
+
+fn add_limits(routes: &mut Routes) {
+    const OF_VHOST: &str = "/vhost-limits/{vhost}/{limit}";
+    const OF_USER: &str = "/user-limits/{user}/{limit}";
+    routes.get("/vhost-limits /vhost-limits/{vhost}", "Limits by vhost", |c: Call| async move {
+        limits::of_vhosts(&c.ops, &c.who, c.path.get("vhost")).await
     });
-    routes.delete(limit, "Does nothing, since there is no such limit", |c: Call| async move {
-        login::authorize(&c.ops, &c.who, Role::Administrator).await.map(drop)
+    let summary = "Set a vhost's max-connections, max-queues or max-held-messages";
+    routes.put(OF_VHOST, summary, |c: Call<(), Body<NewLimit>>| async move {
+        limits::change_of_vhost(&c.ops, &c.who, &c.path["vhost"], &c.path["limit"], Some(&c.body.0.value)).await
+    });
+    routes.delete(OF_VHOST, "Clear a vhost's limit", |c: Call| async move {
+        limits::change_of_vhost(&c.ops, &c.who, &c.path["vhost"], &c.path["limit"], None).await
+    });
+    routes.get("/user-limits /user-limits/{user}", "Limits by user", |c: Call| async move {
+        limits::of_users(&c.ops, &c.who, c.path.get("user")).await
+    });
+    routes.put(OF_USER, "Set a user's max-connections or max-channels", |c: Call<(), Body<NewLimit>>| async move {
+        limits::change_of_user(&c.ops, &c.who, &c.path["user"], &c.path["limit"], Some(&c.body.0.value)).await
+    });
+    routes.delete(OF_USER, "Clear a user's limit, or all", |c: Call| async move {
+        limits::change_of_user(&c.ops, &c.who, &c.path["user"], &c.path["limit"], None).await
     });
 }
 

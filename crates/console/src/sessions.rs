@@ -87,10 +87,7 @@ mod tests {
     const HOUR: Duration = Duration::from_hours(1);
 
     fn user(name: &str) -> Identity {
-        let [password_hash, hashing_algorithm] = Default::default();
-        Identity::User(
-            duemq_core::User { name: name.into(), password_hash, hashing_algorithm, tags: Vec::new() }.into(),
-        )
+        Identity::User(duemq_core::User { name: name.into(), ..Default::default() }.into())
     }
 
     fn one_session() -> (Sessions, String, Instant) {

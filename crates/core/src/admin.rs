@@ -13,7 +13,7 @@ use duemq_state::{
 use crate::arguments::check_policy;
 use crate::core::Core;
 use crate::error::{Result, Wait, refusal, refuse};
-use crate::{connections, exchanges, queues, topology};
+use crate::{connections, exchanges, limits, queues, topology};
 
 /// Name, kind, and whether it is internal.
 const STANDARD_EXCHANGES: [(&str, ExchangeKind, bool); 7] = [
@@ -37,7 +37,12 @@ pub fn standard_exchange(name: &str) -> Option<ExchangeKind> {
 pub fn set_vhost(core: &mut Core, definition: VhostDefinition) -> VhostId {
     let existing = core.catalog().vhost_named(&definition.name).map(|vhost| vhost.definition.id);
     let id = existing.unwrap_or(VhostId(topology::next_id(core)));
+    let defaults = limits::defaults_for(&core.config, &definition.name).filter(|_| existing.is_none());
+    let defaults = defaults.map(|values| limits::parameter(id, values, None));
     topology::define(core, Definition::Vhost(Arc::new(VhostDefinition { id, ..definition })), true);
+    if let Some(parameter) = defaults {
+        enact(core, Definition::Parameter(Arc::new(parameter)));
+    }
     for (name, kind, internal) in STANDARD_EXCHANGES.into_iter().filter(|_| existing.is_none()) {
         let exchange = ExchangeDefinition {
             id: ExchangeId(topology::next_id(core)),

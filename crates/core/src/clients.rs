@@ -110,6 +110,8 @@ pub(crate) struct SharedPrefetch {
 pub(crate) struct Client {
     pub vhost: VhostId,
     pub user: Option<Arc<str>>,
+    /// Those that count against its user's limit.
+    pub channels: u64,
     pub consumers: BTreeSet<ConsumerId>,
     pub exclusive_queues: BTreeSet<QueueId>,
     /// By group. One without a limit has none.
@@ -125,7 +127,18 @@ pub(crate) struct Client {
 impl Client {
     pub fn new(vhost: VhostId, user: Option<Arc<str>>) -> Self {
         let (consumers, exclusive_queues, prefetches, stalled, outbox) = Default::default();
-        Self { vhost, user, consumers, exclusive_queues, prefetches, stalled, outbox, outbox_bytes: 0, unsent: 0 }
+        Self {
+            vhost,
+            user,
+            channels: 0,
+            consumers,
+            exclusive_queues,
+            prefetches,
+            stalled,
+            outbox,
+            outbox_bytes: 0,
+            unsent: 0,
+        }
     }
 }
 

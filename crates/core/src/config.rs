@@ -3,6 +3,8 @@
 use duemq_store::Sizes;
 use serde::{Deserialize, Serialize};
 
+use crate::limits::DefaultLimits;
+
 #[derive(Clone, Debug)]
 pub struct Config {
     /// The `product` and `version` that clients are told. Frameworks switch features on by them.
@@ -12,6 +14,7 @@ pub struct Config {
     /// Users who may log in only from this machine.
     pub loopback_users: Vec<String>,
     pub limits: Limits,
+    pub default_vhost_limits: Vec<DefaultLimits>,
     pub sizes: Sizes,
     /// What all connections together may have to send before each gets only a small buffer.
     pub output_bytes: usize,
@@ -25,6 +28,7 @@ impl Default for Config {
             cluster_name: "duemq".into(),
             loopback_users: vec!["guest".into()],
             limits: Limits::default(),
+            default_vhost_limits: Vec::new(),
             sizes: Sizes::default(),
             output_bytes: 0,
         }

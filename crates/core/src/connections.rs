@@ -10,7 +10,7 @@ use crate::access::{Caller, Resource, Right};
 use crate::clients::{Client, ConnectionId, Notice, Requester, Sink};
 use crate::core::Core;
 use crate::error::{Refusal, Result, refusal, refuse, shown};
-use crate::{consuming, queues};
+use crate::{consuming, limits, queues};
 
 /// A requester with this much unread gets no more replies.
 const MOST_UNREAD_BYTES: usize = 32 << 20;
@@ -28,9 +28,28 @@ pub fn open(core: &mut Core, id: ConnectionId, user: Option<Arc<str>>, vhost: &[
     if let Some(user) = user.as_deref().filter(|user| !found.permissions.contains_key(*user)) {
         refuse!(Forbidden, "access to vhost '{}' refused for user '{}'", shown(vhost), shown(user.as_bytes()));
     }
+    limits::check_connection(core, found, user.as_deref())?;
     let vhost = found.definition.id;
+    core.usage.add_connection(vhost, user.as_ref());
     core.clients.all.insert(id, Box::new(Client::new(vhost, user.clone())));
     Ok(Caller::of_connection(vhost, user, id))
+}
+
+/// Counts a channel against the limit of the connection's user.
+pub fn open_channel(core: &mut Core, id: ConnectionId) -> Result<()> {
+    let Some(user) = core.clients.get(id).user.clone() else { return Ok(()) };
+    limits::check_channel(core, &user)?;
+    core.usage.add_channel(&user);
+    core.clients.get(id).channels += 1;
+    Ok(())
+}
+
+pub fn close_channel(core: &mut Core, id: ConnectionId) {
+    let client = core.clients.get(id);
+    if let Some(user) = &client.user {
+        client.channels -= 1;
+        core.usage.remove_channels(user, 1);
+    }
 }
 
 /// Ends all its consumers, so that none is handed what another gives back.
@@ -48,6 +67,10 @@ pub fn close(core: &mut Core, id: ConnectionId) {
     let client = core.clients.all.remove(&id).expect("the connection is open");
     assert!(client.consumers.is_empty(), "a connection ends its consumers before it closes");
     core.clients.unsent -= client.unsent;
+    if let Some(user) = &client.user {
+        core.usage.remove_channels(user, client.channels);
+    }
+    core.usage.remove_connection(client.vhost, client.user.as_deref());
 }
 
 /// The next connection for which [`drain`] may have something.

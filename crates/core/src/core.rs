@@ -10,6 +10,7 @@ use crate::access::{Access, Caller};
 use crate::clients::{Clients, Consumer, ConsumerId};
 use crate::clock::{Clock, ClockReading};
 use crate::config::Config;
+use crate::limits::Usage;
 use crate::live_queues::{LiveQueue, LiveQueues};
 use crate::pacing::Pacing;
 use crate::returning::Returning;
@@ -38,6 +39,7 @@ pub struct Core {
     pub(crate) router: Router,
     pub(crate) queues: LiveQueues,
     pub(crate) clients: Clients,
+    pub(crate) usage: Usage,
     pub(crate) timers: Timers,
     pub(crate) returning: Returning,
     pub(crate) upkeep: Upkeep,
@@ -62,6 +64,7 @@ impl Core {
             state,
             router: Router::default(),
             queues: LiveQueues::default(),
+            usage: Usage::default(),
             returning: Returning::default(),
             pacing: Pacing::default(),
             statistics: Statistics::default(),

@@ -15,6 +15,7 @@ pub mod connections;
 pub mod consuming;
 pub mod durability;
 pub mod exchanges;
+pub mod limits;
 pub mod publishing;
 pub mod queues;
 pub mod repair;
@@ -62,9 +63,9 @@ pub use consumer_set::ConsumerSet;
 pub use duemq_pattern::{Pattern, PatternError};
 pub use duemq_state::{
     ApplyTo, Binding, Catalog, Counts, DEFAULT_EXCHANGE, DELAYED_EXCHANGE_TYPE, DeathReason, Destination, Exchange,
-    ExchangeDefinition, ExchangeId, ExchangeKind, Findings, Holding, IdMap, Message, Moment, Parameter, Permission,
-    Policy, Position, Queue, QueueDefinition, QueueId, QueueKind, Queued, Remains, Repeat, Replication, Schedule, Span,
-    State, Tally, TopicPermission, UNDELIVERABLE_QUEUE, User, Vhost, VhostDefinition, VhostId, Window,
+    ExchangeDefinition, ExchangeId, ExchangeKind, Findings, Holding, IdMap, LimitValues, Message, Moment, Parameter,
+    Permission, Policy, Position, Queue, QueueDefinition, QueueId, QueueKind, Queued, Remains, Repeat, Replication,
+    Schedule, Span, State, Tally, TopicPermission, UNDELIVERABLE_QUEUE, User, Vhost, VhostDefinition, VhostId, Window,
 };
 pub use error::{Error, Refusal, RefusalKind, Wait, shown};
 pub use live_queues::{LiveQueue, QueueTraffic};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use duemq_fields::{Table, Value};
-use duemq_state::{Definition, Moment, QueueDefinition, QueueId, QueueKind, Record};
+use duemq_state::{Definition, Moment, QueueDefinition, QueueId, QueueKind, Record, Vhost};
 use duemq_store::Cold;
 
 use crate::access::{Caller, Resource, Right};
@@ -11,7 +11,7 @@ use crate::arguments::{argument, check_queue_arguments, check_same, check_same_q
 use crate::core::Core;
 use crate::error::{Error, Refusal, Result, Wait, optional, quoted, refusal, refuse, shown};
 use crate::work::Budget;
-use crate::{consuming, deadlines, delivery, exchanges, expiry, topology};
+use crate::{consuming, deadlines, delivery, exchanges, expiry, limits, topology};
 
 #[derive(Clone, Copy, Debug)]
 pub struct QueueRequest<'a> {
@@ -99,6 +99,20 @@ pub fn readable(core: &Core, caller: &Caller, name: &[u8]) -> Result<QueueId> {
 
 /// Gives the queue, and whether it is new.
 pub fn declare(core: &mut Core, caller: &Caller, request: QueueRequest) -> Result<(QueueId, bool)> {
+    declare_if(core, caller, request, limits::check_queue)
+}
+
+/// Like [`declare`], for an import that has judged all its queues together against the vhost's limit.
+pub fn import(core: &mut Core, caller: &Caller, request: QueueRequest) -> Result<(QueueId, bool)> {
+    declare_if(core, caller, request, |_, _, _| Ok(()))
+}
+
+fn declare_if(
+    core: &mut Core,
+    caller: &Caller,
+    request: QueueRequest,
+    has_room: fn(&Core, &Vhost, &[u8]) -> Result<()>,
+) -> Result<(QueueId, bool)> {
     let generated = request.name.is_empty().then(|| core.generate_name("amq.gen-"));
     let (name, access) = (generated.as_ref().map_or(request.name, String::as_bytes), core.access(caller));
     access.authorize(Right::Configure, Resource::Queue(name))?;
@@ -117,6 +131,7 @@ pub fn declare(core: &mut Core, caller: &Caller, request: QueueRequest) -> Resul
         access.authorize(Right::Read, Resource::Queue(name))?;
         access.authorize(Right::Write, Resource::Exchange(target))?;
     }
+    has_room(core, access.vhost()?, name)?;
     let owner = caller.connection.filter(|_| request.exclusive);
     let definition = QueueDefinition {
         id: QueueId(topology::next_id(core)),

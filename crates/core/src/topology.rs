@@ -31,8 +31,9 @@ pub(crate) fn next_id(core: &Core) -> u64 {
 }
 
 pub(crate) fn index_all(core: &mut Core) {
-    let is_indexed =
-        |it: &Definition| matches!(it, Definition::Queue(_) | Definition::Exchange(_) | Definition::Binding(_));
+    let is_indexed = |it: &Definition| {
+        matches!(it, Definition::Queue(_) | Definition::Exchange(_) | Definition::Binding(_) | Definition::Parameter(_))
+    };
     for definition in core.catalog().definitions().into_iter().filter(is_indexed) {
         index(core, Change { definition, is_removed: false });
     }
@@ -61,6 +62,7 @@ fn index(core: &mut Core, Change { definition, is_removed }: Change) {
         (Definition::Binding(binding), false) => core.router.get(binding.source).index.add(&binding),
         (Definition::Binding(binding), true) => core.router.get(binding.source).index.remove(&binding),
         (Definition::Policy(policy), _) => apply_policy(core, &policy, !is_removed),
+        (Definition::Parameter(parameter), _) => core.usage.follow(&parameter, !is_removed),
         _ => {}
     }
 }

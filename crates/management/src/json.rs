@@ -248,3 +248,11 @@ pub(crate) fn tags<'de, D: Deserializer<'de>>(reader: D) -> std::result::Result<
 pub(crate) fn yes() -> bool {
     true
 }
+
+/// Older exports write an object as a list of pairs.
+pub(crate) fn as_object(value: Value) -> Value {
+    match serde_json::from_value::<Vec<(String, Value)>>(value.clone()) {
+        Ok(pairs) => pairs.into_iter().collect(),
+        Err(_) => value,
+    }
+}

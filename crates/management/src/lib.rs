@@ -18,6 +18,7 @@ pub mod exchanges;
 pub mod features;
 pub mod health;
 pub mod json;
+pub mod limits;
 pub mod login;
 pub mod messages;
 pub mod metrics;

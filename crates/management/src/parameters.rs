@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use duemq_broker::Broker;
+use duemq_core::limits::COMPONENT as VHOST_LIMITS;
 use duemq_core::{Core, Parameter, VhostDefinition, VhostId, admin};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -11,7 +12,7 @@ use utoipa::ToSchema;
 use crate::error::{found, invalid};
 use crate::json::check_name;
 use crate::node::ReadVitals;
-use crate::{Attempt, Error, Identity, Management, Result, Role, Scope, UserCommand, UserQuery, vhosts};
+use crate::{Attempt, Error, Identity, Management, Result, Role, Scope, UserCommand, UserQuery, limits, vhosts};
 
 const CLUSTER_NAME: &str = "cluster_name";
 
@@ -121,7 +122,7 @@ impl UserCommand for SetParameter {
     type Outcome = bool;
 
     fn role(&self) -> Role {
-        Role::Policymaker
+        role_for(&self.parameter.component)
     }
 
     fn run(&mut self, broker: &mut Broker, scope: &Scope) -> Attempt<bool> {
@@ -139,7 +140,11 @@ pub async fn set(
     name: &str,
     value: &Value,
 ) -> Result<bool> {
-    vhosts::definitions(ops, who, Some(vhost), Role::Policymaker).await?;
+    vhosts::definitions(ops, who, Some(vhost), role_for(component)).await?;
+    if component == VHOST_LIMITS {
+        let parameter = checked(who, component, name, &limits::checked_parameter(name, value)?)?;
+        return ops.command(who, Some(vhost), SetParameter { parameter, vhosts_used: Vec::new() }).await;
+    }
     let vhosts_used = match ops.settings.components.get(component) {
         Some(component) => component.check(value).map(|()| component.vhosts_used(value)).map_err(Error::Invalid)?,
         None => invalid!("component '{}' not found: nothing in DueMQ would act on it", component.escape_debug()),
@@ -156,7 +161,7 @@ impl UserCommand for ClearParameter {
     type Outcome = bool;
 
     fn role(&self) -> Role {
-        Role::Policymaker
+        role_for(&self.component)
     }
 
     fn run(&mut self, broker: &mut Broker, scope: &Scope) -> Attempt<bool> {
@@ -250,6 +255,11 @@ fn check_open(core: &Core, who: &Identity, vhost: &str) -> Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// A policymaker must not lift the limits of their own vhost.
+fn role_for(component: &str) -> Role {
+    if component == VHOST_LIMITS { Role::Administrator } else { Role::Policymaker }
 }
 
 fn global_role(name: &str) -> Role {

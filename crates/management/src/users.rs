@@ -13,6 +13,7 @@ use utoipa::ToSchema;
 
 use crate::error::{found, invalid};
 use crate::json::check_name;
+use crate::limits::{self, Limit};
 use crate::login::{authorize, check_password};
 use crate::permissions::Grant;
 use crate::slices::{Budget, blocking};
@@ -24,8 +25,7 @@ pub struct UserView {
     pub password_hash: String,
     pub hashing_algorithm: String,
     pub tags: Vec<String>,
-    /// Always empty: there are no limits by user.
-    pub limits: Value,
+    pub limits: BTreeMap<String, i64>,
 }
 
 /// With neither a password nor a hash, a user keeps the password that they have, if any.
@@ -39,14 +39,16 @@ pub struct NewUser {
     /// A list, or one text with commas. It must be given.
     #[serde(deserialize_with = "json::tags")]
     pub tags: Option<Vec<String>>,
+    /// Any of `max-connections` and `max-channels`. Those that are left out stay as they are.
+    pub limits: Option<Value>,
     /// To be set as well, by vhost. A file of definitions has its own list instead.
     pub permissions: Option<BTreeMap<String, Grant>>,
 }
 
 impl UserView {
     fn of(user: &User) -> Self {
-        let User { name, password_hash, hashing_algorithm, tags } = user.clone();
-        Self { name, password_hash, hashing_algorithm, tags, limits: Value::Object(Default::default()) }
+        let User { name, password_hash, hashing_algorithm, tags, limits } = user.clone();
+        Self { name, password_hash, hashing_algorithm, tags, limits }
     }
 }
 
@@ -61,7 +63,8 @@ impl CheckedUser {
     pub fn store(&self, core: &mut Core) -> bool {
         let existing = core.catalog().users().get(&self.user.name).cloned();
         let login = existing.as_deref().filter(|_| self.keeps_password).unwrap_or(&self.user);
-        admin::set_user(core, User { tags: self.user.tags.clone(), ..login.clone() });
+        let limits = existing.iter().flat_map(|it| it.limits.clone()).chain(self.user.limits.clone()).collect();
+        admin::set_user(core, User { tags: self.user.tags.clone(), limits, ..login.clone() });
         existing.is_none()
     }
 }
@@ -71,6 +74,7 @@ impl NewUser {
     pub(crate) fn checked(self, name: &str) -> Result<CheckedUser> {
         check_name("user", name)?;
         let Some(tags) = self.tags else { invalid!("tags_not_present") };
+        let limits = self.limits.map(|it| limits::checked(&it, Limit::OF_USER)).transpose()?.unwrap_or_default();
         let keeps_password = self.password.is_none() && self.password_hash.is_none();
         let hash = match (self.password.filter(|it| !it.is_empty()), self.password_hash.unwrap_or_default()) {
             (Some(password), hash) if hash.is_empty() => PasswordHash::of(password.as_bytes()),
@@ -78,7 +82,8 @@ impl NewUser {
             (None, hash) => PasswordHash::imported(name, &hash, self.hashing_algorithm.as_deref()),
         };
         let hash = hash.map_err(|error| Error::Invalid(format!("{error:#}")))?;
-        let user = User { name: name.into(), password_hash: hash.text, hashing_algorithm: hash.algorithm, tags };
+        let user =
+            User { name: name.into(), password_hash: hash.text, hashing_algorithm: hash.algorithm, tags, limits };
         Ok(CheckedUser { user, keeps_password })
     }
 }

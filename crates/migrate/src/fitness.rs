@@ -2,9 +2,11 @@
 
 use anyhow::{Result, bail};
 use duemq_core::exchanges::ExchangeRequest;
+use duemq_core::limits::COMPONENT as VHOST_LIMITS;
 use duemq_core::queues::QueueRequest;
 use duemq_core::{Pattern, QueueKind};
 use duemq_management::json::to_table;
+use duemq_management::limits::{self, Limit};
 use serde_json::Value;
 
 use crate::entry::{object, text};
@@ -25,7 +27,7 @@ pub fn fit(section: &str, entry: &mut Value) -> Result<Vec<String>> {
             let request = ExchangeRequest { name, type_name, durable, auto_delete, internal, arguments };
             request.check(vhost, None).map_err(|refusal| anyhow::anyhow!(refusal.text))?;
         }
-        "users" => return user(entry),
+        "users" => user(entry)?,
         "vhosts" => return Ok(vhost_without_streams(entry)),
         "permissions" | "topic_permissions" => {
             ["configure", "write", "read"].iter().try_for_each(|it| pattern(entry, it))?
@@ -33,6 +35,7 @@ pub fn fit(section: &str, entry: &mut Value) -> Result<Vec<String>> {
         "policies" => return policies::fit(entry, Slot::Ordinary),
         "parameters" => match text(entry, "component") {
             "operator_policy" => return policies::fit(&mut entry["value"], Slot::Operator),
+            VHOST_LIMITS => entry["value"] = limits::checked_parameter(text(entry, "name"), &entry["value"])?,
             "shovel" => bail!("a copy would start at once, beside RabbitMQ's; set it on DueMQ when you switch"),
             other => bail!("DueMQ has no {other:?}"),
         },
@@ -46,11 +49,11 @@ fn pattern(entry: &Value, field: &str) -> Result<()> {
     Ok(())
 }
 
-fn user(entry: &mut Value) -> Result<Vec<String>> {
+fn user(entry: &mut Value) -> Result<()> {
     let (hash, algorithm) = (text(entry, "password_hash"), entry["hashing_algorithm"].as_str());
     duemq_auth::PasswordHash::imported(text(entry, "name"), hash, algorithm)?;
-    let limits = entry.as_object_mut().and_then(|all| all.remove("limits")).unwrap_or_default();
-    Ok(object(limits).keys().map(|name| format!("the limit {name:?}")).collect())
+    entry["limits"] = Value::from_iter(limits::checked(&object(entry["limits"].take()).into(), Limit::OF_USER)?);
+    Ok(())
 }
 
 fn vhost_without_streams(entry: &mut Value) -> Vec<String> {

@@ -24,7 +24,7 @@ struct Section {
 #[rustfmt::skip]
 const SECTIONS: [Section; 10] = [
     Section { name: "vhosts", noun: "vhost", key: &["name"], compared: &["default_queue_type"] },
-    Section { name: "users", noun: "user", key: &["name"], compared: &["tags"] },
+    Section { name: "users", noun: "user", key: &["name"], compared: &["tags", "limits"] },
     Section { name: "permissions", noun: "permission", key: &["user", "vhost"], compared: &["configure", "write", "read"] },
     Section { name: "topic_permissions", noun: "topic permission", key: &["user", "exchange", "vhost"], compared: &["write", "read"] },
     Section { name: "global_parameters", noun: "global parameter", key: &["name"], compared: &["value"] },

@@ -135,6 +135,26 @@ impl<'a> Context<'a> {
         self.writer.transport.schedule_heartbeat(self.core.clock().now());
     }
 
+    /// Counts a channel of an open connection, unless the broker or the user has all that it may have.
+    pub fn open_channel(&mut self) -> Result<(), Refusal> {
+        let most = self.core.config().limits.max_channels;
+        if self.counts().channels >= most {
+            let text = format!("the broker has reached its limit of {most} channels");
+            return Err(Refusal { kind: RefusalKind::Exhausted, text });
+        }
+        connections::open_channel(self.core, self.writer.transport.id)?;
+        self.counts().channels += 1;
+        self.counts().channels_opened += 1;
+        Ok(())
+    }
+
+    /// To be called for each channel before its connection closes in the core.
+    pub fn close_channel(&mut self) {
+        connections::close_channel(self.core, self.writer.transport.id);
+        self.counts().channels -= 1;
+        self.counts().channels_closed += 1;
+    }
+
     /// Starts the time for closing.
     pub fn end(&mut self, ending: Ending) {
         self.writer.transport.stage = Stage::Ending(ending);

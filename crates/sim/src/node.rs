@@ -120,9 +120,8 @@ impl Node {
         let core = self.core_mut();
         if core.is_new() {
             let vhost = admin::set_vhost(core, VhostDefinition { name: "/".into(), ..VhostDefinition::default() });
-            let (name, (password_hash, hashing_algorithm)) = ("guest".to_owned(), Default::default());
-            let tags = vec!["administrator".into()];
-            admin::set_user(core, User { name: name.clone(), password_hash, hashing_algorithm, tags });
+            let (name, tags) = ("guest".to_owned(), vec!["administrator".into()]);
+            admin::set_user(core, User { name: name.clone(), tags, ..User::default() });
             let all = || Pattern::try_from(".*".to_owned()).expect("the pattern is valid");
             let permission = Permission { vhost, user: name, configure: all(), write: all(), read: all() };
             admin::set_permission(core, permission).expect("the vhost and the user exist");

@@ -1,5 +1,6 @@
 //! Everything that is declared or configured.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use duemq_fields::TableBuf;
@@ -159,13 +160,17 @@ pub struct Policy {
     pub definition: TableBuf,
 }
 
-#[derive(Clone)]
+/// Limits by their names, such as `max-connections`. A negative one means none.
+pub type LimitValues = BTreeMap<String, i64>;
+
+#[derive(Clone, Default)]
 pub struct User {
     pub name: String,
     /// Empty if the user cannot log in with a password.
     pub password_hash: String,
     pub hashing_algorithm: String,
     pub tags: Vec<String>,
+    pub limits: LimitValues,
 }
 
 impl User {

@@ -19,7 +19,7 @@ use crate::error::{Error, Refusal, Result};
 use crate::routing::{self, Route};
 use crate::timing::{DELAY, ScheduleAction, When};
 use crate::undeliverable::{self, Undeliverable};
-use crate::{arrival, connections, deadlines, exchanges, release};
+use crate::{arrival, connections, deadlines, exchanges, limits, release};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Published {
@@ -74,6 +74,7 @@ fn plan_and_carry_out(core: &mut Core, caller: &Caller, request: &Request) -> Re
     core.with_scratch(|core, Scratch { route, editor, table, .. }| {
         let plan = Plan::make(core, caller, request, route, &mut Stored)?;
         if plan.goes_on() {
+            limits::check_held(core, caller.vhost, plan.more_held())?;
             arrival::make_way(core, &route.queues, request.arrival)?;
         }
         Ok(carry_out(core, request, &plan, route, editor, table))

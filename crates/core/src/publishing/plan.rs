@@ -122,6 +122,15 @@ impl Plan {
         self.decision == Decision::GoOn
     }
 
+    /// How many more messages are held once it is carried out.
+    #[inline]
+    pub fn more_held(&self) -> i64 {
+        match self.decision {
+            Decision::GoOn | Decision::Cancel => self.holders.len() as i64 - self.namesakes.len() as i64,
+            Decision::Keep | Decision::Return => 0,
+        }
+    }
+
     /// Decides what one exchange does with the request. Returns whether it goes on from there.
     #[inline]
     fn visit(&mut self, request: &Request, exchange: &ExchangeDefinition, namesake: Option<Namesake>) -> Result<bool> {

@@ -11,10 +11,10 @@ use super::plan::{Decision, HeldAddress, Namesake, Plan, Schedules, Stored, auth
 use super::request::{OwnedPublication, Publication, Request};
 use super::{Published, carry_out, count_unroutable};
 use crate::access::Caller;
-use crate::arrival;
 use crate::core::{Core, Scratch};
 use crate::error::{Error, Result, refuse};
 use crate::routing::Route;
+use crate::{arrival, limits};
 
 /// It must end with [`Self::end`], committed or not.
 #[derive(Default)]
@@ -138,6 +138,7 @@ impl Transaction {
                 overlay.note(&request, &plan);
                 planned.push((request, plan, route.outcome()));
             }
+            limits::check_held(core, caller.vhost, planned.iter().map(|(_, plan, _)| plan.more_held()).sum())?;
             // The plans for an id no longer hold once a full queue has refused the message that was to replace it.
             let mut spoilt = BTreeSet::new();
             let carry_out_one = |(request, plan, route): &(Request, Plan, Route)| {

@@ -50,7 +50,7 @@ pub struct Policy {
 }
 
 /// The value may hold a password, so the error does not quote it.
-fn parse(text: &str) -> anyhow::Result<Value> {
+pub(super) fn parse(text: &str) -> anyhow::Result<Value> {
     serde_json::from_str(text)
         .map_err(|error| Exit::Unavailable.because(format!("Could not parse JSON document: {error}")))
 }

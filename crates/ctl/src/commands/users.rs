@@ -73,7 +73,7 @@ pub(super) fn missing(username: &str) -> String {
 }
 
 /// Changes some of an existing user's fields, and keeps the tags unless they are among them.
-fn amend(session: &Session, username: &str, mut changes: Value) -> anyhow::Result<()> {
+pub(super) fn amend(session: &Session, username: &str, mut changes: Value) -> anyhow::Result<()> {
     let user = session.client.get(&["users", username]).send_or(Exit::NoUser, missing(username))?;
     if changes["tags"].is_null() {
         changes["tags"] = user["tags"].clone();

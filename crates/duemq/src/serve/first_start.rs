@@ -50,7 +50,13 @@ async fn set_up(handle: &Handle, settings: &Settings) -> anyhow::Result<()> {
     let guest = settings.definitions.is_none().then(|| ("guest", b"guest".to_vec()));
     let Some((name, password)) = credentials(&settings.access)?.or(guest) else { return Ok(()) };
     let (hash, tags) = (PasswordHash::of(&password)?, vec!["administrator".into()]);
-    let user = User { name: name.into(), password_hash: hash.text, hashing_algorithm: hash.algorithm, tags };
+    let user = User {
+        name: name.into(),
+        password_hash: hash.text,
+        hashing_algorithm: hash.algorithm,
+        tags,
+        ..User::default()
+    };
     handle.command(Install { administrator: user, everything: Pattern::try_from(".*".to_owned())? }).await??;
     tracing::info!(user = name, "created the first administrator");
     Ok(())

@@ -3,10 +3,11 @@
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::ops::RangeInclusive;
 
-use anyhow::ensure;
+use anyhow::{anyhow, ensure};
 use bytesize::ByteSize;
 use clap::value_parser;
-use duemq_core::{Config, Limits};
+use duemq_core::limits::{DefaultLimits, Limit};
+use duemq_core::{Config, Limits, Pattern};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -25,6 +26,19 @@ fn size(range: RangeInclusive<u64>) -> impl Fn(&str) -> Result<u64, String> + Cl
             _ => Ok(bytes),
         }
     }
+}
+
+/// Reads limits and then perhaps a pattern, which may have spaces: `max-connections=100 max-queues=50 pattern=^dev`.
+fn default_limits(text: &str) -> anyhow::Result<DefaultLimits> {
+    let (limits, pattern) = text.split_once("pattern=").unwrap_or((text, ""));
+    let read = |word: &str| {
+        let (name, value) = word.split_once('=').unwrap_or((word, ""));
+        Limit::named(name, Limit::OF_VHOST)?;
+        let value = value.parse().map_err(|_| anyhow!("{name} needs an integer, as in {name}=100, not {value:?}"))?;
+        Ok((name.to_owned(), value))
+    };
+    let values = limits.split_whitespace().map(read).collect::<anyhow::Result<_>>()?;
+    Ok(DefaultLimits { pattern: Pattern::try_from(pattern.to_owned())?, values })
 }
 
 #[derive(clap::Args)]
@@ -73,6 +87,10 @@ pub struct LimitSettings {
     /// Publishers are blocked while less disk than this, or than a quarter of the volume, is free
     #[arg(long, value_name = "SIZE", default_value = default(|l| l.disk_free_limit), value_parser = size(0..=u64::MAX))]
     disk_free_limit: u64,
+    /// Limits for each new vhost, such as 'max-connections=100 max-queues=50 pattern=^dev'. Of several, the first
+    /// whose pattern matches the vhost's name counts
+    #[arg(long, value_name = "RULE", value_delimiter = '\n', value_parser = default_limits)]
+    pub(super) default_vhost_limits: Vec<DefaultLimits>,
 }
 
 impl LimitSettings {

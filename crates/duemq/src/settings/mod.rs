@@ -116,6 +116,7 @@ impl Settings {
             cluster_name: self.cluster_name.clone(),
             loopback_users: self.access.loopback_users.iter().map(|name| name.trim().to_owned()).collect(),
             limits: self.limits.core()?,
+            default_vhost_limits: self.limits.default_vhost_limits.clone(),
             ..Config::default().with_memory(self.limits.memory)
         })
     }

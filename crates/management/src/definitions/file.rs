@@ -22,7 +22,7 @@ const GLOBAL_SECTIONS: usize = 5;
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct File {
-    pub users: Vec<Entry<UserEntry>>,
+    pub users: Vec<Entry<NewUser>>,
     pub vhosts: Vec<Entry<VhostEntry>>,
     pub permissions: Vec<PermissionView<Grant>>,
     pub topic_permissions: Vec<PermissionView<TopicGrant>>,
@@ -105,14 +105,6 @@ pub(super) struct QueueEntry {
     pub kind: Option<String>,
     #[serde(flatten)]
     pub queue: NewQueue,
-}
-
-#[derive(Deserialize)]
-pub(super) struct UserEntry {
-    #[serde(default)]
-    pub limits: Value,
-    #[serde(flatten)]
-    pub user: NewUser,
 }
 
 #[derive(Deserialize)]

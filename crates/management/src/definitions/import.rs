@@ -6,11 +6,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use duemq_broker::Broker;
+use duemq_core::limits::{self, Limit};
 use duemq_core::{Catalog, Core, Parameter, Permission, QueueKind, TopicPermission, VhostId, admin};
 
 use super::ImportReport;
 use super::plan::{Item, Plan, about};
 use crate::bindings::DestinationType;
+use crate::error::invalid;
 use crate::policies::Subjects;
 use crate::slices::{Budget, blocking};
 use crate::users::CheckedUser;
@@ -57,6 +59,8 @@ struct DryRun {
     checked: usize,
     /// The kind of queue that each vhost of the file will have by default.
     default_kinds: HashMap<String, QueueKind>,
+    /// How many queues each vhost with a limit on them will gain.
+    new_queues: HashMap<String, u64>,
 }
 
 impl DryRun {
@@ -69,10 +73,34 @@ impl DryRun {
                     let definition = about("vhost", name, vhost.checked(core, name))?;
                     self.default_kinds.insert(definition.name, definition.default_queue_kind);
                 }
-                PlanEntry::InVhost(vhost, item) => self.check(core.catalog(), plan, vhost, item)?,
+                PlanEntry::InVhost(vhost, item) => {
+                    self.check(core.catalog(), plan, vhost, item)?;
+                    self.check_queue_limit(core, plan, vhost, item)?;
+                }
                 PlanEntry::User(_) | PlanEntry::GlobalParameter(_) => {}
             }
             self.checked += 1;
+        }
+        Ok(())
+    }
+
+    /// A file that sets a vhost's limits is not held to them, so that every export can be imported again.
+    fn check_queue_limit(&mut self, core: &Core, plan: &Plan, vhost_name: &str, item: &Item) -> Result<()> {
+        let Item::Queue { name, is_repeated: false, .. } = item else { return Ok(()) };
+        let vhost = core.catalog().vhost_named(vhost_name);
+        if plan.declared[vhost_name].has_limits || vhost.is_some_and(|it| it.queues.contains_key(name.as_bytes())) {
+            return Ok(());
+        }
+        let (values, count) = match vhost {
+            Some(vhost) => (limits::of_vhost(core, vhost.definition.id), limits::queue_count(vhost)),
+            None => (limits::defaults_for(core.config(), vhost_name), 0),
+        };
+        let Some(most) = values.and_then(|values| Limit::Queues.value_in(values)) else { return Ok(()) };
+        let gained = self.new_queues.entry(vhost_name.into()).or_default();
+        *gained += 1;
+        if count + *gained > most {
+            let (name, vhost) = (name.escape_debug(), vhost_name.escape_debug());
+            invalid!("queue '{name}' would exceed the limit of {most} queues in vhost '{vhost}', which has {count}");
         }
         Ok(())
     }
@@ -155,7 +183,7 @@ impl Item {
                 report.count_declared("exchanges", outcome.map(|(_, is_new)| is_new));
             }
             Self::Queue { name, new, arguments, .. } => {
-                let outcome = duemq_core::queues::declare(core, &caller, new.request(name, arguments));
+                let outcome = duemq_core::queues::import(core, &caller, new.request(name, arguments));
                 report.count_declared("queues", outcome.map(|(_, is_new)| is_new));
             }
         }

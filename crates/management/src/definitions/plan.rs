@@ -2,22 +2,23 @@
 
 use std::collections::{HashMap, HashSet};
 
+use duemq_core::limits::COMPONENT as VHOST_LIMITS;
 use duemq_core::{ExchangeKind, Parameter, Permission, Policy, QueueKind, TopicPermission};
 use duemq_fields::TableBuf;
 use serde_json::Value;
 
 use super::export::{OPERATOR_POLICY, is_standard_exchange};
-use super::file::{BindingEntry, Entry, File, ParameterEntry, UserEntry, VhostEntry};
+use super::file::{BindingEntry, Entry, File, ParameterEntry, VhostEntry};
 use crate::bindings::{BindingEnds, DestinationType};
 use crate::exchanges::{NewExchange, wire_name};
-use crate::json::check_name;
+use crate::json::{as_object, check_name};
 use crate::parameters::GlobalParameter;
 use crate::permissions::PermissionView;
 use crate::policies::{NewPolicy, PolicyKind};
 use crate::queues::NewQueue;
 use crate::users::{CheckedUser, NewUser};
 use crate::vhosts::NewVhost;
-use crate::{Error, Identity, Result, Settings, json, parameters};
+use crate::{Error, Identity, Result, Settings, json, limits, parameters};
 
 /// One thing to be made in a vhost.
 pub(super) enum Item {
@@ -35,6 +36,7 @@ pub(super) enum Item {
 pub(super) struct Declared {
     pub exchanges: HashMap<String, ExchangeKind>,
     pub queues: HashSet<String>,
+    pub has_limits: bool,
 }
 
 #[derive(Default)]
@@ -56,14 +58,6 @@ pub(super) fn about<T>(kind: &str, name: &str, outcome: Result<T>) -> Result<T> 
     outcome.map_err(|error| Error::Invalid(format!("{kind} '{}': {error}", name.escape_debug())))
 }
 
-/// Older exports write an object as a list of pairs.
-fn as_object(value: Value) -> Value {
-    match serde_json::from_value::<Vec<(String, Value)>>(value.clone()) {
-        Ok(pairs) => pairs.into_iter().collect(),
-        Err(_) => value,
-    }
-}
-
 fn operator_policy(name: &str, value: Value) -> Result<Policy> {
     let policy: NewPolicy = serde_json::from_value(as_object(value)).map_err(|it| Error::Invalid(it.to_string()))?;
     NewPolicy { definition: as_object(policy.definition), ..policy }.checked(name, PolicyKind::Operator)
@@ -81,6 +75,10 @@ impl Plan {
         {
             plan.add("parameter", &name, vhost, |_| match settings.components.get(component.as_str()) {
                 _ if component == OPERATOR_POLICY => operator_policy(&name, value).map(Item::Policy),
+                _ if component == VHOST_LIMITS => {
+                    let value = limits::checked_parameter(&name, &value)?;
+                    parameters::checked(who, &component, &name, &value).map(Item::Parameter)
+                }
                 known => {
                     known.map(|it| it.check(&value)).transpose().map_err(Error::Invalid)?;
                     let parameter = parameters::checked(who, &component, &name, &value)?;
@@ -89,7 +87,9 @@ impl Plan {
                     Ok(Item::Parameter(Parameter { user, ..parameter }))
                 }
             })?;
-            if component != OPERATOR_POLICY && !settings.components.contains_key(component.as_str()) {
+            if ![OPERATOR_POLICY, VHOST_LIMITS].contains(&&*component)
+                && !settings.components.contains_key(component.as_str())
+            {
                 plan.warnings.push(format!("parameter {name:?} is kept, but nothing acts on component {component:?}"));
             }
         }
@@ -114,6 +114,7 @@ impl Plan {
         match &mut item {
             Item::Exchange { name, kind, .. } => _ = declared.exchanges.entry(name.clone()).or_insert(*kind),
             Item::Queue { name, is_repeated, .. } => *is_repeated = !declared.queues.insert(name.clone()),
+            Item::Parameter(it) => declared.has_limits |= it.component == VHOST_LIMITS,
             _ => {}
         }
         self.items.push((vhost, item));
@@ -121,10 +122,7 @@ impl Plan {
     }
 
     fn add_global(&mut self, file: &mut File, who: &Identity) -> Result<()> {
-        for Entry { name, rest: UserEntry { limits, user }, .. } in file.users.drain(..) {
-            if limits.as_object().is_some_and(|limits| !limits.is_empty()) {
-                self.warnings.push(format!("the limits of user {name:?} are passed over: DueMQ has none by user"));
-            }
+        for Entry { name, rest: user, .. } in file.users.drain(..) {
             let user = NewUser { tags: user.tags.or(Some(Vec::new())), ..user };
             self.users.push(about("user", &name, user.checked(&name))?);
             self.user_names.insert(name);

@@ -8,8 +8,8 @@ use duemq_pattern::Pattern;
 
 use super::codec::{Input, Stored, stored_enum};
 use crate::definition::{
-    ApplyTo, Binding, Definition, Destination, ExchangeDefinition, ExchangeKind, Parameter, Permission, Policy,
-    QueueDefinition, QueueKind, TopicPermission, User, VhostDefinition,
+    ApplyTo, Binding, Definition, Destination, ExchangeDefinition, ExchangeKind, LimitValues, Parameter, Permission,
+    Policy, QueueDefinition, QueueKind, TopicPermission, User, VhostDefinition,
 };
 use crate::ids::{ExchangeId, QueueId};
 
@@ -48,6 +48,16 @@ impl Stored<'_> for Pattern {
 
     fn take(input: &mut Input) -> Option<Self> {
         input.take().map(Self::stored)
+    }
+}
+
+impl Stored<'_> for LimitValues {
+    fn put(&self, out: &mut Vec<u8>) {
+        Vec::from_iter(self.clone()).put(out);
+    }
+
+    fn take(input: &mut Input) -> Option<Self> {
+        input.take::<Vec<_>>().map(Self::from_iter)
     }
 }
 
@@ -92,7 +102,7 @@ macro_rules! stored_definitions {
 }
 
 stored_definitions! {
-    10 => User(User { name, password_hash, hashing_algorithm, tags }),
+    10 => User(User { name, password_hash, hashing_algorithm, tags; limits }),
     20 => Vhost(VhostDefinition { id, name, description, tags, default_queue_kind; is_protected_from_deletion }),
     30 => Parameter(Parameter { vhost, component, name, json, user }),
     40 => Policy(Policy { vhost, name, operator, pattern, apply_to, priority, definition }),

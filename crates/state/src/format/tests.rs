@@ -69,7 +69,13 @@ fn the_parts_of_records_keep_their_bytes() {
 fn definitions() -> [(Definition, &'static str); 9] {
     let (vhost, text, pattern) = (VhostId(5), String::from, |source: &str| Pattern::stored(source.into()));
     let table = || TableBuf::default().with("k", Value::Void);
-    let user = User { name: text("u"), password_hash: text("h"), hashing_algorithm: text("a"), tags: vec![text("t")] };
+    let user = User {
+        name: text("u"),
+        password_hash: text("h"),
+        hashing_algorithm: text("a"),
+        tags: vec![text("t")],
+        limits: [(text("l"), -1)].into(),
+    };
     let own_vhost = VhostDefinition {
         id: vhost,
         name: text("v"),
@@ -123,7 +129,10 @@ fn definitions() -> [(Definition, &'static str); 9] {
         arguments: table(),
     };
     [
-        (Definition::User(Arc::new(user)), "10 name=0175 password_hash=0168 hashing_algorithm=0161 tags=010174"),
+        (
+            Definition::User(Arc::new(user)),
+            "10 name=0175 password_hash=0168 hashing_algorithm=0161 tags=010174 limits=01016c01",
+        ),
         (
             Definition::Vhost(Arc::new(own_vhost)),
             "20 id=05 name=0176 description=0164 tags=00 default_queue_kind=01 is_protected_from_deletion=01",

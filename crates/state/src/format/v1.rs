@@ -22,7 +22,7 @@ const PROTECTION: u8 = 9;
 /// Reads these fields of a struct in turn.
 macro_rules! fields {
     ($input:ident, $name:ident { $($field:ident),* $(; $absent:ident)? }) => {
-        $name { $($field: $input.take()?,)* $($absent: false)? }
+        $name { $($field: $input.take()?,)* $($absent: Default::default())? }
     };
 }
 
@@ -57,7 +57,7 @@ fn definition(input: &mut Input, protection: &[u8]) -> Option<Definition> {
             input,
             Policy { vhost, name, operator, pattern, apply_to, priority, definition }
         ))),
-        5 => Definition::User(Arc::new(fields!(input, User { name, password_hash, hashing_algorithm, tags }))),
+        5 => Definition::User(Arc::new(fields!(input, User { name, password_hash, hashing_algorithm, tags; limits }))),
         6 => Definition::Permission(Arc::new(fields!(input, Permission { vhost, user, configure, write, read }))),
         7 => Definition::TopicPermission(Arc::new(fields!(
             input,
