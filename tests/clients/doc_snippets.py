@@ -1,4 +1,4 @@
-"""Runs the Python, Node and Java snippets of the manual against the broker that AMQP_URL names.
+"""Runs the Python, Node and Java snippets of the manual against the broker that AMQP_URL and HTTP_URL name.
 
     .venv/bin/python tests/clients/doc_snippets.py [PAGE...]
 
@@ -31,6 +31,13 @@ PYTHON = """
 import os, time, pika
 connection = pika.BlockingConnection(pika.URLParameters(os.environ["AMQP_URL"]))
 channel = connection.channel()
+def api(method, path, **body):
+    import requests
+    login = pika.URLParameters(os.environ["AMQP_URL"]).credentials
+    url = f"{os.environ['HTTP_URL']}/api/{path}"
+    answer = requests.request(method, url, json=body or None, auth=(login.username, login.password))
+    answer.raise_for_status()
+    return answer.json() if answer.content else None
 print(int(time.time() * 1000))
 SNIPPET
 channel.basic_qos()  # a round trip, which raises if the broker refused anything

@@ -1,7 +1,8 @@
 """x-delayed-retry-*: a requeued message waits before it is delivered again.
 
 The meaning is that of RabbitMQ 4.3's quorum queues. basic.reject and a lost consumer are failures, and the wait grows
-with their number. basic.nack is a return, which does not add to it.
+with their number. basic.nack is a return, which does not add to it. The exponential wait and the steps are DueMQ's own,
+and count both.
 """
 
 import pytest
@@ -9,6 +10,8 @@ import pytest
 from conformance.checks import HOUR, QUORUM, not_early, now, texts
 
 pytestmark = [pytest.mark.retry, pytest.mark.beyond]
+
+STEPS = "x-delayed-retry-steps"
 
 
 @pytest.fixture(params=[{}, QUORUM], ids=["classic", "quorum"])
@@ -58,7 +61,12 @@ def test_wait_stops_growing_at_the_maximum(mq, queue_type):
 
 
 def test_returns_wait_for_the_minimum_every_time(mq, queue_type):
-    assert_waits(mq, {**queue_type, **retry("returned", 100, backoff="exponential")}, nack, [100] * 10)
+    assert_waits(mq, {**queue_type, **retry("returned", 100)}, nack, [100] * 10)
+
+
+@pytest.mark.parametrize("kind", ["all", "returned"])
+def test_exponential_wait_doubles_after_returns_too(mq, kind):
+    assert_waits(mq, retry(kind, 100, backoff="exponential"), nack, [100, 200, 400])
 
 
 @pytest.mark.parametrize(
@@ -121,3 +129,57 @@ def test_the_settings_may_be_split_between_arguments_and_a_policy(mq, api):
     start = now()
     mq.reject(q, requeue=True)
     not_early(start, mq.take(q).at, 1500)
+
+
+@pytest.mark.parametrize("steps", [[150, 50, 250], "150, 50,250"], ids=["array", "text"])
+def test_each_requeue_of_any_kind_rests_for_its_step_and_the_next_is_dead_lettered(mq, queue_type, steps):
+    """The steps replace the other arguments, which would rest for an hour."""
+    q, dead = mq.with_dlx({**queue_type, **retry("all", HOUR), STEPS: steps})
+    mq.send(q, "m")
+    ch = mq.channel()
+    message = mq.hold(q, ch)
+    for ms, requeue in [(150, nack), (50, lambda ch, _: ch.close()), (250, reject)]:
+        start = now()
+        requeue(ch, message)
+        ch = mq.channel()
+        message = mq.hold(q, ch)
+        not_early(start, message.at, ms)
+    nack(ch, message)
+    assert mq.take(dead).deaths == [(q, "delivery_limit", 1)]
+    mq.stays_empty(q, dead)
+
+
+@pytest.mark.parametrize(
+    ("args", "deliveries"), [(QUORUM, 26), ({"x-delivery-limit": 2}, 3), ({"x-delivery-limit": -1}, 26)]
+)
+def test_steps_replace_the_default_delivery_limit_but_not_a_lower_one(mq, args, deliveries):
+    q, dead = mq.with_dlx({**args, STEPS: [0] * 25})
+    mq.send(q, "m")
+    for _ in range(deliveries):
+        mq.reject(q, requeue=True)
+    mq.holds(dead, "m")
+
+
+@pytest.mark.http
+def test_steps_come_from_a_policy_and_end_as_undeliverable_without_a_dead_letter_exchange(api, other_vhost):
+    mq, policy = other_vhost, {"pattern": ".*", "definition": {"delayed-retry-steps": [100]}, "apply-to": "queues"}
+    q = mq.queue()
+    api.ok("PUT", ("policies", mq.vhost, "steps"), policy)
+    mq.send(q, "m")
+    first = mq.reject(q, requeue=True)
+    not_early(first.at, mq.reject(q, requeue=True).at, 100)
+    mq.sync(mq.ch)
+    assert mq.take("amq.undeliverable").headers["x-undeliverable"]["queue"] == q
+
+
+@pytest.mark.parametrize("steps", ["", [], "100,,200", "15s", [100, -1], [[1]], [1] * 65, True], ids=str)
+def test_bad_steps_are_refused(mq, steps):
+    with mq.channel_error(406) as ch:
+        ch.queue_declare(mq.queue_name(), durable=True, arguments={STEPS: steps})
+
+
+def test_a_redeclare_may_write_the_steps_in_another_way_but_not_change_them(mq):
+    q = mq.queue({STEPS: [1] * 64})
+    mq.queue({STEPS: ",".join("1" * 64)}, name=q)
+    with mq.channel_error(406) as ch:
+        ch.queue_declare(q, durable=True, arguments={STEPS: [1] * 63})

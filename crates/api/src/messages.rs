@@ -26,6 +26,11 @@ struct Discarded {
     discarded: u64,
 }
 
+#[derive(Serialize, ToSchema)]
+struct Expired {
+    expired: u64,
+}
+
 /// Either of the two.
 #[derive(Deserialize, ToSchema)]
 struct Chosen {
@@ -82,6 +87,15 @@ fn add_browsing(routes: &mut Routes) {
             replay::discard(&c.ops, &c.who, &c.path["vhost"], &c.path["queue"], c.body.0.selection()?).await?;
         Ok(Json(Discarded { discarded }))
     });
+    routes.post(
+        "/queues/{vhost}/{queue}/expire",
+        "End the TTL of messages now",
+        |c: Call<(), Body<Chosen>>| async move {
+            let expired =
+                replay::expire(&c.ops, &c.who, &c.path["vhost"], &c.path["queue"], c.body.0.selection()?).await?;
+            Ok(Json(Expired { expired }))
+        },
+    );
 }
 
 fn add_schedules(routes: &mut Routes) {

@@ -65,6 +65,14 @@ fn add_queues(routes: &mut Routes) {
     routes.delete("/queues/{vhost}/{queue}/contents", "Purge a queue", |c: Call| async move {
         queues::purge(&c.ops, &c.who, &c.path["vhost"], &c.path["queue"]).await.map(drop)
     });
+    routes.own(|routes| {
+        routes.put("/queues/{vhost}/{queue}/pause", "Stop a queue's deliveries", |c: Call| async move {
+            queues::set_paused(&c.ops, &c.who, &c.path["vhost"], &c.path["queue"], true).await
+        });
+        routes.put("/queues/{vhost}/{queue}/resume", "Let a paused queue deliver again", |c: Call| async move {
+            queues::set_paused(&c.ops, &c.who, &c.path["vhost"], &c.path["queue"], false).await
+        });
+    });
 }
 
 fn ends(path: &PathValues) -> BindingEnds {

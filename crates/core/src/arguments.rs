@@ -1,8 +1,12 @@
 //! The queue arguments and policy keys that mean something: their values, and which of them wins.
 
+use std::cmp::Reverse;
+
 use duemq_fields::{Table, Value};
 
 use crate::error::{Result, quoted, refuse, shown};
+use crate::rate::{self, DeliveryRate};
+use crate::retry::{self, MOST_STEPS};
 use duemq_state::{Policy, QueueKind};
 
 /// RabbitMQ's limit for a TTL or a lease: ten years.
@@ -14,6 +18,9 @@ enum Rule {
     Limit(i64, i64),
     /// An integer in this range. The argument wins.
     Number(i64, i64),
+    /// Messages a second. Where several are set, the lowest wins.
+    Rate,
+    Steps,
     Choice(&'static [&'static str]),
     Name,
     Flag,
@@ -49,6 +56,8 @@ const KEYS: &[(&str, Rule, Scope)] = &[
     ("delayed-retry-min", Rule::Number(1, MOST_TTL_MS), Scope::OperatorPolicy),
     ("delayed-retry-max", Rule::Number(1, MOST_TTL_MS), Scope::OperatorPolicy),
     ("delayed-retry-backoff", Rule::Choice(&["linear", "exponential"]), Scope::OperatorPolicy),
+    ("delayed-retry-steps", Rule::Steps, Scope::OperatorPolicy),
+    ("max-delivery-rate", Rule::Rate, Scope::OperatorPolicy),
     ("max-priority", Rule::Number(0, 255), Scope::Argument),
     ("single-active-consumer", Rule::Flag, Scope::Argument),
     ("alternate-exchange", Rule::Name, Scope::Policy),
@@ -95,6 +104,10 @@ impl Rule {
                     _ => format!("an integer from {least} to {most}"),
                 })
             }
+            Self::Rate if DeliveryRate::new(value).is_none() => Some(format!("a number of {} or more", rate::LOWEST)),
+            Self::Steps if retry::steps(value).is_none() => Some(format!(
+                "1 to {MOST_STEPS} numbers of milliseconds from 0 to {MOST_TTL_MS}, in an array or in text with commas"
+            )),
             Self::Choice(words) if !words.iter().any(|word| Some(word.as_bytes()) == text) => {
                 Some(format!("one of {}", words.join(", ")))
             }
@@ -102,6 +115,15 @@ impl Rule {
             Self::Flag if !matches!(value, Value::Bool(_)) => Some("a boolean".to_owned()),
             Self::Ignored(rule) => rule.objection(value),
             _ => None,
+        }
+    }
+
+    /// For a rule whose values can be written in several ways.
+    fn reads_the_same(self, first: Value, second: Value) -> bool {
+        match self {
+            Self::Rate => DeliveryRate::new(first).is_some_and(|rate| Some(rate) == DeliveryRate::new(second)),
+            Self::Steps => retry::steps(first).is_some_and(|steps| Some(steps) == retry::steps(second)),
+            _ => false,
         }
     }
 }
@@ -200,7 +222,10 @@ pub(crate) fn check_same_queue_arguments(received: Table, current: Table, subjec
         return Ok(());
     }
     KEYS.iter().filter(|(key, rule, _)| !matches!(rule, Rule::Ignored(_)) && *key != "consumer-timeout").try_for_each(
-        |(key, ..)| check_same(&format!("x-{key}"), argument(received, key), argument(current, key), subject),
+        |(key, rule, _)| match (argument(received, key), argument(current, key)) {
+            (Some(received), Some(current)) if rule.reads_the_same(received, current) => Ok(()),
+            (received, current) => check_same(&format!("x-{key}"), received, current, subject),
+        },
     )
 }
 
@@ -227,6 +252,7 @@ pub(crate) fn resolve<'a>(
     match known(key.as_bytes()) {
         // A negative limit means none, and turns into a huge number here.
         Some((Rule::Limit(..), _)) => set.min_by_key(|(value, _)| value.as_integer().map(i64::cast_unsigned)),
+        Some((Rule::Rate, _)) => set.min_by_key(|(value, _)| Reverse(DeliveryRate::new(*value).map(|it| it.interval))),
         _ => set.next(),
     }
 }

@@ -158,6 +158,7 @@ fn reason_to_turn_away(core: &mut Core, id: QueueId, arrival: Arrival, ttl: Opti
     }
     let mut is_awaited = || {
         core.state.backlog(id).counts().ready.messages == 0
+            && core.queues.get(id).may_deliver(&core.clock)
             && core.clients.next_turn(&mut core.queues.get(id).consumers).is_some()
     };
     (ttl == Some(Span::ZERO) && !is_awaited()).then_some(DeathReason::Expired)

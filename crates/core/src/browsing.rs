@@ -1,15 +1,17 @@
-//! Looking at the ready messages of a queue, and removing chosen ones.
+//! Looking at the ready messages of a queue, and removing or expiring chosen ones.
 
 use std::fmt;
 use std::str::FromStr;
 
-use duemq_state::{BacklogScan, Position, QueueId, Queued, Record, Source, without_bcc};
+use duemq_state::{BacklogScan, DeathReason, Moment, Position, QueueId, Queued, Record, Source, without_bcc};
 use duemq_store::{Cold, StoreError};
 
 use crate::access::Caller;
 use crate::core::Core;
+use crate::dead_letter::{self, Death};
 use crate::error::{Error, Refusal, Result, refusal};
-use crate::queues;
+pub use crate::search::Search;
+use crate::{expiry, queues};
 
 /// Names a message to a client. It has the queue's id, so it finds nothing in a later queue of the same name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -90,6 +92,17 @@ pub(crate) fn pick(core: &mut Core, queue: QueueId, wanted: MessageRef) -> Resul
 pub fn discard(core: &mut Core, caller: &Caller, queue: &[u8], message: MessageRef) -> Result<bool, Error> {
     let id = queues::readable(core, caller, queue)?;
     Ok(pick(core, id, message)?.map(|(_, from)| core.append(Record::discard(from))).is_some())
+}
+
+/// Ends the TTL of one ready message now. Returns whether it was there, and had one.
+pub fn expire(core: &mut Core, caller: &Caller, queue: &[u8], message: MessageRef) -> Result<bool, Error> {
+    let queue = queues::readable(core, caller, queue)?;
+    let Some((queued, from)) = pick(core, queue, message)?.filter(|(it, _)| it.deadline != Moment::NEVER) else {
+        return Ok(false);
+    };
+    dead_letter::remove(core, Death { queue, from, reason: DeathReason::Expired }, |_| Ok(queued.stored))?;
+    expiry::count(core, queue);
+    Ok(true)
 }
 
 /// Removes the messages that browsing shows, and gives their number.

@@ -208,9 +208,10 @@ pub fn get(
     let id = queues::readable(core, caller, queue)?;
     queues::renew_lease(core, id);
     let expiry_waits = queues::bring_up_to_date(core, id)?;
-    let delivery = delivery::take(core, id, acknowledges)?;
+    let may_deliver = core.queues.get(id).may_deliver(&core.clock);
+    let delivery = if may_deliver { delivery::take(core, id, acknowledges)? } else { None };
     let left = core.state.backlog(id).counts().ready.messages;
-    if let (None, Some(cold), 1..) = (&delivery, expiry_waits, left) {
+    if let (None, Some(cold), 1..) = (&delivery, expiry_waits.filter(|_| may_deliver), left) {
         return Err(cold.into());
     }
     for counts in [&mut core.queues.get(id).traffic.delivered, &mut core.statistics.delivered] {

@@ -164,7 +164,8 @@ impl Core {
             return Duration::ZERO;
         }
         let timers = if self.timers_may_run() { self.timers.next(self.clock.now()) } else { Moment::NEVER };
-        self.clock.until(timers.min(self.upkeep.next_moment(self.clock.now(), self.state.store())))
+        let upkeep = self.upkeep.next_moment(self.clock.now(), self.state.store());
+        self.clock.until(timers.min(self.queues.next_slot()).min(upkeep))
     }
 
     /// Whether deadlines are slipping, so that publishers should get only a small share of each turn.

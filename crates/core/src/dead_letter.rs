@@ -47,7 +47,7 @@ pub(crate) fn remove(
         let (definition, stored) = (queue.definition.clone(), stored(core)?);
         return core.with_scratch(|core, scratch| send(core, death, &definition, &target, stored, scratch));
     }
-    if death.reason == DeathReason::DeliveryLimit && settings.delivery_limit.is_some_and(|limit| limit.is_default) {
+    if death.reason == DeathReason::DeliveryLimit && settings.delivery_limit.is_some_and(|limit| limit.is_implied) {
         let (vhost, stored) = (queue.definition.vhost, stored(core)?);
         let (message, why) = (Message::decode(&stored), Undeliverable::DeliveryLimit(death.queue));
         undeliverable::keep(core, death.from, vhost, message.exchange, &message, why);

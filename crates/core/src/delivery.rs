@@ -15,7 +15,7 @@ use crate::dead_letter::{self, Death};
 use crate::settings::Overflow;
 use crate::upkeep::Role;
 use crate::work::{Budget, TURN_STEPS};
-use crate::{deadlines, undeliverable};
+use crate::{deadlines, expiry, undeliverable};
 
 /// An offer runs this far ahead of the deliveries at most, so that they seldom wait for a sync.
 /// After a crash, as many messages may be marked redelivered without having been delivered.
@@ -24,6 +24,7 @@ const DELIVERY_COUNT: &str = "x-delivery-count";
 
 /// A queue that is not finished goes to the back of the list.
 pub(crate) fn serve_ready(core: &mut Core) {
+    core.queues.wake_paced(core.clock.now());
     let mut budget = Budget(8 * TURN_STEPS);
     while !budget.is_spent()
         && let Some(id) = core.queues.next_ready()
@@ -50,6 +51,12 @@ pub(crate) fn dispatch(core: &mut Core, id: QueueId, budget: &mut Budget) -> Res
     {
         if budget.is_spent() {
             return Ok(false);
+        }
+        if !queue.may_deliver(&core.clock) {
+            if core.state.backlog(id).counts().ready.messages > 0 {
+                core.queues.await_slot(id);
+            }
+            break;
         }
         let Some(delivery) = take(core, id, turn.acknowledges)? else { break };
         budget.spend(delivery.stored.len());
@@ -92,7 +99,7 @@ fn shed(core: &mut Core, id: QueueId, budget: &mut Budget) -> Result<bool, Cold>
     }
 }
 
-/// Takes the next message. An expired one blocks the way until its expiry is acted on.
+/// Takes the next message from a queue that may deliver. An expired one blocks the way until its expiry is acted on.
 #[inline]
 pub(crate) fn take(core: &mut Core, id: QueueId, acknowledges: bool) -> Result<Option<Delivery>, Cold> {
     if !core.upkeep.has_room_for_timers(core.state.store(), &core.config) {
@@ -106,6 +113,9 @@ pub(crate) fn take(core: &mut Core, id: QueueId, acknowledges: bool) -> Result<O
     };
     let (position, level) = (next.position, *reader.backlog().counters(next.position.priority()));
     queue.high_streak = if position.priority() > 0 { queue.high_streak.saturating_add(1) } else { 0 };
+    if let Some(rate) = queue.settings.delivery_rate {
+        queue.pace.use_slot(rate, &core.clock);
+    }
     queue.traffic.redelivered += u64::from(next.redelivered);
     core.statistics.redelivered += u64::from(next.redelivered);
     // A leader that was replaced without knowing it must not deliver a timer that its successor has cancelled.
@@ -142,8 +152,7 @@ fn clear_the_way(core: &mut Core, id: QueueId) -> Result<(), Cold> {
         let Some(head) = reader.next(queue.serves_lowest(), has_room)?.filter(|head| head.deadline <= now) else {
             return Ok(());
         };
-        queue.traffic.expired += 1;
-        core.statistics.expired += 1;
+        expiry::count(core, id);
         budget.spend(head.stored.len());
         let Queued { position, deadline, attempts, .. } = head;
         if attempts.is_none() {
@@ -243,7 +252,7 @@ fn requeue(core: &mut Core, id: QueueId, position: Position, failed: bool) {
     let mut unsettled = core.state.backlog(id).unsettled(position);
     let Attempts { returns, failures } = unsettled.attempts;
     let attempts = Attempts { returns: returns.saturating_add(1), failures: failures.saturating_add(failed.into()) };
-    unsettled.state = match core.queues.get(id).settings.back_off.and_then(|it| it.wait(failed, attempts.failures)) {
+    unsettled.state = match core.queues.get(id).settings.back_off.as_ref().and_then(|it| it.rest(failed, attempts)) {
         Some(wait) => DeliveryState::BackingOff { until: core.clock.now().after(wait) },
         None => DeliveryState::Requeued,
     };

@@ -61,13 +61,19 @@ pub(crate) fn expire(
                 let stored =
                     |core: &mut Core| stored.map_or_else(|| core.state.read_backlog(queue).stored(position), Ok);
                 charged(core, budget, read, |core| dead_letter::remove(core, death, stored))?;
-                core.queues.get(queue).traffic.expired += 1;
-                core.statistics.expired += 1;
+                count(core, queue);
                 core.statistics.lateness.record(core.clock.micros_since(at));
             }
         }
         core.queues.mark_ready(queue);
     }
+}
+
+/// Counts a message whose TTL has ended.
+#[inline]
+pub(crate) fn count(core: &mut Core, queue: QueueId) {
+    core.queues.get(queue).traffic.expired += 1;
+    core.statistics.expired += 1;
 }
 
 /// Ends the back-offs that are over, and does nothing that could make a dead letter.

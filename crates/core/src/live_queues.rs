@@ -7,11 +7,14 @@ use duemq_state::{Catalog, Counts, IdMap, Moment, Policy, QueueDefinition, Queue
 use duemq_store::{BatchIndex, Cold, Key, ReadId};
 
 use crate::clients::ConnectionId;
+use crate::clock::Clock;
 use crate::consumer_set::ConsumerSet;
 use crate::policies::{Policies, Subject};
+use crate::rate::Pace;
 use crate::settings::QueueSettings;
 use crate::statistics::Deliveries;
-use crate::work::Parked;
+use crate::timers::TimerQueue;
+use crate::work::{Parked, TURN_STEPS};
 
 /// Counted since the start of the process.
 #[derive(Clone, Copy, Debug, Default)]
@@ -44,6 +47,8 @@ pub struct LiveQueue {
     pub owner: Option<ConnectionId>,
     pub(crate) survives_restart: bool,
     pub(crate) is_quorum: bool,
+    is_paused: bool,
+    pub(crate) pace: Pace,
     /// When its `x-expires` lease began.
     pub(crate) last_used: Moment,
     /// Its entry in the timer queue.
@@ -72,6 +77,12 @@ impl LiveQueue {
     #[inline]
     pub(crate) fn serves_lowest(&self) -> bool {
         self.is_quorum && self.high_streak >= 2
+    }
+
+    /// Whether neither a pause nor its rate keeps it from delivering now.
+    #[inline]
+    pub(crate) fn may_deliver(&self, clock: &Clock) -> bool {
+        !self.is_paused && self.settings.delivery_rate.is_none_or(|rate| self.pace.has_slot(rate, clock))
     }
 
     /// Whether this many more messages and bytes would be past a limit.
@@ -114,6 +125,8 @@ pub(crate) struct LiveQueues {
     all: IdMap<QueueId, Box<LiveQueue>>,
     ready: ReadyList,
     parked: Parked<QueueId>,
+    /// Those that wait for their rate. They are apart from the deadlines, which stop while the disk is full.
+    paced: TimerQueue<QueueId>,
 }
 
 impl LiveQueues {
@@ -138,12 +151,19 @@ impl LiveQueues {
         self.all.get_mut(&id).map(|queue| &mut **queue)
     }
 
-    pub fn add(&mut self, definition: Arc<QueueDefinition>, catalog: &Catalog) {
+    /// Adds a queue, or pauses or resumes one that it has.
+    pub fn define(&mut self, definition: Arc<QueueDefinition>, catalog: &Catalog) {
+        if let Some(queue) = self.find_mut(definition.id) {
+            (queue.is_paused, queue.definition) = (definition.is_paused, definition);
+            return;
+        }
         let policies = Policies::choose(catalog.vhosts().get(&definition.vhost), Subject::Queue(&definition));
         let queue = LiveQueue {
             settings: QueueSettings::new(&definition, &policies),
             survives_restart: definition.survives_restart(),
             is_quorum: definition.kind == QueueKind::Quorum,
+            is_paused: definition.is_paused,
+            pace: Pace::default(),
             definition,
             policies,
             traffic: QueueTraffic::default(),
@@ -162,7 +182,9 @@ impl LiveQueues {
     }
 
     pub fn remove(&mut self, id: QueueId) -> Box<LiveQueue> {
-        self.all.remove(&id).expect("the queue exists")
+        let mut queue = self.all.remove(&id).expect("the queue exists");
+        self.paced.set(id, &mut queue.pace.wake, Moment::NEVER);
+        queue
     }
 
     /// Gives the queues that are affected, and whether the consumer timeout of any has changed.
@@ -192,6 +214,32 @@ impl LiveQueues {
     pub fn mark_ready_last(&mut self, id: QueueId) {
         self.get(id).marks += 1;
         self.ready.0.push_back(id);
+    }
+
+    /// For a queue that has a consumer and a message, and may not deliver: has it served when its rate allows.
+    pub fn await_slot(&mut self, id: QueueId) {
+        let queue = self.all.get_mut(&id).expect("the queue exists");
+        if let Some(rate) = queue.settings.delivery_rate.filter(|_| !queue.is_paused) {
+            let slot = queue.pace.next_slot(rate);
+            queue.pace.is_awaited = true;
+            self.paced.set(id, &mut queue.pace.wake, slot);
+        }
+    }
+
+    pub fn next_slot(&self) -> Moment {
+        self.paced.next()
+    }
+
+    /// Marks as ready some of the queues whose slot has come, the earliest first.
+    #[inline]
+    pub fn wake_paced(&mut self, now: Moment) {
+        for _ in 0..TURN_STEPS {
+            let Some((_, id)) = self.paced.due(now).next() else { return };
+            let queue = self.all.get_mut(&id).expect("the queue exists");
+            queue.pace.is_awaited &= !queue.is_paused && !queue.consumers.is_empty();
+            self.paced.set(id, &mut queue.pace.wake, Moment::NEVER);
+            self.ready.mark(id, queue);
+        }
     }
 
     pub fn has_ready(&self) -> bool {

@@ -1,4 +1,4 @@
-//! Declaring, finding, purging and deleting queues.
+//! Declaring, finding, pausing, purging and deleting queues.
 
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use crate::access::{Caller, Resource, Right};
 use crate::arguments::{argument, check_queue_arguments, check_same, check_same_queue_arguments};
 use crate::core::Core;
 use crate::error::{Error, Refusal, Result, Wait, optional, quoted, refusal, refuse, shown};
+use crate::live_queues::LiveQueue;
 use crate::work::Budget;
 use crate::{consuming, deadlines, delivery, exchanges, expiry, limits, topology};
 
@@ -142,6 +143,7 @@ fn declare_if(
         exclusive: owner.is_some(),
         auto_delete: request.auto_delete,
         arguments: request.arguments.into(),
+        is_paused: false,
     };
     let id = create(core, definition);
     if let Some(owner) = owner {
@@ -195,6 +197,19 @@ pub(crate) fn catch_up(core: &mut Core, id: QueueId) -> Option<Cold> {
 /// Like [`catch_up`], for an operation that also needs the deliveries of a closed connection to be back.
 pub(crate) fn bring_up_to_date(core: &mut Core, id: QueueId) -> Result<Option<Cold>, Wait> {
     if core.queues.get(id).returning > 0 { Err(core.returning.wait()) } else { Ok(catch_up(core, id)) }
+}
+
+/// Pauses or resumes a queue. Returns whether that is a change.
+pub fn set_paused(core: &mut Core, caller: &Caller, name: &[u8], is_paused: bool) -> Result<bool> {
+    core.access(caller).authorize(Right::Configure, Resource::Queue(name))?;
+    let queue = find(core, caller, name)?;
+    let LiveQueue { definition, survives_restart, .. } = core.queues.get(queue);
+    let (is_change, is_durable) = (definition.is_paused != is_paused, *survives_restart);
+    if is_change {
+        topology::change(core, Record::PauseQueue { queue, is_paused }, is_durable);
+        core.queues.mark_ready(queue);
+    }
+    Ok(is_change)
 }
 
 /// What has expired is dead-lettered first, also if it has to be read.

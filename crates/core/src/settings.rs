@@ -7,12 +7,12 @@ use duemq_fields::Value;
 use duemq_state::{Name, QueueDefinition, QueueKind, Span, UNDELIVERABLE_QUEUE};
 
 use crate::policies::Policies;
+use crate::rate::DeliveryRate;
+use crate::retry::BackOff;
 
 const DEFAULT_DELIVERY_LIMIT: u64 = 20;
 const QUORUM_CONSUMER_TIMEOUT: Span = Span(30 * 60_000);
 const UNDELIVERABLE_TTL: Span = Span(7 * Span::DAY.0);
-/// The longest back-off when `delayed-retry-max` is not set.
-const LONGEST_BACK_OFF: Span = Span(365 * Span::DAY.0);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Overflow {
@@ -32,27 +32,8 @@ pub struct DeadLettering {
 pub struct DeliveryLimit {
     /// How often a message may come back.
     pub returns: u64,
-    /// Nobody asked for a default limit, so it must not lose a message.
-    pub is_default: bool,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct BackOff {
-    after_failure: bool,
-    after_return: bool,
-    exponential: bool,
-    least: Span,
-    most: Span,
-}
-
-impl BackOff {
-    /// How long a requeued message waits. `failures` includes this one, if it is one.
-    pub(crate) fn wait(&self, failed: bool, failures: u32) -> Option<Span> {
-        let failures = failures.max(1);
-        let factor = if self.exponential { 2u64.saturating_pow(failures - 1) } else { failures.into() };
-        let applies = if failed { self.after_failure } else { self.after_return };
-        applies.then(|| Span(self.least.0.saturating_mul(factor)).min(self.most))
-    }
+    /// Nobody asked for the default limit, or for the one that retry steps bring, so it must not lose a message.
+    pub is_implied: bool,
 }
 
 #[derive(Debug)]
@@ -65,6 +46,7 @@ pub struct QueueSettings {
     pub dead_lettering: Option<Arc<DeadLettering>>,
     pub delivery_limit: Option<DeliveryLimit>,
     pub back_off: Option<BackOff>,
+    pub delivery_rate: Option<DeliveryRate>,
     pub consumer_timeout: Option<Span>,
     pub max_priority: u8,
     pub single_active_consumer: bool,
@@ -79,25 +61,17 @@ impl QueueSettings {
         let text = |key: &str| value(key)?.as_text();
         let (quorum, undeliverable) = (queue.kind == QueueKind::Quorum, queue.name == UNDELIVERABLE_QUEUE);
 
-        let delivery_limit = match value("delivery-limit") {
-            Some(limit) => limit
-                .as_integer()
-                .and_then(|limit| u64::try_from(limit).ok())
-                .map(|returns| DeliveryLimit { returns, is_default: false }),
-            None => quorum.then_some(DeliveryLimit { returns: DEFAULT_DELIVERY_LIMIT, is_default: true }),
-        };
+        // Steps end in the undeliverable queue, so that one has none.
+        let back_off = BackOff::new(|key| value(key).filter(|_| !undeliverable || key != "delayed-retry-steps"));
+        let steps = if let Some(BackOff::Steps(steps)) = &back_off { Some(steps.len() as u64) } else { None };
+        let default_limit = (quorum && value("delivery-limit").is_none()).then_some(DEFAULT_DELIVERY_LIMIT);
+        let own_limit = number("delivery-limit").map(|returns| DeliveryLimit { returns, is_implied: false });
+        let implied_limit = steps.or(default_limit).map(|returns| DeliveryLimit { returns, is_implied: true });
+        let delivery_limit = implied_limit.into_iter().chain(own_limit).min_by_key(|limit| limit.returns);
         let dead_lettering = text("dead-letter-exchange").map(|exchange| DeadLettering {
             exchange: exchange.into(),
             routing_key: text("dead-letter-routing-key").map(Name::from),
             at_least_once: text("dead-letter-strategy") == Some(b"at-least-once"),
-        });
-        let least = number("delayed-retry-min").map_or(Span::SECOND, Span);
-        let back_off = text("delayed-retry-type").map(|kind| BackOff {
-            after_failure: matches!(kind, b"all" | b"failed"),
-            after_return: matches!(kind, b"all" | b"returned"),
-            exponential: text("delayed-retry-backoff") == Some(b"exponential"),
-            least,
-            most: number("delayed-retry-max").map_or(LONGEST_BACK_OFF.max(least), Span),
         });
         Self {
             message_ttl: number("message-ttl").map(Span).or(undeliverable.then_some(UNDELIVERABLE_TTL)),
@@ -112,6 +86,7 @@ impl QueueSettings {
             dead_lettering: dead_lettering.filter(|_| !undeliverable).map(Arc::new),
             delivery_limit,
             back_off,
+            delivery_rate: value("max-delivery-rate").and_then(DeliveryRate::new),
             consumer_timeout: number("consumer-timeout").map(Span).or(quorum.then_some(QUORUM_CONSUMER_TIMEOUT)),
             max_priority: number("max-priority").map_or(0, |priority| priority as u8),
             single_active_consumer: value("single-active-consumer") == Some(Value::Bool(true)),

@@ -50,7 +50,7 @@ pub(crate) fn follow(core: &mut Core) {
 fn index(core: &mut Core, Change { definition, is_removed }: Change) {
     let catalog = core.state.catalog();
     match (definition, is_removed) {
-        (Definition::Queue(queue), false) => core.queues.add(queue, catalog),
+        (Definition::Queue(queue), false) => core.queues.define(queue, catalog),
         (Definition::Queue(queue), true) => {
             core.timers.queue.set(Sleeper::Queue(queue.id), &mut core.queues.remove(queue.id).wake, Moment::NEVER);
         }

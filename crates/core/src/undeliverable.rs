@@ -87,6 +87,7 @@ fn queue_of(core: &mut Core, vhost: VhostId) -> QueueId {
         exclusive: false,
         auto_delete: false,
         arguments: TableBuf::default(),
+        is_paused: false,
     };
     queues::create(core, definition)
 }

@@ -18,7 +18,7 @@ use utoipa::ToSchema;
 use crate::error::found;
 use crate::exchanges::{ListExchanges, wire_name};
 use crate::slices::{Copied, copy_rows};
-use crate::{Attempt, Error, Identity, Management, Result, Row, Scope, UserCommand, UserQuery, json, queues};
+use crate::{Attempt, Deed, Error, Identity, Management, Result, Row, Scope, UserCommand, UserQuery, json, queues};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
@@ -66,6 +66,10 @@ pub enum BindingFilter {
 }
 
 impl BindingEnds {
+    fn deed(&self, action: &'static str, routing_key: &[u8]) -> Deed {
+        Deed::new(action, format!("{} -> {} ({})", self.source, self.destination, String::from_utf8_lossy(routing_key)))
+    }
+
     pub(crate) fn request<'a>(&'a self, routing_key: &'a [u8], arguments: &'a TableBuf) -> BindingRequest<'a> {
         let destination = match self.destination_type {
             DestinationType::Queue => Resource::Queue(self.destination.as_bytes()),
@@ -271,6 +275,10 @@ impl UserCommand for Bind {
             (scope.caller(broker.core())?, self.ends.request(self.routing_key.as_bytes(), &self.arguments));
         Ok(duemq_core::bindings::bind(broker.core_mut(), &caller, request)?.0)
     }
+
+    fn deed(&self, _: &Arc<Binding>, _: &Scope) -> Option<Deed> {
+        Some(self.ends.deed("added a binding", self.routing_key.as_bytes()))
+    }
 }
 
 /// Gives the binding's `properties_key`.
@@ -292,6 +300,10 @@ impl UserCommand for Unbind {
         let (caller, request) =
             (scope.caller(broker.core())?, self.ends.request(&self.binding.routing_key, &self.binding.arguments));
         Ok(duemq_core::bindings::unbind(broker.core_mut(), &caller, request)?)
+    }
+
+    fn deed(&self, was_there: &bool, _: &Scope) -> Option<Deed> {
+        was_there.then(|| self.ends.deed("removed a binding", &self.binding.routing_key))
     }
 }
 

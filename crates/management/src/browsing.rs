@@ -1,7 +1,7 @@
 //! Looking at the ready messages of a queue. They are read away from the broker's thread, and nothing changes.
 
 use duemq_broker::Broker;
-use duemq_core::browsing::{Browse, MessageRef};
+use duemq_core::browsing::{Browse, MessageRef, Search};
 use duemq_core::{Message, Queued};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -12,6 +12,10 @@ use crate::slices::blocking;
 use crate::{Attempt, Error, Identity, Management, Result, Scope, UserCommand};
 
 const MOST_BROWSED: usize = 1000;
+/// One request passes over so many messages, or bytes, that a search does not find.
+const MOST_PASSED: (usize, usize) = (100_000, 64 << 20);
+/// The broker's thread copies so many of the messages in memory at a time for a search.
+const SEARCH_SLICE: usize = 4000;
 
 #[derive(Clone, Debug, Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -22,11 +26,14 @@ pub struct BrowseQuery {
     pub limit: Option<usize>,
     /// The most bytes of each payload.
     pub truncate: Option<usize>,
+    /// Only messages with this text in the body, the routing key, the message or correlation id, or a header's value.
+    /// One request scans a bounded part of the queue, so a page may be empty and still have a `next`.
+    pub search: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct QueuedMessage {
-    /// Names the message within its queue, for a replay or a discard.
+    /// Names the message within its queue, to replay, expire or discard it.
     pub position: String,
     #[serde(flatten)]
     pub message: MessageView,
@@ -81,17 +88,22 @@ impl UserCommand for BeginBrowse {
     }
 }
 
-/// Ready messages in the order of delivery. It is full at either of its limits.
+/// Ready messages in the order of delivery. It is full at any of its limits.
 pub(crate) struct Excerpt {
     pub messages: Vec<(MessageRef, Queued)>,
     has_more: bool,
     most_messages: usize,
     bytes_left: usize,
+    search: Option<Search>,
+    /// How many more messages and bytes the search may pass over.
+    passes_left: (usize, usize),
+    last_seen: Option<MessageRef>,
 }
 
 impl Excerpt {
     pub fn new(most_messages: usize, most_bytes: usize) -> Self {
-        Self { messages: Vec::new(), has_more: false, most_messages, bytes_left: most_bytes }
+        let (messages, has_more, search, last_seen) = Default::default();
+        Self { messages, has_more, most_messages, bytes_left: most_bytes, search, passes_left: MOST_PASSED, last_seen }
     }
 
     pub async fn read(
@@ -103,7 +115,7 @@ impl Excerpt {
         mut after: Option<MessageRef>,
     ) -> Result<Self> {
         loop {
-            let most = self.most_messages - self.messages.len() + 1;
+            let most = if self.search.is_some() { SEARCH_SLICE } else { self.most_messages - self.messages.len() + 1 };
             let browse = ops.command_unsynced(who, vhost, BeginBrowse { queue: queue.into(), after, most }).await?;
             (after, self) = blocking(move || Ok((self.fill(browse)?, self))).await?;
             if after.is_none() {
@@ -115,13 +127,19 @@ impl Excerpt {
     /// Gives where to go on from, if the browse ends before both the queue and the excerpt do.
     fn fill(&mut self, mut browse: Browse) -> Result<Option<MessageRef>> {
         for message in browse.by_ref() {
-            if self.messages.len() == self.most_messages || self.bytes_left == 0 {
+            let (passes, passed_bytes) = &mut self.passes_left;
+            if self.messages.len() == self.most_messages || [self.bytes_left, *passes, *passed_bytes].contains(&0) {
                 self.has_more = true;
                 return Ok(None);
             }
             let (at, queued) = message?;
-            self.bytes_left = self.bytes_left.saturating_sub(queued.stored.len());
-            self.messages.push((at, queued));
+            self.last_seen = Some(at);
+            if self.search.as_ref().is_none_or(|search| search.finds(&queued.stored)) {
+                self.bytes_left = self.bytes_left.saturating_sub(queued.stored.len());
+                self.messages.push((at, queued));
+            } else {
+                self.passes_left = (*passes - 1, passed_bytes.saturating_sub(queued.stored.len()));
+            }
         }
         Ok(browse.rest())
     }
@@ -136,10 +154,11 @@ pub async fn list(
     query: &BrowseQuery,
 ) -> Result<Slice<QueuedMessage>> {
     let (after, limit) = (query.cursor.as_deref().map(position).transpose()?, page_limit(query.limit)?);
-    let Excerpt { messages, has_more, .. } =
-        Excerpt::new(limit, MOST_BYTES).read(ops, who, vhost, queue, after).await?;
+    let search = query.search.as_deref().filter(|text| !text.is_empty()).map(Search::new);
+    let Excerpt { messages, has_more, last_seen, .. } =
+        Excerpt { search, ..Excerpt::new(limit, MOST_BYTES) }.read(ops, who, vhost, queue, after).await?;
     let items = messages.iter().map(|(at, queued)| QueuedMessage::of(*at, queued, query.truncate));
-    Ok(Slice { items: items.collect(), next: messages.last().filter(|_| has_more).map(|(at, _)| at.to_string()) })
+    Ok(Slice { items: items.collect(), next: last_seen.filter(|_| has_more).map(|at| at.to_string()) })
 }
 
 /// The ready message at a position that browsing gave, with at most `truncate` bytes of its payload.

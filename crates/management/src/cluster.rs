@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 use crate::health::Health;
 use crate::login::{authorize, authorize_on_any_node};
 use crate::node::NodeView;
-use crate::{ClusterAdmin, ClusterStatus, Error, Identity, Management, NodeId, Result, Role, node};
+use crate::{ClusterAdmin, ClusterStatus, Deed, Error, Identity, Management, NodeId, Result, Role, node};
 
 #[derive(Clone, Debug, Serialize, ToSchema)]
 #[serde(untagged)]
@@ -87,14 +87,20 @@ pub(crate) async fn quorum_health(ops: &Management) -> Health {
 }
 
 pub async fn add_node(ops: &Management, who: &Identity, node: NodeId, address: &str) -> Result<()> {
-    cluster_to_change(ops, who).await?.add_node(node, address).await.map_err(Error::Invalid)
+    cluster_to_change(ops, who).await?.add_node(node, address).await.map_err(Error::Invalid)?;
+    Deed::new("added a node", node.to_string()).log(who, None);
+    Ok(())
 }
 
 pub async fn remove_node(ops: &Management, who: &Identity, node: NodeId) -> Result<()> {
-    cluster_to_change(ops, who).await?.remove_node(node).await.map_err(Error::Invalid)
+    cluster_to_change(ops, who).await?.remove_node(node).await.map_err(Error::Invalid)?;
+    Deed::new("removed a node", node.to_string()).log(who, None);
+    Ok(())
 }
 
 /// Gives the new leader.
 pub async fn hand_over(ops: &Management, who: &Identity, to: Option<NodeId>) -> Result<NodeId> {
-    cluster_to_change(ops, who).await?.hand_over(to).await.map_err(Error::Invalid)
+    let leader = cluster_to_change(ops, who).await?.hand_over(to).await.map_err(Error::Invalid)?;
+    Deed::new("handed the lead to a node", leader.to_string()).log(who, None);
+    Ok(leader)
 }

@@ -15,8 +15,8 @@ use crate::counters::OctetCounts;
 use crate::rates::Rates;
 use crate::slices::{Budget, Copied, copy_rows};
 use crate::{
-    Attempt, Error, Identity, ListQuery, Management, Octets, Page, Result, Role, Row, Scope, UserCommand, UserQuery,
-    json,
+    Attempt, Deed, Error, Identity, ListQuery, Management, Octets, Page, Result, Role, Row, Scope, UserCommand,
+    UserQuery, json,
 };
 
 /// A connection, in short.
@@ -263,6 +263,15 @@ impl UserCommand for CloseConnections {
             self.closed += 1;
         }
         Ok(self.closed)
+    }
+
+    fn deed(&self, closed: &usize, _: &Scope) -> Option<Deed> {
+        let object = match &self.filter {
+            ConnectionFilter::All | ConnectionFilter::Vhost(_) => "all".into(),
+            ConnectionFilter::User(name) => format!("those of {name}"),
+            ConnectionFilter::Named(name) => name.clone(),
+        };
+        (*closed > 0).then(|| Deed::new("closed connections", object).counting(*closed as u64))
     }
 }
 

@@ -16,8 +16,8 @@ use crate::policies::Governance;
 use crate::rates::Rates;
 use crate::slices::{Copied, copy_rows};
 use crate::{
-    Attempt, Error, ExchangeStats, Identity, ListQuery, Management, Page, Result, Row, Scope, UserCommand, UserQuery,
-    json,
+    Attempt, Deed, Error, ExchangeStats, Identity, ListQuery, Management, Page, Result, Row, Scope, UserCommand,
+    UserQuery, json,
 };
 
 #[derive(Clone, Debug, Serialize, ToSchema)]
@@ -193,6 +193,10 @@ impl UserCommand for DeclareExchange {
         let (caller, request) = (scope.caller(broker.core())?, self.new.request(&self.name, &self.arguments));
         Ok(duemq_core::exchanges::declare(broker.core_mut(), &caller, request)?.1)
     }
+
+    fn deed(&self, is_new: &bool, _: &Scope) -> Option<Deed> {
+        is_new.then(|| Deed::new("declared an exchange", &self.name))
+    }
 }
 
 pub async fn declare(ops: &Management, who: &Identity, vhost: &str, name: &str, new: NewExchange) -> Result<bool> {
@@ -206,14 +210,24 @@ struct DeleteExchange {
 }
 
 impl UserCommand for DeleteExchange {
-    type Outcome = bool;
+    /// The number of messages that it held, if it was there.
+    type Outcome = Option<u64>;
 
-    fn run(&mut self, broker: &mut Broker, scope: &Scope) -> Attempt<bool> {
-        let caller = scope.caller(broker.core())?;
-        Ok(duemq_core::exchanges::delete(broker.core_mut(), &caller, wire_name(&self.name), self.if_unused)?)
+    fn run(&mut self, broker: &mut Broker, scope: &Scope) -> Attempt<Option<u64>> {
+        let (caller, core) = (scope.caller(broker.core())?, broker.core_mut());
+        let held = scope.exchange(core, &self.name).map_or(0, |it| core.state().held_count(it.definition.id));
+        Ok(duemq_core::exchanges::delete(core, &caller, wire_name(&self.name), self.if_unused)?.then_some(held))
+    }
+
+    fn deed(&self, held: &Option<u64>, _: &Scope) -> Option<Deed> {
+        held.map(|held| Deed::new("deleted an exchange", &self.name).counting(held))
     }
 }
 
 pub async fn delete(ops: &Management, who: &Identity, vhost: &str, name: &str, if_unused: bool) -> Result<()> {
-    found(ops.command(who, Some(vhost), DeleteExchange { name: name.into(), if_unused }).await?, "exchange", name)
+    found(
+        ops.command(who, Some(vhost), DeleteExchange { name: name.into(), if_unused }).await?.is_some(),
+        "exchange",
+        name,
+    )
 }

@@ -39,6 +39,7 @@ pub mod vhosts;
 
 mod cluster_admin;
 mod counters;
+mod deeds;
 mod error;
 mod identity;
 mod listing;
@@ -51,6 +52,7 @@ mod totals;
 
 pub use cluster_admin::{ClusterAdmin, ClusterChange, ClusterStatus, NodeId, NodeRole, NodeStatus};
 pub use counters::{BrokerStats, ChannelStats, ChurnRates, Depth, ExchangeStats, MessageStats, Octets, Rate};
+pub use deeds::Deed;
 pub use error::{Error, Result, found};
 pub use identity::{Identity, Role};
 pub use listing::{ListQuery, Page, Row};

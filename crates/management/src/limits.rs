@@ -8,7 +8,7 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use crate::error::invalid;
-use crate::{Attempt, Error, Identity, Management, Result, Role, Scope, UserCommand, UserQuery, json};
+use crate::{Attempt, Deed, Error, Identity, Management, Result, Role, Scope, UserCommand, UserQuery, json};
 
 /// In the place of a limit's name, it clears all of a user's.
 const ALL: &str = "all";
@@ -106,6 +106,13 @@ impl Amendment {
         Self { name: name.into(), value: value.cloned() }
     }
 
+    fn deed(&self, owner: &str) -> Deed {
+        Deed::new(
+            if self.value.is_some() { "set a limit" } else { "cleared a limit" },
+            format!("{owner}/{}", self.name),
+        )
+    }
+
     fn apply(&self, values: &mut LimitValues, known: &[Limit]) -> Result<()> {
         match &self.value {
             Some(value) => values.insert(self.name.clone(), checked_one(&self.name, value, known)?),
@@ -133,6 +140,10 @@ impl UserCommand for ChangeVhostLimit {
             return Ok(());
         }
         Ok(admin::set_parameter(broker.core_mut(), limits::parameter(vhost, &values, scope.who.name()))?)
+    }
+
+    fn deed(&self, (): &(), scope: &Scope) -> Option<Deed> {
+        Some(self.0.deed(scope.vhost_name()))
     }
 }
 
@@ -168,6 +179,10 @@ impl UserCommand for ChangeUserLimit {
         }
         admin::set_user(broker.core_mut(), user);
         Ok(())
+    }
+
+    fn deed(&self, (): &(), _: &Scope) -> Option<Deed> {
+        Some(self.amendment.deed(&self.user))
     }
 }
 

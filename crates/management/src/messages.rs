@@ -17,7 +17,7 @@ use crate::error::invalid;
 use crate::exchanges::wire_name;
 use crate::request::finished;
 use crate::slices::Budget;
-use crate::{Attempt, Error, Identity, Management, Result, Role, Scope, UserCommand, json, vhosts};
+use crate::{Attempt, Deed, Error, Identity, Management, Result, Role, Scope, UserCommand, json, schedules, vhosts};
 
 /// One answer ends after this many messages, or once it has this many bytes.
 const MOST_GOT: usize = 10_000;
@@ -193,6 +193,13 @@ impl UserCommand for Publish {
             outcome => Ok(PublishOutcome { is_routed: outcome == Published::Accepted, has_replaced }),
         }
     }
+
+    fn deed(&self, _: &PublishOutcome, _: &Scope) -> Option<Deed> {
+        let exchange = str::from_utf8(&self.publication.exchange).ok().filter(|name| !name.is_empty());
+        self.replacing
+            .as_ref()
+            .map(|id| schedules::deed("set a schedule", exchange.unwrap_or(duemq_core::DEFAULT_EXCHANGE), id))
+    }
 }
 
 impl NewMessage {
@@ -258,6 +265,12 @@ impl UserCommand for GetMessages {
             }
         }
         Ok(std::mem::take(&mut self.got))
+    }
+
+    fn deed(&self, got: &Self::Outcome, _: &Scope) -> Option<Deed> {
+        let removes = !matches!(self.outcome, Some(Outcome::Return | Outcome::Fail));
+        let action = if removes { "took messages" } else { "took and requeued messages" };
+        (!got.is_empty()).then(|| Deed::new(action, &self.queue).counting(got.len() as u64))
     }
 }
 

@@ -176,6 +176,12 @@ impl Exposition {
         Ok(())
     }
 
+    fn paused(&self, out: &mut DescriptorEncoder) -> fmt::Result {
+        let counts = [("queue", self.queues.iter().filter(|it| it.definition.is_paused).count() as u64)];
+        let mut encoder = out.encode_descriptor("duemq_paused", "How many of each kind are paused", None, Gauge)?;
+        counts.into_iter().try_for_each(|(kind, count)| number(encoder.encode_family(&[("kind", kind)])?, Gauge, count))
+    }
+
     #[rustfmt::skip]
     fn gauges(&self) -> [(&'static str, &'static str, u64); 17] {
         let (node, queues) = (&self.node, self.queues.iter());
@@ -270,6 +276,7 @@ impl Collector for Exposition {
                     false => number(encoder, Counter, value)?,
                 }
             }
+            self.paused(&mut out)?;
             self.members.iter().try_for_each(|status| members(&mut out, status))?;
             histograms(&mut out, &self.statistics.core)?;
         }

@@ -36,6 +36,7 @@ pub struct Overview {
     /// Held by exchanges until they are due.
     pub messages_delayed: u64,
     pub messages_undeliverable: u64,
+    pub paused: Paused,
     pub message_stats: OverviewStats,
     pub churn_rates: ChurnRates,
     pub disk_free_alarm: bool,
@@ -43,6 +44,12 @@ pub struct Overview {
     pub listeners: Vec<ListenerView>,
     /// Empty unless the user is a monitor.
     pub contexts: Vec<WebContext>,
+}
+
+/// How many of each are paused.
+#[derive(Clone, Copy, Debug, Serialize, ToSchema)]
+pub struct Paused {
+    pub queues: u64,
 }
 
 /// Where the API and the console are served.
@@ -171,6 +178,7 @@ pub async fn get(ops: &Management, who: &Identity) -> Result<Overview> {
         queue_totals: Totals::depth(&totals, &rates),
         messages_delayed: totals.iter().map(|it| it.delayed).sum(),
         messages_undeliverable: totals.iter().map(|it| it.undeliverable).sum(),
+        paused: Paused { queues: totals.iter().map(|it| it.paused_queues).sum() },
         message_stats: OverviewStats {
             flow,
             broker: is_monitor.then(|| rates.of_broker(&statistics, BrokerStatistics::own)),

@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 use crate::error::{found, invalid};
 use crate::json::check_name;
 use crate::node::ReadVitals;
-use crate::{Attempt, Error, Identity, Management, Result, Role, Scope, UserCommand, UserQuery, limits, vhosts};
+use crate::{Attempt, Deed, Error, Identity, Management, Result, Role, Scope, UserCommand, UserQuery, limits, vhosts};
 
 const CLUSTER_NAME: &str = "cluster_name";
 
@@ -130,6 +130,10 @@ impl UserCommand for SetParameter {
         self.vhosts_used.iter().try_for_each(|name| check_open(broker.core(), &scope.who, name))?;
         Ok(store(broker.core_mut(), Some(vhost), &self.parameter)?)
     }
+
+    fn deed(&self, _: &bool, _: &Scope) -> Option<Deed> {
+        Some(Deed::new("set a parameter", format!("{}/{}", self.parameter.component, self.parameter.name)))
+    }
 }
 
 pub async fn set(
@@ -167,6 +171,10 @@ impl UserCommand for ClearParameter {
     fn run(&mut self, broker: &mut Broker, scope: &Scope) -> Attempt<bool> {
         let vhost = scope.vhost(broker.core())?.definition.id;
         Ok(admin::clear_parameter(broker.core_mut(), Some(vhost), &self.component, &self.name))
+    }
+
+    fn deed(&self, was_there: &bool, _: &Scope) -> Option<Deed> {
+        was_there.then(|| Deed::new("cleared a parameter", format!("{}/{}", self.component, self.name)))
     }
 }
 
@@ -211,6 +219,10 @@ impl UserCommand for SetGlobalParameter {
     fn run(&mut self, broker: &mut Broker, _: &Scope) -> Attempt<bool> {
         Ok(store(broker.core_mut(), None, &self.0)?)
     }
+
+    fn deed(&self, _: &bool, _: &Scope) -> Option<Deed> {
+        Some(Deed::new("set a global parameter", &self.0.name))
+    }
 }
 
 pub async fn set_global(ops: &Management, who: &Identity, name: &str, value: &Value) -> Result<bool> {
@@ -230,6 +242,10 @@ impl UserCommand for ClearGlobalParameter {
 
     fn run(&mut self, broker: &mut Broker, _: &Scope) -> Attempt<bool> {
         Ok(admin::clear_parameter(broker.core_mut(), None, "", &self.name))
+    }
+
+    fn deed(&self, was_there: &bool, _: &Scope) -> Option<Deed> {
+        was_there.then(|| Deed::new("cleared a global parameter", &self.name))
     }
 }
 

@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 
 use crate::error::{found, invalid};
 use crate::login::authorize;
-use crate::{Attempt, Error, Identity, Management, Result, Role, Scope, UserCommand, UserQuery};
+use crate::{Attempt, Deed, Error, Identity, Management, Result, Role, Scope, UserCommand, UserQuery};
 
 /// Regular expressions for names. An empty one allows nothing.
 #[derive(Clone, Debug, Deserialize, Serialize, ToSchema)]
@@ -141,6 +141,10 @@ impl UserCommand for SetPermission {
         let vhost = granting_vhost(broker.core(), scope, &self.0.user)?.definition.id;
         Ok(store(broker.core_mut(), vhost, &self.0)?)
     }
+
+    fn deed(&self, _: &bool, _: &Scope) -> Option<Deed> {
+        Some(Deed::new("set permissions", &self.0.user))
+    }
 }
 
 /// Takes effect on open connections.
@@ -163,6 +167,10 @@ impl UserCommand for ClearPermission {
     fn run(&mut self, broker: &mut Broker, scope: &Scope) -> Attempt<bool> {
         let vhost = scope.vhost(broker.core())?.definition.id;
         Ok(admin::clear_permission(broker.core_mut(), vhost, &self.user))
+    }
+
+    fn deed(&self, was_there: &bool, _: &Scope) -> Option<Deed> {
+        was_there.then(|| Deed::new("cleared permissions", &self.user))
     }
 }
 
@@ -200,6 +208,10 @@ impl UserCommand for SetTopicPermission {
         admin::set_topic_permission(broker.core_mut(), TopicPermission { vhost, ..self.0.clone() })?;
         Ok(is_first)
     }
+
+    fn deed(&self, _: &bool, _: &Scope) -> Option<Deed> {
+        Some(Deed::new("set topic permissions", &self.0.user))
+    }
 }
 
 /// Only a user's first one in the vhost counts as new.
@@ -229,6 +241,10 @@ impl UserCommand for ClearTopicPermissions {
             admin::clear_topic_permission(broker.core_mut(), vhost, &self.user, exchange);
         }
         Ok(!chosen.is_empty())
+    }
+
+    fn deed(&self, was_there: &bool, _: &Scope) -> Option<Deed> {
+        was_there.then(|| Deed::new("cleared topic permissions", &self.user))
     }
 }
 

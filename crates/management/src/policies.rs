@@ -17,7 +17,8 @@ use crate::login::authorize;
 use crate::queues::QueueRow;
 use crate::slices::blocking;
 use crate::{
-    Attempt, Error, Identity, Management, Result, Role, Row, Scope, UserCommand, UserQuery, exchanges, json, queues,
+    Attempt, Deed, Error, Identity, Management, Result, Role, Row, Scope, UserCommand, UserQuery, exchanges, json,
+    queues,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -190,6 +191,13 @@ impl UserCommand for SetPolicy {
         let vhost = vhost.definition.id;
         Ok(store(broker.core_mut(), vhost, &self.policy)?)
     }
+
+    fn deed(&self, _: &bool, _: &Scope) -> Option<Deed> {
+        Some(Deed::new(
+            if self.kind.is_operator() { "set an operator policy" } else { "set a policy" },
+            &self.policy.name,
+        ))
+    }
 }
 
 pub async fn set(
@@ -223,6 +231,11 @@ impl UserCommand for ClearPolicy {
         guard_existing(vhost, &scope.who, self.kind, &self.name)?;
         let vhost = vhost.definition.id;
         Ok(admin::clear_policy(broker.core_mut(), vhost, self.kind.is_operator(), &self.name))
+    }
+
+    fn deed(&self, was_there: &bool, _: &Scope) -> Option<Deed> {
+        let action = if self.kind.is_operator() { "cleared an operator policy" } else { "cleared a policy" };
+        was_there.then(|| Deed::new(action, &self.name))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Queues: list, look up, declare, purge and delete.
+//! Queues: list, look up, declare, pause, purge and delete.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -23,7 +23,7 @@ use crate::policies::Governance;
 use crate::rates::Rates;
 use crate::slices::{Copied, copy_rows};
 use crate::{
-    Attempt, Depth, Error, Identity, ListQuery, Management, MessageStats, Page, Result, Row, Scope, UserCommand,
+    Attempt, Deed, Depth, Error, Identity, ListQuery, Management, MessageStats, Page, Result, Row, Scope, UserCommand,
     UserQuery, json,
 };
 
@@ -39,6 +39,8 @@ pub struct QueueView {
     pub arguments: Value,
     pub node: String,
     pub state: &'static str,
+    /// It takes messages and delivers none.
+    pub paused: bool,
     #[serde(flatten)]
     pub governance: Governance,
     #[serde(flatten)]
@@ -203,6 +205,7 @@ impl QueueRow {
             arguments: self.arguments(),
             node: node.to_owned(),
             state: "running",
+            paused: definition.is_paused,
             governance: Governance::of(&self.policies),
             quorum: (definition.kind == QueueKind::Quorum).then(|| Quorum {
                 leader: node.into(),
@@ -297,6 +300,10 @@ impl UserCommand for DeclareQueue {
         let (caller, request) = (scope.caller(broker.core())?, self.new.request(&self.name, &self.arguments));
         Ok(duemq_core::queues::declare(broker.core_mut(), &caller, request)?.1)
     }
+
+    fn deed(&self, is_new: &bool, _: &Scope) -> Option<Deed> {
+        is_new.then(|| Deed::new("declared a queue", &self.name))
+    }
 }
 
 pub async fn declare(ops: &Management, who: &Identity, vhost: &str, name: &str, new: NewQueue) -> Result<bool> {
@@ -311,16 +318,21 @@ struct DeleteQueue {
 }
 
 impl UserCommand for DeleteQueue {
-    type Outcome = bool;
+    /// The number of messages that it had, if it was there.
+    type Outcome = Option<u64>;
 
-    fn run(&mut self, broker: &mut Broker, scope: &Scope) -> Attempt<bool> {
+    fn run(&mut self, broker: &mut Broker, scope: &Scope) -> Attempt<Option<u64>> {
         let caller = scope.caller(broker.core())?;
-        Ok(duemq_core::queues::delete(broker.core_mut(), &caller, self.name.as_bytes(), self.only)?.is_some())
+        Ok(duemq_core::queues::delete(broker.core_mut(), &caller, self.name.as_bytes(), self.only)?)
+    }
+
+    fn deed(&self, removed: &Option<u64>, _: &Scope) -> Option<Deed> {
+        removed.map(|removed| Deed::new("deleted a queue", &self.name).counting(removed))
     }
 }
 
 pub async fn delete(ops: &Management, who: &Identity, vhost: &str, name: &str, only: DeleteOnly) -> Result<()> {
-    found(ops.command(who, Some(vhost), DeleteQueue { name: name.into(), only }).await?, "queue", name)
+    found(ops.command(who, Some(vhost), DeleteQueue { name: name.into(), only }).await?.is_some(), "queue", name)
 }
 
 struct PurgeQueue {
@@ -334,9 +346,36 @@ impl UserCommand for PurgeQueue {
         let caller = scope.caller_at(broker.core(), &self.name)?;
         Ok(duemq_core::queues::purge(broker.core_mut(), &caller, self.name.as_bytes())?)
     }
+
+    fn deed(&self, removed: &u64, _: &Scope) -> Option<Deed> {
+        Some(Deed::new("purged a queue", &self.name).counting(*removed))
+    }
 }
 
 /// Gives the number of messages that it removed.
 pub async fn purge(ops: &Management, who: &Identity, vhost: &str, name: &str) -> Result<u64> {
     ops.command(who, Some(vhost), PurgeQueue { name: name.into() }).await
+}
+
+struct PauseQueue {
+    name: String,
+    is_paused: bool,
+}
+
+impl UserCommand for PauseQueue {
+    type Outcome = bool;
+
+    fn run(&mut self, broker: &mut Broker, scope: &Scope) -> Attempt<bool> {
+        let caller = scope.caller_at(broker.core(), &self.name)?;
+        Ok(duemq_core::queues::set_paused(broker.core_mut(), &caller, self.name.as_bytes(), self.is_paused)?)
+    }
+
+    fn deed(&self, is_change: &bool, _: &Scope) -> Option<Deed> {
+        is_change.then(|| Deed::new(if self.is_paused { "paused a queue" } else { "resumed a queue" }, &self.name))
+    }
+}
+
+/// Pauses or resumes a queue. Doing either twice is no error.
+pub async fn set_paused(ops: &Management, who: &Identity, vhost: &str, name: &str, is_paused: bool) -> Result<()> {
+    ops.command(who, Some(vhost), PauseQueue { name: name.into(), is_paused }).await.map(drop)
 }

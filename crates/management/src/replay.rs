@@ -1,17 +1,20 @@
-//! Replaying and discarding ready messages, a slice at a time.
+//! Replaying, expiring and discarding ready messages, a slice at a time.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use duemq_broker::Broker;
 use duemq_core::browsing::MessageRef;
 use duemq_core::replay::Replayed;
+use duemq_core::{Caller, Core, Moment, Queued};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::browsing::{Excerpt, position};
+use crate::deeds::LongDeed;
 use crate::messages::wait_for_room;
 use crate::slices::Budget;
-use crate::{Attempt, Identity, Management, Result, Scope, UserCommand, UserQuery};
+use crate::{Attempt, Deed, Identity, Management, Result, Scope, UserCommand, UserQuery};
 
 /// A replay waits for room after this many messages, or, where the sizes are known, this many bytes.
 const SLICE_MESSAGES: usize = 128;
@@ -74,24 +77,115 @@ impl UserQuery for CountReady {
     }
 }
 
-struct ReplayMessages {
-    queue: String,
-    left: VecDeque<MessageRef>,
-    report: ReplayReport,
+/// What is done to one chosen message. It keeps the count of those so far.
+trait Treatment: Copy + Default + Send + 'static {
+    /// For the log.
+    const ACTION: &str;
+    /// Whether it writes the message anew, and so has to wait for room as a publisher does.
+    const TAKES_ROOM: bool = true;
+
+    /// Whether a message that browsing shows is worth picking.
+    fn concerns(_: &Queued) -> bool {
+        true
+    }
+
+    /// Returns whether the message has left its queue.
+    fn treat(&mut self, core: &mut Core, caller: &Caller, queue: &[u8], message: MessageRef) -> Attempt<bool>;
 }
 
-impl UserCommand for ReplayMessages {
-    type Outcome = ReplayReport;
+impl Treatment for ReplayReport {
+    const ACTION: &str = "replayed messages";
 
-    fn run(&mut self, broker: &mut Broker, scope: &Scope) -> Attempt<ReplayReport> {
+    fn treat(&mut self, core: &mut Core, caller: &Caller, queue: &[u8], message: MessageRef) -> Attempt<bool> {
+        let outcome = duemq_core::replay::replay(core, caller, queue, message)?;
+        self.count(outcome);
+        Ok(outcome == Replayed::Moved)
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Discard;
+
+impl Treatment for Discard {
+    const ACTION: &str = "discarded messages";
+    const TAKES_ROOM: bool = false;
+
+    fn treat(&mut self, core: &mut Core, caller: &Caller, queue: &[u8], message: MessageRef) -> Attempt<bool> {
+        Ok(duemq_core::browsing::discard(core, caller, queue, message)?)
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Expire;
+
+impl Treatment for Expire {
+    const ACTION: &str = "expired messages";
+
+    fn concerns(queued: &Queued) -> bool {
+        queued.deadline != Moment::NEVER
+    }
+
+    fn treat(&mut self, core: &mut Core, caller: &Caller, queue: &[u8], message: MessageRef) -> Attempt<bool> {
+        Ok(duemq_core::browsing::expire(core, caller, queue, message)?)
+    }
+}
+
+struct TreatMessages<T> {
+    queue: String,
+    left: VecDeque<MessageRef>,
+    treatment: T,
+    deed: Arc<LongDeed>,
+}
+
+impl<T: Treatment> UserCommand for TreatMessages<T> {
+    type Outcome = T;
+
+    fn run(&mut self, broker: &mut Broker, scope: &Scope) -> Attempt<T> {
         let (caller, mut budget) = (scope.caller(broker.core())?, Budget::new(broker.core()));
         while let Some(&message) = self.left.front() {
             budget.spend_steps(broker.core(), STEPS_OF_A_PICK)?;
-            self.report.count(duemq_core::replay::replay(broker.core_mut(), &caller, self.queue.as_bytes(), message)?);
+            self.deed.add(self.treatment.treat(broker.core_mut(), &caller, self.queue.as_bytes(), message)?.into());
             self.left.pop_front();
         }
-        Ok(self.report)
+        Ok(self.treatment)
     }
+}
+
+/// Also gives the number of messages that have left the queue.
+async fn treat<T: Treatment>(
+    ops: &Management,
+    who: &Identity,
+    vhost: &str,
+    queue: &str,
+    which: Selection,
+) -> Result<(T, u64)> {
+    let mut left = ops.query(who, Some(vhost), CountReady { queue: queue.into() }).await?;
+    let (mut treatment, deed) = (T::default(), &LongDeed::begin(Deed::new(T::ACTION, queue), who, vhost));
+    let treat_slice = |slice: Vec<MessageRef>, treatment| async move {
+        if T::TAKES_ROOM {
+            wait_for_room(ops).await?;
+        }
+        let command = TreatMessages { queue: queue.into(), left: slice.into(), treatment, deed: deed.clone() };
+        ops.command(who, Some(vhost), command).await
+    };
+    if let Selection::Positions(chosen) = which {
+        for slice in positions(&chosen)?.chunks(if T::TAKES_ROOM { SLICE_MESSAGES } else { usize::MAX }) {
+            treatment = treat_slice(slice.to_vec(), treatment).await?;
+        }
+        return Ok((treatment, deed.count()));
+    }
+    let mut after = None;
+    while left > 0 {
+        let excerpt = Excerpt::new(left.min(SLICE_MESSAGES as u64) as usize, SLICE_BYTES);
+        let seen = excerpt.read(ops, who, vhost, queue, after).await?.messages;
+        let Some((last, _)) = seen.last() else { break };
+        (after, left) = (Some(*last), left - seen.len() as u64);
+        let slice: Vec<_> = seen.into_iter().filter(|(_, queued)| T::concerns(queued)).map(|(at, _)| at).collect();
+        if !slice.is_empty() {
+            treatment = treat_slice(slice, treatment).await?;
+        }
+    }
+    Ok((treatment, deed.count()))
 }
 
 /// Sends dead letters back to the queue that they last died in, and undeliverable messages on their way again.
@@ -102,28 +196,12 @@ pub async fn replay(
     queue: &str,
     which: Selection,
 ) -> Result<ReplayReport> {
-    let mut left = ops.query(who, Some(vhost), CountReady { queue: queue.into() }).await?;
-    let mut report = ReplayReport::default();
-    let replay_slice = |slice: Vec<MessageRef>, report| async move {
-        wait_for_room(ops).await?;
-        ops.command(who, Some(vhost), ReplayMessages { queue: queue.into(), left: slice.into(), report }).await
-    };
-    if let Selection::Positions(chosen) = which {
-        for slice in positions(&chosen)?.chunks(SLICE_MESSAGES) {
-            report = replay_slice(slice.to_vec(), report).await?;
-        }
-        return Ok(report);
-    }
-    let mut after = None;
-    while left > 0 {
-        let excerpt = Excerpt::new(left.min(SLICE_MESSAGES as u64) as usize, SLICE_BYTES);
-        let slice: Vec<_> =
-            excerpt.read(ops, who, vhost, queue, after).await?.messages.iter().map(|(at, _)| *at).collect();
-        let Some(last) = slice.last() else { break };
-        (after, left) = (Some(*last), left - slice.len() as u64);
-        report = replay_slice(slice, report).await?;
-    }
-    Ok(report)
+    Ok(treat(ops, who, vhost, queue, which).await?.0)
+}
+
+/// Ends the TTL of messages now, and gives their number. Those without one stay.
+pub async fn expire(ops: &Management, who: &Identity, vhost: &str, queue: &str, which: Selection) -> Result<u64> {
+    Ok(treat::<Expire>(ops, who, vhost, queue, which).await?.1)
 }
 
 struct DiscardAll {
@@ -134,40 +212,19 @@ impl UserCommand for DiscardAll {
     type Outcome = u64;
 
     fn run(&mut self, broker: &mut Broker, scope: &Scope) -> Attempt<u64> {
-        let caller = scope.caller(broker.core())?;
+        let caller = scope.caller_at(broker.core(), &self.queue)?;
         Ok(duemq_core::browsing::discard_all(broker.core_mut(), &caller, self.queue.as_bytes())?)
     }
-}
 
-struct DiscardMessages {
-    queue: String,
-    left: VecDeque<MessageRef>,
-    discarded: u64,
-}
-
-impl UserCommand for DiscardMessages {
-    type Outcome = u64;
-
-    fn run(&mut self, broker: &mut Broker, scope: &Scope) -> Attempt<u64> {
-        let (caller, mut budget) = (scope.caller(broker.core())?, Budget::new(broker.core()));
-        while let Some(&message) = self.left.front() {
-            budget.spend_steps(broker.core(), STEPS_OF_A_PICK)?;
-            self.discarded +=
-                u64::from(duemq_core::browsing::discard(broker.core_mut(), &caller, self.queue.as_bytes(), message)?);
-            self.left.pop_front();
-        }
-        Ok(self.discarded)
+    fn deed(&self, discarded: &u64, _: &Scope) -> Option<Deed> {
+        Some(Deed::new(Discard::ACTION, &self.queue).counting(*discarded))
     }
 }
 
 /// Gives the number of messages that it removed. They are not dead-lettered.
 pub async fn discard(ops: &Management, who: &Identity, vhost: &str, queue: &str, which: Selection) -> Result<u64> {
-    let (vhost, queue) = (Some(vhost), queue.to_owned());
-    ops.query(who, vhost, CountReady { queue: queue.clone() }).await?;
     match which {
-        Selection::All => ops.command(who, vhost, DiscardAll { queue }).await,
-        Selection::Positions(chosen) => {
-            ops.command(who, vhost, DiscardMessages { queue, left: positions(&chosen)?.into(), discarded: 0 }).await
-        }
+        Selection::All => ops.command(who, Some(vhost), DiscardAll { queue: queue.into() }).await,
+        chosen => Ok(treat::<Discard>(ops, who, vhost, queue, chosen).await?.1),
     }
 }

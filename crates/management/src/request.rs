@@ -4,7 +4,7 @@ use duemq_broker::{Broker, Command, Query};
 use duemq_core::{Caller, Core, Refusal, Vhost, Wait};
 
 use crate::exchanges::wire_name;
-use crate::{Error, Identity, Result, Role};
+use crate::{Deed, Error, Identity, Result, Role};
 
 /// Who asks, and about which vhost.
 pub struct Scope {
@@ -88,6 +88,11 @@ pub trait UserCommand: Send + 'static {
     }
 
     fn run(&mut self, broker: &mut Broker, scope: &Scope) -> Attempt<Self::Outcome>;
+
+    /// What the log is to say once it has succeeded. `None` if it has changed nothing.
+    fn deed(&self, _outcome: &Self::Outcome, _scope: &Scope) -> Option<Deed> {
+        None
+    }
 }
 
 pub type Attempt<T> = std::result::Result<T, Halt>;
@@ -177,9 +182,14 @@ impl<C: UserCommand> Command for Request<C> {
     }
 
     fn run(&mut self, broker: &mut Broker) -> std::result::Result<Self::Outcome, Wait> {
-        match self.authorize(broker, self.operation.role()) {
-            Ok(()) => finished(self.operation.run(broker, &self.scope)),
-            Err(error) => Ok(Err(error)),
+        let outcome = match self.authorize(broker, self.operation.role()) {
+            Ok(()) => finished(self.operation.run(broker, &self.scope))?,
+            Err(error) => Err(error),
+        };
+        // Here and not where the answer arrives, since the client may have left by then.
+        if let Some(deed) = outcome.as_ref().ok().and_then(|outcome| self.operation.deed(outcome, &self.scope)) {
+            deed.log(&self.scope.who, self.scope.vhost.as_deref());
         }
+        Ok(outcome)
     }
 }

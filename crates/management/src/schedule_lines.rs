@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
@@ -16,6 +17,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use utoipa::IntoParams;
 
+use crate::deeds::LongDeed;
 use crate::error::invalid;
 use crate::exchanges::wire_name;
 use crate::messages::{Encoding, check_fits_frame, wait_for_room};
@@ -23,7 +25,7 @@ use crate::new_schedule::{check_properties, instructions, no_route};
 use crate::request::finished;
 use crate::schedules::{ListSchedules, read_page};
 use crate::slices::{Budget, blocking};
-use crate::{Attempt, Due, Error, Halt, Identity, Management, Result, Scope, UserCommand, json};
+use crate::{Attempt, Deed, Due, Error, Halt, Identity, Management, Result, Scope, UserCommand, json};
 
 /// What one query reads, or one command publishes.
 const SLICE_MESSAGES: usize = 500;
@@ -200,6 +202,7 @@ struct PublishLines {
     exchange: String,
     lines: Lines,
     published: usize,
+    deed: Arc<LongDeed>,
     /// The reads that the lines before this one need have begun.
     prefetched: usize,
     /// Told once all lines are accepted, which is before they are durable.
@@ -227,6 +230,7 @@ impl UserCommand for PublishLines {
                 }
             }
             self.published += 1;
+            self.deed.add(1);
         }
         if let Some(accepted) = self.accepted.take() {
             let _ = accepted.send(());
@@ -361,12 +365,18 @@ async fn publish_slices(
     exchange: &str,
     mut slices: mpsc::Receiver<Lines>,
 ) -> Result<usize> {
-    let mut writes = JoinSet::new();
+    let (mut writes, deed) = (JoinSet::new(), LongDeed::begin(Deed::new("imported schedules", exchange), who, vhost));
     while let Some(lines) = slices.recv().await {
         wait_for_room(ops).await?;
         let (accepted, was_accepted) = oneshot::channel();
-        let command =
-            PublishLines { exchange: exchange.into(), lines, published: 0, prefetched: 0, accepted: Some(accepted) };
+        let command = PublishLines {
+            exchange: exchange.into(),
+            lines,
+            published: 0,
+            deed: deed.clone(),
+            prefetched: 0,
+            accepted: Some(accepted),
+        };
         let (ops, who, vhost) = (ops.clone(), who.clone(), vhost.to_owned());
         writes.spawn(async move { ops.command(&who, Some(&vhost), command).await });
         if was_accepted.await.is_err() {

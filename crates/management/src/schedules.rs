@@ -14,7 +14,9 @@ use crate::exchanges::wire_name;
 use crate::messages::{Encoding, MessageView, Publish, wait_for_room};
 use crate::new_schedule::no_route;
 use crate::slices::blocking;
-use crate::{Attempt, Due, Error, Identity, Management, NewSchedule, Result, Scope, UserCommand, UserQuery, json};
+use crate::{
+    Attempt, Deed, Due, Error, Identity, Management, NewSchedule, Result, Scope, UserCommand, UserQuery, json,
+};
 
 #[derive(Clone, Debug, Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -183,6 +185,10 @@ impl UserCommand for Reschedule {
         let caller = scope.caller(broker.core())?;
         Ok(duemq_core::schedules::reschedule(broker.core_mut(), &caller, wire_name(&self.exchange), &self.id, when?)?)
     }
+
+    fn deed(&self, was_pending: &bool, _: &Scope) -> Option<Deed> {
+        was_pending.then(|| deed("moved a schedule", &self.exchange, &self.id))
+    }
 }
 
 /// A delay of 0 fires it now.
@@ -204,6 +210,10 @@ pub async fn reschedule(
     found(ops.command(who, Some(vhost), command).await?, "pending schedule", id)
 }
 
+pub(crate) fn deed(action: &'static str, exchange: &str, id: &str) -> Deed {
+    Deed::new(action, format!("{exchange}/{id}"))
+}
+
 struct CancelSchedule {
     exchange: String,
     id: String,
@@ -215,6 +225,10 @@ impl UserCommand for CancelSchedule {
     fn run(&mut self, broker: &mut Broker, scope: &Scope) -> Attempt<bool> {
         let caller = scope.caller(broker.core())?;
         Ok(duemq_core::schedules::cancel(broker.core_mut(), &caller, wire_name(&self.exchange), &self.id)?)
+    }
+
+    fn deed(&self, was_pending: &bool, _: &Scope) -> Option<Deed> {
+        was_pending.then(|| deed("cancelled a schedule", &self.exchange, &self.id))
     }
 }
 
@@ -233,6 +247,10 @@ impl UserCommand for PurgeSchedules {
     fn run(&mut self, broker: &mut Broker, scope: &Scope) -> Attempt<u64> {
         let caller = scope.caller(broker.core())?;
         Ok(duemq_core::schedules::purge(broker.core_mut(), &caller, wire_name(&self.exchange))?)
+    }
+
+    fn deed(&self, removed: &u64, _: &Scope) -> Option<Deed> {
+        Some(Deed::new("purged an exchange", &self.exchange).counting(*removed))
     }
 }
 

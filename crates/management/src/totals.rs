@@ -17,6 +17,7 @@ pub(crate) struct Totals {
     pub consumers: usize,
     pub delayed: u64,
     pub undeliverable: u64,
+    pub paused_queues: u64,
     depth: DepthCounts,
     traffic: MessageCounts,
 }
@@ -37,6 +38,7 @@ impl Totals {
             exchanges: vhost.exchanges.len(),
             consumers: 0,
             delayed: 0,
+            paused_queues: 0,
             undeliverable: undeliverable.map_or(0, |id| core.state().backlog(*id).counts().ready.messages),
             depth: DepthCounts::default(),
             traffic: MessageCounts::default(),
@@ -50,6 +52,7 @@ impl Totals {
                 self.depth = self.depth.plus(DepthCounts::of(core.state().backlog(id).counts()));
                 self.traffic = self.traffic.plus(MessageCounts::of(queue.traffic));
                 self.consumers += queue.consumers.len();
+                self.paused_queues += u64::from(queue.definition.is_paused);
             }
             Part::Exchange(id) => self.delayed += core.state().held_count(id),
         }

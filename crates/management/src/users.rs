@@ -17,7 +17,9 @@ use crate::limits::{self, Limit};
 use crate::login::{authorize, check_password};
 use crate::permissions::Grant;
 use crate::slices::{Budget, blocking};
-use crate::{Attempt, Error, Identity, Management, Result, Role, Scope, UserCommand, UserQuery, json, permissions};
+use crate::{
+    Attempt, Deed, Error, Identity, Management, Result, Role, Scope, UserCommand, UserQuery, json, permissions,
+};
 
 #[derive(Clone, Serialize, ToSchema)]
 pub struct UserView {
@@ -157,6 +159,10 @@ impl UserCommand for SetUser {
         }
         Ok(is_new)
     }
+
+    fn deed(&self, is_new: &bool, _: &Scope) -> Option<Deed> {
+        Some(Deed::new(if *is_new { "added a user" } else { "changed a user" }, &self.user.user.name))
+    }
 }
 
 pub async fn set(ops: &Management, who: &Identity, name: &str, mut user: NewUser) -> Result<bool> {
@@ -179,9 +185,12 @@ pub async fn is_password(ops: &Management, who: &Identity, name: &str, password:
     Ok(check_password(ops, name, user.as_deref(), password, Ipv4Addr::UNSPECIFIED.into()).await)
 }
 
+/// The log names so many of the users that one request deletes.
+const MOST_NAMED: usize = 20;
+
 struct DeleteUsers {
     names: Vec<String>,
-    deleted: usize,
+    deleted: Vec<String>,
 }
 
 impl UserCommand for DeleteUsers {
@@ -195,10 +204,16 @@ impl UserCommand for DeleteUsers {
         let mut budget = Budget::new(broker.core());
         while let Some(name) = self.names.last() {
             budget.spend(broker.core())?;
-            self.deleted += usize::from(admin::delete_user(broker.core_mut(), name));
-            self.names.pop();
+            let was_there = admin::delete_user(broker.core_mut(), name);
+            self.deleted.extend(self.names.pop().filter(|_| was_there));
         }
-        Ok(self.deleted)
+        Ok(self.deleted.len())
+    }
+
+    fn deed(&self, deleted: &usize, _: &Scope) -> Option<Deed> {
+        let (named, others) = self.deleted.split_at(MOST_NAMED.min(*deleted));
+        let names = named.join(", ") + if others.is_empty() { "" } else { ", ..." };
+        (*deleted > 0).then(|| Deed::new("deleted users", names).counting(*deleted as u64))
     }
 }
 
@@ -209,5 +224,5 @@ pub async fn delete(ops: &Management, who: &Identity, name: &str) -> Result<()> 
 
 /// Passes over those that do not exist, and gives the number of the others.
 pub async fn delete_many(ops: &Management, who: &Identity, names: Vec<String>) -> Result<usize> {
-    ops.command(who, None, DeleteUsers { names, deleted: 0 }).await
+    ops.command(who, None, DeleteUsers { names, deleted: Vec::new() }).await
 }

@@ -14,7 +14,8 @@ use crate::login::authorize;
 use crate::permissions::Grant;
 use crate::totals::{Totals, totals_of};
 use crate::{
-    Attempt, Depth, Error, Identity, Management, MessageStats, Result, Role, Scope, UserCommand, UserQuery, permissions,
+    Attempt, Deed, Depth, Error, Identity, Management, MessageStats, Result, Role, Scope, UserCommand, UserQuery,
+    permissions,
 };
 
 #[derive(Clone, Debug, Serialize, ToSchema)]
@@ -171,6 +172,10 @@ impl UserCommand for SetVhost {
         }
         Ok(self.change.store(broker.core_mut(), &scope.who, scope.vhost_name())?)
     }
+
+    fn deed(&self, is_new: &bool, scope: &Scope) -> Option<Deed> {
+        Some(Deed::new(if *is_new { "added a vhost" } else { "changed a vhost" }, scope.vhost_name()))
+    }
 }
 
 /// A user who creates a vhost gets all permissions in it.
@@ -198,6 +203,10 @@ impl UserCommand for DeleteVhost {
             return Err(Error::Protected(name.into()).into());
         }
         Ok(admin::delete_vhost(broker.core_mut(), name)?)
+    }
+
+    fn deed(&self, was_there: &bool, scope: &Scope) -> Option<Deed> {
+        was_there.then(|| Deed::new("deleted a vhost", scope.vhost_name()))
     }
 }
 

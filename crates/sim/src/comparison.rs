@@ -103,6 +103,8 @@ pub fn compare_counts(node: &Node, model: &Model) {
             real, wanted,
             "{DIFFERS}: ready, bytes, unacknowledged, backing off and dead letters pending in {name}"
         );
+        let is_paused = node.queue_id(name).map(|id| node.core().catalog().queues()[&id].definition.is_paused);
+        assert_eq!(is_paused, model.queues[at].as_ref().map(|it| it.is_paused), "{DIFFERS}: whether {name} is paused");
     }
     let (state, catalog) = (node.core().state(), node.core().catalog());
     for (at, name) in EXCHANGES.into_iter().enumerate() {

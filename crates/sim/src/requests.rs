@@ -137,6 +137,11 @@ fn write_publish(publish: &Publish, out: &mut Vec<u8>) {
 
 fn queue_arguments(queue: usize, settings: &Settings) -> TableBuf {
     let overflow = ["drop-head", "reject-publish", "reject-publish-dlx"][settings.overflow as usize];
+    let (first_rest, steps) = match settings.back_off {
+        Some(BackOff::Linear(first) | BackOff::Exponential(first)) => (Some(first), None),
+        Some(BackOff::Steps([first, second])) => (None, Some(format!("{first},{second}"))),
+        None => (None, None),
+    };
     table([
         ("x-queue-type", settings.quorum.then_some(text("quorum"))),
         ("x-max-priority", (settings.max_priority > 0).then_some(number(settings.max_priority.into()))),
@@ -149,7 +154,12 @@ fn queue_arguments(queue: usize, settings: &Settings) -> TableBuf {
         ("x-dead-letter-strategy", (queue == CAREFUL).then_some(text("at-least-once"))),
         ("x-delivery-limit", settings.delivery_limit.map(number)),
         ("x-delayed-retry-type", settings.back_off.map(|_| text("all"))),
-        ("x-delayed-retry-min", settings.back_off.map(number)),
+        ("x-delayed-retry-min", first_rest.map(number)),
+        (
+            "x-delayed-retry-backoff",
+            matches!(settings.back_off, Some(BackOff::Exponential(_))).then_some(text("exponential")),
+        ),
+        ("x-delayed-retry-steps", steps.as_deref().map(text)),
         ("x-consumer-timeout", Some(number(YEAR_MS))),
     ])
 }
@@ -157,11 +167,15 @@ fn queue_arguments(queue: usize, settings: &Settings) -> TableBuf {
 pub fn give_order(node: &mut Node, order: Order) {
     let caller = node.caller();
     let was_done = match order {
-        Order::Discard { queue, place } => {
+        Order::Discard { queue, place } | Order::Expire { queue, place } => {
+            let remove = if matches!(order, Order::Expire { .. }) { browsing::expire } else { browsing::discard };
             let position = browse(node, QUEUES[queue], usize::MAX)[place].position;
             let name = QUEUES[queue].as_bytes();
             let queue = node.queue_id(QUEUES[queue]).expect("the queue exists");
-            node.operate(|core, caller| browsing::discard(core, caller, name, MessageRef { queue, position }))
+            node.operate(|core, caller| remove(core, caller, name, MessageRef { queue, position }))
+        }
+        Order::PauseQueue(queue, is_paused) => {
+            queues::set_paused(node.core_mut(), &caller, QUEUES[queue].as_bytes(), is_paused).map(|_| true)
         }
         Order::SetPolicy(queue, None) => {
             admin::clear_policy(node.core_mut(), caller.vhost, false, QUEUES[queue]);

@@ -211,7 +211,15 @@ impl Workload {
             overflow: if is_careful || self.rng.bool() { Overflow::DropHead } else { overflows[self.rng.usize(..3)] },
             dead_letters: if is_careful { Some((TO_SINKS, None)) } else { Some(target).filter(|_| !self.one_in(4)) },
             delivery_limit: self.one_in(3).then(|| self.rng.u64(..3)),
-            back_off: self.one_in(4).then(|| self.span()),
+            back_off: self.one_in(4).then(|| self.back_off()),
+        }
+    }
+
+    fn back_off(&mut self) -> BackOff {
+        match self.rng.u8(..3) {
+            0 => BackOff::Linear(self.span()),
+            1 => BackOff::Exponential(self.span()),
+            _ => BackOff::Steps([self.span(), self.span()]),
         }
     }
 
@@ -237,13 +245,20 @@ impl Workload {
     }
 
     fn operate(&mut self, model: &Model, _: usize) -> Option<Step> {
-        Some(Step::Order(match self.rng.u8(..4) {
+        Some(Step::Order(match self.rng.u8(..8) {
             0 => Order::SetPolicy(self.rng.usize(..=CAREFUL), self.rng.bool().then(|| self.bounds())),
             1 if !model.undeliverable.is_empty() => Order::PurgeUndeliverable,
+            2 => Order::PauseQueue(self.pick(model.queues())?.0, true),
+            3 | 4 => Order::PauseQueue(self.pick(model.queues().filter(|(_, queue)| queue.is_paused))?.0, false),
             _ => {
                 let places = model.queues().flat_map(|(at, queue)| (0..queue.ready().count()).map(move |it| (at, it)));
                 let (queue, place) = self.pick(places)?;
-                Order::Discard { queue, place }
+                let has_ttl = model.queues[queue].as_ref()?.ready().nth(place)?.deadline != u64::MAX;
+                if has_ttl && self.rng.bool() {
+                    Order::Expire { queue, place }
+                } else {
+                    Order::Discard { queue, place }
+                }
             }
         }))
     }

@@ -144,6 +144,12 @@ impl Catalog {
         }
     }
 
+    pub(crate) fn pause_queue(&mut self, id: QueueId, is_paused: bool, changes: &mut Vec<Change>) {
+        let definition = &mut self.queues.get_mut(&id).expect("the queue exists").definition;
+        Arc::make_mut(definition).is_paused = is_paused;
+        changes.push(Change { definition: Definition::Queue(definition.clone()), is_removed: false });
+    }
+
     /// What refers to it goes first. A vhost must be empty of queues and exchanges.
     pub(crate) fn remove(&mut self, definition: Definition, changes: &mut Vec<Change>) {
         self.dependants(&definition).into_iter().for_each(|dependant| self.remove(dependant, changes));

@@ -112,6 +112,8 @@ pub struct QueueDefinition {
     pub exclusive: bool,
     pub auto_delete: bool,
     pub arguments: TableBuf,
+    /// It takes messages and delivers none.
+    pub is_paused: bool,
 }
 
 impl QueueDefinition {

@@ -52,6 +52,11 @@ pub enum Record {
     DiscardReady {
         queue: QueueId,
     },
+    /// Pauses or resumes it.
+    PauseQueue {
+        queue: QueueId,
+        is_paused: bool,
+    },
     PurgeExchange {
         exchange: ExchangeId,
     },

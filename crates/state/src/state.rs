@@ -89,6 +89,7 @@ impl Contents {
             Record::Suspect { queue } => messages.change_backlog(queue).suspect(),
             Record::PurgeQueue { queue } => messages.change_backlog(queue).purge(lanes),
             Record::DiscardReady { queue } => messages.change_backlog(queue).discard_ready(lanes),
+            Record::PauseQueue { queue, is_paused } => self.catalog.pause_queue(queue, is_paused, &mut self.changes),
             Record::PurgeExchange { exchange } => messages.change_held(lanes, exchange).0.purge(lanes),
             Record::PassExpiry { queue, key } => {
                 messages.change_backlog(queue).pass_expiry(lanes, key);

@@ -25,7 +25,7 @@ pub fn routes(routes: Routes) -> Routes {
 
 async fn browse(visit: Arc<Visit>) -> Result<Page> {
     let (name, cursor) = (visit.name(), visit.query.given("cursor").map(String::from));
-    let query = BrowseQuery { cursor, limit: Some(PAGE_SIZE), truncate: Some(contents::GLIMPSE_BYTES) };
+    let query = BrowseQuery { cursor, limit: Some(PAGE_SIZE), truncate: Some(contents::GLIMPSE_BYTES), search: None };
     let slice = browsing::list(&visit.api, &visit.who, &visit.vhost, name, &query).await?;
     let ready = queues::get(&visit.api, &visit.who, &visit.vhost, name).await?.queue.depth.messages_ready;
     let causes: Vec<_> = slice.items.iter().map(|item| deaths::cause(&visit, name, item)).collect();

@@ -55,7 +55,7 @@ const QUEUES: Listing = Listing {
     path: "queues",
     is_by_vhost: true,
     usual: "name messages",
-    others: "durable auto_delete arguments policy operator_policy effective_policy_definition exclusive type state \
+    others: "durable auto_delete arguments policy operator_policy effective_policy_definition exclusive type state paused \
         messages_ready messages_unacknowledged messages_persistent messages_delayed messages_dlx message_bytes \
         message_bytes_ready message_bytes_unacknowledged message_bytes_persistent consumers leader=node \
         pid owner_pid=owner_pid_details/name exclusive_consumer_pid exclusive_consumer_tag messages_ready_ram \

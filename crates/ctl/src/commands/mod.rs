@@ -27,6 +27,8 @@ use crate::Exit;
 use crate::client::Client;
 use crate::output::Output;
 
+const PAGE: usize = 1000;
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     #[command(flatten)]
@@ -108,6 +110,26 @@ impl Session {
     /// Prints these fields of each object in a list.
     fn list(&self, objects: &Value, columns: &[&str]) -> anyhow::Result<()> {
         Ok(self.output.table(columns, items(objects).map(|object| fields(object, columns)))?)
+    }
+
+    /// Like [`Self::list`], for a list in pages. `fetch` gets a cursor and a page size, and is called for each page
+    /// when the one before it has been printed.
+    fn list_pages(
+        &self,
+        columns: &[&str],
+        limit: Option<usize>,
+        shown: impl Fn(Value) -> Value,
+        fetch: impl Fn(Option<&str>, usize) -> anyhow::Result<Value>,
+    ) -> anyhow::Result<()> {
+        let (limit, mut next, mut failure) = (limit.unwrap_or(usize::MAX), Some(None::<String>), None);
+        let pages = std::iter::from_fn(|| {
+            let page = fetch(next.take()?.as_deref(), limit.clamp(1, PAGE));
+            let page = page.map_err(|error| failure = Some(error)).ok()?;
+            next = page["next"].as_str().map(|cursor| Some(cursor.into()));
+            Some(items(&page["items"]).map(|item| fields(&shown(item.clone()), columns)).collect::<Vec<_>>())
+        });
+        self.output.table(columns, pages.flatten().take(limit))?;
+        failure.map_or(Ok(()), Err)
     }
 }
 

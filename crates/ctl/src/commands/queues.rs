@@ -1,5 +1,6 @@
 //! Acting on queues and connections.
 
+use hyper::Method;
 use serde_json::{Value, json};
 
 use super::{Session, items, text};
@@ -19,6 +20,29 @@ pub enum Command {
     },
     /// Discard a queue's ready messages
     PurgeQueue { queue: String },
+    /// Stop a queue's deliveries. It still takes messages
+    PauseQueue { queue: String },
+    /// Let a paused queue deliver again
+    ResumeQueue { queue: String },
+    /// List a queue's ready messages, without taking them
+    ListMessages {
+        queue: String,
+        /// Only those with this text in the body, routing key, message or correlation id, or a header's value
+        #[arg(long)]
+        search: Option<String>,
+        /// No more than this many
+        #[arg(long)]
+        limit: Option<usize>,
+        /// The most bytes to show of each payload
+        #[arg(long, default_value_t = 200)]
+        truncate: usize,
+    },
+    /// End the TTL of a queue's ready messages now. Those without one stay
+    Expire {
+        queue: String,
+        /// Only these, as list_messages shows them
+        positions: Vec<String>,
+    },
     /// Delete a queue
     DeleteQueue {
         queue: String,
@@ -33,6 +57,8 @@ pub enum Command {
     Replay {
         /// A dead-letter queue, or amq.undeliverable
         queue: String,
+        /// Only these, as list_messages shows them
+        positions: Vec<String>,
     },
     /// Close a connection
     CloseConnection {
@@ -92,10 +118,54 @@ fn delete(session: &Session, queue: &str, if_empty: bool, if_unused: bool) -> an
     Ok(output.result(sentence, json!({"result": "ok", "messages": count}))?)
 }
 
-fn replay(session: &Session, queue: &str) -> anyhow::Result<()> {
+fn missing(session: &Session, queue: &str) -> String {
+    format!("there is no queue '{queue}' in vhost '{}'", session.vhost())
+}
+
+fn chosen(positions: &[String]) -> String {
+    if positions.is_empty() { json!({"all": true}) } else { json!({"positions": positions}) }.to_string()
+}
+
+/// `action` is the last part of the path.
+fn switch(session: &Session, queue: &str, doing: &str, action: &str) -> anyhow::Result<()> {
+    session.output.inform(format!("{doing} queue '{queue}' in vhost '{}' ...", session.vhost()))?;
+    let request = session.client.request(Method::PUT, &["queues", session.vhost(), queue, action]);
+    request.send_or(Exit::BadData, missing(session, queue)).map(drop)
+}
+
+fn list_messages(
+    session: &Session,
+    queue: &str,
+    search: Option<&str>,
+    limit: Option<usize>,
+    truncate: usize,
+) -> anyhow::Result<()> {
+    const COLUMNS: [&str; 6] = ["position", "exchange", "routing_key", "payload_bytes", "payload_encoding", "payload"];
+    session.output.inform(format!("Listing messages of queue '{queue}' in vhost '{}' ...", session.vhost()))?;
+    session.list_pages(
+        &COLUMNS,
+        limit,
+        |message| message,
+        |cursor, page_size| {
+            let request = session.client.get(&["queues", session.vhost(), queue, "messages"]).query("cursor", cursor);
+            let request =
+                request.query("search", search).query("limit", Some(page_size)).query("truncate", Some(truncate));
+            request.send_or(Exit::BadData, missing(session, queue))
+        },
+    )
+}
+
+fn expire(session: &Session, queue: &str, positions: &[String]) -> anyhow::Result<()> {
+    session.output.inform(format!("Expiring messages of queue '{queue}' in vhost '{}' ...", session.vhost()))?;
+    let request = session.client.post(&["queues", session.vhost(), queue, "expire"]).body(chosen(positions));
+    let expired = &request.send_or(Exit::BadData, missing(session, queue))?["expired"];
+    Ok(session.output.result(format!("Expired {expired} messages"), json!({"result": "ok", "expired": expired}))?)
+}
+
+fn replay(session: &Session, queue: &str, positions: &[String]) -> anyhow::Result<()> {
     const FATES: [&str; 6] = ["replayed", "gone", "no_origin", "no_target", "target_full", "forbidden"];
     session.output.inform(format!("Replaying queue '{queue}' in vhost '{}' ...", session.vhost()))?;
-    let report = session.client.post(&["queues", session.vhost(), queue, "replay"]).body(r#"{"all": true}"#).send()?;
+    let report = session.client.post(&["queues", session.vhost(), queue, "replay"]).body(chosen(positions)).send()?;
     session.list(&json!([report]), &FATES)?;
     match FATES[2..].iter().filter_map(|fate| report[fate].as_u64()).sum() {
         0_u64 => Ok(()),
@@ -114,11 +184,17 @@ impl Command {
             }
             Self::PurgeQueue { queue } => {
                 output.inform(format!("Purging queue '{queue}' in vhost '{vhost}' ..."))?;
-                let missing = format!("there is no queue '{queue}' in vhost '{vhost}'");
-                return client.delete(&["queues", vhost, &queue, "contents"]).send_or(Exit::BadData, missing).map(drop);
+                let request = client.delete(&["queues", vhost, &queue, "contents"]);
+                return request.send_or(Exit::BadData, missing(session, &queue)).map(drop);
             }
+            Self::PauseQueue { queue } => return switch(session, &queue, "Pausing", "pause"),
+            Self::ResumeQueue { queue } => return switch(session, &queue, "Resuming", "resume"),
+            Self::ListMessages { queue, search, limit, truncate } => {
+                return list_messages(session, &queue, search.as_deref(), limit, truncate);
+            }
+            Self::Expire { queue, positions } => return expire(session, &queue, &positions),
             Self::DeleteQueue { queue, if_empty, if_unused } => return delete(session, &queue, if_empty, if_unused),
-            Self::Replay { queue } => return replay(session, &queue),
+            Self::Replay { queue, positions } => return replay(session, &queue, &positions),
             Self::CloseConnection { pid, explanation } => {
                 output.inform(format!("Closing connection {pid}, reason: {explanation}..."))?;
                 let request = client.delete(&["connections", &pid]).header("x-reason", &explanation);

@@ -4,10 +4,9 @@ use hyper::Method;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Session, fields, items};
+use super::Session;
 use crate::Exit;
 
-const PAGE: usize = 1000;
 const COLUMNS: [&str; 7] = ["id", "due", "routing_key", "payload_bytes", "every", "cron", "timezone"];
 
 #[derive(clap::Subcommand)]
@@ -142,21 +141,13 @@ fn dated(session: &Session, mut schedule: Value) -> Value {
     schedule
 }
 
-fn list(session: &Session, holder: &Holder, range: [Option<i64>; 2], limit: usize) -> anyhow::Result<()> {
+fn list(session: &Session, holder: &Holder, range: [Option<i64>; 2], limit: Option<usize>) -> anyhow::Result<()> {
     session.output.inform(format!("Listing schedules of {} ...", holder.describe(session)))?;
-    let fetch = |cursor: Option<&str>| {
+    let fetch = |cursor: Option<&str>, page_size| {
         let request = session.client.get(&["schedules", session.vhost(), holder.name()]).query("cursor", cursor);
-        request.query("from", range[0]).query("to", range[1]).query("limit", Some(limit.clamp(1, PAGE))).send()
+        request.query("from", range[0]).query("to", range[1]).query("limit", Some(page_size)).send()
     };
-    // Each page is fetched when the one before it has been printed.
-    let (mut next, mut failure) = (Some(None::<String>), None);
-    let pages = std::iter::from_fn(|| {
-        let page = fetch(next.take()?.as_deref()).map_err(|error| failure = Some(error)).ok()?;
-        next = page["next"].as_str().map(|cursor| Some(cursor.into()));
-        Some(items(&page["items"]).map(|item| fields(&dated(session, item.clone()), &COLUMNS)).collect::<Vec<_>>())
-    });
-    session.output.table(&COLUMNS, pages.flatten().take(limit))?;
-    failure.map_or(Ok(()), Err)
+    session.list_pages(&COLUMNS, limit, |schedule| dated(session, schedule), fetch)
 }
 
 impl Pending {
@@ -179,9 +170,7 @@ impl Pending {
 impl Command {
     pub fn run(self, session: &Session) -> anyhow::Result<()> {
         match self {
-            Self::ListSchedules { holder, from, to, limit } => {
-                list(session, &holder, [from, to], limit.unwrap_or(usize::MAX))
-            }
+            Self::ListSchedules { holder, from, to, limit } => list(session, &holder, [from, to], limit),
             Self::ShowSchedule(pending) => {
                 let schedule = dated(session, pending.send(session, "Showing", Method::GET, None)?);
                 session

@@ -18,7 +18,8 @@ use crate::slices::{Budget, blocking};
 use crate::users::CheckedUser;
 use crate::vhosts::NewVhost;
 use crate::{
-    Attempt, Error, Identity, Management, Result, Role, Scope, UserCommand, parameters, permissions, policies, vhosts,
+    Attempt, Deed, Error, Identity, Management, Result, Role, Scope, UserCommand, parameters, permissions, policies,
+    vhosts,
 };
 
 /// About what it costs to check a definition, or to declare one that is there already.
@@ -217,6 +218,11 @@ impl UserCommand for ImportDefinitions {
             self.carried_out += 1;
         }
         Ok(std::mem::take(&mut self.report))
+    }
+
+    fn deed(&self, report: &ImportReport, _: &Scope) -> Option<Deed> {
+        let changed = report.created.values().chain(report.replaced.values()).sum();
+        Some(Deed::new("imported definitions", report.summary()).counting(changed))
     }
 }
 

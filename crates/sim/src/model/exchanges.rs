@@ -180,7 +180,7 @@ impl Model {
     pub(super) fn dead_letter(&mut self, queue: usize, mut message: Message, reason: Reason) {
         let settings = self.queue(queue).settings;
         let Some((exchange, key)) = settings.dead_letters else {
-            if reason == Reason::DeliveryLimit && settings.delivery_limit.is_none() {
+            if reason == Reason::DeliveryLimit && settings.most_returns().is_some_and(|(_, is_own)| !is_own) {
                 self.keep_undeliverable(&message);
             }
             return;

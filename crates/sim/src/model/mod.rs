@@ -231,6 +231,8 @@ impl Model {
     fn order(&mut self, order: Order) {
         match order {
             Order::Discard { queue, place } => self.discard(queue, place),
+            Order::Expire { queue, place } => self.expire(queue, place),
+            Order::PauseQueue(queue, is_paused) => self.queue(queue).is_paused = is_paused,
             Order::SetPolicy(queue, policy) => self.policies[queue] = policy,
             Order::Move { exchange, place, when } => self.move_timer(exchange, place, when),
             Order::Cancel { exchange, place } => _ = self.take_timer(exchange, place),

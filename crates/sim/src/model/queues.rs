@@ -7,6 +7,7 @@ use super::consumers::{Consumer, Consumers};
 use super::*;
 
 const QUORUM_DELIVERY_LIMIT: u64 = 20;
+const LONGEST_REST: u64 = 365 * 86_400_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EntryState {
@@ -44,6 +45,7 @@ pub struct Queue {
     /// What waits to be dead-lettered.
     pub pending: Vec<(Message, Reason)>,
     pub consumers: Consumers,
+    pub is_paused: bool,
     high_streak: u32,
 }
 
@@ -58,9 +60,21 @@ fn lowest(first: Option<u64>, second: Option<u64>) -> Option<u64> {
     first.into_iter().chain(second).min()
 }
 
+impl Settings {
+    /// How often a message may come back, and whether it was `x-delivery-limit` that said so.
+    pub(super) fn most_returns(&self) -> Option<(u64, bool)> {
+        let implied = match self.back_off {
+            Some(BackOff::Steps(steps)) => Some(steps.len() as u64),
+            _ => (self.quorum && self.delivery_limit.is_none()).then_some(QUORUM_DELIVERY_LIMIT),
+        };
+        implied.map(|it| (it, false)).into_iter().chain(self.delivery_limit.map(|it| (it, true))).min()
+    }
+}
+
 impl Queue {
     pub(super) fn new(settings: Settings) -> Self {
-        Self { settings, entries: Vec::new(), pending: Vec::new(), consumers: Consumers::default(), high_streak: 0 }
+        let (entries, pending, consumers) = Default::default();
+        Self { settings, entries, pending, consumers, is_paused: false, high_streak: 0 }
     }
 
     pub fn ready(&self) -> impl Iterator<Item = &Entry> {
@@ -140,7 +154,8 @@ impl Model {
             self.turn_away(at, message, Reason::Overflow);
             return Arrival::RefusedAndDeadLettered;
         }
-        if ttl == Some(0) && (self.queue(at).ready().count() > 0 || self.queue(at).consumers.next().is_none()) {
+        let queue = self.queue(at);
+        if ttl == Some(0) && (queue.ready().count() > 0 || queue.is_paused || queue.consumers.next().is_none()) {
             self.turn_away(at, message, Reason::Expired);
             return Arrival::Accepted;
         }
@@ -237,7 +252,9 @@ impl Model {
         let normal = queue.entries.iter().position(|entry| entry.is_ready() && entry.rank == 0);
         let next = normal.filter(|_| queue.settings.quorum && queue.high_streak >= 2);
         let next = next.or_else(|| queue.entries.iter().position(Entry::is_ready));
-        let Some(index) = next.filter(|index| queue.entries[*index].deadline > now) else { return false };
+        let Some(index) = next.filter(|index| queue.entries[*index].deadline > now && !queue.is_paused) else {
+            return false;
+        };
         let entry = &mut queue.entries[index];
         queue.high_streak = if entry.rank > 0 { queue.high_streak + 1 } else { 0 };
         let answer =
@@ -294,11 +311,13 @@ impl Model {
         }
         entry.returns += 1;
         entry.failures += u64::from(disposition == Disposition::Fail);
-        entry.state = match settings.back_off {
-            Some(wait) => EntryState::BackingOff { until: soon + wait * entry.failures.max(1) },
-            None => EntryState::Requeued,
-        };
-        let limit = settings.delivery_limit.or(settings.quorum.then_some(QUORUM_DELIVERY_LIMIT));
+        let rest = settings.back_off.and_then(|back_off| match back_off {
+            BackOff::Linear(first) => Some(first * entry.failures.max(1)),
+            BackOff::Exponential(first) => Some((first << (entry.returns - 1).min(40)).min(LONGEST_REST)),
+            BackOff::Steps(steps) => steps.get(entry.returns as usize - 1).copied(),
+        });
+        entry.state = rest.map_or(EntryState::Requeued, |rest| EntryState::BackingOff { until: soon + rest });
+        let limit = settings.most_returns().map(|(limit, _)| limit);
         match disposition {
             Disposition::Acknowledge => _ = queue.entries.remove(index),
             Disposition::Reject => self.kill(at, index, Reason::Rejected),
@@ -333,6 +352,14 @@ impl Model {
         let queue = self.queue(at);
         let serial = queue.ready().nth(place).map(|entry| entry.serial);
         queue.entries.retain(|entry| Some(entry.serial) != serial);
+    }
+
+    /// The ready message at this place must have a TTL.
+    pub(super) fn expire(&mut self, at: usize, place: usize) {
+        self.note_event(at);
+        let mut ready = self.queue(at).entries.iter().enumerate().filter(|(_, entry)| entry.is_ready());
+        let (index, _) = ready.nth(place).expect("the workload names only messages that are ready");
+        self.kill(at, index, Reason::Expired);
     }
 
     /// Gives the number of messages that it removed.

@@ -63,6 +63,13 @@ pub struct Bounds {
     pub max_length: Option<u64>,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum BackOff {
+    Linear(u64),
+    Exponential(u64),
+    Steps([u64; 2]),
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Settings {
     pub transient: bool,
@@ -74,7 +81,7 @@ pub struct Settings {
     /// An exchange, and perhaps a routing key.
     pub dead_letters: Option<(usize, Option<usize>)>,
     pub delivery_limit: Option<u64>,
-    pub back_off: Option<u64>,
+    pub back_off: Option<BackOff>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -174,6 +181,8 @@ pub enum Request {
 #[derive(Clone, Copy, Debug)]
 pub enum Order {
     Discard { queue: usize, place: usize },
+    Expire { queue: usize, place: usize },
+    PauseQueue(usize, bool),
     SetPolicy(usize, Option<Bounds>),
     Move { exchange: usize, place: usize, when: When },
     Cancel { exchange: usize, place: usize },

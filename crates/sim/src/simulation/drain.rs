@@ -26,6 +26,9 @@ impl Simulation<'_> {
         if let Some(client) = (0..CLIENTS).find(|client| !model.unsettled(*client).is_empty()) {
             return Some(Step::Request(client, Request::Reconnect { politely: true }));
         }
+        if let Some((queue, _)) = model.queues().find(|(_, queue)| queue.is_paused) {
+            return Some(Step::Order(Order::PauseQueue(queue, false)));
+        }
         if let Some((queue, _)) = model.queues().find(|(_, queue)| queue.ready().count() > 0) {
             return Some(Step::Request(0, Request::Get { queue, no_ack: true }));
         }

@@ -6,6 +6,7 @@ mod disk;
 mod leader;
 mod limits;
 mod overload;
+mod rates;
 mod seeds;
 mod stage;
 mod time;

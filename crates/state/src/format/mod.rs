@@ -38,6 +38,7 @@ stored_enum!(Record {
     14 => PassExpiry { queue, key },
     15 => PassTimer { exchange, timer },
     16 => SkipIds { last },
+    17 => PauseQueue { queue, is_paused },
 } earlier v1::record);
 
 stored_enum!(Source {

@@ -44,6 +44,7 @@ fn records_keep_their_bytes() {
     assert_stored(Record::PassExpiry { queue, key: KEY }, &[14, 1, 6, 172, 2]);
     assert_stored(Record::PassTimer { exchange, timer: TIMER }, &[15, 2, 1, 6, 172, 2]);
     assert_stored(Record::SkipIds { last: 7 }, &[16, 7]);
+    assert_stored(Record::PauseQueue { queue, is_paused: true }, &[17, 1, 1]);
     assert!(record_at(&Bytes::from_static(&[99, 1]), 0).is_err());
 }
 
@@ -109,6 +110,7 @@ fn definitions() -> [(Definition, &'static str); 9] {
         exclusive: false,
         auto_delete,
         arguments: table(),
+        is_paused: true,
     };
     let exchange = ExchangeDefinition {
         id: EXCHANGE,
@@ -146,7 +148,7 @@ fn definitions() -> [(Definition, &'static str); 9] {
         (Definition::TopicPermission(Arc::new(topic)), "60 vhost=05 user=0175 exchange=0165 write=0177 read=0172"),
         (
             Definition::Queue(Arc::new(queue)),
-            "70 id=01 vhost=05 name=0171 kind=00 durable=01 exclusive=00 auto_delete=00 arguments=03016b56",
+            "70 id=01 vhost=05 name=0171 kind=00 durable=01 exclusive=00 auto_delete=00 arguments=03016b56 is_paused=01",
         ),
         (
             Definition::Exchange(Arc::new(exchange)),

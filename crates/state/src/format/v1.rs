@@ -75,7 +75,9 @@ fn exchange(input: &mut Input) -> Option<ExchangeDefinition> {
 }
 
 fn queue(input: &mut Input) -> Option<QueueDefinition> {
-    Some(fields!(input, QueueDefinition { id, vhost, name, kind, durable, exclusive, auto_delete, arguments }))
+    Some(
+        fields!(input, QueueDefinition { id, vhost, name, kind, durable, exclusive, auto_delete, arguments; is_paused }),
+    )
 }
 
 fn binding(input: &mut Input) -> Option<Definition> {

@@ -66,6 +66,11 @@ impl Remains {
                     self.ledgers.get_mut(&id).into_iter().flatten().filter(|(part, _)| **part != Part::DeadLetters);
                 ledgers.for_each(|(_, ledger)| ledger.keep_only(|state| state != DeliveryState::Requeued));
             }
+            Record::PauseQueue { queue, is_paused } => {
+                if self.catalog().queues().contains_key(&queue) {
+                    self.contents.catalog.pause_queue(queue, is_paused, &mut self.contents.changes);
+                }
+            }
             Record::Define { definition } => self.define(definition),
             Record::Remove { definition } => self.remove(&definition),
             Record::SkipIds { last } => self.contents.globals.last_id = self.last_id().max(last),
