@@ -12,9 +12,6 @@ use crate::exception::Exception;
 use crate::look_ahead::LookAhead;
 use crate::{deliveries, frames, handshake, settling};
 
-/// The largest frame before the client has logged in.
-const HANDSHAKE_FRAME_MAX: u32 = 8192;
-
 /// The class and method that caused an exception.
 pub(crate) type Cause = (u16, u16);
 pub(crate) const NO_CAUSE: Cause = (0, 0);
@@ -57,7 +54,7 @@ impl Default for Connection {
         Self {
             client_properties: TableBuf::default(),
             mechanism: "",
-            frame_max: HANDSHAKE_FRAME_MAX,
+            frame_max: 0,
             channel_max: 0,
             heartbeat: 0,
             phase: Phase::AwaitingHeader,
@@ -155,8 +152,12 @@ impl Protocol for Connection {
         }
     }
 
-    fn logged_in(&mut self, context: &mut Context, outcome: Result<Arc<str>, &'static str>) {
+    fn logged_in(&mut self, context: &mut Context, outcome: Result<Option<Arc<str>>, &str>) {
         handshake::logged_in(self, context, outcome);
+    }
+
+    fn secret_updated(&mut self, context: &mut Context, outcome: Result<Caller, Refusal>) {
+        handshake::secret_updated(self, context, outcome);
     }
 
     fn send_heartbeat(&mut self, context: &mut Context) {

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use duemq_core::{Limits, connections, durability, shown};
-use duemq_session::{Context, Ending};
+use duemq_core::{Caller, Limits, Refusal, durability, shown};
+use duemq_session::{Context, Ending, login};
 use duemq_store::BatchIndex;
-use duemq_wire::{Method, PROTOCOL_HEADER, Table, TableBuf, Value};
+use duemq_wire::{Method, PROTOCOL_HEADER, TableBuf, Value};
 
-use crate::connection::{Connection, NO_CAUSE, Phase};
+use crate::connection::{Cause, Connection, NO_CAUSE, Phase};
 use crate::exception::{Result, exception, fail};
 
 const CAPABILITIES: [&str; 9] = [
@@ -22,24 +22,7 @@ const CAPABILITIES: [&str; 9] = [
     "direct_reply_to",
 ];
 const LEAST_FRAME_MAX: u32 = 4096;
-
-/// The mechanism's name, the user and the password.
-fn credentials<'a>(mechanism: &[u8], response: &'a [u8]) -> Result<(&'static str, &'a [u8], &'a [u8])> {
-    let (name, fields) = match mechanism {
-        b"PLAIN" => {
-            let mut parts = response.splitn(3, |byte| *byte == 0).skip(1);
-            ("PLAIN", parts.next().zip(parts.next()))
-        }
-        b"AMQPLAIN" => {
-            let field = |name| Table::parse(response).ok()?.get(name)?.as_text();
-            ("AMQPLAIN", field("LOGIN").zip(field("PASSWORD")))
-        }
-        other => fail!(CommandInvalid, "unknown authentication mechanism '{}'; use PLAIN or AMQPLAIN", shown(other)),
-    };
-    let (user, password) =
-        fields.ok_or_else(|| exception!(AccessRefused, "the {name} response has no user name and password"))?;
-    Ok((name, user, password))
-}
+const UPDATE_SECRET: Cause = (10, 70);
 
 /// The client's choice, where 0 leaves it to the broker.
 fn negotiate<T: Copy + Ord + Default + std::fmt::Display>(name: &str, asked: T, offered: T) -> Result<T> {
@@ -73,8 +56,9 @@ pub(crate) fn greet(connection: &mut Connection, context: &mut Context, header: 
         .with("version", Value::Text(config.version.as_bytes()))
         .with("platform", Value::Text(b"DueMQ (Rust)"))
         .with("duemq_version", Value::Text(env!("CARGO_PKG_VERSION").as_bytes()));
-    connection.phase = Phase::AwaitingStartOk;
-    let (server_properties, mechanisms, locales) = (properties.as_table(), b"PLAIN AMQPLAIN", b"en_US");
+    (connection.phase, connection.frame_max) = (Phase::AwaitingStartOk, config.logins.initial_frame_max);
+    let mechanisms = login::mechanisms(context).join(" ");
+    let (server_properties, mechanisms, locales) = (properties.as_table(), mechanisms.as_bytes(), b"en_US");
     let start = Method::ConnectionStart { version_major: 0, version_minor: 9, server_properties, mechanisms, locales };
     connection.say(context, 0, start);
 }
@@ -92,7 +76,9 @@ pub(crate) fn handle(connection: &mut Connection, context: &mut Context, method:
         (Phase::AwaitingCloseOk, _) => {}
         (Phase::AwaitingStartOk, Method::ConnectionStartOk { client_properties, mechanism, response, .. }) => {
             connection.client_properties = client_properties.into();
-            start_login(connection, context, mechanism, response)?;
+            let started = login::start(context, mechanism, response);
+            connection.mechanism = started.map_err(|refusal| exception!(CommandInvalid, "{refusal}"))?;
+            connection.phase = Phase::Authenticating;
         }
         (Phase::AwaitingTuneOk, Method::ConnectionTuneOk { channel_max, frame_max, heartbeat }) => {
             let limits = context.core.config().limits;
@@ -111,8 +97,8 @@ pub(crate) fn handle(connection: &mut Connection, context: &mut Context, method:
             enter_vhost(connection, context, virtual_host)?
         }
         (Phase::Running, Method::ConnectionBlocked { .. } | Method::ConnectionUnblocked) => {}
-        (Phase::Running, Method::ConnectionUpdateSecret { .. }) => {
-            connection.say(context, 0, Method::ConnectionUpdateSecretOk)
+        (Phase::Running, Method::ConnectionUpdateSecret { new_secret, .. }) => {
+            login::update_secret(context, new_secret)
         }
         (_, other) if other.ids().0 == 10 => fail!(CommandInvalid, "unexpected {} at this point", other.name()),
         (_, other) => fail!(ChannelError, "{} cannot be sent on channel 0", other.name()),
@@ -120,30 +106,13 @@ pub(crate) fn handle(connection: &mut Connection, context: &mut Context, method:
     Ok(())
 }
 
-fn start_login(connection: &mut Connection, context: &mut Context, mechanism: &[u8], response: &[u8]) -> Result {
-    if mechanism == b"EXTERNAL" && context.transport().endpoints.are_in_process() {
-        connection.mechanism = "EXTERNAL";
-        let user = match response.strip_prefix(b"user:") {
-            Some(name) => Some(String::from_utf8_lossy(name).into()),
-            None if response == b"operator" => None,
-            None => fail!(AccessRefused, "the EXTERNAL response names nobody"),
-        };
-        admit(connection, context, user);
-        return Ok(());
-    }
-    let (mechanism, name, password) = credentials(mechanism, response)?;
-    (connection.mechanism, connection.phase) = (mechanism, Phase::Authenticating);
-    context.check_password(String::from_utf8_lossy(name).into_owned(), password.to_vec());
-    Ok(())
-}
-
 pub(crate) fn logged_in(
     connection: &mut Connection,
     context: &mut Context,
-    outcome: std::result::Result<Arc<str>, &str>,
+    outcome: std::result::Result<Option<Arc<str>>, &str>,
 ) {
     match outcome {
-        Ok(user) => admit(connection, context, Some(user)),
+        Ok(user) => admit(connection, context, user),
         Err(why) if connection.understands("authentication_failure_close") => {
             let mechanism = connection.mechanism;
             let refused =
@@ -151,6 +120,20 @@ pub(crate) fn logged_in(
             connection.fail(context, &refused, NO_CAUSE);
         }
         Err(_) => connection.end(context, Ending::Drop),
+    }
+}
+
+pub(crate) fn secret_updated(
+    connection: &mut Connection,
+    context: &mut Context,
+    outcome: std::result::Result<Caller, Refusal>,
+) {
+    match outcome {
+        Ok(caller) => {
+            connection.caller = Some(caller);
+            connection.say(context, 0, Method::ConnectionUpdateSecretOk);
+        }
+        Err(refusal) => connection.fail(context, &exception!(NotAllowed, "{refusal}"), UPDATE_SECRET),
     }
 }
 
@@ -162,8 +145,7 @@ fn admit(connection: &mut Connection, context: &mut Context, user: Option<Arc<st
 }
 
 fn enter_vhost(connection: &mut Connection, context: &mut Context, vhost: &[u8]) -> Result {
-    let id = context.transport().id;
-    let opened = connections::open(context.core, id, connection.user.clone(), vhost);
+    let opened = login::enter_vhost(context, vhost);
     connection.caller = Some(opened.map_err(|refusal| exception!(NotAllowed, "{refusal}"))?);
     let (user, vhost) = (connection.user(), shown(vhost));
     tracing::debug!(connection = context.transport().name(), ?user, %vhost, "opened a connection");

@@ -98,20 +98,26 @@ pub async fn guard(State(management): State<Management>, request: Request, next:
     next.run(Request::from_parts(parts, body)).await
 }
 
+fn authorization<'p>(request: &'p Parts, scheme: &str) -> Option<&'p str> {
+    let (given, value) = header(request, "authorization")?.split_once(' ')?;
+    given.eq_ignore_ascii_case(scheme).then(|| value.trim())
+}
+
 fn credentials(request: &Parts) -> Option<(String, Vec<u8>)> {
-    let (_, encoded) =
-        header(request, "authorization")?.split_once(' ').filter(|(it, _)| it.eq_ignore_ascii_case("basic"))?;
-    let decoded = BASE64_STANDARD.decode(encoded.trim()).ok()?;
+    let decoded = BASE64_STANDARD.decode(authorization(request, "basic")?).ok()?;
     let mut halves = decoded.splitn(2, |byte| *byte == b':');
     Some((str::from_utf8(halves.next()?).ok()?.to_owned(), halves.next()?.to_vec()))
 }
 
-/// The operator on the broker's own socket, or else a user by basic authentication, behind [`guard`].
+/// The operator on the broker's own socket, or else a user by a bearer token or basic authentication, behind [`guard`].
 pub(crate) async fn identify(request: &Parts, management: &Management) -> Result<Identity, Error> {
     if is_from_operator(&request.extensions) {
         return Ok(Identity::Operator);
     }
-    let login = credentials(request).zip(request.extensions.get::<Client>().copied());
-    let ((name, password), client) = login.ok_or(Error::Unauthenticated)?;
+    let client = *request.extensions.get::<Client>().ok_or(Error::Unauthenticated)?;
+    if let Some(token) = authorization(request, "bearer") {
+        return login::authenticate_bearer(management, token.as_bytes(), client).await;
+    }
+    let (name, password) = credentials(request).ok_or(Error::Unauthenticated)?;
     login::authenticate(management, &name, &password, client).await
 }

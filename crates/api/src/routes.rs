@@ -150,12 +150,13 @@ impl Routes {
     pub fn into_router(self, management: Management) -> Router {
         let components = ComponentsBuilder::new()
             .schemas_from_iter(self.schemas.0)
-            .security_scheme("basic", SecurityScheme::Http(Http::new(HttpAuthScheme::Basic)));
+            .security_scheme("basic", SecurityScheme::Http(Http::new(HttpAuthScheme::Basic)))
+            .security_scheme("bearer", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
         let document = OpenApiBuilder::new()
             .info(Info::new("DueMQ management API", env!("CARGO_PKG_VERSION")))
             .paths(self.paths)
             .components(Some(components.build()))
-            .security(Some([SecurityRequirement::new("basic", [""; 0])]));
+            .security(Some(["basic", "bearer"].map(|scheme| SecurityRequirement::new(scheme, [""; 0]))));
         let document = Bytes::from(document.build().to_json().expect("the document has only plain data"));
         let router = Router::new()
             .route("/api/openapi.json", get(move || async move { ([(CONTENT_TYPE, JSON)], document) }))

@@ -103,8 +103,8 @@ fn add_broker(routes: &mut Routes) {
         login::authorize(&c.ops, &c.who, Role::Administrator).await.map(drop)
     });
     routes.get("/whoami", "The user of this request", |c: Call| async move {
-        let tags = if let Identity::User(user) = &c.who { user.tags.clone() } else { vec!["administrator".into()] };
-        Ok(Json(WhoAmI { name: c.who.name().map(String::from), tags, is_internal_user: true }))
+        let is_internal_user = !matches!(c.who, Identity::Bearer(_));
+        Ok(Json(WhoAmI { name: c.who.name().map(String::from), tags: c.who.tags(), is_internal_user }))
     });
     routes.get("/extensions", "Extensions of the console: none", |_: Call| async { Ok(Vec::<Value>::new()) });
     routes.get("/feature-flags", "Feature flags", |c: Call| async move { features::flags(&c.ops, &c.who).await });

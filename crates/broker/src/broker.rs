@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use duemq_amqp091::Connection;
 use duemq_core::{ClockReading, ConnectionId, Core, Refusal, RefusalKind};
-use duemq_session::{Endpoints, Event, Login, Received, Sessions};
+use duemq_session::{Event, Login, Received, Sessions, Verdict, Visitor};
 use duemq_store::{Backup, Folder, Loaded, ReadId, StoreError};
 
 pub struct Broker {
@@ -32,8 +32,8 @@ impl Broker {
         &self.sessions
     }
 
-    pub fn connect(&mut self, endpoints: Endpoints) -> Option<ConnectionId> {
-        self.sessions.connect(&mut self.core, endpoints)
+    pub fn connect(&mut self, visitor: impl Into<Visitor>) -> Option<ConnectionId> {
+        self.sessions.connect(&mut self.core, visitor.into())
     }
 
     pub fn disconnect(&mut self, id: ConnectionId) {
@@ -48,8 +48,8 @@ impl Broker {
         self.sessions.pace(&mut self.core, id)
     }
 
-    pub fn logged_in(&mut self, login: &Login, password_matches: bool) {
-        self.sessions.logged_in(&mut self.core, login, password_matches);
+    pub fn logged_in(&mut self, login: &Login, verdict: Verdict) {
+        self.sessions.logged_in(&mut self.core, login, verdict);
     }
 
     pub fn poll_event(&mut self) -> Option<Event> {

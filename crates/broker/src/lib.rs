@@ -8,6 +8,6 @@ mod lifecycle;
 mod request;
 
 pub use broker::Broker;
-pub use duemq_session::{Endpoints, Event, Flow, Login, Received};
+pub use duemq_session::{Endpoints, Event, Flow, Login, PeerCertificate, Received, Verdict, Visitor};
 pub use lifecycle::{DismissClients, IsNew, Stop};
 pub use request::{Command, Query};

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use duemq_auth::Passwords;
+use duemq_auth::Logins;
 use duemq_core::Config;
 use duemq_engine::Handle;
 use duemq_store::{Backup, DiskFolder};
@@ -53,9 +53,9 @@ impl Cluster {
         settings: Settings,
         data: Arc<DiskFolder>,
         config: Config,
-        passwords: Arc<Passwords>,
+        logins: Arc<Logins>,
     ) -> anyhow::Result<(Self, mpsc::Receiver<ForwardedConnection>)> {
-        let wiring = Arc::new(Wiring::open(&settings, data, config, passwords).await?);
+        let wiring = Arc::new(Wiring::open(&settings, data, config, logins).await?);
         let leadership = Arc::new(wiring.leadership());
         let serving = leadership.serving.subscribe();
         let changes = Arc::new(ChangeLock::new(serving.clone()));

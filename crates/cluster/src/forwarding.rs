@@ -72,7 +72,7 @@ impl Forwarder {
                 (LeaderLocation::Local, _) => return LeaderConnection::Local,
                 (LeaderLocation::Remote { address, .. }, Some(cluster)) => {
                     let mut rpc = self.dialer.client(&address);
-                    let request = Request::Forward { cluster, from: self.local.member, client };
+                    let request = Request::Forward { cluster, from: self.local.member, client: client.clone() };
                     tokio::select! {
                         opened = rpc.open(&request, limit) => match opened {
                             Ok(Link(stream)) => {

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{bail, ensure};
-use duemq_auth::Passwords;
+use duemq_auth::Logins;
 use duemq_core::Config;
 use duemq_engine::Replica;
 use duemq_store::DiskFolder;
@@ -37,7 +37,7 @@ pub async fn leave(data_dir: &Path, config: Config) -> anyhow::Result<Departure>
         bail!("its node never joined a cluster, so it starts as a single node as it is");
     };
     snapshot::finish_install(data_dir)?;
-    let replica = Replica::start(data, config, Arc::new(Passwords::new()?))?;
+    let replica = Replica::start(data, config, Logins::new(None)?)?;
     let log = Log::open(folder.clone(), salt, replica.clone(), Arc::new(Stalls::new(Default::default())))?;
     let machine = Machine::open(replica, log.clone(), data_dir.into(), true).await?;
     let has_data = machine.last_checkpointed()?.is_some() || !log.read_some(0..u64::MAX).await?.is_empty();

@@ -265,7 +265,7 @@ impl RaftStateMachine<Types> for Machine {
 
 #[cfg(test)]
 mod tests {
-    use duemq_auth::Passwords;
+    use duemq_auth::Logins;
     use duemq_store::DiskFolder;
     use openraft::storage::{IOFlushed, RaftLogStorage};
     use openraft::testing::log::{StoreBuilder, Suite};
@@ -285,8 +285,8 @@ mod tests {
             // The broker's threads outlive the test and would write into the folder after it is deleted.
             let mut config = duemq_core::Config::default();
             config.sizes.delay_seconds = 3600;
-            let (folder, passwords) = (DiskFolder::lock(dir.path()).unwrap(), Passwords::new().unwrap());
-            let replica = Replica::start(Arc::new(folder), config, Arc::new(passwords)).unwrap();
+            let (folder, logins) = (DiskFolder::lock(dir.path()).unwrap(), Logins::new(None).unwrap());
+            let replica = Replica::start(Arc::new(folder), config, logins).unwrap();
             let log = Log::open(
                 Arc::new(DiskFolder::lock(&dir.path().join(crate::identity::FOLDER)).unwrap()),
                 7,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use anyhow::ensure;
-use duemq_auth::Passwords;
+use duemq_auth::Logins;
 use duemq_broker::IsNew;
 use duemq_core::Config;
 use duemq_engine::Replica;
@@ -56,7 +56,7 @@ impl Wiring {
         settings: &Settings,
         data: Arc<DiskFolder>,
         config: Config,
-        passwords: Arc<Passwords>,
+        logins: Arc<Logins>,
     ) -> anyhow::Result<Self> {
         let node = settings.node;
         ensure!(settings.peers.0.contains_key(&node), "--peers does not list this node; add {node}=HOST:PORT to it");
@@ -64,7 +64,7 @@ impl Wiring {
         let identity = Identity::open(&*folder, node)?;
         snapshot::finish_install(&settings.data_dir)?;
         snapshot::tidy(&settings.data_dir)?;
-        let (replica, is_member) = (Replica::start(data, config, passwords)?, identity.cluster.is_some());
+        let (replica, is_member) = (Replica::start(data, config, logins)?, identity.cluster.is_some());
         let (stalls, mark) = (Arc::new(Stalls::new(settings.stall_limit())), Arc::<CommitMark>::default());
         let log = Log::open(folder.clone(), identity.salt, replica.clone(), stalls.clone())?;
         let notes = NoteWriter { folder, replica: replica.clone() };

@@ -8,9 +8,11 @@ use duemq_state::{
     Catalog, DEFAULT_EXCHANGE, ExchangeDefinition, ExchangeId, ExchangeKind, Permission, TopicPermission,
     UNDELIVERABLE_QUEUE, Vhost, VhostId,
 };
+use duemq_token::{Scopes, Token};
 
 use crate::clients::ConnectionId;
 use crate::error::{Result, refusal, refuse, shown};
+use crate::principal::Principal;
 
 /// On whose behalf an operation runs, and in which vhost. It is made for one request, or one read from a
 /// connection, because it remembers what it was allowed.
@@ -19,17 +21,23 @@ pub struct Caller {
     pub vhost: VhostId,
     /// `None` is the operator on the broker's host, who may do anything.
     pub user: Option<Arc<str>>,
+    /// If there is one, it says what the user may do, and the catalog does not.
+    token: Option<Arc<Token>>,
     pub(crate) connection: Option<ConnectionId>,
     writable: Cell<Option<ExchangeId>>,
 }
 
 impl Caller {
     pub fn new(vhost: VhostId, user: Option<Arc<str>>) -> Self {
-        Self { vhost, user, connection: None, writable: Cell::new(None) }
+        Self { vhost, user, token: None, connection: None, writable: Cell::new(None) }
     }
 
-    pub(crate) fn of_connection(vhost: VhostId, user: Option<Arc<str>>, connection: ConnectionId) -> Self {
-        Self { connection: Some(connection), ..Self::new(vhost, user) }
+    pub fn of(vhost: VhostId, who: &Principal) -> Self {
+        Self { token: who.token().cloned(), ..Self::new(vhost, who.name().cloned()) }
+    }
+
+    pub(crate) fn of_connection(vhost: VhostId, who: &Principal, connection: ConnectionId) -> Self {
+        Self { connection: Some(connection), ..Self::of(vhost, who) }
     }
 }
 
@@ -54,6 +62,14 @@ impl Right {
             Self::Configure => &permission.configure,
             Self::Write => &permission.write,
             Self::Read => &permission.read,
+        }
+    }
+
+    fn scopes(self, token: &Token) -> &Scopes {
+        match self {
+            Self::Configure => &token.configure,
+            Self::Write => &token.write,
+            Self::Read => &token.read,
         }
     }
 
@@ -93,9 +109,13 @@ impl<'a> Resource<'a> {
     }
 
     /// The undeliverable queue mixes every queue's bodies, so it also takes an administrator.
-    fn is_granted(self, pattern: &Pattern, is_administrator: impl FnOnce() -> bool) -> bool {
+    fn is_granted(self, allows: impl FnOnce(&str) -> bool, is_administrator: impl FnOnce() -> bool) -> bool {
         let is_restricted = matches!(self, Self::Queue(name) if name == UNDELIVERABLE_QUEUE.as_bytes());
-        pattern.allows(&String::from_utf8_lossy(self.kind_and_name().1)) && (!is_restricted || is_administrator())
+        allows(&String::from_utf8_lossy(self.kind_and_name().1)) && (!is_restricted || is_administrator())
+    }
+
+    fn is_in_scope(self, right: Right, token: &Token, vhost: &str) -> bool {
+        self.is_granted(|name| right.scopes(token).allow(vhost, name), || token.has_tag("administrator"))
     }
 }
 
@@ -112,6 +132,16 @@ pub(crate) enum Visible {
         permission: Arc<TopicPermission>,
         vhost: String,
     },
+    /// Like `Queues` and `Topics`, by a token's scopes.
+    ScopedQueues {
+        token: Arc<Token>,
+        vhost: String,
+    },
+    ScopedTopics {
+        token: Arc<Token>,
+        vhost: String,
+        exchange: String,
+    },
 }
 
 impl Visible {
@@ -120,9 +150,13 @@ impl Visible {
             Self::All => true,
             Self::Nothing => false,
             Self::Queues { permission, is_administrator } => {
-                Resource::Queue(key).is_granted(&permission.read, || *is_administrator)
+                Resource::Queue(key).is_granted(|name| permission.read.allows(name), || *is_administrator)
             }
             Self::Topics { permission, vhost } => allows_topic(permission, Right::Read, vhost, key),
+            Self::ScopedQueues { token, vhost } => Resource::Queue(key).is_in_scope(Right::Read, token, vhost),
+            Self::ScopedTopics { token, vhost, exchange } => {
+                token.read.allow_topic(vhost, exchange, &String::from_utf8_lossy(key))
+            }
         }
     }
 
@@ -132,6 +166,8 @@ impl Visible {
             Self::Nothing => false,
             Self::Queues { permission, .. } => permission.read.allows_all(),
             Self::Topics { permission, .. } => permission.read.allows_all(),
+            Self::ScopedQueues { token, vhost } => token.read.allow_all(vhost),
+            Self::ScopedTopics { token, vhost, exchange } => token.read.allow_all_topics(vhost, exchange),
         }
     }
 }
@@ -159,10 +195,17 @@ impl<'a> Access<'a> {
     }
 
     pub(crate) fn describe(self, resource: Resource) -> String {
-        resource.describe(self.vhost().map_or("", |vhost| &vhost.definition.name))
+        resource.describe(self.vhost_name())
+    }
+
+    fn vhost_name(self) -> &'a str {
+        self.vhost().map_or("", |vhost| &vhost.definition.name)
     }
 
     fn has_tag(self, tag: &str) -> bool {
+        if let Some(token) = &self.caller.token {
+            return token.has_tag(tag);
+        }
         self.caller.user.as_deref().is_none_or(|user| self.catalog.users().get(user).is_some_and(|it| it.has_tag(tag)))
     }
 
@@ -175,8 +218,12 @@ impl<'a> Access<'a> {
     }
 
     pub fn allows(self, right: Right, resource: Resource) -> bool {
+        if let Some(token) = &self.caller.token {
+            return self.vhost().is_ok_and(|vhost| resource.is_in_scope(right, token, &vhost.definition.name));
+        }
         self.caller.user.as_deref().is_none_or(|user| {
-            self.permission(user).is_some_and(|it| resource.is_granted(right.pattern(it), || self.is_administrator()))
+            let allows = |name: &str| self.permission(user).is_some_and(|it| right.pattern(it).allows(name));
+            resource.is_granted(allows, || self.is_administrator())
         })
     }
 
@@ -190,24 +237,38 @@ impl<'a> Access<'a> {
 
     #[inline]
     fn topic_permission(self, exchange: &ExchangeDefinition) -> Option<&'a Arc<TopicPermission>> {
-        let user = self.caller.user.as_deref().filter(|_| exchange.kind == ExchangeKind::Topic)?;
+        let is_limited = exchange.kind == ExchangeKind::Topic && self.caller.token.is_none();
+        let user = self.caller.user.as_deref().filter(|_| is_limited)?;
         self.vhost().ok()?.topic_permissions.get(user)?.get(&exchange.name)
+    }
+
+    /// The token, if its scopes limit the routing keys of this exchange. RabbitMQ checks none on a delayed exchange,
+    /// so there it takes a scope that names some.
+    fn topic_token(self, right: Right, exchange: &ExchangeDefinition) -> Option<&'a Arc<Token>> {
+        let token = self.caller.token.as_ref().filter(|_| exchange.kind == ExchangeKind::Topic)?;
+        (!exchange.delayed || right.scopes(token).name_topics(self.vhost_name(), &exchange.name)).then_some(token)
     }
 
     /// Whether no topic permission bars any routing key of this exchange.
     pub(crate) fn has_all_topics(self, right: Right, exchange: &ExchangeDefinition) -> bool {
-        self.topic_permission(exchange).is_none_or(|it| right.topic_pattern(it).allows_all())
+        match self.topic_token(right, exchange) {
+            Some(token) => right.scopes(token).allow_all_topics(self.vhost_name(), &exchange.name),
+            None => self.topic_permission(exchange).is_none_or(|it| right.topic_pattern(it).allows_all()),
+        }
     }
 
     /// Checks a routing key against the user's topic permission for this exchange, if there is one.
     #[inline]
     pub(crate) fn authorize_topic(self, right: Right, exchange: &ExchangeDefinition, key: &[u8]) -> Result<()> {
-        let Some(permission) = self.topic_permission(exchange) else { return Ok(()) };
-        if allows_topic(permission, right, &self.vhost()?.definition.name, key) {
+        if exchange.kind != ExchangeKind::Topic {
             return Ok(());
         }
-        let (what, user) =
-            (self.describe(Resource::Exchange(exchange.name.as_bytes())), shown(permission.user.as_bytes()));
+        let is_allowed = match self.topic_token(right, exchange) {
+            Some(it) => right.scopes(it).allow_topic(self.vhost_name(), &exchange.name, &String::from_utf8_lossy(key)),
+            None => self.topic_permission(exchange).is_none_or(|it| allows_topic(it, right, self.vhost_name(), key)),
+        };
+        let Some(user) = self.caller.user.as_deref().filter(|_| !is_allowed) else { return Ok(()) };
+        let (what, user) = (self.describe(Resource::Exchange(exchange.name.as_bytes())), shown(user.as_bytes()));
         refuse!(Forbidden, "{} access to topic '{}' in {what} refused for user '{user}'", right.name(), shown(key))
     }
 
@@ -249,6 +310,13 @@ impl<'a> Access<'a> {
             self.authorize(Right::Read, Resource::Exchange(name))?;
         }
         let (id, vhost) = (self.find_exchange(name)?, &self.vhost()?.definition.name);
+        if let Some(token) = self.caller.token.clone().filter(|_| name.is_empty()) {
+            return Ok((id, Visible::ScopedQueues { token, vhost: vhost.clone() }));
+        }
+        if let Some(token) = self.topic_token(Right::Read, self.exchange(id)).cloned() {
+            let exchange = self.exchange(id).name.clone();
+            return Ok((id, Visible::ScopedTopics { token, vhost: vhost.clone(), exchange }));
+        }
         let visible = match (self.caller.user.as_deref(), self.topic_permission(self.exchange(id)).cloned()) {
             (Some(user), _) if name.is_empty() => {
                 self.permission(user).cloned().map_or(Visible::Nothing, |permission| Visible::Queues {

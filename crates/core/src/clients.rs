@@ -1,7 +1,6 @@
 //! Open connections and their consumers as the core knows them: how much each may be sent, and what it is to get.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::sync::Arc;
 
 use bytes::Bytes;
 use duemq_fields::TableBuf;
@@ -11,6 +10,7 @@ use duemq_store::BatchIndex;
 use crate::consumer_set::ConsumerSet;
 use crate::consuming::Receipt;
 use crate::error::Refusal;
+use crate::principal::Principal;
 
 ids!(ConnectionId, ConsumerId);
 
@@ -109,7 +109,7 @@ pub(crate) struct SharedPrefetch {
 
 pub(crate) struct Client {
     pub vhost: VhostId,
-    pub user: Option<Arc<str>>,
+    pub who: Principal,
     /// Those that count against its user's limit.
     pub channels: u64,
     pub consumers: BTreeSet<ConsumerId>,
@@ -125,11 +125,11 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    pub fn new(vhost: VhostId, user: Option<Arc<str>>) -> Self {
+    pub fn new(vhost: VhostId, who: Principal) -> Self {
         let (consumers, exclusive_queues, prefetches, stalled, outbox) = Default::default();
         Self {
             vhost,
-            user,
+            who,
             channels: 0,
             consumers,
             exclusive_queues,

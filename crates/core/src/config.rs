@@ -3,6 +3,8 @@
 use duemq_store::Sizes;
 use serde::{Deserialize, Serialize};
 
+use crate::login_rules::LoginRules;
+
 use crate::limits::DefaultLimits;
 
 #[derive(Clone, Debug)]
@@ -13,6 +15,7 @@ pub struct Config {
     pub cluster_name: String,
     /// Users who may log in only from this machine.
     pub loopback_users: Vec<String>,
+    pub logins: LoginRules,
     pub limits: Limits,
     pub default_vhost_limits: Vec<DefaultLimits>,
     pub sizes: Sizes,
@@ -27,6 +30,7 @@ impl Default for Config {
             version: "4.2.0".into(),
             cluster_name: "duemq".into(),
             loopback_users: vec!["guest".into()],
+            logins: LoginRules::default(),
             limits: Limits::default(),
             default_vhost_limits: Vec::new(),
             sizes: Sizes::default(),

@@ -3,13 +3,14 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use duemq_state::{Editor, Message, Name, VhostId};
+use duemq_state::{Editor, Message, Name, User, Vhost, VhostId};
 use duemq_store::BatchIndex;
 
 use crate::access::{Caller, Resource, Right};
 use crate::clients::{Client, ConnectionId, Notice, Requester, Sink};
 use crate::core::Core;
 use crate::error::{Refusal, Result, refusal, refuse, shown};
+use crate::principal::Principal;
 use crate::{consuming, limits, queues};
 
 /// A requester with this much unread gets no more replies.
@@ -20,24 +21,46 @@ pub fn may_log_in_from(core: &Core, user: &str, address: IpAddr) -> bool {
     address.to_canonical().is_loopback() || !core.config.loopback_users.iter().any(|name| name == user)
 }
 
-/// Lets a connection that has logged in enter a vhost. Without a user, it is the operator's.
-pub fn open(core: &mut Core, id: ConnectionId, user: Option<Arc<str>>, vhost: &[u8]) -> Result<Caller> {
+/// The stored user of this name, unless only tokens let anybody in.
+pub fn user_to_log_in<'c>(core: &'c Core, name: &str) -> Option<&'c Arc<User>> {
+    core.catalog().users().get(name).filter(|_| core.config.logins.admits_stored_users)
+}
+
+fn check_entry(who: &Principal, vhost: &Vhost) -> Result<()> {
+    let Some(user) = who.name().filter(|_| !who.enters(vhost)) else { return Ok(()) };
+    let vhost = shown(vhost.definition.name.as_bytes());
+    refuse!(Forbidden, "access to vhost '{vhost}' refused for user '{}'", shown(user.as_bytes()))
+}
+
+/// Lets a connection that has logged in enter a vhost.
+pub fn open(core: &mut Core, id: ConnectionId, who: &Principal, vhost: &[u8]) -> Result<Caller> {
     let Some(found) = str::from_utf8(vhost).ok().and_then(|name| core.catalog().vhost_named(name)) else {
         refuse!(NotFound, "vhost {} not found", shown(vhost));
     };
-    if let Some(user) = user.as_deref().filter(|user| !found.permissions.contains_key(*user)) {
-        refuse!(Forbidden, "access to vhost '{}' refused for user '{}'", shown(vhost), shown(user.as_bytes()));
-    }
-    limits::check_connection(core, found, user.as_deref())?;
+    check_entry(who, found)?;
+    limits::check_connection(core, found, who.name().map(|name| &**name))?;
     let vhost = found.definition.id;
-    core.usage.add_connection(vhost, user.as_ref());
-    core.clients.all.insert(id, Box::new(Client::new(vhost, user.clone())));
-    Ok(Caller::of_connection(vhost, user, id))
+    core.usage.add_connection(vhost, who.name());
+    core.clients.all.insert(id, Box::new(Client::new(vhost, who.clone())));
+    Ok(Caller::of_connection(vhost, who, id))
+}
+
+/// Gives an open connection the permissions of its user's new token. Consumers that those do not allow end.
+pub fn renew(core: &mut Core, id: ConnectionId, who: &Principal) -> Result<Caller> {
+    let Some(client) = core.clients.all.get(&id) else { refuse!(Invalid, "the connection is not open") };
+    if client.who.name() != who.name() {
+        refuse!(Forbidden, "the token is for another user");
+    }
+    let caller = Caller::of_connection(client.vhost, who, id);
+    check_entry(who, core.access(&caller).vhost()?)?;
+    core.clients.get(id).who = who.clone();
+    review_consumers(core, id);
+    Ok(caller)
 }
 
 /// Counts a channel against the limit of the connection's user.
 pub fn open_channel(core: &mut Core, id: ConnectionId) -> Result<()> {
-    let Some(user) = core.clients.get(id).user.clone() else { return Ok(()) };
+    let Some(user) = core.clients.get(id).who.name().cloned() else { return Ok(()) };
     limits::check_channel(core, &user)?;
     core.usage.add_channel(&user);
     core.clients.get(id).channels += 1;
@@ -46,7 +69,7 @@ pub fn open_channel(core: &mut Core, id: ConnectionId) -> Result<()> {
 
 pub fn close_channel(core: &mut Core, id: ConnectionId) {
     let client = core.clients.get(id);
-    if let Some(user) = &client.user {
+    if let Some(user) = client.who.name() {
         client.channels -= 1;
         core.usage.remove_channels(user, 1);
     }
@@ -67,10 +90,10 @@ pub fn close(core: &mut Core, id: ConnectionId) {
     let client = core.clients.all.remove(&id).expect("the connection is open");
     assert!(client.consumers.is_empty(), "a connection ends its consumers before it closes");
     core.clients.unsent -= client.unsent;
-    if let Some(user) = &client.user {
+    if let Some(user) = client.who.name() {
         core.usage.remove_channels(user, client.channels);
     }
-    core.usage.remove_connection(client.vhost, client.user.as_deref());
+    core.usage.remove_connection(client.vhost, client.who.name().map(|name| &**name));
 }
 
 /// The next connection for which [`drain`] may have something.
@@ -161,27 +184,29 @@ pub(crate) fn evict_from(core: &mut Core, vhost: VhostId, reason: &Refusal) {
 
 /// Publishes are checked one by one, but connections and consumers were checked only when they began.
 pub(crate) fn revoke_from(core: &mut Core, user: &str) {
-    for id in chosen(core, |client| client.user.as_deref() == Some(user)) {
+    for id in chosen(core, |client| matches!(&client.who, Principal::User(name) if **name == *user)) {
         let client = &core.clients.all[&id];
-        let caller = Caller::new(client.vhost, client.user.clone());
-        let access = core.access(&caller);
-        if !access.vhost().is_ok_and(|vhost| vhost.permissions.contains_key(user)) {
-            evict(
-                core,
-                id,
-                &refusal!(Forced, "user '{}' is deleted or has lost access to the vhost", user.escape_debug()),
-            );
-            continue;
+        if core.catalog().vhosts().get(&client.vhost).is_some_and(|vhost| client.who.enters(vhost)) {
+            review_consumers(core, id);
+        } else {
+            let reason = refusal!(Forced, "user '{}' is deleted or has lost access to the vhost", user.escape_debug());
+            evict(core, id, &reason);
         }
-        let refused = client.consumers.iter().filter_map(|id| {
-            let consumer = &core.clients.consumers[id];
-            let queue = Resource::Queue(core.catalog().queues()[&consumer.queue].definition.name.as_bytes());
-            Some((*id, consumer.group, access.authorize(Right::Read, queue).err()?))
-        });
-        for (consumer, group, reason) in refused.collect::<Vec<_>>() {
-            consuming::unsubscribe(core, consumer);
-            core.clients.notify(id, Notice::Revoked { group, reason }, 0);
-        }
+    }
+}
+
+/// Ends those whose queue the connection may no longer read.
+fn review_consumers(core: &mut Core, id: ConnectionId) {
+    let client = &core.clients.all[&id];
+    let caller = Caller::of(client.vhost, &client.who);
+    let refused = client.consumers.iter().filter_map(|id| {
+        let consumer = &core.clients.consumers[id];
+        let queue = Resource::Queue(core.catalog().queues()[&consumer.queue].definition.name.as_bytes());
+        Some((*id, consumer.group, core.access(&caller).authorize(Right::Read, queue).err()?))
+    });
+    for (consumer, group, reason) in refused.collect::<Vec<_>>() {
+        consuming::unsubscribe(core, consumer);
+        core.clients.notify(id, Notice::Revoked { group, reason }, 0);
     }
 }
 

@@ -38,8 +38,10 @@ mod error;
 mod expiry;
 mod lifecycle;
 mod live_queues;
+mod login_rules;
 mod pacing;
 mod policies;
+mod principal;
 mod rate;
 mod release;
 mod retry;
@@ -70,9 +72,12 @@ pub use duemq_state::{
     Permission, Policy, Position, Queue, QueueDefinition, QueueId, QueueKind, Queued, Remains, Repeat, Replication,
     Schedule, Span, State, Tally, TopicPermission, UNDELIVERABLE_QUEUE, User, Vhost, VhostDefinition, VhostId, Window,
 };
+pub use duemq_token::Token;
 pub use error::{Error, Refusal, RefusalKind, Wait, shown};
 pub use live_queues::{LiveQueue, QueueTraffic};
+pub use login_rules::{LoginRules, Mechanism};
 pub use policies::Policies;
+pub use principal::Principal;
 pub use rate::DeliveryRate;
 pub use retry::BackOff;
 pub use routing::{ExchangeTraffic, LiveExchange};

@@ -1,6 +1,7 @@
 //! The DueMQ server and its settings. The binary only parses the command line.
 
 pub mod backup;
+mod certificates;
 pub mod leave_cluster;
 mod open_files;
 pub mod repair;

@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use duemq_broker::{Broker, Command, Endpoints, Login, Query, Stop};
+use duemq_broker::{Broker, Command, Login, Query, Stop, Verdict, Visitor};
 use duemq_core::Wait;
 use duemq_store::{Backup, Batch, Done, Job, Loaded};
 use mio::Waker;
@@ -39,8 +39,8 @@ pub(super) enum Mail {
     Task(Task),
     Order(Order),
     Backup(oneshot::Sender<Backup>),
-    Socket(OwnedFd, Endpoints),
-    Login(Box<Login>, bool),
+    Socket(OwnedFd, Visitor),
+    Login(Box<Login>, Verdict),
     Committed(Batch, Duration),
     /// Likewise, from a thread that wants the reactor back.
     Relief(Batch, Duration),
@@ -123,7 +123,7 @@ impl Handle {
     }
 
     /// Serves AMQP on a non-blocking stream socket of any family.
-    pub fn attach(&self, socket: OwnedFd, endpoints: Endpoints) {
-        self.post(Mail::Socket(socket, endpoints));
+    pub fn attach(&self, socket: OwnedFd, visitor: impl Into<Visitor>) {
+        self.post(Mail::Socket(socket, visitor.into()));
     }
 }

@@ -16,7 +16,7 @@ mod workers;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use duemq_auth::Passwords;
+use duemq_auth::Logins;
 use duemq_core::{Config, Core};
 use duemq_store::DiskFolder;
 
@@ -31,11 +31,11 @@ const FATAL: i32 = 70;
 pub fn start(
     folder: Arc<DiskFolder>,
     mut config: Config,
-    passwords: Arc<Passwords>,
+    logins: Arc<Logins>,
 ) -> anyhow::Result<(Handle, JoinHandle<()>)> {
     config.sizes = config.sizes.within(folder.space()?.total);
     let core = Core::open(folder.clone(), config, random()?, clock::read)?;
-    let (reactor, handle) = Reactor::new(core, folder, passwords)?;
+    let (reactor, handle) = Reactor::new(core, folder, logins)?;
     Ok((handle, shifts::start(reactor)?))
 }
 

@@ -9,7 +9,7 @@ use std::io::ErrorKind;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use duemq_auth::{PasswordHash, Passwords};
+use duemq_auth::{Logins, PasswordHash, Verdict};
 use duemq_broker::{Broker, Event, Login};
 use duemq_core::{Core, Role, durability};
 use duemq_store::{Backup, Batch, DiskFolder, Reserve};
@@ -45,7 +45,7 @@ pub(super) struct Reactor {
     is_relieved: bool,
     handle: Handle,
     pub volume: Volume,
-    passwords: Arc<Passwords>,
+    logins: Arc<Logins>,
     runtime: tokio::runtime::Handle,
     tasks: Tasks,
     /// Those who wait for a backup, and the one whose checkpoint is under way.
@@ -55,7 +55,7 @@ pub(super) struct Reactor {
 }
 
 impl Reactor {
-    pub fn new(core: Core, folder: Arc<DiskFolder>, passwords: Arc<Passwords>) -> std::io::Result<(Self, Handle)> {
+    pub fn new(core: Core, folder: Arc<DiskFolder>, logins: Arc<Logins>) -> std::io::Result<(Self, Handle)> {
         let poll = Poll::new()?;
         let (sender, mailbox) = mpsc::channel();
         let handle = Handle { mailbox: sender, waker: Arc::new(Waker::new(poll.registry(), WAKER)?) };
@@ -73,7 +73,7 @@ impl Reactor {
             is_relieved: false,
             handle: handle.clone(),
             volume,
-            passwords,
+            logins,
             runtime: tokio::runtime::Handle::current(),
             tasks: Tasks::default(),
             backups: Default::default(),
@@ -163,10 +163,10 @@ impl Reactor {
             Mail::Task(task) => self.tasks.attempt(&mut self.broker, task),
             Mail::Order(order) => self.obey(order)?,
             Mail::Backup(sender) => self.backups.0.push_back(sender),
-            Mail::Socket(socket, endpoints) => {
-                self.sockets.attach(&mut self.broker, self.poll.registry(), socket, endpoints)
+            Mail::Socket(socket, visitor) => {
+                self.sockets.attach(&mut self.broker, self.poll.registry(), socket, visitor)
             }
-            Mail::Login(login, matches) => self.broker.logged_in(&login, matches),
+            Mail::Login(login, verdict) => self.broker.logged_in(&login, verdict),
             Mail::Committed(batch, took) => self.committed(batch, took),
             Mail::Relief(batch, took) => {
                 self.committed(batch, took);
@@ -238,21 +238,21 @@ impl Reactor {
                 Event::Output(id) => self.sockets.write(&mut self.broker, id),
                 Event::Resume(id) => self.sockets.resume(id),
                 Event::Close(id) => self.sockets.close(id),
-                Event::Login(login) => self.check_password(login),
+                Event::Login(login) => self.check_login(login),
             }
         }
         self.tasks.reply_up_to(durability::committed(self.broker.core()));
     }
 
-    fn check_password(&mut self, login: Box<Login>) {
+    fn check_login(&mut self, login: Box<Login>) {
         let hash = login.user.as_ref().map(|user| PasswordHash::stored(&user.password_hash, &user.hashing_algorithm));
-        if self.passwords.is_known_to_match(&login.name, hash.as_ref(), &login.password, login.peer.ip()) {
-            return self.broker.logged_in(&login, true);
+        if self.logins.passwords.is_known_to_match(&login.name, hash.as_ref(), &login.secret, login.peer.ip()) {
+            return self.broker.logged_in(&login, Verdict::RightPassword);
         }
-        let (passwords, handle) = (self.passwords.clone(), self.handle.clone());
+        let (logins, handle) = (self.logins.clone(), self.handle.clone());
         self.runtime.spawn(async move {
-            let matches = passwords.check(&login.name, hash.as_ref(), &login.password, login.peer.ip()).await;
-            handle.post(Mail::Login(login, matches));
+            let verdict = logins.check(&login.name, hash.as_ref(), &login.secret, login.peer.ip()).await;
+            handle.post(Mail::Login(login, verdict));
         });
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use duemq_auth::Passwords;
+use duemq_auth::Logins;
 use duemq_core::{Config, Core};
 use duemq_store::{Backup, BatchIndex, DiskFolder, Reserve, StoreError};
 use tokio::sync::{mpsc, oneshot, watch};
@@ -39,11 +39,11 @@ pub struct Replica {
 
 impl Replica {
     /// Reads the folder and starts the threads, which run as long as the process.
-    pub fn start(folder: Arc<DiskFolder>, mut config: Config, passwords: Arc<Passwords>) -> anyhow::Result<Self> {
+    pub fn start(folder: Arc<DiskFolder>, mut config: Config, logins: Arc<Logins>) -> anyhow::Result<Self> {
         config.sizes = config.sizes.within(folder.space()?.total);
         let (core, checkpoint) = Core::open_replica(folder.clone(), config, getrandom::u32()?, clock::read())?;
         let (checkpoints, checkpoint) = watch::channel(Arc::new(checkpoint));
-        let (mut reactor, handle) = Reactor::new(core, folder, passwords)?;
+        let (mut reactor, handle) = Reactor::new(core, folder, logins)?;
         reactor.report_checkpoints(checkpoints);
         let reserve = reactor.volume.reserve.clone();
         shifts::start(reactor)?;

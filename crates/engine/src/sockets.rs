@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use duemq_broker::{Broker, Endpoints, Flow};
+use duemq_broker::{Broker, Flow, Visitor};
 use duemq_core::{ConnectionId, DiskState};
 use foldhash::{HashMap, HashSet};
 use mio::event::Event;
@@ -71,13 +71,14 @@ pub(super) struct Sockets {
 }
 
 impl Sockets {
-    pub fn attach(&mut self, broker: &mut Broker, registry: &Registry, socket: OwnedFd, endpoints: Endpoints) {
-        let Some(id) = broker.connect(endpoints) else { return };
+    pub fn attach(&mut self, broker: &mut Broker, registry: &Registry, socket: OwnedFd, visitor: Visitor) {
+        let peer = visitor.endpoints.peer;
+        let Some(id) = broker.connect(visitor) else { return };
         let mut stream = TcpStream::from_std(socket.into());
         if let Err(error) =
             registry.register(&mut stream, Token(id.0 as usize), Interest::READABLE | Interest::WRITABLE)
         {
-            tracing::warn!(peer = %endpoints.peer, "cannot watch a new connection: {error}");
+            tracing::warn!(%peer, "cannot watch a new connection: {error}");
             return broker.disconnect(id);
         }
         let socket = Socket {

@@ -3,10 +3,10 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
-use duemq_auth::PasswordHash;
+use duemq_auth::{PasswordHash, Verdict};
 use duemq_broker::{Broker, Query};
 use duemq_core::User;
-use duemq_core::connections::may_log_in_from;
+use duemq_core::connections::{may_log_in_from, user_to_log_in};
 
 use crate::{Error, Identity, Management, Result, Role, Scope, UserQuery};
 
@@ -36,8 +36,11 @@ pub(crate) async fn check_password(
     password: &[u8],
     peer: IpAddr,
 ) -> bool {
-    let hash = user.map(|user| PasswordHash::stored(&user.password_hash, &user.hashing_algorithm));
-    ops.passwords.check(name, hash.as_ref(), password, peer).await
+    ops.logins.passwords.check(name, user.map(hash_of).as_ref(), password, peer).await
+}
+
+fn hash_of(user: &User) -> PasswordHash {
+    PasswordHash::stored(&user.password_hash, &user.hashing_algorithm)
 }
 
 /// The user, and whether they may log in from where they are.
@@ -56,18 +59,37 @@ impl Query for FindLogin {
 
     fn answer(self, broker: &Broker) -> Self::Answer {
         let core = broker.core();
-        (core.catalog().users().get(&self.name).cloned(), may_log_in_from(core, &self.name, self.client.origin()))
+        (user_to_log_in(core, &self.name).cloned(), may_log_in_from(core, &self.name, self.client.origin()))
     }
 }
 
-pub async fn authenticate(ops: &Management, name: &str, password: &[u8], client: Client) -> Result<Identity> {
+/// `secret` is the user's password or, with any name, a token.
+pub async fn authenticate(ops: &Management, name: &str, secret: &[u8], client: Client) -> Result<Identity> {
     let (user, is_near_enough) = ops.handle.query(FindLogin { name: name.into(), client }).await?;
-    let matches = check_password(ops, name, user.as_deref(), password, client.address).await;
-    let Some(user) = user.filter(|_| matches) else {
-        tracing::warn!(peer = %client.address, "refused an HTTP login: wrong user name or password");
-        return Err(Error::Unauthenticated);
+    match (ops.logins.check(name, user.as_deref().map(hash_of).as_ref(), secret, client.address).await, user) {
+        (Verdict::RightPassword, Some(user)) => admit(Identity::User(user), is_near_enough),
+        (verdict, _) => admit_bearer(ops, verdict, client).await,
+    }
+}
+
+pub async fn authenticate_bearer(ops: &Management, token: &[u8], client: Client) -> Result<Identity> {
+    admit_bearer(ops, ops.logins.check_token(token).await, client).await
+}
+
+async fn admit_bearer(ops: &Management, verdict: Verdict, client: Client) -> Result<Identity> {
+    let why = match verdict {
+        Verdict::Token(token) => {
+            let (_, is_near_enough) = ops.handle.query(FindLogin { name: token.user.to_string(), client }).await?;
+            return admit(Identity::Bearer(token), is_near_enough);
+        }
+        Verdict::BadToken(why) => why,
+        Verdict::RightPassword | Verdict::WrongPassword => "wrong user name or password".into(),
     };
-    let identity = Identity::User(user);
+    tracing::warn!(peer = %client.address, "refused an HTTP login: {why}");
+    Err(Error::Unauthenticated)
+}
+
+fn admit(identity: Identity, is_near_enough: bool) -> Result<Identity> {
     match (is_near_enough, identity.has(Role::Management)) {
         (false, _) => Err(only_local()),
         (_, false) => Err(Error::Forbidden("Not management user".into())),

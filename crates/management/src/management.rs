@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::Instant;
 
-use duemq_auth::Passwords;
+use duemq_auth::Logins;
 use duemq_engine::Handle;
 
 use crate::rates::Sampler;
@@ -15,7 +15,7 @@ use crate::{Component, Identity, Result, Settings, UserCommand, UserQuery, rates
 #[derive(Clone)]
 pub struct Management {
     pub(crate) handle: Handle,
-    pub(crate) passwords: Arc<Passwords>,
+    pub(crate) logins: Arc<Logins>,
     pub(crate) settings: Arc<Settings>,
     pub(crate) sampler: Arc<Sampler>,
     pub(crate) started: Instant,
@@ -23,9 +23,9 @@ pub struct Management {
 
 impl Management {
     /// Also starts the task that samples rates, which ends with the broker.
-    pub fn start(handle: Handle, passwords: Arc<Passwords>, settings: Settings) -> Self {
+    pub fn start(handle: Handle, logins: Arc<Logins>, settings: Settings) -> Self {
         let (settings, sampler) = (Arc::new(settings), Arc::default());
-        let management = Self { handle, passwords, settings, sampler, started: Instant::now() };
+        let management = Self { handle, logins, settings, sampler, started: Instant::now() };
         tokio::spawn(rates::keep_sampling(management.clone()));
         management
     }

@@ -46,7 +46,11 @@ pub(crate) fn cluster_name_in(core: &Core) -> String {
 /// The parameter, in no vhost yet. A global one has no component.
 pub(crate) fn checked(who: &Identity, component: &str, name: &str, value: &Value) -> Result<Parameter> {
     check_name("parameter", name)?;
-    let user = who.name().map(String::from);
+    // A shovel acts for its creator long after a token has ended. An administrator's may do anything anyway.
+    if !component.is_empty() && matches!(who, Identity::Bearer(_)) && !who.has(Role::Administrator) {
+        return Err(Error::Forbidden(format!("with a token, only an administrator may set a {component:?}")));
+    }
+    let user = who.stored_name().map(String::from);
     Ok(Parameter { vhost: None, component: component.into(), name: name.into(), json: value.to_string(), user })
 }
 
@@ -266,7 +270,7 @@ pub async fn set_cluster_name(ops: &Management, who: &Identity, name: &str) -> R
 fn check_open(core: &Core, who: &Identity, vhost: &str) -> Result<()> {
     match (core.catalog().vhost_named(vhost), who.name()) {
         (None, _) => invalid!("the value refers to vhost '{}', which does not exist", vhost.escape_debug()),
-        (Some(found), Some(user)) if !found.permissions.contains_key(user) => {
+        (Some(found), Some(user)) if !who.principal().enters(found) => {
             invalid!("user '{}' has no access to vhost '{}'", user.escape_debug(), vhost.escape_debug())
         }
         _ => Ok(()),

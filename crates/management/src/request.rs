@@ -154,7 +154,7 @@ impl<T> Request<T> {
 
     fn authorize(&mut self, broker: &Broker, role: Role) -> Result<()> {
         if !std::mem::replace(&mut self.has_begun, true) {
-            self.scope.who = self.scope.who.current(broker.core().catalog(), role)?;
+            self.scope.who = self.scope.who.current(broker.core(), role)?;
         }
         Ok(())
     }

@@ -66,11 +66,11 @@ pub struct NewVhost {
 }
 
 impl NewVhost {
-    /// Returns whether the vhost is new. Its creator then gets all permissions in it.
+    /// Returns whether the vhost is new. A creator who is a stored user then gets all permissions in it.
     pub(crate) fn store(&self, core: &mut Core, creator: &Identity, name: &str) -> Result<bool> {
         let is_new = core.catalog().vhost_named(name).is_none();
         let vhost = admin::set_vhost(core, self.checked(core, name)?);
-        if let Some(user) = creator.name().filter(|_| is_new) {
+        if let Some(user) = creator.stored_name().filter(|_| is_new) {
             permissions::store(core, vhost, &Grant::everything().checked(user)?)?;
         }
         Ok(is_new)

@@ -3,7 +3,7 @@
 use duemq_core::{Core, Moment, Refusal, RefusalKind, Span, Wait, connections};
 use duemq_store::BatchIndex;
 
-use crate::hub::{Event, Hub, Login, SessionCounts};
+use crate::hub::{Event, Hub, SessionCounts};
 use crate::transport::{Ending, Pause, Stage, Transport};
 
 /// How long a client has to answer the broker's close, or to read its last bytes.
@@ -118,15 +118,6 @@ impl<'a> Context<'a> {
     pub fn throttle(&mut self) {
         self.writer.hub.throttled.push_back(self.writer.transport.id);
         self.writer.transport.pause = Some(Pause::Throttled);
-    }
-
-    /// Stops reading from the connection until [`crate::Protocol::logged_in`].
-    pub fn check_password(&mut self, name: String, password: Vec<u8>) {
-        let Writer { transport, hub } = &mut self.writer;
-        transport.pause = Some(Pause::Login);
-        let user = self.core.catalog().users().get(&name).cloned();
-        let login = Login { connection: transport.id, peer: transport.endpoints.peer, name, password, user };
-        hub.events.push_back(Event::Login(Box::new(login)));
     }
 
     /// The handshake is over. 0 turns heartbeats off.

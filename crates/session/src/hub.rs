@@ -1,20 +1,10 @@
 //! What all connections share: the lists of those who wait for something, the budgets and the counts.
 
 use std::collections::VecDeque;
-use std::net::SocketAddr;
-use std::sync::Arc;
 
-use duemq_core::{ConnectionId, Parked, TimerQueue, User};
+use duemq_core::{ConnectionId, Parked, TimerQueue};
 
-/// A password to check, which takes too long for the broker's thread. Answer with [`crate::Sessions::logged_in`].
-pub struct Login {
-    pub connection: ConnectionId,
-    pub peer: SocketAddr,
-    pub name: String,
-    pub password: Vec<u8>,
-    /// `None` if there is no such user.
-    pub user: Option<Arc<User>>,
-}
+use crate::login::{Login, Outcome};
 
 /// What the owner of the sockets is to do.
 pub enum Event {
@@ -53,6 +43,8 @@ pub(crate) struct Hub {
     pub throttled: VecDeque<ConnectionId>,
     /// Connections that go on in the next turn.
     pub yielded: Vec<ConnectionId>,
+    /// Logins that took no check, and whose protocols have yet to hear of them.
+    pub decided: VecDeque<(ConnectionId, Outcome)>,
     pub reading: Parked<ConnectionId>,
     /// Connections that had a large buffer with little in it.
     pub oversized: Vec<ConnectionId>,

@@ -3,6 +3,8 @@
 //! [`Sessions`] pairs each client's [`Transport`] with the state of its [`Protocol`]. Bytes come in as arguments, and
 //! what the owner of the sockets is to do goes out as [`Event`]s.
 
+pub mod login;
+
 mod context;
 mod endpoints;
 mod hub;
@@ -10,11 +12,15 @@ mod output;
 mod protocol;
 mod sessions;
 mod transport;
+mod visitor;
 mod watch;
 
 pub use context::{Context, Writer};
+pub use duemq_token::Verdict;
 pub use endpoints::Endpoints;
-pub use hub::{Event, Login, SessionCounts};
+pub use hub::{Event, SessionCounts};
+pub use login::Login;
 pub use protocol::Protocol;
 pub use sessions::{Received, Session, Sessions};
 pub use transport::{Ending, Flow, Transport};
+pub use visitor::{PeerCertificate, Visitor};

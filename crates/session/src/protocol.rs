@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use duemq_core::{Moment, Refusal};
+use duemq_core::{Caller, Moment, Refusal};
 
 use crate::context::Context;
 
@@ -14,8 +14,11 @@ pub trait Protocol: Default {
     /// Takes what the core has for this connection.
     fn take_notices(&mut self, context: &mut Context);
 
-    /// The answer to [`Context::check_password`]: the user, or why the login is refused.
-    fn logged_in(&mut self, context: &mut Context, outcome: Result<Arc<str>, &'static str>);
+    /// The answer to [`crate::login::start`]: the user, who is `None` for the operator, or why the login is refused.
+    fn logged_in(&mut self, context: &mut Context, outcome: Result<Option<Arc<str>>, &str>);
+
+    /// The answer to [`crate::login::update_secret`]: the caller to use from now on, or why the connection is to end.
+    fn secret_updated(&mut self, context: &mut Context, outcome: Result<Caller, Refusal>);
 
     fn send_heartbeat(&mut self, context: &mut Context);
 

@@ -1,15 +1,15 @@
 //! The table of all connections, and the calls that the owner of the sockets makes.
 
-use std::sync::Arc;
-
-use duemq_core::{ConnectionId, Core, DiskState, IdMap, Moment, Refusal, Span, User, connections, durability};
+use duemq_core::{ConnectionId, Core, DiskState, IdMap, Moment, Refusal, Span, connections, durability};
 use duemq_store::{BatchIndex, ReadId};
+use duemq_token::Verdict;
 
 use crate::context::Context;
-use crate::endpoints::Endpoints;
-use crate::hub::{Event, Hub, Login, SessionCounts};
+use crate::hub::{Event, Hub, SessionCounts};
+use crate::login::{self, Login};
 use crate::protocol::Protocol;
 use crate::transport::{Ending, Pause, Stage, Transport};
+use crate::visitor::Visitor;
 use crate::watch;
 
 /// How long a client that has the answer to its close is given to close the socket.
@@ -90,17 +90,17 @@ impl<P: Protocol> Sessions<P> {
     }
 
     /// Takes on a new socket, unless the broker is stopping or has all the connections that it may have.
-    pub fn connect(&mut self, core: &mut Core, endpoints: Endpoints) -> Option<ConnectionId> {
+    pub fn connect(&mut self, core: &mut Core, visitor: Visitor) -> Option<ConnectionId> {
         let (limits, clock) = (core.config().limits, core.clock());
         if core.is_stopping() || self.all.len() >= limits.max_connections {
-            let (peer, most) = (endpoints.peer, limits.max_connections);
+            let (peer, most) = (visitor.endpoints.peer, limits.max_connections);
             tracing::warn!(%peer, "refused a connection: the limit is {most}, or the broker is stopping");
             return None;
         }
         self.last_id += 1;
         self.hub.counts.connections_opened += 1;
         let (id, handshake_ends) = (ConnectionId(self.last_id), clock.now().after(Span(limits.handshake_timeout_ms)));
-        let transport = Transport::new(id, endpoints, clock.epoch_ms(), handshake_ends);
+        let transport = Transport::new(id, visitor, clock.epoch_ms(), handshake_ends);
         self.all.insert(id, Box::new(Session { transport, protocol: P::default() }));
         self.with(core, id, |_, _| id)
     }
@@ -143,26 +143,10 @@ impl<P: Protocol> Sessions<P> {
         paced == Some(true)
     }
 
-    /// The answer to an [`Event::Login`]: whether the password is the user's.
-    pub fn logged_in(&mut self, core: &mut Core, login: &Login, password_matches: bool) {
-        // The user may have been changed while the password was checked.
-        let hash = |user: Option<&Arc<User>>| user.map(|user| user.password_hash.clone());
-        let is_current = hash(login.user.as_ref()) == hash(core.catalog().users().get(&login.name));
-        let outcome = match password_matches && login.user.is_some() && is_current {
-            false => Err("wrong user name or password"),
-            true if connections::may_log_in_from(core, &login.name, login.peer.ip()) => Ok(login.name.as_str().into()),
-            true => Err("this user can only connect from the broker's own host"),
-        };
-        self.with(core, login.connection, |protocol, context| {
-            if context.transport().pause == Some(Pause::Login) {
-                if let Err(why) = outcome {
-                    let (connection, user) = (context.transport().name(), login.user.as_ref().map(|user| &user.name));
-                    tracing::warn!(connection, ?user, "refused a login: {why}");
-                }
-                context.writer.resume();
-                protocol.logged_in(context, outcome);
-            }
-        });
+    /// The answer to an [`Event::Login`].
+    pub fn logged_in(&mut self, core: &mut Core, login: &Login, verdict: Verdict) {
+        let (outcome, user) = (login.outcome(core, verdict), login.user.as_ref().map(|user| &*user.name));
+        self.with(core, login.connection, |protocol, context| login::finish(protocol, context, outcome, user));
     }
 
     /// Lets those go on who waited for this read.
@@ -215,9 +199,9 @@ impl<P: Protocol> Sessions<P> {
 
     /// When [`Self::advance`] or [`Self::poll_event`] next has something to do, unless something comes in.
     pub fn next_moment(&self, core: &Core) -> Moment {
-        let Hub { events, touched, yielded, throttled, timers, .. } = &self.hub;
+        let Hub { events, touched, yielded, decided, throttled, timers, .. } = &self.hub;
         let may_unthrottle = !throttled.is_empty() && core.may_publish();
-        if may_unthrottle || !(events.is_empty() && touched.is_empty() && yielded.is_empty()) {
+        if may_unthrottle || !(events.is_empty() && touched.is_empty() && yielded.is_empty() && decided.is_empty()) {
             return Moment::default();
         }
         let follows_checkpoint =
@@ -241,6 +225,8 @@ impl<P: Protocol> Sessions<P> {
                 }
             } else if let Some(id) = connections::poll_notified(core) {
                 self.with(core, id, P::take_notices);
+            } else if let Some((id, outcome)) = self.hub.decided.pop_front() {
+                self.with(core, id, |protocol, context| login::finish(protocol, context, outcome, None));
             } else {
                 return self.hub.events.pop_front();
             }

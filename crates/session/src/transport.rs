@@ -1,9 +1,10 @@
 //! The side of a connection that is the same in every protocol.
 
-use duemq_core::{ConnectionId, Moment, Span};
+use duemq_core::{ConnectionId, Moment, Principal, Span};
 
 use crate::endpoints::Endpoints;
 use crate::output::Output;
+use crate::visitor::{PeerCertificate, Visitor};
 
 /// How a connection that has given back all that it held comes to its end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,9 +63,13 @@ pub(crate) struct Listed {
 pub struct Transport {
     pub id: ConnectionId,
     pub endpoints: Endpoints,
+    pub certificate: Option<Box<PeerCertificate>>,
     pub connected_at_epoch_ms: u64,
     pub bytes_received: u64,
     pub bytes_sent: u64,
+    /// Once it has logged in.
+    pub(crate) principal: Option<Principal>,
+    pub(crate) token_ends: Moment,
     pub(crate) stage: Stage,
     pub(crate) pause: Option<Pause>,
     pub(crate) output: Output,
@@ -82,13 +87,16 @@ pub struct Transport {
 }
 
 impl Transport {
-    pub(crate) fn new(id: ConnectionId, endpoints: Endpoints, epoch_ms: u64, handshake_ends: Moment) -> Self {
+    pub(crate) fn new(id: ConnectionId, visitor: Visitor, epoch_ms: u64, handshake_ends: Moment) -> Self {
         Self {
             id,
-            endpoints,
+            endpoints: visitor.endpoints,
+            certificate: visitor.certificate,
             connected_at_epoch_ms: epoch_ms,
             bytes_received: 0,
             bytes_sent: 0,
+            principal: None,
+            token_ends: Moment::NEVER,
             stage: Stage::Handshake,
             pause: None,
             output: Output::default(),
@@ -131,6 +139,6 @@ impl Transport {
 
     pub(crate) fn next_wake(&self) -> Moment {
         let resume = if let Some(Pause::Paced(until)) = self.pause { until } else { Moment::NEVER };
-        self.next_tick.min(self.next_timeout).min(resume)
+        self.next_tick.min(self.next_timeout).min(self.token_ends).min(resume)
     }
 }

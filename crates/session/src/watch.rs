@@ -3,6 +3,7 @@
 use duemq_core::Moment;
 
 use crate::context::Context;
+use crate::login;
 use crate::protocol::Protocol;
 use crate::transport::{Ending, Pause, Stage};
 
@@ -13,6 +14,7 @@ const MOST_SILENT_TICKS: u8 = 4;
 pub(crate) fn wake(protocol: &mut impl Protocol, context: &mut Context) {
     let (now, transport) = (context.now(), context.transport());
     match transport.pause {
+        _ if transport.token_ends <= now => login::expire(protocol, context),
         Some(Pause::Paced(until)) if until <= now => context.writer.resume(),
         _ if transport.next_tick <= now => tick(protocol, context),
         _ => context.writer.transport.next_timeout = protocol.check_timeouts(context).unwrap_or(Moment::NEVER),

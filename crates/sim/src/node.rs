@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use duemq_broker::{Broker, Endpoints, Event};
+use duemq_broker::{Broker, Endpoints, Event, Verdict};
 use duemq_core::{
     Caller, ClockReading, Config, ConnectionId, Core, Error, Pattern, Permission, QueueId, Refusal, User,
     VhostDefinition, Wait, admin, durability,
@@ -362,7 +362,7 @@ impl Node {
                     self.read_socket(id);
                 }
                 Event::Close(_) => {}
-                Event::Login(login) => self.broker.logged_in(&login, true),
+                Event::Login(login) => self.broker.logged_in(&login, Verdict::RightPassword),
             }
         }
     }

@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
+use duemq_broker::PeerCertificate;
 use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest};
 use serde::{Deserialize, Serialize};
 
@@ -51,12 +52,13 @@ pub(crate) enum Call {
 }
 
 /// A client, as the node that it connected to saw it.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ForwardedClient {
     Amqp {
         peer: SocketAddr,
         local: SocketAddr,
         tls: bool,
+        certificate: Option<Box<PeerCertificate>>,
     },
     Http {
         peer: SocketAddr,

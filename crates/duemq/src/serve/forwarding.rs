@@ -13,7 +13,7 @@ use axum::http::uri::Scheme;
 use axum::http::{Extensions, Method, StatusCode};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
-use duemq_broker::Endpoints;
+use duemq_broker::{Endpoints, Visitor};
 use duemq_cluster::{Cluster, ForwardedClient, ForwardedConnection, LeaderConnection};
 use duemq_engine::Handle;
 use duemq_net::{relay_to_socket_pair, relay_to_stream};
@@ -43,15 +43,16 @@ impl AmqpDispatcher {
     }
 
     /// Like [`Handle::attach`].
-    pub fn attach(&self, socket: OwnedFd, endpoints: Endpoints) {
-        let Some(cluster) = self.cluster.clone() else { return self.handle.attach(socket, endpoints) };
-        let Endpoints { peer, local, tls } = endpoints;
+    pub fn attach(&self, socket: OwnedFd, visitor: Visitor) {
+        let Some(cluster) = self.cluster.clone() else { return self.handle.attach(socket, visitor) };
+        let Endpoints { peer, local, tls } = visitor.endpoints;
         let Ok(place) = self.places.clone().try_acquire_owned() else {
             return tracing::warn!(%peer, "refused a connection: this node passes on as many as it may");
         };
         tokio::spawn(async move {
-            match cluster.connect_to_leader(ForwardedClient::Amqp { peer, local, tls }).await {
-                Ok(LeaderConnection::Local) => cluster.handle().attach(socket, endpoints),
+            let client = ForwardedClient::Amqp { peer, local, tls, certificate: visitor.certificate.clone() };
+            match cluster.connect_to_leader(client).await {
+                Ok(LeaderConnection::Local) => cluster.handle().attach(socket, visitor),
                 Ok(LeaderConnection::Forwarded(leader)) => _ = relay_to_leader(socket, *leader).await,
                 Err(reason) => tracing::info!(%peer, "refused a connection: {reason}"),
             }
@@ -128,8 +129,9 @@ pub async fn serve_forwarded(mut forwarded: mpsc::Receiver<ForwardedConnection>,
         let (handle, site, operators) = (handle.clone(), site.clone(), operators.clone());
         let serve = async move {
             match client {
-                ForwardedClient::Amqp { peer, local, tls } => {
-                    relay_to_socket_pair(stream, |socket| handle.attach(socket, Endpoints { peer, local, tls })).await
+                ForwardedClient::Amqp { peer, local, tls, certificate } => {
+                    let visitor = Visitor { endpoints: Endpoints { peer, local, tls }, certificate };
+                    relay_to_socket_pair(stream, |socket| handle.attach(socket, visitor)).await
                 }
                 ForwardedClient::Http { peer, tls } => site.converse(stream, facts(peer, tls)).await,
                 ForwardedClient::Operator => operators.converse(stream, Extensions::new()).await,

@@ -40,12 +40,14 @@ pub fn facts(peer: SocketAddr, is_tls: bool) -> Extensions {
 
 impl Site {
     pub async fn serve(self, listener: Listener, tls: Option<Arc<Tls>>) {
-        let serve = |stream, peer| {
+        let header = listener.proxy_header;
+        let serve = |mut stream, peer| {
             let (site, tls) = (self.clone(), tls.clone());
-            let facts = facts(peer, tls.is_some());
             async move {
+                let (peer, _) = header.ends(&mut stream, peer).await?;
+                let facts = facts(peer, tls.is_some());
                 match tls {
-                    Some(tls) => site.converse(tls.accept(stream, peer).await?, facts).await,
+                    Some(tls) => site.converse(tls.accept_http(stream, peer).await?, facts).await,
                     None => site.converse(stream, facts).await,
                 }
             }

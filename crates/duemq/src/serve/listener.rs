@@ -9,12 +9,15 @@ use anyhow::Context;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
 
+use super::proxy::ProxyHeader;
 use crate::open_files;
+use crate::settings::Settings;
 
 pub struct Listener {
     socket: TcpListener,
     scheme: &'static str,
     pub address: SocketAddr,
+    pub proxy_header: ProxyHeader,
 }
 
 /// Most likely there are no file descriptors left, which can pass.
@@ -36,7 +39,15 @@ impl Listener {
         })?;
         let address = socket.local_addr()?;
         tracing::info!("listening on {scheme}://{address}");
-        Ok(Self { socket, scheme, address })
+        Ok(Self { socket, scheme, address, proxy_header: ProxyHeader::None })
+    }
+
+    /// With the header that the settings expect on a listener of its kind.
+    pub fn behind_proxy(self, settings: &Settings, time: Duration) -> Self {
+        let logins = &settings.logins;
+        let is_behind =
+            if self.scheme.starts_with("amqp") { logins.proxy_protocol } else { logins.http_proxy_protocol };
+        Self { proxy_header: if is_behind { ProxyHeader::Within(time) } else { ProxyHeader::None }, ..self }
     }
 
     pub async fn accept(&self) -> (TcpStream, SocketAddr) {

@@ -9,6 +9,8 @@ mod listener;
 mod local;
 mod logging;
 mod node;
+mod peer_certificate;
+mod proxy;
 mod routes;
 mod tls;
 
@@ -17,7 +19,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use duemq_auth::Passwords;
+use duemq_auth::Logins;
 use duemq_shovel::Shovels;
 use duemq_store::DiskFolder;
 use tokio::signal::unix::{SignalKind, signal};
@@ -45,17 +47,19 @@ async fn serve(settings: Arc<Settings>) -> anyhow::Result<()> {
     let config = settings.core()?;
     let (limits, handshake_timeout) = (config.limits, Duration::from_millis(config.limits.handshake_timeout_ms));
     let tls = Tls::load(&settings.tls, handshake_timeout)?;
+    let logins = Logins::new(settings.logins.tokens()?)?;
     let cluster = settings.cluster.read(&settings.data_dir)?;
 
     let folder = Arc::new(DiskFolder::claim(&settings.data_dir)?);
-    let amqp = Listener::bind("amqp", settings.amqp_listen)?;
-    let http = Listener::bind("http", settings.http_listen)?;
-    let amqps = settings.tls.amqps_listen.map(|address| Listener::bind("amqps", address)).transpose()?;
-    let https = settings.tls.https_listen.map(|address| Listener::bind("https", address)).transpose()?;
+    let bind =
+        |scheme, address| Listener::bind(scheme, address).map(|it| it.behind_proxy(&settings, handshake_timeout));
+    let amqp = bind("amqp", settings.amqp_listen)?;
+    let http = bind("http", settings.http_listen)?;
+    let amqps = settings.tls.amqps_listen.map(|address| bind("amqps", address)).transpose()?;
+    let https = settings.tls.https_listen.map(|address| bind("https", address)).transpose()?;
     let ready = format!("DueMQ is ready: amqp://{} http://{}", amqp.address, http.address);
 
-    let passwords = Arc::new(Passwords::new()?);
-    let mut node = Node::open(&settings, cluster, folder, config, passwords.clone())
+    let mut node = Node::open(&settings, cluster, folder, config, logins.clone())
         .await
         .with_context(|| format!("cannot open the data folder {}", settings.data_dir.display()))?;
     let handle = node.handle();
@@ -66,7 +70,7 @@ async fn serve(settings: Arc<Settings>) -> anyhow::Result<()> {
             tls.as_ref().filter(|_| !matches!(protocol, "amqp" | "http")).map(|tls| tls.ends.clone());
         Some(duemq_management::Listener { protocol, address: listener?.address, certificate_ends })
     });
-    let management = routes::management(handle.clone(), node.cluster(), passwords, &settings, bound.collect());
+    let management = routes::management(handle.clone(), node.cluster(), logins, &settings, bound.collect());
     let prepare = first_start::preparation(handle.clone(), node.cluster(), management.clone(), settings.clone());
     let shovels = management.component::<Shovels>(duemq_shovel::COMPONENT).cloned();
     let most_connections = settings.limits.max_http_connections.get();
@@ -84,7 +88,7 @@ async fn serve(settings: Arc<Settings>) -> anyhow::Result<()> {
     ));
     let local_site = http::Site { router: duemq_api::operator_router(router), ..site };
     listeners.spawn(LocalSocket::bind(&settings)?.serve(local_site));
-    listeners.spawn(amqp::serve(amqp, dispatcher.clone()));
+    listeners.spawn(amqp::serve(amqp, dispatcher.clone(), limits.max_connections));
     listeners.spawn(site.clone().serve(http, None));
     if let Some((amqps, tls)) = amqps.zip(tls.clone()) {
         listeners.spawn(amqp::serve_tls(amqps, tls, dispatcher, limits.max_connections));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use duemq_auth::Passwords;
+use duemq_auth::Logins;
 use duemq_cluster::{Cluster, ForwardedConnection, Prepare};
 use duemq_core::Config;
 use duemq_engine::Handle;
@@ -28,14 +28,14 @@ impl Node {
         cluster: Option<duemq_cluster::Settings>,
         folder: Arc<DiskFolder>,
         config: Config,
-        passwords: Arc<Passwords>,
+        logins: Arc<Logins>,
     ) -> anyhow::Result<Self> {
         let Some(cluster) = cluster else {
             duemq_cluster::refuse_if_member(&settings.data_dir)?;
-            let (handle, thread) = duemq_engine::start(folder, config, passwords)?;
+            let (handle, thread) = duemq_engine::start(folder, config, logins)?;
             return Ok(Self::Single(handle, thread));
         };
-        let (cluster, forwarded) = Cluster::open(cluster, folder, config, passwords).await?;
+        let (cluster, forwarded) = Cluster::open(cluster, folder, config, logins).await?;
         Ok(Self::Member(cluster, Some(forwarded)))
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::Router;
-use duemq_auth::Passwords;
+use duemq_auth::Logins;
 use duemq_cluster::Cluster;
 use duemq_engine::Handle;
 use duemq_management::{Listener, Management};
@@ -15,7 +15,7 @@ use crate::settings::Settings;
 pub fn management(
     handle: Handle,
     cluster: Option<Cluster>,
-    passwords: Arc<Passwords>,
+    logins: Arc<Logins>,
     settings: &Settings,
     listeners: Vec<Listener>,
 ) -> Management {
@@ -27,7 +27,7 @@ pub fn management(
     let cluster = cluster.map(|cluster| Arc::new(AdministeredCluster(cluster)) as _);
     Management::start(
         handle,
-        passwords,
+        logins,
         duemq_management::Settings { node, listeners, data_dir, allowed_hosts, cluster, components },
     )
 }

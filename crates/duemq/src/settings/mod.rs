@@ -1,7 +1,10 @@
 //! Everything an operator can set. Each field is a flag, an environment variable and a key of the settings file.
 
+mod client_certificates;
 mod cluster;
 mod limits;
+mod logins;
+mod oauth2;
 mod sources;
 
 use std::net::SocketAddr;
@@ -12,8 +15,10 @@ use clap::builder::NonEmptyStringValueParser;
 use duemq_core::Config;
 use tracing::level_filters::LevelFilter;
 
+pub use self::client_certificates::{ClientCertificateSettings, LoginFrom, SanType, Verify};
 use self::cluster::ClusterSettings;
 use self::limits::LimitSettings;
+use self::logins::LoginSettings;
 pub use self::sources::{data_dir_in, warn_of_misspelt_variables, with_sources, without_empty_variables};
 
 /// Not a flag, because every user of the machine can read those.
@@ -65,6 +70,8 @@ pub struct Settings {
     #[command(flatten)]
     pub tls: TlsSettings,
     #[command(flatten)]
+    pub logins: LoginSettings,
+    #[command(flatten)]
     pub cluster: ClusterSettings,
     #[command(flatten)]
     pub limits: LimitSettings,
@@ -106,6 +113,8 @@ pub struct TlsSettings {
     /// The certificate's private key, in PEM
     #[arg(long, value_name = "FILE")]
     pub tls_key: Option<PathBuf>,
+    #[command(flatten)]
+    pub clients: ClientCertificateSettings,
 }
 
 impl Settings {
@@ -116,6 +125,7 @@ impl Settings {
             cluster_name: self.cluster_name.clone(),
             loopback_users: self.access.loopback_users.iter().map(|name| name.trim().to_owned()).collect(),
             limits: self.limits.core()?,
+            logins: self.logins.rules(),
             default_vhost_limits: self.limits.default_vhost_limits.clone(),
             ..Config::default().with_memory(self.limits.memory)
         })
