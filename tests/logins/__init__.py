@@ -1,0 +1,1 @@
+"""Certificates, tokens and proxies, against brokers that each test module sets up."""
