@@ -13,14 +13,16 @@ RABBITMQ = Path(os.environ.get("RABBITMQ_PREFIX", ROOT / ".rabbitmq"))
 
 
 class RabbitMQ(BrokerProcess):
-    """With the management and federation plugins. Its TLS listener demands a client certificate."""
+    """With the plugins that the tests use. Its TLS listener demands a client certificate."""
 
     def __init__(self, folder: Path, certificates: Path, name: str = "rabbit") -> None:
         super().__init__(folder)
         amqp_port, http_port, self.amqps_port, epmd_port, distribution_port = free_ports(5)
         self.listens_on(amqp_port, http_port)
         self.node = f"{name}@localhost"
-        (folder / "plugins").write_text("[rabbitmq_management,rabbitmq_federation].")
+        (folder / "plugins").write_text(
+            "[rabbitmq_management,rabbitmq_federation,rabbitmq_consistent_hash_exchange,rabbitmq_jms_topic_exchange]."
+        )
         (folder / "rabbitmq.conf").write_text(f"""
 listeners.tcp.1 = 127.0.0.1:{amqp_port}
 listeners.ssl.1 = 127.0.0.1:{self.amqps_port}

@@ -75,9 +75,21 @@ def test_limits_of_vhosts_and_users_are_carried(command, duemq, rabbit, v):
     assert [queue["name"] for queue in duemq.api("GET", "queues", v)] == ["a", "b"]
 
 
+def test_exchanges_that_pick_one_binding_are_carried(command, duemq, rabbit, v):
+    arguments = {"hash-header": "customer"}
+    rabbit.api("PUT", "exchanges", v, "shards", body={"type": "x-consistent-hash", "arguments": arguments})
+    rabbit.api("PUT", "exchanges", v, "dice", body={"type": "x-local-random"})
+    rabbit.declare(v, "shard", None, "shards", "5")
+    run(command)
+    assert duemq.api("GET", "exchanges", v, "shards")["arguments"] == arguments
+    assert duemq.api("GET", "exchanges", v, "dice")["type"] == "x-local-random"
+    duemq.publish(v, "shards", "", ["m"])
+    assert duemq.count(v, "shard") == 1
+
+
 def test_what_cannot_be_carried_is_reported_and_stays_on_rabbitmq(command, duemq, rabbit, v):
     rabbit.declare(v, "events", {"x-queue-type": "stream"}, "amq.fanout")
-    rabbit.api("PUT", "exchanges", v, "dice", body={"type": "x-local-random"})
+    rabbit.api("PUT", "exchanges", v, "selected", body={"type": "x-jms-topic"})
     mixed = {"federation-upstream-set": "all", "expires": 9000}
     rabbit.api("PUT", "policies", v, "mixed", body={"pattern": "x", "definition": mixed})
     duemq.add_vhost(v)
@@ -95,7 +107,7 @@ def test_what_cannot_be_carried_is_reported_and_stays_on_rabbitmq(command, duemq
     for line in [
         f'queue "events" in vhost "{v}": invalid arg \'x-queue-type\'',
         'its queue "events" is not carried',
-        "unknown exchange type 'x-local-random'",
+        "unknown exchange type 'x-jms-topic'",
         'carried without the setting "federation-upstream-set"',
         f'queue "clash" in vhost "{v}": DueMQ\'s differs in "arguments"',
         f'queue "timed" in vhost "{v}": a delay or schedule header',

@@ -7,9 +7,9 @@ use duemq_state::{Binding, Definition, Destination, ExchangeKind, UNDELIVERABLE_
 
 use crate::access::{Caller, Resource, Right};
 use crate::core::Core;
-use crate::error::{Result, optional, refuse};
+use crate::error::{Result, optional, refuse, shown};
 use crate::exchanges::{self, refuse_default};
-use crate::routing::{MatchMode, check_routing_key};
+use crate::routing::{MatchMode, check_routing_key, weight_of};
 use crate::{queues, topology};
 
 #[derive(Clone, Copy, Debug)]
@@ -23,6 +23,11 @@ pub struct BindingRequest<'a> {
 impl BindingRequest<'_> {
     /// Checks what does not depend on the caller. Both ends must exist too.
     pub fn check(&self, source_kind: ExchangeKind) -> Result<()> {
+        self.check_ends()?;
+        self.check_terms(source_kind)
+    }
+
+    fn check_ends(&self) -> Result<()> {
         refuse_default(self.source)?;
         match self.destination {
             Resource::Exchange(name) => refuse_default(name)?,
@@ -31,17 +36,29 @@ impl BindingRequest<'_> {
             }
             Resource::Queue(_) => {}
         }
-        check_routing_key(self.routing_key)?;
-        if source_kind == ExchangeKind::Headers {
-            MatchMode::of(self.arguments)?;
+        check_routing_key(self.routing_key)
+    }
+
+    /// What the source asks of a new binding.
+    fn check_terms(&self, source_kind: ExchangeKind) -> Result<()> {
+        match (source_kind, self.destination, self.routing_key) {
+            (ExchangeKind::Headers, ..) => MatchMode::of(self.arguments).map(drop),
+            (ExchangeKind::ConsistentHash, _, key) => weight_of(key).map(drop),
+            (ExchangeKind::LocalRandom, Resource::Exchange(name), _) => {
+                refuse!(Invalid, "an x-local-random exchange binds only queues, not exchange '{}'", shown(name))
+            }
+            (ExchangeKind::LocalRandom, _, key @ [_, ..]) => {
+                refuse!(Invalid, "an x-local-random exchange takes only an empty binding key, not '{}'", shown(key))
+            }
+            _ => Ok(()),
         }
-        Ok(())
     }
 }
 
 /// Gives the binding, and whether it is new.
 pub fn bind(core: &mut Core, caller: &Caller, request: BindingRequest) -> Result<(Arc<Binding>, bool)> {
     let binding = Arc::new(resolve(core, caller, request)?);
+    request.check_terms(core.access(caller).exchange(binding.source).kind)?;
     let is_new = !exists(core, &binding);
     if is_new {
         topology::define(core, Definition::Binding(binding.clone()), may_survive(core, &binding));
@@ -77,7 +94,7 @@ fn resolve(core: &Core, caller: &Caller, request: BindingRequest) -> Result<Bind
     access.authorize(Right::Write, request.destination)?;
     access.authorize(Right::Read, Resource::Exchange(request.source))?;
     let source = access.exchange(access.find_exchange(request.source)?);
-    request.check(source.kind)?;
+    request.check_ends()?;
     access.authorize_topic(Right::Read, source, request.routing_key)?;
     let destination = match request.destination {
         Resource::Queue(name) => Destination::Queue(queues::find(core, caller, name)?),

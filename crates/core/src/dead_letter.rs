@@ -119,7 +119,7 @@ fn find_way(
 ) -> Result<Onward, Undeliverable> {
     let names = &core.catalog().vhosts()[&queue.vhost].exchanges;
     let exchange = *names.get(message.exchange).ok_or(Undeliverable::NoExchange)?;
-    let address = Address::of_stored(message.routing_key, properties.headers);
+    let address = Address::of_stored(message.routing_key, message.properties, properties.headers);
     let onward = walk_to_holders(core, exchange, &address, route).map_err(|_| Undeliverable::BadDelay)?;
     let had_route = !route.is_empty();
     route.queues.retain(|id| !closes_cycle(history, core.catalog().queues()[id].definition.name.as_bytes()));

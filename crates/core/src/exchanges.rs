@@ -8,7 +8,8 @@ use duemq_state::{DELAYED_EXCHANGE_TYPE, Definition, ExchangeDefinition, Exchang
 use crate::access::{Caller, Resource, Right};
 use crate::arguments::check_same;
 use crate::core::Core;
-use crate::error::{Result, optional, quoted, refusal, refuse, shown};
+use crate::error::{Result, optional, quoted, refuse, shown};
+use crate::routing::HashedPart;
 use crate::topology;
 
 const ALTERNATE: &str = "alternate-exchange";
@@ -30,8 +31,8 @@ impl ExchangeRequest<'_> {
         refuse_default(self.name)?;
         let own_kind = ExchangeKind::named(self.type_name);
         if own_kind.is_none() && self.type_name != DELAYED_EXCHANGE_TYPE.as_bytes() {
-            let known = "direct, fanout, topic, headers and x-delayed-message";
-            refuse!(Invalid, "unknown exchange type '{}'; DueMQ has {known}", shown(self.type_name));
+            let (name, known) = (shown(self.type_name), kind_names());
+            refuse!(Invalid, "unknown exchange type '{name}'; DueMQ has {known} and {DELAYED_EXCHANGE_TYPE}");
         }
         if let Some(current) = existing {
             for (name, received, current) in [
@@ -61,15 +62,19 @@ impl ExchangeRequest<'_> {
             Some(Value::Text(name) | Value::Bytes(name)) => ExchangeKind::named(name),
             _ => None,
         };
-        own_kind.or(routing_kind).ok_or_else(|| {
-            let got = delayed_type.map_or("none".to_owned(), quoted);
-            refusal!(
-                Invalid,
-                "invalid arg 'x-delayed-type' for {}: expected direct, fanout, topic or headers, got {got}",
-                subject()
-            )
-        })
+        let Some(kind) = own_kind.or(routing_kind) else {
+            let (got, known) = (delayed_type.map_or("none".to_owned(), quoted), kind_names());
+            refuse!(Invalid, "invalid arg 'x-delayed-type' for {}: got {got}, expected one of {known}", subject());
+        };
+        if kind == ExchangeKind::ConsistentHash {
+            HashedPart::of(self.arguments)?;
+        }
+        Ok(kind)
     }
+}
+
+fn kind_names() -> String {
+    ExchangeKind::ALL.map(ExchangeKind::name).join(", ")
 }
 
 pub(crate) fn refuse_default(name: &[u8]) -> Result<()> {

@@ -197,7 +197,12 @@ pub(crate) fn release(
     core.with_scratch(|core, Scratch { route, editor, table, .. }| {
         let properties = held.parsed_properties();
         let arrival = Arrival::of_stored(&held, &properties);
-        routing::walk_through(core, exchange, &Address::of_stored(held.routing_key, properties.headers), route);
+        routing::walk_through(
+            core,
+            exchange,
+            &Address::of_stored(held.routing_key, held.properties, properties.headers),
+            route,
+        );
         arrival::make_way(core, &route.queues, arrival)?;
         core.router.count(route);
         let mut message = Message { schedule: None, ..held };

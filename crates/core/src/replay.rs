@@ -119,7 +119,7 @@ fn way_back(
         route.queues.push(*core.catalog().vhosts()[&caller.vhost].queues.get(name).ok_or(Replayed::NoTarget)?);
         return Ok(without_wait);
     }
-    let address = Address::of_stored(origin.routing_key, Some(headers));
+    let address = Address::of_stored(origin.routing_key, message.properties, Some(headers));
     for key in &address.keys {
         access.authorize_topic(Right::Write, access.exchange(exchange), key).map_err(|_| Replayed::Forbidden)?;
     }

@@ -59,7 +59,7 @@ fn index(core: &mut Core, Change { definition, is_removed }: Change) {
             deadlines::set_exchange_wake(core, exchange.id, (Moment::NEVER, 0));
             core.router.remove(exchange.id);
         }
-        (Definition::Binding(binding), false) => core.router.get(binding.source).index.add(&binding),
+        (Definition::Binding(binding), false) => core.router.get(binding.source).index.add(&binding, catalog),
         (Definition::Binding(binding), true) => core.router.get(binding.source).index.remove(&binding),
         (Definition::Policy(policy), _) => apply_policy(core, &policy, !is_removed),
         (Definition::Parameter(parameter), _) => core.usage.follow(&parameter, !is_removed),

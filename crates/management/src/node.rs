@@ -16,10 +16,12 @@ use crate::parameters::cluster_name_in;
 use crate::{Identity, Management, Result, Role, Scope, UserQuery};
 
 /// RabbitMQ's plugins whose work is built in, for scripts that check for them.
-const PLUGINS: [&str; 5] = [
+const PLUGINS: [&str; 7] = [
+    "rabbitmq_consistent_hash_exchange",
     "rabbitmq_delayed_message_exchange",
     "rabbitmq_management",
     "rabbitmq_prometheus",
+    "rabbitmq_random_exchange",
     "rabbitmq_shovel",
     "rabbitmq_shovel_management",
 ];

@@ -112,7 +112,13 @@ pub struct ListenerView {
 }
 
 pub(crate) fn exchange_types() -> Vec<ExchangeType> {
-    let plain = ExchangeKind::ALL.map(|kind| (kind.name(), format!("AMQP {} exchange", kind.name())));
+    let describe = |kind: ExchangeKind| match kind {
+        ExchangeKind::ConsistentHash => "Picks one binding by a consistent hash, with its key as its weight".into(),
+        ExchangeKind::ModulusHash => "Picks one binding by the hash of the routing key".into(),
+        ExchangeKind::Random | ExchangeKind::LocalRandom => "Picks one binding at random".into(),
+        _ => format!("AMQP {} exchange", kind.name()),
+    };
+    let plain = ExchangeKind::ALL.map(|kind| (kind.name(), describe(kind)));
     let delayed = (DELAYED_EXCHANGE_TYPE, "Holds each message for its x-delay".to_owned());
     plain
         .into_iter()

@@ -9,7 +9,7 @@ use crate::{Attempt, Identity, Management, Result, Scope, UserCommand};
 /// The keys and queues that one question handles.
 const MOST_WORK: usize = 500_000;
 
-/// The queues that a message would reach, unless its headers decide.
+/// The queues that a message would reach, unless its properties or chance decide.
 type Route = Option<Vec<String>>;
 
 struct FindRoutes {
@@ -42,7 +42,7 @@ impl UserCommand for FindRoutes {
     }
 }
 
-/// For each exchange and routing key, the queues that a message would reach. `None` where its headers decide,
+/// For each exchange and routing key, the queues that a message would reach. `None` where the key does not decide,
 /// and for all the rest once the answer is very large.
 pub async fn routes(
     ops: &Management,

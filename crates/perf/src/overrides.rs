@@ -10,7 +10,7 @@ use clap::value_parser;
 
 use crate::cold;
 use crate::load::Stamp;
-use crate::shape::{Limit, Routing, Shape, Span, Timing, Wave, parse_duration};
+use crate::shape::{HashType, Limit, Routing, Shape, Span, Timing, Wave, parse_duration};
 use crate::topology::parse_prefix;
 use crate::workload::Workload;
 
@@ -84,6 +84,10 @@ pub struct Overrides {
     /// Route through a topic exchange with N bindings, of which each key matches one
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_TARGETS))]
     bindings: Option<u32>,
+
+    /// Spread 10,000 keys over the queues through an x-consistent-hash or an x-modulus-hash exchange
+    #[arg(long, value_name = "TYPE", conflicts_with_all = ["fanout", "topic_words", "bindings", "redeclare"])]
+    hash: Option<HashType>,
 
     /// Declare and bind the queue again before every publish, and wait for the answers
     #[arg(long)]
@@ -202,7 +206,7 @@ impl Overrides {
     fn routing(&self, queues: u32) -> Result<Routing> {
         Ok(match (self.fanout, self.topic_words, self.bindings) {
             (Some(_), ..) => Routing::Fanout,
-            (None, None, None) => Routing::Direct,
+            (None, None, None) => self.hash.map_or(Routing::Direct, Routing::Hash),
             (None, _, Some(bindings)) if bindings < queues => {
                 bail!("--bindings {bindings} cannot reach {queues} queues; give at least one for each")
             }

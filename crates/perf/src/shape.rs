@@ -109,6 +109,14 @@ pub enum Routing {
     Direct,
     Fanout,
     Topic { words: u32, bindings: u32 },
+    Hash(HashType),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum HashType {
+    Consistent,
+    Modulus,
 }
 
 /// The fields mean what the flags of the same name mean. Where a flag can be off, that is 0.

@@ -1,20 +1,22 @@
 //! The queues, the exchange and the bindings of one run, under names that no other run has.
 //!
-//! A publisher picks a *target* by the number at the end of its routing key: a queue, or a binding of the topic
-//! exchange. With a TTL, messages enter a waiting queue that dead-letters into the one that is consumed.
+//! A publisher picks a *target* by the number at the end of its routing key: a queue, a binding of the topic
+//! exchange, or a key to be hashed. With a TTL, messages enter a waiting queue that dead-letters into the one that is consumed.
 
 use anyhow::{Result, ensure};
 use duemq_wire::{Method, Table, TableBuf, Value};
 
 use crate::client::Connection;
 use crate::monitor::Monitor;
-use crate::shape::{Routing, Shape, Timing};
+use crate::shape::{HashType, Routing, Shape, Timing};
 
 /// The digits of a target's number.
 pub const TARGET_DIGITS: usize = 6;
 
 /// Requests sent before their answers are read: few enough for the answers to fit in the socket's buffer.
 const PIPELINE: u32 = 100;
+
+const HASHED_KEYS: u32 = 10_000;
 
 const PREFIX_DIGITS: usize = 10;
 
@@ -51,8 +53,13 @@ impl Topology {
     pub fn targets(&self) -> u32 {
         match self.routing {
             Routing::Topic { bindings, .. } => bindings,
+            Routing::Hash(_) => HASHED_KEYS,
             Routing::Direct | Routing::Fanout => self.queues,
         }
+    }
+
+    fn bindings(&self) -> u32 {
+        if let Routing::Hash(_) = self.routing { self.queues } else { self.targets() }
     }
 
     /// A queue that consumers read.
@@ -82,9 +89,10 @@ impl Topology {
         format!("{}{target:0TARGET_DIGITS$}", self.key_stem())
     }
 
-    /// In a topic pattern, every second word is a wildcard and only the last word decides.
+    /// In a topic pattern, every second word is a wildcard and only the last word decides. Hashed queues weigh alike.
     fn binding_key(&self, target: u32) -> String {
         let stem = match self.routing {
+            Routing::Hash(_) => return "1".into(),
             Routing::Topic { words, .. } => (1..words).map(|word| if word % 2 == 0 { "*." } else { "k." }).collect(),
             _ => self.key_stem(),
         };
@@ -102,7 +110,7 @@ impl Topology {
             self.send_entry_queue(connection, number);
             1 + usize::from(self.has_waiting_queues())
         })?;
-        pipeline(connection, self.targets(), monitor, "binding", |connection, target| {
+        pipeline(connection, self.bindings(), monitor, "binding", |connection, target| {
             self.send_binding(connection, target)
         })
     }
@@ -118,6 +126,8 @@ impl Topology {
             Routing::Direct => b"direct",
             Routing::Fanout => b"fanout",
             Routing::Topic { .. } => b"topic",
+            Routing::Hash(HashType::Consistent) => b"x-consistent-hash",
+            Routing::Hash(HashType::Modulus) => b"x-modulus-hash",
         };
         let mut arguments = TableBuf::default();
         if self.timing.is_delay() {

@@ -5,7 +5,7 @@ mod request;
 mod transaction;
 
 use duemq_fields::{Properties, TableBuf, Value};
-use duemq_state::{Editor, ExchangeId, ExchangeKind, Message, QueueId, Record, Source};
+use duemq_state::{Editor, ExchangeId, Message, QueueId, Record, Source};
 use duemq_store::BatchIndex;
 
 use self::plan::{Decision, Plan, Stored};
@@ -167,12 +167,9 @@ fn count_unroutable(core: &mut Core, request: &Request, outcome: Published) {
     }
 }
 
-/// The queues that a routing key leads to, unless headers decide on the way.
+/// The queues that a routing key leads to, unless properties or chance decide on the way.
 pub fn queues_for(core: &mut Core, start: ExchangeId, routing_key: &[u8]) -> Option<Vec<QueueId>> {
-    let (mut route, address) = (Route::default(), routing::Address::of_stored(routing_key, None));
-    let walked = routing::walk(core, start, &address, &mut route, |state, exchange| {
-        let has_bindings = !state.catalog().exchanges()[&exchange.id].bindings.is_empty();
-        if exchange.kind == ExchangeKind::Headers && has_bindings { Err(()) } else { Ok(true) }
-    });
-    walked.ok().map(|()| route.queues)
+    let mut route = Route::default();
+    routing::walk_through(core, start, &routing::Address::of_stored(routing_key, &[], None), &mut route);
+    core.router.went_by_key(&route).then_some(route.queues)
 }

@@ -105,12 +105,13 @@ impl<'a> Request<'a> {
         if let Some(claimed) = properties.user_id {
             access.check_user_id(claimed)?;
         }
-        let address = Address::read(routing_key, properties.headers)?;
+        let mut address = Address::read(routing_key, raw, properties.headers)?;
         address.keys.iter().try_for_each(|key| access.authorize_topic(Right::Write, definition, key))?;
         let has_bcc = address.has_bcc;
         let message = Message { exchange: name, routing_key, properties: raw, body, has_bcc, ..Message::default() };
         let timing = Timing::read(address.headers, epoch_ms)?;
         let id = timing.id.as_deref().map(|id| schedule_hashes(core, id, routing_key));
+        address.lot = id.map(|(id, _)| id.minor);
         let arrival = Arrival::read(&message, &properties)?;
         Ok(Self { message, properties, mandatory, exchange, address, timing, arrival, id, epoch_ms })
     }

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use duemq_fields::Table;
-
+use super::Address;
+use super::choice::Choice;
 use super::headers::MatchMode;
 use super::topic::Trie;
 use duemq_state::NameMap;
-use duemq_state::{Binding, Destination, ExchangeKind};
+use duemq_state::{Binding, Catalog, Destination, ExchangeDefinition, ExchangeKind};
 
 /// An index of an exchange's bindings. A destination is in it once for each of its bindings.
 pub(crate) enum BindingIndex {
@@ -16,19 +16,33 @@ pub(crate) enum BindingIndex {
     Fanout(Vec<Destination>),
     Topic(Box<Trie>),
     Headers(BTreeMap<Arc<Binding>, MatchMode>),
+    Choice(Box<Choice>),
 }
 
 impl BindingIndex {
-    pub fn new(kind: ExchangeKind) -> Self {
-        match kind {
+    pub fn new(exchange: &ExchangeDefinition) -> Self {
+        match exchange.kind {
             ExchangeKind::Direct => Self::Direct(NameMap::default()),
             ExchangeKind::Fanout => Self::Fanout(Vec::new()),
             ExchangeKind::Topic => Self::Topic(Box::default()),
             ExchangeKind::Headers => Self::Headers(BTreeMap::new()),
+            ExchangeKind::ConsistentHash
+            | ExchangeKind::ModulusHash
+            | ExchangeKind::Random
+            | ExchangeKind::LocalRandom => Self::Choice(Box::new(Choice::new(exchange))),
         }
     }
 
-    pub fn add(&mut self, binding: &Arc<Binding>) {
+    /// Whether the routing key alone decides.
+    pub fn goes_by_key(&self) -> bool {
+        match self {
+            Self::Headers(all) => all.is_empty(),
+            Self::Choice(choice) => choice.goes_by_key(),
+            _ => true,
+        }
+    }
+
+    pub fn add(&mut self, binding: &Arc<Binding>, catalog: &Catalog) {
         let Binding { routing_key, destination, arguments, .. } = &**binding;
         match self {
             Self::Direct(by_key) => by_key.entry(routing_key[..].into()).or_default().push(*destination),
@@ -37,6 +51,7 @@ impl BindingIndex {
             Self::Headers(all) => {
                 _ = all.insert(binding.clone(), MatchMode::of(arguments.as_table()).unwrap_or_default())
             }
+            Self::Choice(choice) => choice.add(binding, catalog),
         }
     }
 
@@ -51,12 +66,15 @@ impl BindingIndex {
             Self::Fanout(all) => _ = remove_one(all, *destination),
             Self::Topic(trie) => trie.remove(routing_key, *destination),
             Self::Headers(all) => _ = all.remove(binding),
+            Self::Choice(choice) => choice.remove(binding),
         }
     }
 
     /// Appends the matches to `found`, each binding once. Gives the number of comparisons that took, roughly.
+    /// A choice by chance goes by the `lot`.
     #[inline]
-    pub fn route(&mut self, keys: &[&[u8]], headers: Table, found: &mut Vec<Destination>) -> usize {
+    pub fn route(&mut self, address: &Address, lot: u64, found: &mut Vec<Destination>) -> usize {
+        let (keys, headers) = (&address.keys[..], address.headers);
         match self {
             Self::Direct(by_key) => keys.iter().filter_map(|key| by_key.get(*key)).for_each(|all| found.extend(all)),
             Self::Fanout(all) => found.extend(&*all),
@@ -66,6 +84,7 @@ impl BindingIndex {
                 found.extend(matching.map(|(binding, _)| binding.destination));
                 return all.len();
             }
+            Self::Choice(choice) => return choice.route(address, lot, found),
         }
         keys.len()
     }

@@ -1,5 +1,6 @@
 //! Follows a message through exchanges, their bindings and their alternates, to queues.
 
+mod choice;
 mod headers;
 mod index;
 mod topic;
@@ -14,6 +15,7 @@ use duemq_state::{
 };
 use smallvec::SmallVec;
 
+pub(crate) use self::choice::{HashedPart, weight_of};
 pub(crate) use self::headers::MatchMode;
 use self::index::BindingIndex;
 use crate::clients::Requester;
@@ -75,7 +77,7 @@ impl Router {
         let policies = Policies::choose(catalog.vhosts().get(&definition.vhost), Subject::Exchange(&definition));
         let exchange = LiveExchange {
             alternate: alternate_of(&definition, &policies),
-            index: BindingIndex::new(definition.kind),
+            index: BindingIndex::new(&definition),
             definition,
             policies,
             traffic: ExchangeTraffic::default(),
@@ -100,6 +102,11 @@ impl Router {
         }
     }
 
+    /// Whether the routing key alone decided at every exchange on the route.
+    pub fn went_by_key(&self, route: &Route) -> bool {
+        route.matches.iter().all(|(id, _)| self.exchanges[id].index.goes_by_key())
+    }
+
     /// To be called once a message really takes the route.
     #[inline]
     pub fn count(&mut self, route: &Route) {
@@ -109,16 +116,22 @@ impl Router {
 
 /// What routing looks at.
 pub(crate) struct Address<'a> {
+    routing_key: &'a [u8],
+    /// In wire form.
+    properties: &'a [u8],
     /// The routing key and those in `CC` and `BCC`, each once.
     pub keys: SmallVec<[&'a [u8]; 2]>,
     pub headers: Table<'a>,
     pub has_bcc: bool,
+    /// Stands in for chance, so that all publishes with one schedule id take one way and meet each other.
+    pub lot: Option<u64>,
 }
 
 impl<'a> Address<'a> {
     #[inline]
-    pub fn read(routing_key: &'a [u8], headers: Option<Table<'a>>) -> Result<Self> {
-        let mut address = Self { keys: SmallVec::new(), headers: headers.unwrap_or(Table::EMPTY), has_bcc: false };
+    pub fn read(routing_key: &'a [u8], properties: &'a [u8], headers: Option<Table<'a>>) -> Result<Self> {
+        let (keys, headers) = (SmallVec::new(), headers.unwrap_or(Table::EMPTY));
+        let mut address = Self { routing_key, properties, keys, headers, has_bcc: false, lot: None };
         address.keys.push(routing_key);
         for (name, value) in address.headers.iter().filter(|(name, _)| matches!(*name, b"CC" | BCC)) {
             let Value::Array(keys) = value else {
@@ -137,8 +150,8 @@ impl<'a> Address<'a> {
 
     /// For a message whose headers were checked when it was published.
     #[inline]
-    pub fn of_stored(routing_key: &'a [u8], headers: Option<Table<'a>>) -> Self {
-        Self::read(routing_key, headers).expect("headers are checked before a message is stored")
+    pub fn of_stored(routing_key: &'a [u8], properties: &'a [u8], headers: Option<Table<'a>>) -> Self {
+        Self::read(routing_key, properties, headers).expect("headers are checked before a message is stored")
     }
 }
 
@@ -208,7 +221,8 @@ pub(crate) fn walk<E>(
             }
             continue;
         }
-        let compared = exchange.index.route(&address.keys, address.headers, &mut route.found);
+        let lot = address.lot.unwrap_or(router.walks) ^ id.0.rotate_left(40);
+        let compared = exchange.index.route(address, lot, &mut route.found);
         *work += (compared + route.found.len()) as u64 / 8;
         if route.found.is_empty() {
             route.to_visit.extend(exchange.alternate.as_ref().and_then(|name| vhost().exchanges.get(name)));

@@ -13,7 +13,16 @@ use crate::definition::{
 };
 use crate::ids::{ExchangeId, QueueId};
 
-stored_enum!(ExchangeKind { 0 => Direct {}, 1 => Fanout {}, 2 => Topic {}, 3 => Headers {} });
+stored_enum!(ExchangeKind {
+    0 => Direct {},
+    1 => Fanout {},
+    2 => Topic {},
+    3 => Headers {},
+    4 => ConsistentHash {},
+    5 => ModulusHash {},
+    6 => Random {},
+    7 => LocalRandom {},
+});
 stored_enum!(QueueKind { 0 => Classic {}, 1 => Quorum {} });
 stored_enum!(ApplyTo {
     0 => All {},
