@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use axum::extract::{Query, State};
-use axum::http::header::CONTENT_TYPE;
+use axum::http::HeaderMap;
+use axum::http::header::{ACCEPT, CONTENT_TYPE};
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, get};
@@ -197,22 +198,29 @@ fn add_probes(routes: &mut Routes) {
     }
 }
 
-async fn scrape(management: &Management, who: &Identity, scrape: Scrape) -> Result<Response> {
+/// As in RabbitMQ it is Prometheus's own format, unless the client asks for OpenMetrics.
+async fn scrape(management: &Management, who: &Identity, headers: &HeaderMap, scrape: Scrape) -> Result<Response> {
     let text = metrics::scrape(management, who, scrape).await?;
-    Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text).into_response())
+    let (kind, text) = match headers.get(ACCEPT).and_then(|accepted| accepted.to_str().ok()) {
+        Some(accepted) if accepted.contains("application/openmetrics-text") => {
+            ("application/openmetrics-text; version=1.0.0; charset=utf-8", text)
+        }
+        _ => ("text/plain; version=0.0.4; charset=utf-8", metrics::in_prometheus_format(&text)),
+    };
+    Ok(([(CONTENT_TYPE, kind)], text).into_response())
 }
 
 fn add_metrics(routes: &mut Routes) {
     const GET: (MethodFilter, HttpMethod) = (MethodFilter::GET, HttpMethod::Get);
-    let totals = |State(ops): State<Management>| async move {
-        scrape(&ops, &Identity::Operator, Scrape::Totals).await.map_err(Failed)
+    let totals = |State(ops): State<Management>, headers: HeaderMap| async move {
+        scrape(&ops, &Identity::Operator, &headers, Scrape::Totals).await.map_err(Failed)
     };
     routes.open("/metrics", "Prometheus metrics: totals, which name no object", get(totals));
     routes.add(GET, "/metrics/per-object", "Prometheus metrics for each queue and exchange", |c: Call| async move {
-        scrape(&c.ops, &c.who, Scrape::PerObject).await
+        scrape(&c.ops, &c.who, &c.headers, Scrape::PerObject).await
     });
     routes.add(GET, "/metrics/detailed", "Chosen families of Prometheus metrics", |c: Call<Families>| async move {
-        scrape(&c.ops, &c.who, Scrape::Detailed { families: c.query.family, vhosts: c.query.vhost }).await
+        scrape(&c.ops, &c.who, &c.headers, Scrape::Detailed { families: c.query.family, vhosts: c.query.vhost }).await
     });
 }
 

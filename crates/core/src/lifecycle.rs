@@ -125,6 +125,9 @@ impl Core {
     /// so the next start need not suspect any more.
     pub fn withdraw_offers(&mut self) {
         returning::finish(self);
+        if self.state.has_new_arrivals() {
+            storage::stamp(self);
+        }
         for queue in queue_ids(self) {
             let delivered = self.state.backlog(queue).levels().map(|it| (it, it.cursor.max(it.suspect)));
             let offers = delivered.filter(|(level, below)| level.offered > *below);

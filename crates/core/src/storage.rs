@@ -124,7 +124,8 @@ pub(crate) fn keep_house(core: &mut Core) {
     core.upkeep.sweep_is_due = core.upkeep.may_sweep(core.state.store(), &core.config);
     core.state.set_second(now.0 / 1000);
     // Besides keeping the time, this batch tells damage in the one before it from a torn write.
-    if core.state.store().journal.latest() > core.upkeep.stamped_in && core.upkeep.role != Role::Replica {
+    let has_news = core.state.store().journal.latest() > core.upkeep.stamped_in || core.state.has_new_arrivals();
+    if has_news && core.upkeep.role != Role::Replica {
         stamp(core);
     }
     let dropped = core.statistics.undeliverable_dropped;

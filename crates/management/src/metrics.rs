@@ -33,11 +33,14 @@ pub enum Scrape {
 
 const PROTOCOL: [(&str, &str); 1] = [("protocol", "amqp091")];
 
+/// Its total is the highest value, not the sum.
+const OLDEST_AGE: &str = "duemq_queue_oldest_message_age_seconds";
+
 /// RabbitMQ's family, the name, the help, the type, and the value.
 type Metric<T> = (&'static str, &'static str, &'static str, MetricType, fn(&T) -> u64);
 
 #[rustfmt::skip]
-const QUEUES: [Metric<QueueRow>; 17] = [
+const QUEUES: [Metric<QueueRow>; 18] = [
     ("queue_coarse_metrics", "rabbitmq_queue_messages", "Messages in all states", Gauge, |it| DepthCounts::of(it.counts).messages),
     ("queue_coarse_metrics", "rabbitmq_queue_messages_ready", "Messages ready for delivery", Gauge, |it| it.counts.ready.messages),
     ("queue_coarse_metrics", "rabbitmq_queue_messages_unacked", "Messages not yet acknowledged", Gauge, |it| it.counts.unacknowledged.messages),
@@ -46,6 +49,7 @@ const QUEUES: [Metric<QueueRow>; 17] = [
     ("queue_metrics", "rabbitmq_queue_messages_ready_bytes", "Bytes in ready bodies", Gauge, |it| it.counts.ready.bytes),
     ("queue_metrics", "rabbitmq_queue_messages_unacked_bytes", "Bytes in unacknowledged bodies", Gauge, |it| it.counts.unacknowledged.bytes),
     ("queue_metrics", "duemq_queue_messages_backing_off", "Messages that wait for a retry", Gauge, |it| it.counts.backing_off.messages),
+    ("queue_metrics", OLDEST_AGE, "Time since the oldest message entered", Gauge, |it| it.oldest_age),
     ("queue_exchange_metrics", "rabbitmq_queue_messages_published", "Messages that entered", Counter, |it| it.traffic.published),
     ("queue_delivery_metrics", "rabbitmq_queue_messages_delivered", "Deliveries to consumers that do not acknowledge", Counter, |it| it.traffic.delivered.consumed[0]),
     ("queue_delivery_metrics", "rabbitmq_queue_messages_delivered_ack", "Deliveries to consumers that acknowledge", Counter, |it| it.traffic.delivered.consumed[1]),
@@ -167,6 +171,9 @@ impl Exposition {
             };
             let mut encoder = out.encode_descriptor(&name, help, None, *kind)?;
             match self.scrape {
+                Scrape::Totals if name == OLDEST_AGE => {
+                    number(encoder, *kind, rows.iter().map(value).max().unwrap_or(0))?
+                }
                 Scrape::Totals => number(encoder, *kind, rows.iter().map(value).sum())?,
                 _ => listed
                     .iter()
@@ -283,6 +290,22 @@ impl Collector for Exposition {
         self.objects(&mut out, "queue", &self.queues, &QUEUES)?;
         self.objects(&mut out, "exchange", &self.exchanges, &EXCHANGES)
     }
+}
+
+/// Turns OpenMetrics into Prometheus's own text format, in which a counter is described under the name of its samples.
+pub fn in_prometheus_format(open_metrics: &str) -> String {
+    let (mut text, mut lines) = (String::with_capacity(open_metrics.len()), open_metrics.split('\n').peekable());
+    while let Some(line) = lines.next().filter(|line| *line != "# EOF") {
+        let counter = lines.peek().and_then(|next| next.strip_prefix("# TYPE ")?.strip_suffix(" counter"));
+        match counter.and_then(|name| Some((name, line.strip_prefix("# HELP ")?.strip_prefix(name)?))) {
+            Some((name, help)) => {
+                text += &format!("# HELP {name}_total{help}\n# TYPE {name}_total counter\n");
+                lines.next();
+            }
+            None => text.extend([line, "\n"]),
+        }
+    }
+    text
 }
 
 /// In the OpenMetrics text format. It covers all vhosts, so it needs `Role::Monitoring`.

@@ -52,6 +52,8 @@ pub struct QueueView {
     pub messages_delayed: u64,
     /// Dead letters that wait for their target.
     pub messages_dlx: u64,
+    /// Seconds since the oldest message entered, be it ready or unacknowledged.
+    pub oldest_message_age: u64,
     pub messages_persistent: u64,
     pub message_bytes: u64,
     pub message_bytes_ready: u64,
@@ -114,6 +116,8 @@ pub(crate) struct QueueRow {
     pub vhost: Arc<VhostDefinition>,
     policies: Policies,
     pub counts: Counts,
+    /// In seconds.
+    pub oldest_age: u64,
     pending_dead_letters: u64,
     delivery_limit: Option<u64>,
     pub consumers: usize,
@@ -153,6 +157,7 @@ impl QueueRow {
             vhost: core.catalog().vhosts().get(&queue.definition.vhost)?.definition.clone(),
             policies: queue.policies.clone(),
             counts: backlog.counts(),
+            oldest_age: backlog.oldest_arrival().map_or(0, |at| core.clock().now().0.saturating_sub(at.0) / 1000),
             pending_dead_letters: backlog.pending_dead_letters(),
             delivery_limit: queue.settings.delivery_limit.map(|limit| limit.returns),
             consumers: queue.consumers.len(),
@@ -217,6 +222,7 @@ impl QueueRow {
             depth,
             messages_delayed: counts.backing_off.messages,
             messages_dlx: self.pending_dead_letters,
+            oldest_message_age: self.oldest_age,
             messages_persistent: persistent(depth.messages),
             message_bytes: self.bytes(),
             message_bytes_ready: counts.ready.bytes,

@@ -36,6 +36,7 @@ impl State {
             for level in &backlog.levels {
                 let unsettled: Vec<_> = level.unsettled.iter().map(|(sequence, it)| (sequence, *it)).collect();
                 (level.counters, unsettled).encode().hash(&mut hasher);
+                level.arrivals.from(level.floor()).to_vec().encode().hash(&mut hasher);
                 hash_entries(self.messages_in(backlog, level), &mut hasher)?;
             }
             if let Some(pending) = &backlog.dead_letters {

@@ -19,6 +19,8 @@ pub(crate) struct Messages {
     pub held: IdMap<ExchangeId, Box<Held>>,
     changed_queues: Vec<QueueId>,
     changed_exchanges: Vec<ExchangeId>,
+    /// Those at which a message has arrived since the last clock record.
+    pub unmarked_queues: Vec<QueueId>,
     /// The removals for the next checkpoint.
     removed: Vec<Image>,
     arena: Arena,
@@ -73,14 +75,11 @@ impl Messages {
     pub fn enter(&mut self, lanes: &mut Lanes, target: Target, message: Bytes, size: Size) {
         match target {
             Target::Queue { queue, priority, deadline, copies } => {
-                self.change_backlog(queue).push(
-                    lanes,
-                    message,
-                    size,
-                    priority,
-                    deadline.unwrap_or(Moment::NEVER),
-                    copies,
-                );
+                let backlog = self.change_backlog(queue);
+                backlog.push(lanes, message, size, priority, deadline.unwrap_or(Moment::NEVER), copies);
+                if !std::mem::replace(&mut backlog.has_new_arrivals, true) {
+                    self.unmarked_queues.push(queue);
+                }
             }
             Target::DeadLetters { queue, reason } => {
                 self.change_backlog(queue).push_dead_letter(lanes, message, reason)
@@ -88,6 +87,15 @@ impl Messages {
             Target::Held { exchange, timer, id } => {
                 let (held, arena) = self.change_held(lanes, exchange);
                 held.hold(lanes, arena, message, timer, id);
+            }
+        }
+    }
+
+    /// Notes that all messages in queues had arrived by now.
+    pub fn mark_arrivals(&mut self, now: Moment) {
+        for queue in std::mem::take(&mut self.unmarked_queues) {
+            if self.backlogs.contains_key(&queue) {
+                self.change_backlog(queue).mark_arrivals(now);
             }
         }
     }
@@ -130,6 +138,14 @@ impl Messages {
                 self.backlogs.get_mut(&queue).expect("a page has its queue").restore_page(priority, page, &deliveries);
             }
             _ => {}
+        }
+    }
+
+    /// To be called once all objects are restored.
+    pub fn list_unmarked(&mut self) {
+        for (queue, backlog) in self.backlogs.iter_mut().filter(|(_, backlog)| backlog.lacks_marks()) {
+            backlog.has_new_arrivals = true;
+            self.unmarked_queues.push(*queue);
         }
     }
 

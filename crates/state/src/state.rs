@@ -36,6 +36,7 @@ impl Contents {
             }
         }
         contents.changes.clear();
+        contents.messages.list_unmarked();
         contents.messages.adopt_lanes(lanes)?;
         Ok(contents)
     }
@@ -105,7 +106,10 @@ impl Contents {
             Record::Define { definition } => self.define(definition),
             Record::Remove { definition } => self.remove(lanes, definition),
             Record::SkipIds { last } => self.globals.last_id = self.globals.last_id.max(last),
-            Record::Clock { clock } => self.globals.clock = clock,
+            Record::Clock { clock } => {
+                messages.mark_arrivals(clock.latest);
+                self.globals.clock = clock;
+            }
             Record::Secret { secret } => self.globals.secret = Some(secret),
         }
         0
@@ -209,6 +213,11 @@ impl State {
     #[inline]
     pub fn clock(&self) -> StoredClock {
         self.contents.globals.clock
+    }
+
+    /// Whether a message has entered a queue since the last clock record, which gives it its time of arrival.
+    pub fn has_new_arrivals(&self) -> bool {
+        !self.contents.messages.unmarked_queues.is_empty()
     }
 
     pub fn has_secret(&self) -> bool {

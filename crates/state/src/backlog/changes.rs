@@ -42,6 +42,12 @@ impl Backlog {
         lanes.push(*lane, Entry { key: position.key(), deadline: deadline.0, value: stored });
     }
 
+    /// Notes that all its messages had arrived by now.
+    pub(crate) fn mark_arrivals(&mut self, now: Moment) {
+        self.has_new_arrivals = false;
+        self.levels.iter_mut().for_each(|level| level.arrivals.mark(level.floor(), level.counters.tail, now));
+    }
+
     #[cold]
     fn add_level(&mut self, lanes: &mut Lanes, at: usize, priority: u8) -> usize {
         self.levels.reserve_exact(1);

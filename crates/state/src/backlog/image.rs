@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use duemq_store::{Key, LaneId, Lanes, Retention};
 
-use super::{Backlog, DeadLetterCounters, DeadLetters, Level, Position, Unsettled};
+use super::{Arrivals, Backlog, DeadLetterCounters, DeadLetters, Level, Position, Unsettled};
 use crate::format::{BacklogImage, Image};
 use crate::ids::QueueId;
 
@@ -46,6 +46,7 @@ impl Backlog {
             levels: self.levels.iter().map(|level| (level.counters, level.lane)).collect(),
             expiries: self.expiries,
             dead_letters: self.dead_letters.as_ref().map(|it| (it.counters, it.lane)),
+            arrivals: self.levels.iter().map(|level| level.arrivals.from(level.floor()).to_vec()).collect(),
         }
     }
 
@@ -68,14 +69,21 @@ impl Backlog {
     }
 
     pub(crate) fn restore(image: BacklogImage) -> Self {
+        let mut levels: Vec<_> = image.levels.into_iter().map(|(counters, lane)| Level::new(counters, lane)).collect();
+        levels.iter_mut().zip(image.arrivals).for_each(|(level, marks)| level.arrivals = Arrivals(marks));
         Self {
             counts: image.counts,
-            fresh: image.levels.iter().map(|(counters, _)| counters.fresh).sum(),
-            levels: image.levels.into_iter().map(|(counters, lane)| Level::new(counters, lane)).collect(),
+            fresh: levels.iter().map(|level| level.counters.fresh).sum(),
+            levels,
             expiries: image.expiries,
             dead_letters: image.dead_letters.map(|(counters, lane)| Box::new(DeadLetters::new(counters, lane))),
             ..Self::default()
         }
+    }
+
+    /// Whether a message has come since the last clock record.
+    pub(crate) fn lacks_marks(&self) -> bool {
+        self.levels.iter().any(|level| !level.arrivals.covers(level.floor(), level.counters.tail))
     }
 
     /// A level's pages must come in order.

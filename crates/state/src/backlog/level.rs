@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use duemq_store::{Cold, Entry, Head, Key, LaneId, Lanes, Retention};
 
-use super::{Position, Queued, Unsettled};
+use super::{Arrivals, Position, Queued, Unsettled};
 use crate::format::PAGE_LEN;
 use crate::time::Moment;
 use crate::window::Window;
@@ -62,6 +62,7 @@ pub(crate) struct Level {
     pub lane: LaneId,
     pub unsettled: Window<Unsettled>,
     pub requeued: BTreeSet<u64>,
+    pub arrivals: Arrivals,
     /// No fresh message is below this. Reading moves it past dead entries, so it is never stored.
     pub head: u64,
     /// The unsettled messages as of the last checkpoint, and the pages that have changed since.
@@ -73,8 +74,18 @@ pub(crate) struct Level {
 
 impl Level {
     pub fn new(counters: LevelCounters, lane: LaneId) -> Self {
-        let (unsettled, requeued, saved_pages, changed_pages, last_changed) = Default::default();
-        Self { counters, lane, unsettled, requeued, head: counters.cursor, saved_pages, changed_pages, last_changed }
+        let (unsettled, requeued, arrivals, saved_pages, changed_pages, last_changed) = Default::default();
+        Self {
+            counters,
+            lane,
+            unsettled,
+            requeued,
+            arrivals,
+            head: counters.cursor,
+            saved_pages,
+            changed_pages,
+            last_changed,
+        }
     }
 
     #[inline]
@@ -127,7 +138,13 @@ impl Level {
             (counters.latest_deadline, counters.any_deadline, counters.any_picked) = Default::default();
         }
         self.head = self.head.max(counters.cursor);
-        lanes.trim(self.lane, Key::new(self.unsettled.first_key().unwrap_or(counters.cursor), 0));
+        lanes.trim(self.lane, Key::new(self.floor(), 0));
+    }
+
+    /// No message below this is still here.
+    #[inline]
+    pub fn floor(&self) -> u64 {
+        self.unsettled.first_key().unwrap_or(self.counters.cursor)
     }
 
     /// To be called when an unsettled message comes, changes or goes.

@@ -4,6 +4,7 @@
 //! Any other gets one in the `expiries` lane. All expire in one order, so a single key, that lane's floor,
 //! says which messages in the middle of the queue are gone.
 
+mod arrivals;
 mod changes;
 mod image;
 mod level;
@@ -15,6 +16,7 @@ use std::collections::BTreeSet;
 
 use duemq_store::{Key, LaneId, Lanes};
 
+pub(crate) use self::arrivals::{Arrivals, Mark};
 pub(crate) use self::level::Level;
 pub use self::level::LevelCounters;
 pub use self::reader::BacklogReader;
@@ -54,6 +56,8 @@ pub struct Backlog {
     fresh: u64,
     /// Whether it is on the list for the next checkpoint.
     pub(crate) is_changed: bool,
+    /// Whether it is on the list for the next clock record.
+    pub(crate) has_new_arrivals: bool,
 }
 
 impl Backlog {
@@ -82,6 +86,12 @@ impl Backlog {
     pub fn unsettled_count(&self) -> u64 {
         let Counts { ready, unacknowledged, backing_off } = self.counts;
         ready.messages - self.fresh + unacknowledged.messages + backing_off.messages
+    }
+
+    /// About when the oldest message arrived, be it ready or unsettled. `None` if all came since the last clock record.
+    pub fn oldest_arrival(&self) -> Option<Moment> {
+        let oldest = |level: &Level| level.unsettled.first_key().unwrap_or(level.head);
+        self.levels.iter().filter_map(|level| Some(level.arrivals.from(oldest(level)).first()?.at)).min()
     }
 
     /// Highest priority first.

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use duemq_store::{LaneId, Object, StoreError};
 
 use super::codec::{Input, Stored, stored_struct};
-use crate::backlog::{Counts, DeadLetterCounters, LevelCounters, Unsettled};
+use crate::backlog::{Counts, DeadLetterCounters, LevelCounters, Mark, Unsettled};
 use crate::definition::Definition;
 use crate::held::HeldCounters;
 use crate::ids::{ExchangeId, QueueId};
@@ -29,6 +29,8 @@ pub(crate) struct BacklogImage {
     pub levels: Vec<(LevelCounters, LaneId)>,
     pub expiries: Option<LaneId>,
     pub dead_letters: Option<(DeadLetterCounters, LaneId)>,
+    /// For each level.
+    pub arrivals: Vec<Vec<Mark>>,
 }
 
 pub(crate) struct HeldImage {
@@ -39,9 +41,27 @@ pub(crate) struct HeldImage {
 }
 
 stored_struct!(Globals { last_id, next_serial, clock, secret });
-stored_struct!(BacklogImage { counts, levels, expiries, dead_letters });
+stored_struct!(Mark { below, at });
 stored_struct!(DeadLetterCounters { tail, count, stored });
 stored_struct!(HeldImage { counters, delays, dates, ids });
+
+/// The arrivals are left out if there are none.
+impl Stored<'_> for BacklogImage {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.counts.put(out);
+        self.levels.put(out);
+        (self.expiries, self.dead_letters).put(out);
+        if self.arrivals.iter().any(|marks| !marks.is_empty()) {
+            self.arrivals.put(out);
+        }
+    }
+
+    fn take(input: &mut Input) -> Option<Self> {
+        let ((counts, levels), (expiries, dead_letters)) = input.take()?;
+        let arrivals = if input.rest.is_empty() { Vec::new() } else { input.take()? };
+        Some(Self { counts, levels, expiries, dead_letters, arrivals })
+    }
+}
 
 impl Stored<'_> for HeldCounters {
     fn put(&self, out: &mut Vec<u8>) {

@@ -178,6 +178,12 @@ fn definitions_keep_their_fields() {
 }
 
 #[test]
+fn the_kinds_of_exchanges_keep_their_numbers() {
+    let names = (0..8).map(|number| ExchangeKind::decode(&[number]).unwrap().name()).collect::<Vec<_>>().join(" ");
+    assert_eq!(names, "direct fanout topic headers x-consistent-hash x-modulus-hash x-random x-local-random");
+}
+
+#[test]
 fn a_field_that_came_later_may_be_absent() {
     let stored = stored_definition("20 id=05 name=0176 description=00 tags=00 default_queue_kind=00");
     assert!(matches!(Definition::decode(&stored), Some(Definition::Vhost(it)) if !it.is_protected_from_deletion));
@@ -198,18 +204,19 @@ fn the_objects_of_a_checkpoint_keep_their_bytes() {
         any_deadline: true,
         any_picked: false,
     };
-    let backlog = BacklogImage {
+    let backlog = |arrivals| BacklogImage {
         counts: Counts { ready: tally(1), unacknowledged: tally(3), backing_off: tally(5) },
         levels: vec![(counters, LaneId(9))],
         expiries: Some(LaneId(10)),
         dead_letters: Some((DeadLetterCounters { tail: 11, count: 12, stored: 13 }, LaneId(14))),
+        arrivals,
     };
     let counters = HeldCounters { next_serial: 1, counts: [2, 3], stored: [4, 5], with_id: 6 };
     let held = HeldImage { counters, delays: LaneId(7), dates: LaneId(8), ids: LaneId(9) };
     let deliveries = vec![(1030, Unsettled { size: SIZE, deadline: Moment(6), state: DEAD, attempts: ATTEMPTS })];
     let clock = StoredClock { latest: Moment(3), offset_micros: 2 };
     let [.., (binding, _)] = definitions();
-    let golden: [(Image, &[u8], &[u8]); 5] = [
+    let golden: [(Image, &[u8], &[u8]); 6] = [
         (Image::Globals(Globals { last_id: 1, next_serial: 2, clock, secret: None }), &[1], &[1, 2, 3, 4, 0]),
         (
             Image::Definition { definition: binding, is_removed: true },
@@ -217,7 +224,12 @@ fn the_objects_of_a_checkpoint_keep_their_bytes() {
             &[],
         ),
         (
-            Image::Backlog(QUEUE, Some(backlog)),
+            Image::Backlog(QUEUE, Some(backlog(vec![vec![crate::backlog::Mark { below: 15, at: Moment(16) }]]))),
+            &[3, 1],
+            &[1, 2, 3, 4, 5, 6, 1, 1, 2, 3, 4, 5, 6, 7, 8, 1, 0, 9, 1, 10, 1, 11, 12, 13, 14, 1, 1, 15, 16],
+        ),
+        (
+            Image::Backlog(QUEUE, Some(backlog(Vec::new()))),
             &[3, 1],
             &[1, 2, 3, 4, 5, 6, 1, 1, 2, 3, 4, 5, 6, 7, 8, 1, 0, 9, 1, 10, 1, 11, 12, 13, 14],
         ),

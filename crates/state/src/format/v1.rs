@@ -137,7 +137,13 @@ fn backlog(input: &mut Input, queue: QueueId, images: &mut Vec<Image>) -> Option
         }
         Some(level)
     })?;
-    let image = BacklogImage { counts, levels, expiries: Some(input.take()?), dead_letters: input.take()? };
+    let image = BacklogImage {
+        counts,
+        levels,
+        expiries: Some(input.take()?),
+        dead_letters: input.take()?,
+        arrivals: Vec::new(),
+    };
     images.push(Image::Backlog(queue, Some(image)));
     Some(())
 }
