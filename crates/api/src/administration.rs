@@ -1,12 +1,14 @@
 //! The endpoints of vhosts, users, permissions, policies, parameters and definitions.
 
 use axum::extract::Query;
+use axum::http::HeaderMap;
+use axum::http::header::CONTENT_TYPE;
 use bytes::Bytes;
 use duemq_management::permissions::{self, Grant, TopicGrant};
 use duemq_management::policies::{self, NewPolicy, PolicyKind};
 use duemq_management::users::{self, NewUser};
 use duemq_management::vhosts::{self, NewVhost};
-use duemq_management::{definitions, found, limits, parameters};
+use duemq_management::{Error, Result, definitions, found, limits, parameters};
 use serde::Deserialize;
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
@@ -70,12 +72,27 @@ pub(crate) fn add(routes: &mut Routes) {
     });
     routes.post(
         DEFINITIONS,
-        "Import definitions, if the whole file is right",
+        "Import definitions, as the body or as the field `file` of a multipart form, if the whole file is right",
         |c: Call<Query<Reporting>, Bytes>| async move {
-            let report = definitions::import(&c.ops, &c.who, c.path.get("vhost"), c.body).await?;
+            let file = uploaded(&c.headers, c.body).await?;
+            let report = definitions::import(&c.ops, &c.who, c.path.get("vhost"), file).await?;
             Ok(Imported { report, is_in_body: c.query.report })
         },
     );
+}
+
+/// The body, or if that is a multipart form, its field `file`.
+async fn uploaded(headers: &HeaderMap, body: Bytes) -> Result<Bytes> {
+    let boundary = headers.get(CONTENT_TYPE).and_then(|kind| multer::parse_boundary(kind.to_str().ok()?).ok());
+    let Some(boundary) = boundary else { return Ok(body) };
+    let mut form = multer::Multipart::new(axum::body::Body::from(body).into_data_stream(), boundary);
+    let broken = |error: multer::Error| Error::Invalid(format!("the multipart form cannot be read: {error}"));
+    while let Some(field) = form.next_field().await.map_err(broken)? {
+        if field.name() == Some("file") {
+            return field.bytes().await.map_err(broken);
+        }
+    }
+    Err(Error::Invalid("the multipart form has no field 'file' with the definitions".into()))
 }
 
 fn add_vhosts(routes: &mut Routes) {

@@ -162,6 +162,7 @@ impl<Q: Parameters, B: Input> Call<Q, B> {
         let path = PathValues(path.map_err(|rejection| refuse(Error::Invalid(rejection.body_text())))?);
         let Query(list): Query<ListQuery> = Parameters::read(&parts).map_err(refuse)?;
         let Query(Columns { columns }) = Parameters::read(&parts).map_err(refuse)?;
+        let ops = ops.with_sampling(Query::try_from_uri(&parts.uri).map(|Query(it)| it).unwrap_or_default());
         let query = Q::read(&parts).map_err(refuse)?;
         let body = read_body(body, B::MOST_BYTES).await?;
         let known = vocabulary.map_or(Ok(()), |vocabulary| vocabulary.check(&parts.uri, &body));

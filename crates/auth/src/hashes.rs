@@ -53,10 +53,17 @@ impl PasswordHash {
             ),
         };
         let imported = Self { text: hash.into(), algorithm };
-        if !hash.is_empty() {
+        // RabbitMQ stores any Base64, and files of definitions have placeholders.
+        let is_digest = imported.algorithm != ARGON2ID && BASE64_STANDARD.decode(hash).is_ok();
+        if !hash.is_empty() && !is_digest {
             Parsed::of(&imported).with_context(|| format!("bad password_hash for user '{}'", user.escape_debug()))?;
         }
         Ok(imported)
+    }
+
+    /// Why no password can match it, unless it is meant to be so.
+    pub fn flaw(&self) -> Option<anyhow::Error> {
+        Parsed::of(self).err().filter(|_| !self.text.is_empty())
     }
 }
 
@@ -158,9 +165,11 @@ mod tests {
 
     #[test]
     fn a_malformed_hash_is_refused_and_an_empty_one_matches_nothing() {
-        for (hash, algorithm) in [("not base64", None), ("AAAA", None), ("$argon2id$", None), ("", Some("bcrypt"))] {
+        for (hash, algorithm) in [("not base64", None), ("$argon2id$", None), ("", Some("bcrypt"))] {
             assert!(PasswordHash::imported("ann", hash, algorithm).is_err(), "{hash}");
         }
         assert!(!verify(Some(&PasswordHash::imported("ann", "", None).unwrap()), b""));
+        let short = PasswordHash::imported("ann", "AAAA", None).unwrap();
+        assert!(short.flaw().is_some() && !verify(Some(&short), b"x"));
     }
 }

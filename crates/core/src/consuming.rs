@@ -48,16 +48,15 @@ pub fn subscribe(core: &mut Core, caller: &Caller, request: Subscription) -> Res
     let Subscription { queue: name, group, tag, acknowledges, exclusive, prefetch, arguments } = request;
     let queue = queues::readable(core, caller, name)?;
     let subject = || core.access(caller).describe(Resource::Queue(name));
-    let integer = |key: &str| match arguments.get(key) {
-        Some(value) if value.as_integer().is_none() => {
-            refuse!(Invalid, "invalid arg '{key}' for {}: expected an integer, got {}", subject(), quoted(value))
-        }
-        value => Result::<_>::Ok(value.and_then(|value| value.as_integer())),
-    };
+    if let Some(value) = arguments.get("x-priority").filter(|value| value.as_integer().is_none()) {
+        refuse!(Invalid, "invalid arg 'x-priority' for {}: expected an integer, got {}", subject(), quoted(value));
+    }
     if arguments.get("x-stream-offset").is_some() {
         refuse!(Invalid, "invalid arg 'x-stream-offset' for {}: DueMQ has no streams", subject());
     }
-    let (priority, timeout) = (integer("x-priority")?.unwrap_or(0), integer("x-consumer-timeout")?);
+    // As in RabbitMQ, a timeout that is no integer is passed over.
+    let integer = |key: &str| arguments.get(key)?.as_integer();
+    let (priority, timeout) = (integer("x-priority").unwrap_or(0), integer("x-consumer-timeout"));
     let live = core.queue(queue).expect("the queue exists");
     let first = live.consumers.ids().next().map(|id| &core.clients.consumers[&id]);
     if first.is_some_and(|first| exclusive || first.exclusive) || (exclusive && live.settings.single_active_consumer) {

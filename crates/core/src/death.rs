@@ -99,3 +99,11 @@ pub(crate) fn closes_cycle(history: Array, queue: &[u8]) -> bool {
         entries(history).take_while(|entry| text(*entry, "reason") != DeathReason::Rejected.name().as_bytes());
     automatic.any(|entry| text(entry, "queue") == queue)
 }
+
+/// How often a dead letter was rejected from this queue, if ever.
+pub(crate) fn rejections(headers: Table, queue: &[u8]) -> Option<u32> {
+    let Value::Array(history) = headers.get("x-death")? else { return None };
+    let is_it =
+        |it: &Table| text(*it, "queue") == queue && text(*it, "reason") == DeathReason::Rejected.name().as_bytes();
+    entries(history).find(is_it)?.get("count")?.as_integer()?.try_into().ok()
+}

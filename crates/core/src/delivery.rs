@@ -15,7 +15,7 @@ use crate::dead_letter::{self, Death};
 use crate::settings::Overflow;
 use crate::upkeep::Role;
 use crate::work::{Budget, TURN_STEPS};
-use crate::{deadlines, expiry, undeliverable};
+use crate::{deadlines, death, expiry, undeliverable};
 
 /// An offer runs this far ahead of the deliveries at most, so that they seldom wait for a sync.
 /// After a crash, as many messages may be marked redelivered without having been delivered.
@@ -135,7 +135,8 @@ pub(crate) fn take(core: &mut Core, id: QueueId, acknowledges: bool) -> Result<O
     });
     let Queued { stored, redelivered, attempts, .. } = next;
     let mut stored = without_bcc(stored);
-    if let Some(Attempts { returns, .. }) = attempts.filter(|_| is_quorum) {
+    if is_quorum && let Some(returns) = attempts.map(|it| it.returns).or_else(|| earlier_rejections(core, id, &stored))
+    {
         stored = with_delivery_count(core, &stored, returns);
     }
     Ok(Some(Delivery { receipt: Receipt { queue: id, position, consumer: None }, stored, redelivered, after, timeout }))
@@ -163,6 +164,12 @@ fn clear_the_way(core: &mut Core, id: QueueId) -> Result<(), Cold> {
     }
     core.queues.mark_ready(id);
     Ok(())
+}
+
+/// As in RabbitMQ, a dead letter that is back in its quorum queue first comes with the count of its rejections there.
+fn earlier_rejections(core: &Core, id: QueueId, stored: &[u8]) -> Option<u32> {
+    let message = Some(Message::decode(stored)).filter(|message| message.dead_lettered)?;
+    death::rejections(message.parsed_properties().headers?, core.queue(id)?.definition.name.as_bytes())
 }
 
 fn with_delivery_count(core: &mut Core, stored: &[u8], returns: u32) -> Bytes {

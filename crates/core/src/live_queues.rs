@@ -50,7 +50,7 @@ pub struct LiveQueue {
     is_paused: bool,
     pub(crate) pace: Pace,
     /// When its `x-expires` lease began.
-    pub(crate) last_used: Moment,
+    pub last_used: Moment,
     /// Its entry in the timer queue.
     pub(crate) wake: Moment,
     /// No delivery goes out before this batch is committed. It has the latest offer, or, in a transient queue, the

@@ -231,7 +231,8 @@ pub async fn list(
     filter: ConnectionFilter,
     query: &ListQuery,
 ) -> Result<Page<ChannelView>> {
-    let (rows, rates) = (named_rows(ops, who, filter).await?, ops.sampler.rates());
+    let rows = named_rows(ops, who, filter).await?;
+    let rates = ops.rates(rows.len());
     query.select(&rows, |row| row.view(&ops.settings.node, &rates))
 }
 
@@ -239,7 +240,7 @@ pub async fn get(ops: &Management, who: &Identity, name: &str) -> Result<Channel
     let connection = name.rsplit_once(" (").map_or(name, |(connection, _)| connection);
     let rows = named_rows(ops, who, ConnectionFilter::Named(connection.into())).await?;
     let row = rows.into_iter().find(|row| row.name == name).ok_or_else(|| Error::missing("channel", name))?;
-    let view = row.view(&ops.settings.node, &ops.sampler.rates());
+    let view = row.view(&ops.settings.node, &ops.rates(1));
     Ok(ChannelView { consumer_details: Some(consumer_views(ops, Some(&view.vhost), row.consumers).await?), ..view })
 }
 

@@ -58,6 +58,16 @@ pub struct ConnectionView {
     pub user_provided_name: Option<String>,
     #[serde(flatten)]
     pub octets: Octets,
+    #[serde(flatten)]
+    pub packets: Packets,
+}
+
+/// The reads and writes so far, and the bytes that wait to be written.
+#[derive(Clone, Copy, Debug, Serialize, ToSchema)]
+pub struct Packets {
+    pub recv_cnt: u64,
+    pub send_cnt: u64,
+    pub send_pend: usize,
 }
 
 /// Which of the connections that the caller may see.
@@ -147,6 +157,7 @@ struct ConnectionRow {
     connected_at: u64,
     client_properties: TableBuf,
     octets: OctetCounts,
+    packets: Packets,
 }
 
 impl Row for ConnectionRow {
@@ -172,6 +183,7 @@ impl Copied for ConnectionRow {
             connected_at: transport.connected_at_epoch_ms,
             client_properties: protocol.client_properties.clone(),
             octets: OctetCounts::of(transport),
+            packets: Packets { recv_cnt: transport.reads, send_cnt: transport.writes, send_pend: transport.unsent() },
         });
         Some(())
     }
@@ -203,6 +215,7 @@ impl ConnectionRow {
             connected_at: self.connected_at,
             client_properties: json::from_table(properties),
             user_provided_name: properties.get("connection_name").and_then(|name| name.as_text()).map(json::text),
+            packets: self.packets,
             octets: rates.of(self.octets, |reading| reading.connections.get(id).copied()),
         }
     }
@@ -236,7 +249,7 @@ pub async fn list(
 ) -> Result<Page<ConnectionView>> {
     let mut rows: Vec<ConnectionRow> = rows(ops, who, filter).await?;
     rows.iter_mut().for_each(|row| row.name = row.session.endpoints.name(row.session.id));
-    let rates = ops.sampler.rates();
+    let rates = ops.rates(rows.len());
     query.select(&rows, |row| row.view(&ops.settings.node, &rates))
 }
 

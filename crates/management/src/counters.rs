@@ -7,16 +7,21 @@ use duemq_session::{SessionCounts, Transport};
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use crate::samples::Samples;
+
 /// Per second, between the last two samples.
-#[derive(Clone, Copy, Debug, Default, Serialize, ToSchema)]
+#[derive(Clone, Debug, Default, Serialize, ToSchema)]
 pub struct Rate {
     pub rate: f64,
+    /// Only if the request asks for them.
+    #[serde(flatten)]
+    pub samples: Option<Box<Samples>>,
 }
 
 impl Rate {
-    fn between(before: u64, after: u64, seconds: f64) -> Self {
+    fn between(before: u64, after: u64, seconds: f64, past: impl Iterator<Item = (u64, u64)>) -> Self {
         let rate = if before == after { 0.0 } else { ((after as f64 - before as f64) / seconds * 10.0).round() / 10.0 };
-        Self { rate }
+        Self { rate, samples: Samples::of(past).map(Box::new) }
     }
 }
 
@@ -26,8 +31,8 @@ pub(crate) trait Counters: Copy + Default + PartialEq {
     /// Field by field.
     fn combine(self, other: Self, with: fn(u64, u64) -> u64) -> Self;
 
-    /// These counts, with the rates between two readings that lie `seconds` apart.
-    fn view(self, before: Self, after: Self, seconds: f64) -> Self::View;
+    /// These counts, with the rates between two readings that lie `seconds` apart, and with those of the `past`.
+    fn view(self, before: Self, after: Self, seconds: f64, past: &[(u64, Self)]) -> Self::View;
 
     fn plus(self, other: Self) -> Self {
         self.combine(other, u64::saturating_add)
@@ -46,7 +51,7 @@ macro_rules! counters {
         }
 
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, Serialize, ToSchema)]
+        #[derive(Clone, Debug, Default, Serialize, ToSchema)]
         pub struct $view {
             $(pub $count: u64, pub $rate: Rate,)*
         }
@@ -58,8 +63,9 @@ macro_rules! counters {
                 Self { $($count: with(self.$count, other.$count),)* }
             }
 
-            fn view(self, before: Self, after: Self, seconds: f64) -> $view {
-                $view { $($count: self.$count, $rate: Rate::between(before.$count, after.$count, seconds),)* }
+            fn view(self, before: Self, after: Self, seconds: f64, past: &[(u64, Self)]) -> $view {
+                $(let $rate = Rate::between(before.$count, after.$count, seconds, past.iter().map(|(at, it)| (*at, it.$count)));)*
+                $view { $($count: self.$count, $rate,)* }
             }
         }
     };

@@ -159,7 +159,8 @@ pub async fn list(
     vhost: Option<&str>,
     query: &ListQuery,
 ) -> Result<Page<ExchangeView>> {
-    let (rows, rates) = (rows(ops, who, vhost).await?, ops.sampler.rates());
+    let rows = rows(ops, who, vhost).await?;
+    let rates = ops.rates(rows.len());
     query.select(&rows, |row| row.view(&rates))
 }
 
@@ -177,7 +178,7 @@ impl UserQuery for FindExchange {
 }
 
 pub async fn get(ops: &Management, who: &Identity, vhost: &str, name: &str) -> Result<ExchangeView> {
-    Ok(ops.query(who, Some(vhost), FindExchange { name: name.into() }).await?.view(&ops.sampler.rates()))
+    Ok(ops.query(who, Some(vhost), FindExchange { name: name.into() }).await?.view(&ops.rates(1)))
 }
 
 struct DeclareExchange {
@@ -201,7 +202,7 @@ impl UserCommand for DeclareExchange {
 
 pub async fn declare(ops: &Management, who: &Identity, vhost: &str, name: &str, new: NewExchange) -> Result<bool> {
     let arguments = json::to_table("arguments", &new.arguments)?;
-    ops.command(who, Some(vhost), DeclareExchange { name: name.into(), new, arguments }).await
+    ops.command(who, Some(vhost), DeclareExchange { name: json::one_line(name), new, arguments }).await
 }
 
 struct DeleteExchange {

@@ -21,6 +21,13 @@ const FLAGS: [(&str, &str); 11] = [
     ("stream_queue", "Listed because frameworks require it. DueMQ has no streams"),
     ("virtual_host_metadata", "Descriptions and tags on vhosts"),
 ];
+/// The rest of RabbitMQ 4.2's.
+const OTHER_FLAGS: &str =
+    "classic_mirrored_queue_version classic_queue_type_delivery_support direct_exchange_routing_v2
+    drop_unroutable_metric empty_basic_get_metric feature_flags_v2 listener_records_in_ets maintenance_mode_status
+    quorum_queue_non_voters rabbit_exchange_type_local_random restart_streams stream_filtering
+    stream_sac_coordinator_unblock_group stream_single_active_consumer stream_update_config_command
+    tracking_records_in_ets user_limits";
 const DEPRECATED: [(&str, &str); 2] = [
     ("global_qos", "One prefetch limit for a whole channel"),
     ("transient_nonexcl_queues", "Queues that are neither durable nor exclusive"),
@@ -43,15 +50,20 @@ fn feature((name, desc): (&'static str, &'static str), state: &'static str) -> F
     Feature { name, desc, doc_url: "", state, provided_by: "duemq", stability: None, deprecation_phase: None }
 }
 
+fn all_flags() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let others = OTHER_FLAGS.split_whitespace().map(|name| (name, "Listed because scripts enable it"));
+    FLAGS.into_iter().chain(others)
+}
+
 pub async fn flags(ops: &Management, who: &Identity) -> Result<Vec<Feature>> {
     authorize(ops, who, Role::Management).await?;
-    Ok(FLAGS.map(|flag| Feature { stability: Some("required"), ..feature(flag, "enabled") }).into())
+    Ok(all_flags().map(|flag| Feature { stability: Some("required"), ..feature(flag, "enabled") }).collect())
 }
 
 /// Succeeds for a flag that exists, since all are enabled.
 pub async fn enable_flag(ops: &Management, who: &Identity, name: &str) -> Result<()> {
     authorize(ops, who, Role::Administrator).await?;
-    found(name == "all" || FLAGS.iter().any(|(flag, _)| *flag == name), "feature flag", name)
+    found(name == "all" || all_flags().any(|(flag, _)| flag == name), "feature flag", name)
 }
 
 /// What RabbitMQ has deprecated and DueMQ permits.

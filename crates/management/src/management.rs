@@ -7,9 +7,9 @@ use std::time::Instant;
 use duemq_auth::Logins;
 use duemq_engine::Handle;
 
-use crate::rates::Sampler;
+use crate::rates::{Rates, Sampler};
 use crate::request::Request;
-use crate::{Component, Identity, Result, Settings, UserCommand, UserQuery, rates};
+use crate::{Component, Identity, Result, Sampling, Settings, UserCommand, UserQuery, rates};
 
 /// It holds what the operations share, and has none of them itself.
 #[derive(Clone)]
@@ -19,15 +19,27 @@ pub struct Management {
     pub(crate) settings: Arc<Settings>,
     pub(crate) sampler: Arc<Sampler>,
     pub(crate) started: Instant,
+    /// The samples that the request at hand wants.
+    pub(crate) sampling: Sampling,
 }
 
 impl Management {
     /// Also starts the task that samples rates, which ends with the broker.
     pub fn start(handle: Handle, logins: Arc<Logins>, settings: Settings) -> Self {
         let (settings, sampler) = (Arc::new(settings), Arc::default());
-        let management = Self { handle, logins, settings, sampler, started: Instant::now() };
+        let management =
+            Self { handle, logins, settings, sampler, sampling: Sampling::default(), started: Instant::now() };
         tokio::spawn(rates::keep_sampling(management.clone()));
         management
+    }
+
+    pub fn with_sampling(self, sampling: Sampling) -> Self {
+        Self { sampling, ..self }
+    }
+
+    /// For an answer about so many objects.
+    pub(crate) fn rates(&self, objects: usize) -> Rates {
+        rates::latest(self, objects)
     }
 
     pub fn settings(&self) -> &Settings {

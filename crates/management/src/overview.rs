@@ -151,7 +151,8 @@ impl UserQuery for ReadOutline {
 pub async fn get(ops: &Management, who: &Identity) -> Result<Overview> {
     let Outline { vitals, is_monitor, connections, channels } = ops.query(who, None, ReadOutline).await?;
     let Vitals { cluster_name, config: Config { product: product_name, version, .. }, statistics, disk, .. } = vitals;
-    let (totals, rates) = (totals_of(ops, who, None).await?, ops.sampler.rates());
+    let totals = totals_of(ops, who, None).await?;
+    let rates = ops.rates(1);
     let flow = match is_monitor {
         true => rates.of_broker(&statistics, BrokerStatistics::messages),
         false => Totals::traffic(&totals, &rates),

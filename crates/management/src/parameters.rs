@@ -12,9 +12,12 @@ use utoipa::ToSchema;
 use crate::error::{found, invalid};
 use crate::json::check_name;
 use crate::node::ReadVitals;
+use crate::policies::{self, PolicyKind};
 use crate::{Attempt, Deed, Error, Identity, Management, Result, Role, Scope, UserCommand, UserQuery, limits, vhosts};
 
 const CLUSTER_NAME: &str = "cluster_name";
+/// The component under which RabbitMQ lists and exports operator policies.
+pub(crate) const OPERATOR_POLICY: &str = "operator_policy";
 
 #[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct ParameterView {
@@ -93,7 +96,14 @@ pub(crate) async fn list_with_secrets(
         value: value_of(&it),
         created_by: it.user.clone(),
     });
-    Ok(views.collect())
+    let policies = policies::list(ops, who, PolicyKind::Operator, vhost).await?.into_iter().map(|it| ParameterView {
+        vhost: it.vhost,
+        component: OPERATOR_POLICY.into(),
+        name: it.name,
+        value: serde_json::json!(it.policy),
+        created_by: None,
+    });
+    Ok(views.chain(policies).collect())
 }
 
 pub async fn list(
@@ -153,11 +163,34 @@ pub async fn set(
         let parameter = checked(who, component, name, &limits::checked_parameter(name, value)?)?;
         return ops.command(who, Some(vhost), SetParameter { parameter, vhosts_used: Vec::new() }).await;
     }
+    let value = &with_kept_secrets(ops, who, component, vhost, name, value).await?;
     let vhosts_used = match ops.settings.components.get(component) {
         Some(component) => component.check(value).map(|()| component.vhosts_used(value)).map_err(Error::Invalid)?,
         None => invalid!("component '{}' not found: nothing in DueMQ would act on it", component.escape_debug()),
     };
     ops.command(who, Some(vhost), SetParameter { parameter: checked(who, component, name, value)?, vhosts_used }).await
+}
+
+/// An administrator, who could export the secrets anyway, may send a parameter back as it was shown.
+async fn with_kept_secrets(
+    ops: &Management,
+    who: &Identity,
+    component: &str,
+    vhost: &str,
+    name: &str,
+    value: &Value,
+) -> Result<Value> {
+    let mut value = value.clone();
+    if let Some(hider) = ops.settings.components.get(component).filter(|_| who.has(Role::Administrator)) {
+        let mut all = list_with_secrets(ops, who, Some(vhost)).await?.into_iter();
+        let stored = all.find(|it| it.component == component && it.name == name).map(|it| it.value).unwrap_or_default();
+        let mut shown = stored.clone();
+        hider.hide_secrets(&mut shown);
+        for (key, field) in value.as_object_mut().into_iter().flatten().filter(|(key, field)| **field == shown[*key]) {
+            *field = stored[key].clone();
+        }
+    }
+    Ok(value)
 }
 
 struct ClearParameter {

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
+use crate::browsing::Excerpt;
 use crate::channels::{ConsumerView, consumer_views};
 use crate::connections::Peer;
 use crate::counters::{Counters, DepthCounts, MessageCounts};
@@ -26,6 +27,12 @@ use crate::{
     Attempt, Deed, Depth, Error, Identity, ListQuery, Management, MessageStats, Page, Result, Row, Scope, UserCommand,
     UserQuery, json,
 };
+
+/// About what a queue takes in memory, and each of its unsettled deliveries.
+const QUEUE_BYTES: u64 = 2048;
+const UNSETTLED_BYTES: u64 = 100;
+/// A queue counts as idle after this long.
+const IDLE_MS: u64 = 2000;
 
 #[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct QueueView {
@@ -46,6 +53,12 @@ pub struct QueueView {
     #[serde(flatten)]
     pub quorum: Option<Quorum>,
     pub consumers: usize,
+    /// 1 while it has consumers and no ready message waits for them, and else 0.
+    pub consumer_capacity: f64,
+    /// The same, under its older name.
+    pub consumer_utilisation: f64,
+    /// About the bytes that it keeps in memory, beside the store's shared caches.
+    pub memory: u64,
     #[serde(flatten)]
     pub depth: Depth,
     /// Requeued messages that wait for their retry.
@@ -88,6 +101,11 @@ pub struct QueueDetail {
     #[serde(flatten)]
     pub queue: QueueView,
     pub consumer_details: Vec<ConsumerView>,
+    /// The `timestamp` of the first ready message.
+    pub head_message_timestamp: Option<u64>,
+    /// In RFC 3339, if nothing has happened to it for a few seconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idle_since: Option<String>,
     pub exclusive_consumer_tag: Option<String>,
     pub single_active_consumer_tag: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -119,6 +137,7 @@ pub(crate) struct QueueRow {
     /// In seconds.
     pub oldest_age: u64,
     pending_dead_letters: u64,
+    unsettled: u64,
     delivery_limit: Option<u64>,
     pub consumers: usize,
     pub traffic: QueueTraffic,
@@ -159,6 +178,7 @@ impl QueueRow {
             counts: backlog.counts(),
             oldest_age: backlog.oldest_arrival().map_or(0, |at| core.clock().now().0.saturating_sub(at.0) / 1000),
             pending_dead_letters: backlog.pending_dead_letters(),
+            unsettled: backlog.unsettled_count(),
             delivery_limit: queue.settings.delivery_limit.map(|limit| limit.returns),
             consumers: queue.consumers.len(),
             traffic: queue.traffic,
@@ -200,6 +220,7 @@ impl QueueRow {
             rates.of_depth(DepthCounts::of(counts), |reading| reading.queue_depths.get(&definition.id).copied());
         let traffic = MessageCounts::of(self.traffic).if_any();
         let persistent = |count: u64| if definition.survives_restart() { count } else { 0 };
+        let (capacity, messages) = (f64::from(self.consumers > 0 && counts.ready.messages == 0), depth.messages);
         QueueView {
             name: definition.name.clone(),
             vhost: self.vhost.name.clone(),
@@ -219,11 +240,14 @@ impl QueueRow {
                 delivery_limit: self.delivery_limit,
             }),
             consumers: self.consumers,
+            consumer_capacity: capacity,
+            consumer_utilisation: capacity,
+            memory: QUEUE_BYTES + UNSETTLED_BYTES * self.unsettled,
             depth,
             messages_delayed: counts.backing_off.messages,
             messages_dlx: self.pending_dead_letters,
             oldest_message_age: self.oldest_age,
-            messages_persistent: persistent(depth.messages),
+            messages_persistent: persistent(messages),
             message_bytes: self.bytes(),
             message_bytes_ready: counts.ready.bytes,
             message_bytes_unacknowledged: counts.unacknowledged.bytes,
@@ -249,7 +273,8 @@ pub(crate) async fn rows(ops: &Management, who: &Identity, vhost: Option<&str>) 
 }
 
 pub async fn list(ops: &Management, who: &Identity, vhost: Option<&str>, query: &ListQuery) -> Result<Page<QueueView>> {
-    let (rows, rates) = (rows(ops, who, vhost).await?, ops.sampler.rates());
+    let rows = rows(ops, who, vhost).await?;
+    let rates = ops.rates(rows.len());
     query.select(&rows, |row| row.view(&ops.settings.node, &rates))
 }
 
@@ -258,6 +283,8 @@ struct FoundQueue {
     consumers: Vec<ConsumerId>,
     owner: Option<Peer>,
     has_single_active_consumer: bool,
+    /// When it was last declared or asked for a message, in epoch milliseconds, unless that was just now.
+    last_used: Option<u64>,
 }
 
 struct FindQueue {
@@ -271,7 +298,9 @@ impl UserQuery for FindQueue {
         let (core, id) = (broker.core(), scope.queue(broker.core(), &self.name)?.definition.id);
         let (row, queue) =
             QueueRow::of(core, id).zip(core.queue(id)).ok_or_else(|| Error::missing("queue", &self.name))?;
+        let unused_ms = core.clock().now().0.saturating_sub(queue.last_used.0);
         Ok(FoundQueue {
+            last_used: (unused_ms >= IDLE_MS).then(|| core.clock().epoch_ms().saturating_sub(unused_ms)),
             row,
             consumers: queue.consumers.ids().collect(),
             owner: queue.owner.and_then(|id| Some(Peer::at(id, broker.sessions().get(id)?.transport.endpoints))),
@@ -280,12 +309,28 @@ impl UserQuery for FindQueue {
     }
 }
 
+/// As in RabbitMQ, it takes no permission to read the queue.
+async fn head_timestamp(ops: &Management, vhost: &str, name: &str) -> Option<u64> {
+    let (_, head) = Excerpt::new(1, 1).read(ops, &Identity::Operator, vhost, name, None).await.ok()?.messages.pop()?;
+    duemq_core::Message::decode(&head.stored).parsed_properties().timestamp
+}
+
 pub async fn get(ops: &Management, who: &Identity, vhost: &str, name: &str) -> Result<QueueDetail> {
     let queue = ops.query(who, Some(vhost), FindQueue { name: name.into() }).await?;
     let consumer_details = consumer_views(ops, Some(vhost), queue.consumers).await?;
     let tag = |is_it: fn(&&ConsumerView) -> bool| consumer_details.iter().find(is_it).map(|it| it.consumer_tag.clone());
+    let (row, rates) = (&queue.row, ops.rates(1));
+    let idle_since = rates.still_since(row.definition.id, MessageCounts::of(row.traffic)).zip(queue.last_used);
+    let idle_since =
+        idle_since.and_then(|(still, used)| jiff::Timestamp::from_millisecond(still.max(used) as i64).ok());
     Ok(QueueDetail {
-        queue: queue.row.view(&ops.settings.node, &ops.sampler.rates()),
+        queue: row.view(&ops.settings.node, &rates),
+        head_message_timestamp: if row.counts.ready.messages > 0 {
+            head_timestamp(ops, vhost, name).await
+        } else {
+            None
+        },
+        idle_since: idle_since.map(|time| time.strftime("%Y-%m-%dT%H:%M:%S%.3f+00:00").to_string()),
         exclusive_consumer_tag: tag(|it| it.exclusive),
         single_active_consumer_tag: tag(|it| it.active).filter(|_| queue.has_single_active_consumer),
         consumer_details,
@@ -313,9 +358,10 @@ impl UserCommand for DeclareQueue {
 }
 
 pub async fn declare(ops: &Management, who: &Identity, vhost: &str, name: &str, new: NewQueue) -> Result<bool> {
-    check_name("queue", name)?;
+    let name = json::one_line(name);
+    check_name("queue", &name)?;
     let arguments = json::to_table("arguments", &new.arguments)?;
-    ops.command(who, Some(vhost), DeclareQueue { name: name.into(), new, arguments }).await
+    ops.command(who, Some(vhost), DeclareQueue { name, new, arguments }).await
 }
 
 struct DeleteQueue {

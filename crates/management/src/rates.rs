@@ -14,6 +14,7 @@ use crate::counters::{
     BrokerStatistics, ChannelCounts, Counters, DepthCounts, ExchangeCounts, MessageCounts, OctetCounts,
 };
 use crate::login::authorize;
+use crate::samples::{KeptReadings, Series};
 use crate::slices::{Copied, copy_rows};
 use crate::{Depth, Identity, Management, Result, Role};
 
@@ -89,9 +90,11 @@ impl Copied for Counted {
 #[derive(Default)]
 pub(crate) struct Reading {
     /// Epoch milliseconds.
-    at: u64,
+    pub at: u64,
     pub broker: BrokerStatistics,
     pub queues: HashMap<QueueId, MessageCounts>,
+    /// The time of the first reading that had a queue's present traffic.
+    queues_since: HashMap<QueueId, u64>,
     pub queue_depths: HashMap<QueueId, DepthCounts>,
     /// The sums over a vhost's queues, those that are deleted included.
     pub vhosts: HashMap<VhostId, MessageCounts>,
@@ -132,12 +135,19 @@ impl Reading {
         Ok(Arc::new(reading))
     }
 
+    /// How many objects it has counts of.
+    pub fn len(&self) -> usize {
+        self.queues.len() + self.vhosts.len() + self.exchanges.len() + self.connections.len() + self.channels.len()
+    }
+
     fn add(&mut self, row: Counted, before: &Self) {
         match row {
             Counted::Queue(vhost, id, traffic, depth) => {
                 let growth = traffic.combine(before.queues.get(&id).copied().unwrap_or_default(), u64::saturating_sub);
                 self.vhosts.entry(vhost).and_modify(|sum| *sum = sum.plus(growth));
                 self.vhost_depths.entry(vhost).and_modify(|sum| *sum = sum.plus(depth)).or_insert(depth);
+                let since = before.queues_since.get(&id).filter(|_| growth.if_any().is_none());
+                self.queues_since.insert(id, since.copied().unwrap_or(self.at));
                 self.queues.insert(id, traffic);
                 self.queue_depths.insert(id, depth);
             }
@@ -151,24 +161,37 @@ impl Reading {
     }
 }
 
-/// The last two readings.
+/// The last two readings, and those that a request wants samples of.
 #[derive(Clone, Default)]
 pub(crate) struct Rates {
     before: Arc<Reading>,
     after: Arc<Reading>,
     seconds: f64,
+    of_lengths: Series,
+    of_traffic: Series,
 }
 
 impl Rates {
     /// Puts rates beside the counts of this moment. What the later reading lacks was gone by then, and has no rate.
     pub fn of<C: Counters>(&self, now: C, pick: impl Fn(&Reading) -> Option<C>) -> C::View {
+        self.view(now, pick, &self.of_traffic)
+    }
+
+    fn view<C: Counters>(&self, now: C, pick: impl Fn(&Reading) -> Option<C>, series: &Series) -> C::View {
         let before = pick(&self.before).unwrap_or_default();
-        now.view(before, pick(&self.after).unwrap_or(before), self.seconds)
+        let past: Vec<_> = series.iter().map(|(at, reading)| (*at, pick(reading).unwrap_or_default())).collect();
+        now.view(before, pick(&self.after).unwrap_or(before), self.seconds, &past)
+    }
+
+    /// Since when a queue's traffic has stood at these counts, in epoch milliseconds, if it has for a whole sample.
+    pub fn still_since(&self, queue: QueueId, now: MessageCounts) -> Option<u64> {
+        let is_still = self.before.queues.get(&queue).copied().unwrap_or_default() == now;
+        is_still.then(|| self.before.queues_since.get(&queue).copied().filter(|_| now.if_any().is_some()).unwrap_or(0))
     }
 
     /// Only a depth falls, so one that a reading lacks was zero.
     pub fn of_depth(&self, now: DepthCounts, pick: impl Fn(&Reading) -> Option<DepthCounts>) -> Depth {
-        self.of(now, |reading| pick(reading).or(Some(DepthCounts::default())))
+        self.view(now, |reading| pick(reading).or(Some(DepthCounts::default())), &self.of_lengths)
     }
 
     pub fn of_broker<C: Counters>(&self, now: &BrokerStatistics, pick: fn(&BrokerStatistics) -> C) -> C::View {
@@ -207,26 +230,30 @@ impl Rates {
 }
 
 #[derive(Default)]
-pub(crate) struct Sampler(Mutex<(Rates, VecDeque<Sample>)>);
+pub(crate) struct Sampler(Mutex<(Rates, VecDeque<Sample>, KeptReadings)>);
 
 impl Sampler {
-    fn lock(&self) -> MutexGuard<'_, (Rates, VecDeque<Sample>)> {
+    fn lock(&self) -> MutexGuard<'_, (Rates, VecDeque<Sample>, KeptReadings)> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub fn rates(&self) -> Rates {
-        self.lock().0.clone()
     }
 
     fn record(&self, rates: Rates) {
         let sample = rates.sample();
-        let (latest, history) = &mut *self.lock();
+        let (latest, history, kept) = &mut *self.lock();
+        kept.add(rates.after.clone());
         *latest = rates;
         if history.len() == KEPT_SAMPLES {
             history.pop_front();
         }
         history.push_back(sample);
     }
+}
+
+/// For an answer about so many objects.
+pub(crate) fn latest(ops: &Management, objects: usize) -> Rates {
+    let (rates, _, kept) = &*ops.sampler.lock();
+    let [of_lengths, of_traffic] = kept.series(ops.sampling, objects);
+    Rates { of_lengths, of_traffic, ..rates.clone() }
 }
 
 /// Returns once the broker has stopped. In a cluster there are samples only while this node leads.
@@ -243,7 +270,8 @@ async fn sample_while_answered(ops: &Management) -> Result<()> {
         tokio::time::sleep(SAMPLE_INTERVAL).await;
         let after = Reading::take(ops, &before).await?;
         let seconds = std::mem::replace(&mut last, Instant::now()).elapsed().as_secs_f64();
-        ops.sampler.record(Rates { before: std::mem::replace(&mut before, after.clone()), after, seconds });
+        let before = std::mem::replace(&mut before, after.clone());
+        ops.sampler.record(Rates { before, after, seconds, ..Rates::default() });
     }
 }
 

@@ -84,6 +84,9 @@ impl NewUser {
             (None, hash) => PasswordHash::imported(name, &hash, self.hashing_algorithm.as_deref()),
         };
         let hash = hash.map_err(|error| Error::Invalid(format!("{error:#}")))?;
+        if let Some(flaw) = hash.flaw() {
+            tracing::warn!(user = name, "no password will match this user's password_hash: {flaw}");
+        }
         let user =
             User { name: name.into(), password_hash: hash.text, hashing_algorithm: hash.algorithm, tags, limits };
         Ok(CheckedUser { user, keeps_password })

@@ -138,7 +138,8 @@ pub async fn get(ops: &Management, who: &Identity, name: &str) -> Result<VhostVi
 }
 
 async fn views(ops: &Management, who: &Identity, name: Option<&str>) -> Result<Vec<VhostView>> {
-    let (all, rates) = (totals_of(ops, who, name).await?, ops.sampler.rates());
+    let all = totals_of(ops, who, name).await?;
+    let rates = ops.rates(all.len());
     let views = all.iter().map(|totals| {
         let (metadata, own) = (VhostMetadata::of(&totals.vhost), std::slice::from_ref(totals));
         VhostView {

@@ -125,6 +125,7 @@ impl<P: Protocol> Sessions<P> {
             context.writer.transport.silent_ticks = 0;
             let consumed = protocol.receive(context, input);
             context.writer.transport.bytes_received += consumed as u64;
+            context.writer.transport.reads += 1;
             Received { consumed, paused: context.transport().pause.is_some() }
         });
         received.unwrap_or(Received { consumed: input.len(), paused: false })
@@ -257,6 +258,7 @@ fn note_sent(context: &mut Context, count: usize) {
     let (now, transport, hub) = (context.now(), &mut *context.writer.transport, &mut *context.writer.hub);
     transport.output.advance(count);
     transport.bytes_sent += count as u64;
+    transport.writes += 1;
     transport.has_sent = true;
     if transport.output.is_oversized() && !transport.listed.oversized {
         transport.listed.oversized = hub.oversized.len() < MOST_OVERSIZED;

@@ -70,6 +70,9 @@ pub struct Transport {
     /// Once it has logged in.
     pub(crate) principal: Option<Principal>,
     pub(crate) token_ends: Moment,
+    /// How often bytes were passed in, and how often some were written.
+    pub reads: u64,
+    pub writes: u64,
     pub(crate) stage: Stage,
     pub(crate) pause: Option<Pause>,
     pub(crate) output: Output,
@@ -87,6 +90,11 @@ pub struct Transport {
 }
 
 impl Transport {
+    /// Bytes that wait to be written.
+    pub fn unsent(&self) -> usize {
+        self.output.len()
+    }
+
     pub(crate) fn new(id: ConnectionId, visitor: Visitor, epoch_ms: u64, handshake_ends: Moment) -> Self {
         Self {
             id,
@@ -97,6 +105,8 @@ impl Transport {
             bytes_sent: 0,
             principal: None,
             token_ends: Moment::NEVER,
+            reads: 0,
+            writes: 0,
             stage: Stage::Handshake,
             pause: None,
             output: Output::default(),

@@ -88,7 +88,7 @@ async fn connections(visit: Arc<Visit>) -> Result<Page> {
 async fn channel_list(visit: &Visit, filter: ConnectionFilter) -> Result<Card> {
     let page = channels::list(&visit.api, &visit.who, filter, &visit.list_query()?).await?;
     let row = |it: &ChannelView| {
-        let stats = it.message_stats.unwrap_or_default();
+        let stats = it.message_stats.clone().unwrap_or_default();
         vec![
             connection_link(visit, &it.connection_details.name, Some(it.number)),
             Inline::name(&it.user),

@@ -42,7 +42,7 @@ async fn show(visit: Arc<Visit>) -> Result<Page> {
             Inline::link(&queue.name, visit.about("/messages", &queue.name)),
             origin,
             Inline::count(queue.depth.messages_ready),
-            Inline::rate(queue.message_stats.unwrap_or_default().publish_details.rate),
+            Inline::rate(queue.message_stats.clone().unwrap_or_default().publish_details.rate),
             Inline::count(queue.consumers as u64),
             Inline::Button("Review", visit.about("/messages", &queue.name), Tone::Neutral),
         ]

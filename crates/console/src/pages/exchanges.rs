@@ -55,7 +55,7 @@ async fn list(visit: Arc<Visit>) -> Result<Page> {
         figure("Out", "message_stats.publish_out_details.rate"),
     ];
     let row = |exchange: &ExchangeView| {
-        let stats = exchange.message_stats.unwrap_or_default();
+        let stats = exchange.message_stats.clone().unwrap_or_default();
         vec![
             visit.exchange_link(&exchange.name),
             Inline::words([kind(exchange).into(), features(exchange)]),
@@ -73,7 +73,7 @@ async fn list(visit: Arc<Visit>) -> Result<Page> {
 async fn show(visit: Arc<Visit>) -> Result<Page> {
     let name = links::exchange_name(visit.name());
     let exchange = exchanges::get(&visit.api, &visit.who, &visit.vhost, name).await?;
-    let (stats, is_default) = (exchange.message_stats.unwrap_or_default(), exchange.name.is_empty());
+    let (stats, is_default) = (exchange.message_stats.clone().unwrap_or_default(), exchange.name.is_empty());
     let so_far = |count| format!("{} since the start", format::count(count));
     let timeline = Inline::link("See the timeline", visit.href("/timeline", &[("exchange", name)]));
     let tiles = Tiles(vec![

@@ -66,7 +66,7 @@ async fn list(visit: Arc<Visit>) -> Result<Page> {
         figure("Size", "message_bytes"),
     ];
     let row = |queue: &QueueView| {
-        let stats = queue.message_stats.unwrap_or_default();
+        let stats = queue.message_stats.clone().unwrap_or_default();
         vec![
             visit.queue_link(&queue.name),
             features(queue),
@@ -94,7 +94,7 @@ fn tiles(queue: &QueueView) -> Tiles {
         dead_letter,
         dead_letter_details,
         ..
-    } = queue.message_stats.unwrap_or_default();
+    } = queue.message_stats.clone().unwrap_or_default();
     let so_far = |count| format!("{} since the start", format::count(count));
     let mut tiles = vec![
         Tile::new("Ready", format::count(queue.depth.messages_ready), format::bytes(queue.message_bytes_ready)),

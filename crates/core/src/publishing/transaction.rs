@@ -1,5 +1,6 @@
 //! Publications that count together or not at all. Each is planned against what those before it will have done,
-//! and then all plans are carried out within one batch.
+//! and then all plans are carried out within one batch. One that only goes to queues keeps the route that it had when
+//! it was sent, as in RabbitMQ.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,10 +21,43 @@ use crate::{arrival, limits};
 #[derive(Default)]
 pub struct Transaction {
     publications: Vec<OwnedPublication>,
+    /// For each publication, unless it is planned at the commit.
+    routed: Vec<Option<Routed>>,
     bytes: u64,
     /// The copies that they would make in queues and exchanges.
     copies: u64,
     kept: Kept,
+}
+
+/// What was decided for a publication that no exchange holds and that has no schedule id.
+struct Routed {
+    decision: Decision,
+    delay_was_read: bool,
+    route: Route,
+}
+
+impl Routed {
+    fn of(request: &Request, plan: &Plan, route: &Route) -> Option<Self> {
+        let only_enters_queues = request.id.is_none() && plan.holders.is_empty() && route.requesters.is_empty();
+        let (decision, delay_was_read) = (plan.decision, plan.delay_was_read);
+        only_enters_queues.then(|| Self { decision, delay_was_read, route: route.outcome() })
+    }
+
+    /// Its exchange and some of its queues may be gone by now.
+    fn at_commit<'a>(&self, core: &Core, caller: &Caller, sent: Publication<'a>) -> Result<(Request<'a>, Plan, Route)> {
+        let request = match core.access(caller).find_exchange(sent.exchange) {
+            Ok(_) => Request::parse(core, caller, sent)?,
+            Err(_) => {
+                // It was allowed when it was sent, and the default exchange only counts it.
+                let stand_in = Publication { exchange: b"", ..sent };
+                let mut request = Request::parse(core, &Caller::new(caller.vhost, None), stand_in)?;
+                request.message.exchange = sent.exchange;
+                request
+            }
+        };
+        let plan = Plan { decision: self.decision, delay_was_read: self.delay_was_read, ..Plan::default() };
+        Ok((request, plan, self.route.remains(core)))
+    }
 }
 
 /// What stays in memory, since a commit could never finish if it had to read it all at once.
@@ -108,8 +142,9 @@ impl Transaction {
         }
         let request = Request::parse(core, caller, publication)?;
         let mut schedules = Pinning(Overlay { changed: BTreeMap::new(), kept: &mut self.kept }, Vec::new());
-        let more = core.with_scratch(|core, Scratch { route, .. }| {
-            Plan::make(core, caller, &request, route, &mut schedules).map(|plan| copies(&plan, route))
+        let (more, routed) = core.with_scratch(|core, Scratch { route, .. }| {
+            Plan::make(core, caller, &request, route, &mut schedules)
+                .map(|plan| (copies(&plan, route), Routed::of(&request, &plan, route)))
         })?;
         let Pinning(overlay, found) = &mut schedules;
         for namesake in found {
@@ -122,6 +157,7 @@ impl Transaction {
         self.copies += more;
         self.bytes += publication.memory();
         self.publications.push(publication.to_owned());
+        self.routed.push(routed);
         Ok(())
     }
 
@@ -130,13 +166,19 @@ impl Transaction {
         core.with_scratch(|core, Scratch { route, editor, table, .. }| {
             let mut overlay = Overlay { changed: BTreeMap::new(), kept: &mut self.kept };
             let (mut planned, mut all_copies) = (Vec::with_capacity(self.publications.len()), 0);
-            for publication in &self.publications {
-                let request = Request::parse(core, caller, publication.borrow())?;
-                let plan = Plan::make(core, caller, &request, route, &mut overlay)?;
-                all_copies += copies(&plan, route);
+            for (publication, routed) in self.publications.iter().zip(&self.routed) {
+                let (request, plan, route) = match routed {
+                    Some(routed) => routed.at_commit(core, caller, publication.borrow())?,
+                    None => {
+                        let request = Request::parse(core, caller, publication.borrow())?;
+                        let plan = Plan::make(core, caller, &request, route, &mut overlay)?;
+                        (request, plan, route.outcome())
+                    }
+                };
+                all_copies += copies(&plan, &route);
                 check_copies(core, all_copies)?;
                 overlay.note(&request, &plan);
-                planned.push((request, plan, route.outcome()));
+                planned.push((request, plan, route));
             }
             limits::check_held(core, caller.vhost, planned.iter().map(|(_, plan, _)| plan.more_held()).sum())?;
             // The plans for an id no longer hold once a full queue has refused the message that was to replace it.

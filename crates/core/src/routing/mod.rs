@@ -178,6 +178,14 @@ impl Route {
         let Self { queues, requesters, matches, .. } = self;
         Self { queues: queues.clone(), requesters: requesters.clone(), matches: matches.clone(), ..Self::default() }
     }
+
+    /// A copy without the queues and exchanges that were deleted since the walk.
+    pub fn remains(&self, core: &Core) -> Self {
+        let mut route = self.outcome();
+        route.queues.retain(|id| core.queue(*id).is_some());
+        route.matches.retain(|(id, _)| core.exchange(*id).is_some());
+        route
+    }
 }
 
 #[inline]

@@ -13,17 +13,10 @@ use crate::{
     users, vhosts,
 };
 
-/// The component under which RabbitMQ's files have operator policies.
-pub(super) const OPERATOR_POLICY: &str = "operator_policy";
-
 /// The whole broker's, or one vhost's in a form that can be imported into any other.
 pub async fn export(ops: &Management, who: &Identity, vhost: Option<&str>) -> Result<Value> {
     let Vitals { cluster_name: cluster, config, .. } = ops.query(who, None, ReadVitals(Role::Administrator)).await?;
-    let mut parameters: Vec<_> =
-        parameters::list_with_secrets(ops, who, vhost).await?.iter().map(|it| json!(it)).collect();
-    for it in policies::list(ops, who, PolicyKind::Operator, vhost).await? {
-        parameters.push(json!({"vhost": it.vhost, "component": OPERATOR_POLICY, "name": it.name, "value": it.policy}));
-    }
+    let parameters: Vec<_> = parameters::list_with_secrets(ops, who, vhost).await?.iter().map(|it| json!(it)).collect();
     let policies = policies::list(ops, who, PolicyKind::Ordinary, vhost).await?.iter().map(|it| json!(it)).collect();
     let [queues, exchanges, bindings] = export_topology(ops, who, vhost).await?;
     let vhosts = vhosts::definitions(ops, who, vhost, Role::Management).await?;

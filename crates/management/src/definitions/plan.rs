@@ -7,12 +7,12 @@ use duemq_core::{ExchangeKind, Parameter, Permission, Policy, QueueKind, TopicPe
 use duemq_fields::TableBuf;
 use serde_json::Value;
 
-use super::export::{OPERATOR_POLICY, is_standard_exchange};
+use super::export::is_standard_exchange;
 use super::file::{BindingEntry, Entry, File, ParameterEntry, VhostEntry};
 use crate::bindings::{BindingEnds, DestinationType};
 use crate::exchanges::{NewExchange, wire_name};
 use crate::json::{as_object, check_name};
-use crate::parameters::GlobalParameter;
+use crate::parameters::{GlobalParameter, OPERATOR_POLICY};
 use crate::permissions::PermissionView;
 use crate::policies::{NewPolicy, PolicyKind};
 use crate::queues::NewQueue;
