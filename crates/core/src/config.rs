@@ -1,5 +1,6 @@
 //! What an operator can set.
 
+use duemq_state::{QueueKind, Span};
 use duemq_store::Sizes;
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +17,10 @@ pub struct Config {
     /// Users who may log in only from this machine.
     pub loopback_users: Vec<String>,
     pub logins: LoginRules,
+    /// What a new vhost gives to queues that are declared without a type.
+    pub default_queue_kind: QueueKind,
+    /// For queues without one of their own.
+    pub consumer_timeout: Option<Span>,
     pub limits: Limits,
     pub default_vhost_limits: Vec<DefaultLimits>,
     pub sizes: Sizes,
@@ -31,6 +36,8 @@ impl Default for Config {
             cluster_name: "duemq".into(),
             loopback_users: vec!["guest".into()],
             logins: LoginRules::default(),
+            default_queue_kind: QueueKind::Classic,
+            consumer_timeout: None,
             limits: Limits::default(),
             default_vhost_limits: Vec::new(),
             sizes: Sizes::default(),

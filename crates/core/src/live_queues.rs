@@ -122,6 +122,8 @@ impl ReadyList {
 
 #[derive(Default)]
 pub(crate) struct LiveQueues {
+    /// For queues without one of their own.
+    consumer_timeout: Option<Span>,
     all: IdMap<QueueId, Box<LiveQueue>>,
     ready: ReadyList,
     parked: Parked<QueueId>,
@@ -130,6 +132,10 @@ pub(crate) struct LiveQueues {
 }
 
 impl LiveQueues {
+    pub fn new(consumer_timeout: Option<Span>) -> Self {
+        Self { consumer_timeout, ..Self::default() }
+    }
+
     /// A queue that is known to exist.
     #[inline]
     pub fn get(&mut self, id: QueueId) -> &mut LiveQueue {
@@ -159,7 +165,7 @@ impl LiveQueues {
         }
         let policies = Policies::choose(catalog.vhosts().get(&definition.vhost), Subject::Queue(&definition));
         let queue = LiveQueue {
-            settings: QueueSettings::new(&definition, &policies),
+            settings: QueueSettings::new(&definition, &policies, self.consumer_timeout),
             survives_restart: definition.survives_restart(),
             is_quorum: definition.kind == QueueKind::Quorum,
             is_paused: definition.is_paused,
@@ -189,11 +195,11 @@ impl LiveQueues {
 
     /// Gives the queues that are affected, and whether the consumer timeout of any has changed.
     pub fn apply_policy(&mut self, vhost: &Vhost, policy: &Arc<Policy>, is_set: bool) -> (Vec<QueueId>, bool) {
-        let (mut changed, mut has_new_timeout) = (Vec::new(), false);
+        let (mut changed, mut has_new_timeout, timeout) = (Vec::new(), false, self.consumer_timeout);
         for id in vhost.queues.values() {
             let Some(LiveQueue { definition, policies, settings, .. }) = self.find_mut(*id) else { continue };
             if policies.choose_again(vhost, Subject::Queue(definition), policy, is_set) {
-                let before = std::mem::replace(settings, QueueSettings::new(definition, policies));
+                let before = std::mem::replace(settings, QueueSettings::new(definition, policies, timeout));
                 has_new_timeout |= before.consumer_timeout != settings.consumer_timeout;
                 changed.push(*id);
             }

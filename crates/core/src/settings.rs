@@ -55,7 +55,7 @@ pub struct QueueSettings {
 }
 
 impl QueueSettings {
-    pub(crate) fn new(queue: &QueueDefinition, policies: &Policies) -> Self {
+    pub(crate) fn new(queue: &QueueDefinition, policies: &Policies, consumer_timeout: Option<Span>) -> Self {
         let value = |key: &str| policies.for_queue(queue, key).map(|(value, _)| value);
         let number = |key: &str| u64::try_from(value(key)?.as_integer()?).ok();
         let text = |key: &str| value(key)?.as_text();
@@ -87,7 +87,10 @@ impl QueueSettings {
             delivery_limit,
             back_off,
             delivery_rate: value("max-delivery-rate").and_then(DeliveryRate::new),
-            consumer_timeout: number("consumer-timeout").map(Span).or(quorum.then_some(QUORUM_CONSUMER_TIMEOUT)),
+            consumer_timeout: number("consumer-timeout")
+                .map(Span)
+                .or(consumer_timeout)
+                .or(quorum.then_some(QUORUM_CONSUMER_TIMEOUT)),
             max_priority: number("max-priority").map_or(0, |priority| priority as u8),
             single_active_consumer: value("single-active-consumer") == Some(Value::Bool(true)),
             undeliverable,

@@ -90,6 +90,14 @@ impl Core {
         self.upkeep.free_limit(&self.config)
     }
 
+    /// Takes the place of the setting, without its bound of a quarter of the volume.
+    pub fn set_disk_free_limit(&mut self, bytes: u64) {
+        self.upkeep.forced_free_limit = Some(bytes);
+        if let Some(space) = self.upkeep.space {
+            self.set_space(space);
+        }
+    }
+
     /// Tells the core how full its volume is.
     pub fn set_space(&mut self, space: Space) {
         self.upkeep.set_space(space, &self.config);

@@ -40,6 +40,8 @@ pub(crate) struct Upkeep {
     /// The batch of the latest clock record.
     pub stamped_in: BatchIndex,
     pub space: Option<Space>,
+    /// An operator's, in place of the setting. It may be more than the volume, to block publishers.
+    pub forced_free_limit: Option<u64>,
     pub reserve: ReserveLevel,
     pub disk: DiskState,
     sync_by: Option<Moment>,
@@ -58,6 +60,10 @@ impl Upkeep {
 
     /// The free space below which publishers are blocked.
     pub fn free_limit(&self, config: &Config) -> u64 {
+        self.forced_free_limit.unwrap_or(self.usual_free_limit(config))
+    }
+
+    fn usual_free_limit(&self, config: &Config) -> u64 {
         config.limits.disk_free_limit.min(self.space.map_or(u64::MAX, |space| space.total / 4))
     }
 
@@ -65,8 +71,8 @@ impl Upkeep {
         self.space = Some(space);
         let (limit, was_low) = (self.free_limit(config), self.disk != DiskState::Roomy);
         self.disk = match space.free {
-            free if free < limit / 3 => DiskState::Critical,
-            free if free < limit + if was_low { limit / 32 } else { 0 } => DiskState::Low,
+            free if free < limit.min(self.usual_free_limit(config)) / 3 => DiskState::Critical,
+            free if free < limit.saturating_add(if was_low { limit / 32 } else { 0 }) => DiskState::Low,
             _ => DiskState::Roomy,
         };
         match (was_low, self.disk != DiskState::Roomy) {

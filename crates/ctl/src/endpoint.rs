@@ -17,9 +17,8 @@ use tokio_rustls::rustls::{ClientConfig, RootCertStore, crypto};
 
 use crate::{DataDirOf, Exit, Options, socket};
 
-/// Where the Debian package keeps them.
+/// Where the Debian package keeps it.
 const PACKAGE_CONFIG: &str = "/etc/duemq/duemq.toml";
-const PACKAGE_DATA_DIR: &str = "/var/lib/duemq";
 
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
@@ -43,7 +42,7 @@ pub struct Remote {
 
 impl Endpoint {
     /// Any flag wins over any environment variable.
-    pub fn choose(options: &Options, data_dir_of: DataDirOf) -> anyhow::Result<Self> {
+    pub fn choose(options: &Options, data_dir_of: DataDirOf, volume: PathBuf) -> anyhow::Result<Self> {
         let path = |name| var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let flags = (options.url.clone(), options.data_dir.clone(), options.config.clone());
         let url = var("DUEMQ_URL").ok().filter(|url| !url.is_empty());
@@ -56,9 +55,10 @@ impl Endpoint {
             };
         }
         let packaged = data_dir_of(Path::new(PACKAGE_CONFIG)).ok().filter(|folder| folder.is_absolute());
-        let packaged = packaged.unwrap_or(PACKAGE_DATA_DIR.into());
-        let usual = [Some(socket::DEFAULT_DATA_DIR.into()), socket::follow_signpost(), Some(packaged)];
-        Ok(Self::Local(usual.into_iter().flatten().collect()))
+        let usual = [Some(socket::DEFAULT_DATA_DIR.into()), socket::follow_signpost(), packaged, Some(volume)];
+        let mut usual: Vec<_> = usual.into_iter().flatten().collect();
+        usual.dedup();
+        Ok(Self::Local(usual))
     }
 
     pub async fn connect(&self) -> anyhow::Result<Box<dyn Stream>> {

@@ -13,6 +13,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 pub use self::client::Client;
+pub use self::commands::{BUILT_IN_PLUGINS, log_level, size_in_bytes};
 use self::commands::{Command, Session};
 use self::endpoint::Endpoint;
 pub use self::failure::Exit;
@@ -68,6 +69,10 @@ struct Options {
     node: Option<String>,
     #[arg(short, long, global = true, hide = true)]
     longnames: bool,
+    #[arg(long, global = true, hide = true)]
+    erlang_cookie: Option<String>,
+    #[arg(long, hide = true)]
+    as_rabbitmqctl: Option<String>,
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
@@ -77,8 +82,9 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
     }
 }
 
-pub fn run(args: Args, data_dir_of: DataDirOf) -> ExitCode {
-    match execute(args, data_dir_of) {
+/// `volume` is where a broker that stands in for RabbitMQ would have its data.
+pub fn run(args: Args, data_dir_of: DataDirOf, volume: PathBuf) -> ExitCode {
+    match execute(args, data_dir_of, volume) {
         Ok(()) => ExitCode::SUCCESS,
         // The reader of the output has seen enough, as `head` does.
         Err(error) if error.downcast_ref::<std::io::Error>().is_some_and(|it| it.kind() == ErrorKind::BrokenPipe) => {
@@ -91,16 +97,18 @@ pub fn run(args: Args, data_dir_of: DataDirOf) -> ExitCode {
     }
 }
 
-fn execute(Args { command, options }: Args, data_dir_of: DataDirOf) -> anyhow::Result<()> {
+fn execute(Args { command, options }: Args, data_dir_of: DataDirOf, volume: PathBuf) -> anyhow::Result<()> {
+    let omits_headers = options.as_rabbitmqctl.is_some() && command.has_no_usual_header() && !options.table_headers;
     let session = Session {
-        client: Client::new(Endpoint::choose(&options, data_dir_of)?, options.timeout)?,
+        client: Client::new(Endpoint::choose(&options, data_dir_of, volume)?, options.timeout)?,
         output: Output {
             formatter: options.formatter,
             is_quiet: options.quiet || options.silent,
-            has_headers: !(options.no_table_headers || options.silent),
+            has_headers: !(options.no_table_headers || options.silent || omits_headers),
             has_written: false.into(),
         },
         chosen_vhost: options.vhost,
+        as_rabbitmqctl: options.as_rabbitmqctl,
     };
     command.run(&session)?;
     session.confirm("result")

@@ -150,7 +150,13 @@ impl UserQuery for ReadOutline {
 
 pub async fn get(ops: &Management, who: &Identity) -> Result<Overview> {
     let Outline { vitals, is_monitor, connections, channels } = ops.query(who, None, ReadOutline).await?;
-    let Vitals { cluster_name, config: Config { product: product_name, version, .. }, statistics, disk, .. } = vitals;
+    let Vitals {
+        cluster_name,
+        config: Config { product: product_name, version, default_queue_kind, .. },
+        statistics,
+        disk,
+        ..
+    } = vitals;
     let totals = totals_of(ops, who, None).await?;
     let rates = ops.rates(1);
     let flow = match is_monitor {
@@ -172,7 +178,7 @@ pub async fn get(ops: &Management, who: &Identity) -> Result<Overview> {
         disable_stats: false,
         enable_queue_totals: false,
         is_op_policy_updating_enabled: true,
-        default_queue_type: "classic",
+        default_queue_type: default_queue_kind.name(),
         statistics_db_event_queue: 0,
         exchange_types: exchange_types(),
         object_totals: ObjectTotals {

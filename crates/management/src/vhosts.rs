@@ -80,7 +80,8 @@ impl NewVhost {
     pub(crate) fn checked(&self, core: &Core, name: &str) -> Result<VhostDefinition> {
         check_name("vhost", name)?;
         let before = core.catalog().vhost_named(name).map(|it| VhostDefinition::clone(&it.definition));
-        let before = before.unwrap_or_default();
+        let default_queue_kind = core.config().default_queue_kind;
+        let before = before.unwrap_or(VhostDefinition { default_queue_kind, ..VhostDefinition::default() });
         Ok(VhostDefinition {
             id: before.id,
             name: name.into(),

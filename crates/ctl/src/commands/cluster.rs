@@ -48,7 +48,7 @@ fn describe(node: &Value) -> String {
     format!("Node {}: {}", node["id"], facts.join(", "))
 }
 
-pub(super) fn print_status(session: &Session, status: Value) -> anyhow::Result<()> {
+pub(super) fn print_status(session: &Session, mut status: Value) -> anyhow::Result<()> {
     session.output.inform(format!("Cluster status of node {} ...", status["node"]))?;
     let state = match status["problem"].as_str() {
         Some(problem) => format!("Not serving: {problem}"),
@@ -56,5 +56,10 @@ pub(super) fn print_status(session: &Session, status: Value) -> anyhow::Result<(
     };
     let basics = vec![format!("Cluster: {}", status["cluster"].as_str().unwrap_or("none yet")), state];
     let nodes = items(&status["nodes"]).map(describe).collect();
-    print(session, status, &[("Basics", basics), ("Nodes", nodes)])
+    let names = |is_chosen: fn(&&Value) -> bool| -> Vec<String> {
+        items(&status["nodes"]).filter(is_chosen).map(|node| format!("duemq@node{}", node["id"])).collect()
+    };
+    let (all, running) = (names(|_| true), names(|node| node["problem"].is_null()));
+    (status["disk_nodes"], status["running_nodes"], status["partitions"]) = (json!(all), json!(running), json!({}));
+    print(session, status, &[("Basics", basics), ("Nodes", nodes), ("Disk Nodes", all), ("Running Nodes", running)])
 }

@@ -110,6 +110,10 @@ const FEATURE_FLAGS: Listing = Listing {
     others: "stability provided_by desc doc_url",
 };
 
+/// The columns that scripts compute with. Where DueMQ counts nothing, they are 0.
+const COUNTS: &str = "memory messages_ready_ram messages_unacknowledged_ram messages_ram message_bytes_ram disk_reads
+    disk_writes recv_oct recv_cnt send_oct send_cnt send_pend messages_uncommitted acks_uncommitted messages_unconfirmed";
+
 impl Command {
     pub fn run(self, session: &Session) -> anyhow::Result<()> {
         let (vhost, is_empty) = (session.vhost(), matches!(self, Self::ListQueues { offline: true, .. }));
@@ -183,6 +187,7 @@ impl Listing {
 fn cell(object: &Value, column: &Column, is_json: bool) -> Value {
     match (column.name, column.field.split('/').fold(object, |object, field| &object[field])) {
         ("source_kind", _) => "exchange".into(),
+        (name, Value::Null) if COUNTS.split_whitespace().any(|count| count == name) => 0.into(),
         (_, Value::Null) => "".into(),
         ("effective_policy_definition", Value::Object(table)) if !is_json => {
             let binary = |value: &Value| if value.is_string() { format!("<<{value}>>") } else { value.to_string() };

@@ -2,12 +2,15 @@
 
 mod cluster;
 mod definitions;
+mod diagnostics;
 mod limits;
 mod listings;
 mod node;
 mod permissions;
+mod plugins;
 mod policies;
 mod queues;
+mod running;
 mod schedule_lines;
 mod schedules;
 mod shovels;
@@ -23,6 +26,8 @@ use anyhow::Context;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
+pub use self::plugins::BUILT_IN_PLUGINS;
+pub use self::running::{log_level, size_in_bytes};
 use crate::Exit;
 use crate::client::Client;
 use crate::output::Output;
@@ -57,9 +62,20 @@ pub enum Command {
     Shovels(shovels::Command),
     #[command(flatten)]
     Definitions(definitions::Command),
+    #[command(flatten)]
+    Running(running::Command),
+    #[command(flatten)]
+    Diagnostics(diagnostics::Command),
+    #[command(flatten)]
+    Plugins(plugins::Command),
 }
 
 impl Command {
+    /// Whether rabbitmqctl prints this list's header only when asked to.
+    pub fn has_no_usual_header(&self) -> bool {
+        matches!(self, Self::Permissions(permissions::Command::ListUserTopicPermissions { .. }))
+    }
+
     pub fn run(self, session: &Session) -> anyhow::Result<()> {
         match self {
             Self::Node(command) => command.run(session),
@@ -75,6 +91,9 @@ impl Command {
             Self::Policies(command) => command.run(session),
             Self::Shovels(command) => command.run(session),
             Self::Definitions(command) => command.run(session),
+            Self::Running(command) => command.run(session),
+            Self::Diagnostics(command) => command.run(session),
+            Self::Plugins(command) => command.run(session),
         }
     }
 }
@@ -83,11 +102,24 @@ pub struct Session {
     pub client: Client,
     pub output: Output,
     pub chosen_vhost: Option<String>,
+    /// The version of RabbitMQ to give, if the program was called by the name of one of its tools.
+    pub as_rabbitmqctl: Option<String>,
 }
 
 impl Session {
     fn vhost(&self) -> &str {
         self.chosen_vhost.as_deref().unwrap_or("/")
+    }
+
+    /// Whether the broker on this machine waits for `start_app`.
+    fn is_suspended(&self) -> bool {
+        self.client.require_local("").is_ok() && self.client.get(&["local", "suspended"]).send().is_ok()
+    }
+
+    /// For a sentence about a command that has succeeded, so this never fails.
+    fn node_name(&self) -> String {
+        let path: &[&str] = if self.client.require_local("").is_ok() { &["local", "node"] } else { &["overview"] };
+        text(&self.client.get(path).query("columns", Some("node")).send().unwrap_or_default()["node"]).into()
     }
 
     /// Names a missing vhost, which the API's 404 does not tell from a missing object.

@@ -24,15 +24,15 @@ pub enum Command {
     /// Check that the broker answers
     Ping,
     /// Wait until the broker answers, for 300 seconds unless --timeout is given
-    #[command(alias = "wait")]
-    AwaitStartup {
-        #[arg(hide = true)]
+    AwaitStartup,
+    /// The same, with rabbitmqctl's words
+    Wait {
+        /// Not read
         pid_file: Option<PathBuf>,
-        #[arg(short = 'P', long, hide = true)]
+        /// Give up when this process has ended
+        #[arg(short = 'P', long)]
         pid: Option<u32>,
     },
-    /// Check that the broker is running. It has no application that could be stopped apart from it
-    StartApp,
     /// Check that the broker answers and, in a cluster, reaches a leader
     NodeHealthCheck,
     /// Wait until this many nodes are running, for 300 seconds unless --timeout is given
@@ -58,11 +58,11 @@ pub enum Command {
     Backup { folder: PathBuf },
 }
 
-fn is_unreachable(error: &anyhow::Error) -> bool {
+pub(super) fn is_unreachable(error: &anyhow::Error) -> bool {
     error.downcast_ref::<Failure>().is_some_and(|failure| failure.exit == Exit::Unavailable && !failure.is_final)
 }
 
-fn ping(session: &Session) -> anyhow::Result<()> {
+pub(super) fn ping(session: &Session) -> anyhow::Result<()> {
     session.client.get(&["cluster-name"]).send().map(drop)
 }
 
@@ -76,8 +76,18 @@ impl Command {
                 None => single_node_status(session),
             },
             Self::Ping => ping(session).and_then(|()| Ok(output.result("Ping succeeded", json!({"result": "ok"}))?)),
-            Self::AwaitStartup { .. } => patiently(session, || ping(session)),
-            Self::StartApp => ping(session),
+            Self::AwaitStartup => patiently(session, || ping(session)),
+            Self::Wait { pid, .. } => {
+                patiently(session, || match pid {
+                    Some(pid) if !Path::new(&format!("/proc/{pid}")).exists() => {
+                        Err(Exit::Software.because("process is not running"))
+                    }
+                    _ => ping(session),
+                })?;
+                let node = session.node_name();
+                output.inform(format!("Waiting for applications 'rabbit_and_plugins' to start on node '{node}'"))?;
+                Ok(output.inform(format!("Applications 'rabbit_and_plugins' are running on node '{node}'"))?)
+            }
             Self::NodeHealthCheck => {
                 client.get(&["healthchecks", "node"]).send()?;
                 Ok(output.inform("Health check passed")?)
@@ -92,7 +102,8 @@ impl Command {
                 request.send_or(Exit::Usage, "DueMQ has no such feature flag; list_feature_flags shows them").map(drop)
             }
             Self::Version => {
-                Ok(output.result(env!("CARGO_PKG_VERSION"), json!({"version": env!("CARGO_PKG_VERSION")}))?)
+                let version = session.as_rabbitmqctl.as_deref().unwrap_or(env!("CARGO_PKG_VERSION"));
+                Ok(output.result(version, json!({"version": version}))?)
             }
             Self::SetClusterName { name } => {
                 output.inform(format!("Setting cluster name to {name} ..."))?;
@@ -121,7 +132,7 @@ fn require_nodes(session: &Session, count: usize) -> anyhow::Result<()> {
 }
 
 /// Tries again while the broker is unavailable.
-fn patiently(session: &Session, attempt: impl Fn() -> anyhow::Result<()>) -> anyhow::Result<()> {
+pub(super) fn patiently(session: &Session, attempt: impl Fn() -> anyhow::Result<()>) -> anyhow::Result<()> {
     let (start, patience) = (Instant::now(), session.client.timeout.unwrap_or(STARTUP_PATIENCE));
     loop {
         match attempt() {
@@ -161,7 +172,7 @@ fn labelled(object: &Value, labels: &[(&str, &str)]) -> Vec<String> {
     present.filter(|(_, value)| !value.is_null()).map(|(label, value)| format!("{label}: {}", plain(value))).collect()
 }
 
-fn alarms<'a>(nodes: impl Iterator<Item = &'a Value>) -> Vec<String> {
+pub(super) fn alarms<'a>(nodes: impl Iterator<Item = &'a Value>) -> Vec<String> {
     let raised = nodes.flat_map(|node| {
         let kinds = [("disk_free_alarm", "Free disk space"), ("mem_alarm", "Memory")];
         kinds.into_iter().filter(|(field, _)| node[*field] == true).map(|(_, kind)| (kind, text(&node["name"])))
@@ -169,7 +180,7 @@ fn alarms<'a>(nodes: impl Iterator<Item = &'a Value>) -> Vec<String> {
     raised.map(|(kind, node)| format!("{kind} alarm on node {node}")).collect()
 }
 
-fn listeners(overview: &Value) -> (Value, Vec<String>) {
+pub(super) fn listeners(overview: &Value) -> (Value, Vec<String>) {
     let each =
         || items(&overview["listeners"]).map(|it| (&it["node"], &it["ip_address"], &it["port"], &it["protocol"]));
     let json = each()
@@ -248,6 +259,7 @@ fn single_node_status(session: &Session) -> anyhow::Result<()> {
         "cluster_name": overview["cluster_name"],
         "disk_nodes": all,
         "running_nodes": running,
+        "partitions": {},
         "alarms": alarms,
         "listeners": {text(&overview["node"]): listeners},
     });

@@ -49,7 +49,7 @@ pub enum Command {
 
 impl Command {
     pub fn run(self, session: &Session) -> anyhow::Result<()> {
-        let (Session { client, output, chosen_vhost }, vhost) = (session, session.vhost());
+        let (Session { client, output, chosen_vhost, .. }, vhost) = (session, session.vhost());
         let delete = |verb: &str, name: &str, more: &[&str]| {
             output.inform(format!("{verb} shovel \"{name}\" in vhost \"{vhost}\" ..."))?;
             let missing = format!("Shovel \"{name}\" was not found in vhost \"{vhost}\"");

@@ -13,6 +13,8 @@ pub enum Command {
     AddVhost(Vhost),
     /// Change a virtual host's description, tags or default queue type
     UpdateVhostMetadata(Vhost),
+    /// Replace a virtual host's tags
+    SetVhostTags { name: String, tags: Vec<String> },
     /// Delete a virtual host and everything in it
     DeleteVhost { name: String },
     /// Refuse to delete a virtual host from now on
@@ -66,6 +68,10 @@ impl Command {
                 output.inform(format!("Updating metadata of vhost \"{}\" ...", vhost.name))?;
                 client.get(&["vhosts", &vhost.name]).send_or(Exit::BadData, missing(&vhost.name))?;
                 vhost.store(session)
+            }
+            Self::SetVhostTags { name, tags } => {
+                let vhost = Vhost { name, description: None, tags: Some(tags.join(",")), default_queue_type: None };
+                Self::UpdateVhostMetadata(vhost).run(session)
             }
             Self::DeleteVhost { name } => {
                 output.inform(format!("Deleting vhost \"{name}\" ..."))?;

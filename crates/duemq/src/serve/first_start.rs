@@ -1,4 +1,4 @@
-//! What a new data folder gets, the vhost `/` and its first administrator, and the definitions file.
+//! What a new data folder gets, the first vhost and its administrator, and the definitions file.
 
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
@@ -13,9 +13,8 @@ use duemq_engine::Handle;
 use duemq_management::{Identity, Management, definitions, users};
 use tokio::sync::OnceCell;
 
+use crate::settings::rabbitmq::DefaultUser;
 use crate::settings::{AccessSettings, PASSWORD_VARIABLE, Settings};
-
-const FIRST_VHOST: &str = "/";
 
 /// All that precedes the first client. A node that leads its cluster more than once does it only the first time.
 pub fn preparation(
@@ -39,7 +38,7 @@ pub fn preparation(
                 if let Some(file) = &settings.definitions {
                     import_definitions(management, file).await?;
                 }
-                warn_of_missing_users(management, settings.access.admin_user.as_deref()).await
+                warn_of_missing_users(management, settings).await
             };
             done.get_or_try_init(prepare).await.copied()
         })
@@ -47,37 +46,63 @@ pub fn preparation(
 }
 
 async fn set_up(handle: &Handle, settings: &Settings) -> anyhow::Result<()> {
-    let guest = settings.definitions.is_none().then(|| ("guest", b"guest".to_vec()));
-    let Some((name, password)) = credentials(&settings.access)?.or(guest) else { return Ok(()) };
-    let (hash, tags) = (PasswordHash::of(&password)?, vec!["administrator".into()]);
+    let (usual, inherited) = (DefaultUser::default(), &settings.inherited.default_user);
+    let (name, password, rights) = match credentials(&settings.access)? {
+        Some((name, password)) => (name, password, &usual),
+        None if settings.definitions.is_some() && inherited.has_known_password() => return Ok(()),
+        None => (inherited.name.as_str(), inherited.password.clone().into_bytes(), inherited),
+    };
+    if password == usual.password.as_bytes() && !settings.access.loopback_users.iter().any(|it| it == name) {
+        tracing::warn!(user = name, "this user has RabbitMQ's default password, and may log in from anywhere");
+    }
+    let hash = PasswordHash::of(&password)?;
     let user = User {
         name: name.into(),
         password_hash: hash.text,
         hashing_algorithm: hash.algorithm,
-        tags,
+        tags: rights.tags.clone(),
         ..User::default()
     };
-    handle.command(Install { administrator: user, everything: Pattern::try_from(".*".to_owned())? }).await??;
+    let [configure, write, read] = rights.patterns.clone().map(Pattern::try_from);
+    let (vhost, patterns) = (settings.access.default_vhost.clone(), [configure?, write?, read?]);
+    handle.command(Install { vhost, administrator: user, patterns }).await??;
     tracing::info!(user = name, "created the first administrator");
     Ok(())
 }
 
-async fn warn_of_missing_users(management: &Management, administrator: Option<&str>) -> anyhow::Result<()> {
+async fn warn_of_missing_users(management: &Management, settings: &Settings) -> anyhow::Result<()> {
     let users = users::list(management, &Identity::Operator).await?;
-    let problem = match administrator {
+    let lacks = |name: &str| users.iter().all(|user| user.name != name);
+    let (guest, inherited) = (DefaultUser::default().name, &settings.inherited.default_user.name);
+    let is_open = management.settings().listeners.iter().any(|listener| !listener.address.ip().is_loopback());
+    if is_open && !lacks(&guest) && settings.access.loopback_users.contains(&guest) {
+        tracing::warn!(
+            "guest may log in only from this machine or container. To allow it from outside, set \
+             RABBITMQ_DEFAULT_USER=guest, or loopback_users.guest = false in rabbitmq.conf"
+        );
+    }
+    let problem = match &settings.access.admin_user {
         _ if users.is_empty() => "the broker has no users",
-        Some(name) if users.iter().all(|user| user.name != name) => "admin_user acts only on a new data folder",
+        Some(name) if lacks(name) => "admin_user acts only on a new data folder",
+        None if *inherited != guest && lacks(inherited) => "RabbitMQ's default user is made only in a new data folder",
         _ => return Ok(()),
     };
     tracing::warn!("{problem}; `duemq ctl add_user` makes a user");
     Ok(())
 }
 
-async fn import_definitions(management: &Management, file: &Path) -> anyhow::Result<()> {
-    let import =
-        async { anyhow::Ok(definitions::import(management, &Identity::Operator, None, std::fs::read(file)?).await?) };
-    let report = import.await.with_context(|| format!("cannot import the definitions in {}", file.display()))?;
-    tracing::info!(?file, "imported definitions ({})", report.summary());
+async fn import_definitions(management: &Management, path: &Path) -> anyhow::Result<()> {
+    let cannot = |path: &Path| format!("cannot import the definitions in {}", path.display());
+    let files = if path.is_dir() { crate::folders::files_in(path, "json") } else { Ok(vec![path.into()]) };
+    let files = files.with_context(|| cannot(path))?;
+    ensure!(!files.is_empty(), "{}: it is a folder without a .json file", cannot(path));
+    for file in files {
+        let import = async {
+            anyhow::Ok(definitions::import(management, &Identity::Operator, None, std::fs::read(&file)?).await?)
+        };
+        let report = import.await.with_context(|| cannot(&file))?;
+        tracing::info!(?file, "imported definitions ({})", report.summary());
+    }
     Ok(())
 }
 
@@ -101,22 +126,25 @@ fn credentials(settings: &AccessSettings) -> anyhow::Result<Option<(&str, Vec<u8
 
 /// The vhost, its administrator and the permission are one batch, so a crash leaves all of them or a new folder.
 struct Install {
+    vhost: String,
     administrator: User,
-    everything: Pattern,
+    patterns: [Pattern; 3],
 }
 
 impl Command for Install {
     type Outcome = Result<(), Refusal>;
 
     fn vhost(&self) -> Option<&str> {
-        Some(FIRST_VHOST)
+        Some(&self.vhost)
     }
 
     fn run(&mut self, broker: &mut Broker) -> Result<Self::Outcome, Wait> {
-        let (core, name, description) = (broker.core_mut(), FIRST_VHOST.into(), "Default virtual host".into());
-        let vhost = admin::set_vhost(core, VhostDefinition { name, description, ..VhostDefinition::default() });
+        let (core, name, description) = (broker.core_mut(), self.vhost.clone(), "Default virtual host".into());
+        let default_queue_kind = core.config().default_queue_kind;
+        let vhost = VhostDefinition { name, description, default_queue_kind, ..VhostDefinition::default() };
+        let vhost = admin::set_vhost(core, vhost);
         admin::set_user(core, self.administrator.clone());
-        let [configure, write, read] = [&self.everything; 3].map(Pattern::clone);
+        let [configure, write, read] = self.patterns.clone();
         let user = self.administrator.name.clone();
         Ok(admin::set_permission(core, Permission { vhost, user, configure, write, read }))
     }

@@ -27,10 +27,14 @@ pub async fn pause_after(error: io::Error) {
 }
 
 impl Listener {
-    pub fn bind(scheme: &'static str, address: SocketAddr) -> anyhow::Result<Self> {
+    /// An IPv6 address also takes clients in IPv4, unless those have a listener of their own.
+    pub fn bind(scheme: &'static str, address: SocketAddr, has_ipv4: bool) -> anyhow::Result<Self> {
         let bind = || {
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(true)?;
+            if address.is_ipv6() && has_ipv4 {
+                socket2::SockRef::from(&socket).set_only_v6(true)?;
+            }
             socket.bind(address)?;
             socket.listen(4096)
         };
@@ -48,6 +52,10 @@ impl Listener {
         let is_behind =
             if self.scheme.starts_with("amqp") { logins.proxy_protocol } else { logins.http_proxy_protocol };
         Self { proxy_header: if is_behind { ProxyHeader::Within(time) } else { ProxyHeader::None }, ..self }
+    }
+
+    pub fn url(&self) -> String {
+        format!("{}://{}", self.scheme, self.address)
     }
 
     pub async fn accept(&self) -> (TcpStream, SocketAddr) {

@@ -1,31 +1,32 @@
 //! The socket in the data folder. Whoever can open it could read the data anyway, so it asks for no password.
-//! It alone can stop the broker and make it write a backup.
+//! It alone can stop the broker, make it write a backup, and change settings while it runs.
 
-use std::convert::Infallible;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use anyhow::Context;
-use axum::body::{Body, Bytes};
+use anyhow::{Context, anyhow, ensure};
+use axum::body::Bytes;
 use axum::http::StatusCode;
-use axum::routing::post;
+use axum::routing::{get, post};
 use axum::{Json, Router};
+use bytesize::ByteSize;
+use duemq_broker::{Broker, Command};
 use duemq_cluster::Cluster;
+use duemq_core::Wait;
 use duemq_ctl::socket;
 use duemq_engine::Handle;
 use rustix::process::geteuid;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::Notify;
 
+use super::ending::{Ending, Endings};
 use super::http::Site;
 use super::listener::pause_after;
+use super::listeners::usual_http_address;
+use super::logging;
 use crate::backup;
 use crate::settings::Settings;
-
-const USUAL_HTTP_PORT: u16 = 15672;
 
 pub struct LocalSocket {
     listener: UnixListener,
@@ -41,7 +42,8 @@ impl LocalSocket {
         let listener = socket::with_address(data_dir, |address| UnixListener::bind(address))
             .and_then(|listener| fs::set_permissions(&path, Permissions::from_mode(0o600)).map(|()| listener))
             .with_context(|| format!("cannot listen on {}", path.display()))?;
-        let is_usual = data_dir == socket::DEFAULT_DATA_DIR || settings.http_listen.port() == USUAL_HTTP_PORT;
+        let is_usual =
+            data_dir == socket::DEFAULT_DATA_DIR || settings.as_rabbitmq || usual_http_address(settings).is_some();
         if is_usual && let Err(error) = socket::put_up_signpost(data_dir) {
             tracing::info!("`duemq ctl` may need --data-dir, since the temporary folder cannot be used: {error}");
         }
@@ -72,7 +74,25 @@ fn is_trusted(stream: &UnixStream) -> bool {
     stream.peer_cred().is_ok_and(|peer| [0, geteuid().as_raw()].contains(&peer.uid()))
 }
 
-pub fn routes(handle: Handle, cluster: Option<Cluster>, data_dir: PathBuf, stop: Arc<Notify>) -> Router {
+pub fn failure(status: StatusCode, reason: String) -> (StatusCode, Json<Value>) {
+    let error = status.canonical_reason().unwrap_or_default().to_lowercase().replace(' ', "_");
+    (status, Json(json!({"error": error, "reason": reason})))
+}
+
+pub fn outcome(result: anyhow::Result<Value>) -> (StatusCode, Json<Value>) {
+    match result {
+        Ok(report) => (StatusCode::OK, Json(report)),
+        Err(error) => failure(StatusCode::BAD_REQUEST, format!("{error:#}")),
+    }
+}
+
+pub fn routes(
+    handle: Handle,
+    cluster: Option<Cluster>,
+    node: &duemq_management::Settings,
+    endings: &Endings,
+) -> Router {
+    let (data_dir, is_single, broker) = (node.data_dir.clone(), cluster.is_none(), handle.clone());
     let back_up = async move |body: Bytes| {
         let checkpoint = async {
             match &cluster {
@@ -84,17 +104,44 @@ pub fn routes(handle: Handle, cluster: Option<Cluster>, data_dir: PathBuf, stop:
             let request: backup::Request = duemq_management::json::parse(&body)?;
             anyhow::Ok(json!({"bytes": backup::write(checkpoint, &data_dir, &request).await?, "path": request.path}))
         };
-        match write.await {
-            Ok(report) => (StatusCode::OK, Json(report)),
-            Err(error) => {
-                (StatusCode::BAD_REQUEST, Json(json!({"error": "bad_request", "reason": format!("{error:#}")})))
-            }
-        }
+        outcome(write.await)
     };
-    // The answer's body never comes. The connection ends with the process, which tells the client when that is.
-    let stop = async move || {
-        stop.notify_one();
-        (StatusCode::ACCEPTED, Body::from_stream(futures_util::stream::pending::<Result<Bytes, Infallible>>()))
+    let set_disk_free_limit = async move |size: String| {
+        let set = async {
+            ensure!(is_single, "in a cluster, change the setting disk_free_limit and restart");
+            let ByteSize(bytes) = size.parse().map_err(|_| anyhow!("expected a size, such as 2GB, not {size:?}"))?;
+            broker.command(SetDiskFreeLimit(bytes)).await?;
+            Ok(Value::Null)
+        };
+        outcome(set.await)
     };
-    Router::new().route("/api/local/backup", post(back_up)).route("/api/local/stop", post(stop))
+    let set_log_level = async |level: String| {
+        outcome(level.parse().map(logging::set_level).map(|()| Value::Null).map_err(anyhow::Error::new))
+    };
+    let listeners = node.listeners.iter().map(|duemq_management::Listener { protocol, address, .. }| {
+        json!({"node": node.node, "protocol": protocol, "ip_address": address.ip(), "port": address.port()})
+    });
+    let about = Json(json!({"node": node.node, "listeners": listeners.collect::<Vec<_>>()}));
+    Router::new()
+        .route("/api/local/node", get(async move || about))
+        .route("/api/local/backup", post(back_up))
+        .route("/api/local/set-disk-free-limit", post(set_disk_free_limit))
+        .route("/api/local/set-log-level", post(set_log_level))
+        .route("/api/local/stop", endings.route(Ending::Exit))
+        .route("/api/local/stop-app", endings.route(Ending::Suspend))
+}
+
+struct SetDiskFreeLimit(u64);
+
+impl Command for SetDiskFreeLimit {
+    type Outcome = ();
+
+    fn vhost(&self) -> Option<&str> {
+        None
+    }
+
+    fn run(&mut self, broker: &mut Broker) -> Result<(), Wait> {
+        broker.core_mut().set_disk_free_limit(self.0);
+        Ok(())
+    }
 }

@@ -1,5 +1,6 @@
 //! The log, on standard error.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tracing::Level;
@@ -7,6 +8,7 @@ use tracing::level_filters::LevelFilter;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
+use tracing_subscriber::{Registry, reload};
 
 use crate::settings::LogFormat;
 
@@ -14,6 +16,7 @@ use crate::settings::LogFormat;
 const WAITING_LINES: usize = 4096;
 
 static IS_SERVING: AtomicBool = AtomicBool::new(false);
+static SOURCES: OnceLock<reload::Handle<Targets, Registry>> = OnceLock::new();
 
 /// From now on no line makes its thread wait, unless it is an error: that may be the last thing that the process says.
 pub fn stop_waiting() {
@@ -25,13 +28,23 @@ pub fn start(level: LevelFilter, format: LogFormat) -> WorkerGuard {
     let (queue, guard) = NonBlockingBuilder::default().buffered_lines_limit(WAITING_LINES).finish(std::io::stderr());
     let writer =
         std::io::stderr.with_filter(|line| *line.level() == Level::ERROR || !IS_SERVING.load(Relaxed)).or_else(queue);
-    let log = tracing_subscriber::fmt().with_writer(writer).with_target(false).with_max_level(level);
-    // The cluster says what matters in its own words. Raft's account has several lines for each retry.
-    let raft = if level >= LevelFilter::DEBUG { LevelFilter::INFO } else { LevelFilter::OFF };
-    let sources = Targets::new().with_default(level).with_target("openraft", raft);
+    let (sources, handle) = reload::Layer::new(sources(level));
+    let _ = SOURCES.set(handle);
+    let log = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false);
+    let filtered = tracing_subscriber::registry().with(sources);
     match format {
-        LogFormat::Text => log.finish().with(sources).init(),
-        LogFormat::Json => log.json().flatten_event(true).finish().with(sources).init(),
+        LogFormat::Text => filtered.with(log).init(),
+        LogFormat::Json => filtered.with(log.json().flatten_event(true)).init(),
     }
     guard
+}
+
+pub fn set_level(level: LevelFilter) {
+    SOURCES.get().map(|handle| handle.reload(sources(level)));
+}
+
+fn sources(level: LevelFilter) -> Targets {
+    // The cluster says what matters in its own words. Raft's account has several lines for each retry.
+    let raft = if level >= LevelFilter::DEBUG { LevelFilter::INFO } else { LevelFilter::OFF };
+    Targets::new().with_default(level).with_target("openraft", raft)
 }

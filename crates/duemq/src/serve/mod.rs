@@ -2,16 +2,20 @@
 
 mod amqp;
 mod cluster_admin;
+mod ending;
 mod first_start;
 mod forwarding;
 mod http;
 mod listener;
+mod listeners;
 mod local;
 mod logging;
 mod node;
 mod peer_certificate;
 mod proxy;
 mod routes;
+mod supervisor;
+mod suspended;
 mod tls;
 
 use std::process::ExitCode;
@@ -22,28 +26,42 @@ use anyhow::Context;
 use duemq_auth::Logins;
 use duemq_shovel::Shovels;
 use duemq_store::DiskFolder;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
+use self::ending::{Ending, Endings};
 use self::forwarding::AmqpDispatcher;
-use self::listener::Listener;
+use self::listeners::Listeners;
 use self::local::LocalSocket;
 use self::node::Node;
 use self::tls::Tls;
-use crate::settings::Settings;
+use crate::settings::{Settings, rabbitmq};
 
 pub fn run(settings: Settings) -> anyhow::Result<ExitCode> {
-    let _log = logging::start(settings.log_level, settings.log_format);
-    crate::settings::warn_of_misspelt_variables();
-    crate::open_files::raise_limit();
-    tokio::runtime::Runtime::new()?.block_on(serve(Arc::new(settings)))?;
-    Ok(ExitCode::SUCCESS)
+    if let Some(owner) = settings.run_as {
+        owner.take_over(&settings.data_dir)?;
+    }
+    let log = logging::start(settings.log_level, settings.log_format);
+    let (settings, runtime) = (Arc::new(settings), tokio::runtime::Runtime::new()?);
+    let ending = match suspended::is_suspended() {
+        true => runtime.block_on(suspended::wait(settings))?,
+        false => runtime.block_on(serve(settings))?,
+    };
+    drop((runtime, log));
+    match ending {
+        Ending::Exit => Ok(ExitCode::SUCCESS),
+        _ => match suspended::start_anew(ending == Ending::Suspend)? {},
+    }
 }
 
-async fn serve(settings: Arc<Settings>) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let mut hangup = signal(SignalKind::hangup())?;
+async fn serve(settings: Arc<Settings>) -> anyhow::Result<Ending> {
+    let mut endings = Endings::new()?;
+    crate::settings::warn_of_misspelt_variables();
+    settings.inherited.log();
+    if settings.as_rabbitmq {
+        tracing::info!("the data is in {}", settings.data_dir.display());
+        rabbitmq::warn_of_unread_data(&settings.data_dir);
+    }
+    crate::open_files::raise_limit();
     let config = settings.core()?;
     let (limits, handshake_timeout) = (config.limits, Duration::from_millis(config.limits.handshake_timeout_ms));
     let tls = Tls::load(&settings.tls, handshake_timeout)?;
@@ -51,26 +69,18 @@ async fn serve(settings: Arc<Settings>) -> anyhow::Result<()> {
     let cluster = settings.cluster.read(&settings.data_dir)?;
 
     let folder = Arc::new(DiskFolder::claim(&settings.data_dir)?);
-    let bind =
-        |scheme, address| Listener::bind(scheme, address).map(|it| it.behind_proxy(&settings, handshake_timeout));
-    let amqp = bind("amqp", settings.amqp_listen)?;
-    let http = bind("http", settings.http_listen)?;
-    let amqps = settings.tls.amqps_listen.map(|address| bind("amqps", address)).transpose()?;
-    let https = settings.tls.https_listen.map(|address| bind("https", address)).transpose()?;
-    let ready = format!("DueMQ is ready: amqp://{} http://{}", amqp.address, http.address);
+    supervisor::write_pid_file(&settings);
+    let bound = Listeners::bind(&settings, handshake_timeout)?;
+    let ready = bound.ready_line();
 
     let mut node = Node::open(&settings, cluster, folder, config, logins.clone())
         .await
         .with_context(|| format!("cannot open the data folder {}", settings.data_dir.display()))?;
     let handle = node.handle();
 
-    let bound = [("amqp", Some(&amqp)), ("http", Some(&http)), ("amqp/ssl", amqps.as_ref()), ("https", https.as_ref())];
-    let bound = bound.into_iter().filter_map(|(protocol, listener)| {
-        let certificate_ends =
-            tls.as_ref().filter(|_| !matches!(protocol, "amqp" | "http")).map(|tls| tls.ends.clone());
-        Some(duemq_management::Listener { protocol, address: listener?.address, certificate_ends })
-    });
-    let management = routes::management(handle.clone(), node.cluster(), logins, &settings, bound.collect());
+    let described = bound.describe(tls.as_deref());
+    let management = routes::management(handle.clone(), node.cluster(), logins, &settings, described);
+    let local_routes = local::routes(handle.clone(), node.cluster(), management.settings(), &endings);
     let prepare = first_start::preparation(handle.clone(), node.cluster(), management.clone(), settings.clone());
     let shovels = management.component::<Shovels>(duemq_shovel::COMPONENT).cloned();
     let most_connections = settings.limits.max_http_connections.get();
@@ -79,39 +89,32 @@ async fn serve(settings: Arc<Settings>) -> anyhow::Result<()> {
     let site = http::Site { router: forwarding::to_leader(site.router, node.cluster()), ..site };
     let dispatcher = AmqpDispatcher::new(handle.clone(), node.cluster(), limits.max_connections);
     let mut listeners = JoinSet::new();
-    let stop = Arc::new(Notify::new());
-    let router = site.router.clone().merge(local::routes(
-        handle.clone(),
-        node.cluster(),
-        settings.data_dir.clone(),
-        stop.clone(),
-    ));
-    let local_site = http::Site { router: duemq_api::operator_router(router), ..site };
+    let local_site = http::Site { router: duemq_api::operator_router(site.router.clone().merge(local_routes)), ..site };
+    let metrics_site = http::Site { router: routes::metrics(site.router.clone(), settings.metrics_per_object), ..site };
     listeners.spawn(LocalSocket::bind(&settings)?.serve(local_site));
-    listeners.spawn(amqp::serve(amqp, dispatcher.clone(), limits.max_connections));
-    listeners.spawn(site.clone().serve(http, None));
-    if let Some((amqps, tls)) = amqps.zip(tls.clone()) {
-        listeners.spawn(amqp::serve_tls(amqps, tls, dispatcher, limits.max_connections));
+    for listener in bound.amqp {
+        listeners.spawn(amqp::serve(listener, dispatcher.clone(), limits.max_connections));
     }
-    if let Some(https) = https {
-        listeners.spawn(site.serve(https, tls.clone()));
+    for (listener, tls) in bound.amqps.into_iter().zip(tls.iter().cycle()) {
+        listeners.spawn(amqp::serve_tls(listener, tls.clone(), dispatcher.clone(), limits.max_connections));
+    }
+    let sites = [(bound.http, &site, None), (bound.https, &site, tls.as_ref()), (bound.metrics, &metrics_site, None)];
+    for (bound, site, tls) in sites {
+        bound.into_iter().for_each(|listener| _ = listeners.spawn(site.clone().serve(listener, tls.cloned())));
     }
 
+    supervisor::announce_ready(&ready);
     logging::stop_waiting();
-    println!("{ready}");
-    loop {
-        tokio::select! {
-            _ = hangup.recv() => tls.iter().for_each(|tls| tls.reload()),
-            error = &mut failure => return Err(error),
-            _ = terminate.recv() => break,
-            _ = interrupt.recv() => break,
-            () = stop.notified() => break,
-        }
+    let ending = tokio::select! {
+        error = &mut failure => return Err(error),
+        ending = endings.next(|| tls.iter().for_each(|tls| tls.reload())) => ending,
+    };
+    if ending == Ending::Exit {
+        supervisor::announce_stop();
     }
-    tracing::info!("stopping");
     listeners.shutdown().await;
     if let Some(shovels) = shovels {
         shovels.stop().await;
     }
-    node.stop().await
+    node.stop().await.map(|()| ending)
 }

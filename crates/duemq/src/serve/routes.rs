@@ -3,6 +3,10 @@
 use std::sync::Arc;
 
 use axum::Router;
+use axum::extract::Request;
+use axum::http::Uri;
+use axum::middleware::map_request;
+use axum::routing::get_service;
 use duemq_auth::Logins;
 use duemq_cluster::Cluster;
 use duemq_engine::Handle;
@@ -36,4 +40,17 @@ pub fn router(management: Management) -> Router {
     let mut routes = duemq_api::routes();
     duemq_shovel::add_routes(&mut routes);
     routes.into_router(management.clone()).merge(duemq_console::router(management))
+}
+
+/// The part of `router` for the listener that has metrics alone.
+pub fn metrics(router: Router, is_per_object: bool) -> Router {
+    let router = if is_per_object { duemq_api::operator_router(router) } else { router };
+    let paths = ["/metrics", "/metrics/per-object", "/metrics/detailed"];
+    let metrics = paths.iter().fold(Router::new(), |metrics, path| metrics.route(path, get_service(router.clone())));
+    metrics.layer(map_request(move |mut request: Request| async move {
+        if is_per_object && request.uri().path() == paths[0] {
+            *request.uri_mut() = Uri::from_static(paths[1]);
+        }
+        request
+    }))
 }

@@ -43,7 +43,7 @@ pub struct Tls {
 
 impl Tls {
     pub fn load(settings: &TlsSettings, handshake_timeout: Duration) -> anyhow::Result<Option<Arc<Self>>> {
-        let is_wanted = settings.amqps_listen.or(settings.https_listen).is_some();
+        let is_wanted = !settings.amqps_listen.0.is_empty() || !settings.https_listen.0.is_empty();
         match (settings.tls_cert.clone(), settings.tls_key.clone()) {
             (None, None) if !is_wanted => Ok(None),
             _ if !is_wanted => bail!("nothing would use the TLS certificate; set amqps_listen, https_listen or both"),

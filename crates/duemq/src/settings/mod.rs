@@ -1,25 +1,30 @@
 //! Everything an operator can set. Each field is a flag, an environment variable and a key of the settings file.
 
+mod addresses;
 mod client_certificates;
 mod cluster;
 mod limits;
 mod logins;
 mod oauth2;
+pub mod rabbitmq;
 mod sources;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::ValueEnum;
-use clap::builder::NonEmptyStringValueParser;
-use duemq_core::Config;
+use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
+use duemq_core::{Config, QueueKind, Span};
 use tracing::level_filters::LevelFilter;
 
+pub use self::addresses::Addresses;
 pub use self::client_certificates::{ClientCertificateSettings, LoginFrom, SanType, Verify};
 use self::cluster::ClusterSettings;
 use self::limits::LimitSettings;
 use self::logins::LoginSettings;
-pub use self::sources::{data_dir_in, warn_of_misspelt_variables, with_sources, without_empty_variables};
+pub use self::sources::{
+    Defaults, data_dir_in, is_as_rabbitmq, warn_of_misspelt_variables, with_sources, without_empty_variables,
+};
 
 /// Not a flag, because every user of the machine can read those.
 pub const PASSWORD_VARIABLE: &str = "DUEMQ_ADMIN_PASSWORD";
@@ -28,24 +33,42 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
     text.parse().map_err(|_| "expected an IP address and a port, such as 127.0.0.1:5672")
 }
 
+fn queue_kind() -> impl TypedValueParser<Value = QueueKind> {
+    let names = PossibleValuesParser::new(["classic", "quorum"]);
+    names.map(|name| if name == "quorum" { QueueKind::Quorum } else { QueueKind::Classic })
+}
+
 #[derive(clap::Args)]
 pub struct Settings {
-    /// A TOML file with any of these settings. Environment variables and flags override it
+    /// A TOML file with any of these settings, or a rabbitmq.conf. Environment variables and flags override it
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
+    /// Stand in for RabbitMQ: read /etc/rabbitmq and its variables, listen on every interface, and keep the data on
+    /// its volume
+    #[arg(long)]
+    pub as_rabbitmq: bool,
+    /// If started by root, give the data folder to this user and group, and run as them
+    #[arg(long, value_name = "UID:GID")]
+    pub run_as: Option<crate::owner::Owner>,
     /// The folder for all data. It is created if it is missing
     #[arg(long, value_name = "DIR", default_value = duemq_ctl::socket::DEFAULT_DATA_DIR)]
     pub data_dir: PathBuf,
-    /// Where to serve AMQP
-    #[arg(long, value_name = "ADDR", value_parser = address, default_value = "127.0.0.1:5672")]
-    pub amqp_listen: SocketAddr,
+    /// Where to serve AMQP. Like each listener, it takes several addresses with commas between them, or `none`
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:5672")]
+    pub amqp_listen: Addresses,
     /// Where to serve HTTP
-    #[arg(long, value_name = "ADDR", value_parser = address, default_value = "127.0.0.1:15672")]
-    pub http_listen: SocketAddr,
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:15672")]
+    pub http_listen: Addresses,
+    /// Where to serve metrics alone [default: port 15692, if it is free and HTTP is on 15672]
+    #[arg(long, value_name = "ADDR")]
+    pub metrics_listen: Option<Addresses>,
+    /// Let that listener name queues and exchanges without a login
+    #[arg(long)]
+    pub metrics_per_object: bool,
     /// Host names by which the HTTP listener is reached from this machine, as through a proxy, beside localhost
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     pub http_allowed_hosts: Vec<String>,
-    /// A definitions file to import at every start, in a cluster by a node that starts as its leader.
+    /// A definitions file, or a folder of them, to import at every start, in a cluster by a node that starts as its leader.
     /// A new data folder then gets no guest
     #[arg(long, value_name = "FILE")]
     pub definitions: Option<PathBuf>,
@@ -64,6 +87,12 @@ pub struct Settings {
     /// The version that clients are told
     #[arg(long, value_name = "VERSION", default_value = Config::default().version)]
     pub announced_version: String,
+    /// The type that a new vhost gives to queues that are declared without one
+    #[arg(long, value_name = "TYPE", default_value = "classic", value_parser = queue_kind())]
+    pub default_queue_type: QueueKind,
+    /// How long a delivery may stay unacknowledged, unless its queue says [default: 30 minutes, on quorum queues only]
+    #[arg(long, value_name = "MS", value_parser = clap::value_parser!(u64).range(1..=1 << 53))]
+    pub consumer_timeout_ms: Option<u64>,
 
     #[command(flatten)]
     pub access: AccessSettings,
@@ -75,6 +104,8 @@ pub struct Settings {
     pub cluster: ClusterSettings,
     #[command(flatten)]
     pub limits: LimitSettings,
+    #[arg(skip)]
+    pub inherited: rabbitmq::Inherited,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -93,6 +124,9 @@ pub struct AccessSettings {
     /// A file with that administrator's password
     #[arg(long, value_name = "FILE")]
     pub admin_password_file: Option<PathBuf>,
+    /// The vhost that a new data folder gets
+    #[arg(long, value_name = "NAME", default_value = "/", value_parser = NonEmptyStringValueParser::new())]
+    pub default_vhost: String,
     /// Users who may log in only from this machine
     #[arg(long, value_name = "NAMES", value_delimiter = ',', default_values = Config::default().loopback_users)]
     pub loopback_users: Vec<String>,
@@ -102,11 +136,11 @@ pub struct AccessSettings {
 #[command(next_help_heading = "TLS")]
 pub struct TlsSettings {
     /// Where to serve AMQP over TLS, such as 0.0.0.0:5671
-    #[arg(long, value_name = "ADDR", value_parser = address)]
-    pub amqps_listen: Option<SocketAddr>,
+    #[arg(long, value_name = "ADDR", default_value = "none")]
+    pub amqps_listen: Addresses,
     /// Where to serve HTTPS, such as 0.0.0.0:15671
-    #[arg(long, value_name = "ADDR", value_parser = address)]
-    pub https_listen: Option<SocketAddr>,
+    #[arg(long, value_name = "ADDR", default_value = "none")]
+    pub https_listen: Addresses,
     /// The certificate chain, in PEM. SIGHUP reads it and its key again
     #[arg(long, value_name = "FILE")]
     pub tls_cert: Option<PathBuf>,
@@ -124,6 +158,8 @@ impl Settings {
             version: self.announced_version.clone(),
             cluster_name: self.cluster_name.clone(),
             loopback_users: self.access.loopback_users.iter().map(|name| name.trim().to_owned()).collect(),
+            default_queue_kind: self.default_queue_type,
+            consumer_timeout: self.consumer_timeout_ms.map(Span),
             limits: self.limits.core()?,
             logins: self.logins.rules(),
             default_vhost_limits: self.limits.default_vhost_limits.clone(),

@@ -1,27 +1,70 @@
-//! Where settings come from: a flag, else an environment variable, else the file, else the default.
+//! Where settings come from: a flag, else an environment variable, else the file, else RabbitMQ's, else the default.
 //!
 //! The file's values become the flags' defaults, so one parser checks a setting wherever it is written.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
-use clap::{Arg, Args, Command, FromArgMatches, ValueHint};
+use clap::{Arg, Args, Command, FromArgMatches, Id, ValueHint};
 use toml::{Table, Value};
 
+use super::rabbitmq::{self, Inherited};
 use super::{PASSWORD_VARIABLE, Settings};
 
-/// Lets the flags of [`Settings`] in `command` come from the environment and from `file` as well.
-pub fn with_sources(mut command: Command, file: Option<&Path>) -> anyhow::Result<Command> {
-    let known = Settings::augment_args(Command::new("duemq"));
-    for arg in known.get_arguments() {
+/// Values that stand in for the flags' own defaults. Of two for one setting, the later counts.
+pub struct Defaults {
+    known: Command,
+    values: BTreeMap<Id, Vec<String>>,
+}
+
+impl Default for Defaults {
+    fn default() -> Self {
+        Self { known: Settings::augment_args(Command::new("duemq")), values: BTreeMap::new() }
+    }
+}
+
+impl Defaults {
+    /// Reads RabbitMQ's settings, and over them DueMQ's own file. `file` may be of either kind.
+    pub fn read(file: Option<&Path>, as_rabbitmq: bool) -> anyhow::Result<(Self, Inherited)> {
+        let known = Self::default().known;
+        let (own, conf) = match file.map(|file| (file, read(&known, file))) {
+            None => (Vec::new(), None),
+            Some((_, Ok(own))) => (own, None),
+            Some((file, Err(_))) if rabbitmq::may_be_conf(file) => (Vec::new(), Some(file)),
+            Some((file, Err(error))) => return Err(error.context(format!("in the settings file {}", file.display()))),
+        };
+        let (mut defaults, inherited) = rabbitmq::read(conf, as_rabbitmq)?;
+        defaults.values.extend(own.into_iter().map(|(arg, values)| (arg.get_id().clone(), values)));
+        Ok((defaults, inherited))
+    }
+
+    /// Checks the values as the flag would. A relative path is relative to the folder of `file`.
+    pub(super) fn set(&mut self, key: &str, texts: Vec<String>, file: &Path) -> anyhow::Result<()> {
+        self.values.insert(find(&self.known, key)?.get_id().clone(), Vec::new());
+        texts.into_iter().try_for_each(|text| self.add(key, text, file))
+    }
+
+    /// Likewise one more item of a list.
+    pub(super) fn add(&mut self, key: &str, text: String, file: &Path) -> anyhow::Result<()> {
+        let arg = find(&self.known, key)?;
+        self.values.entry(arg.get_id().clone()).or_default().extend(values(arg, Value::String(text), file)?);
+        Ok(())
+    }
+}
+
+/// Lets the flags of [`Settings`] in `command` come from the environment and from `defaults` as well.
+pub fn with_sources(mut command: Command, defaults: &Defaults) -> Command {
+    for arg in defaults.known.get_arguments() {
         let variable = format!("DUEMQ_{}", key_of(arg).to_uppercase());
         command = command.mut_arg(arg.get_id(), |arg| arg.env(variable).hide_env_values(true));
     }
-    let Some(file) = file else { return Ok(command) };
-    let entries = read(&known, file).with_context(|| format!("in the settings file {}", file.display()))?;
-    Ok(entries.into_iter().fold(command, |command, (arg, values)| {
-        command.mut_arg(arg.get_id(), |arg| arg.default_values(values).hide_default_value(true))
-    }))
+    defaults.values.iter().fold(command, |command, (id, values)| {
+        command.mut_arg(id, |arg| {
+            let takes_values = arg.get_action().takes_values();
+            arg.default_values(values).hide_default_value(takes_values)
+        })
+    })
 }
 
 /// An empty variable, such as Compose gives for `${NAME:-}`, counts as unset. Only a list can be empty.
@@ -34,8 +77,14 @@ pub fn without_empty_variables(command: Command) -> Command {
 
 /// The data folder of a broker that has this settings file.
 pub fn data_dir_in(file: &Path) -> anyhow::Result<PathBuf> {
-    let command = without_empty_variables(with_sources(Settings::augment_args(Command::new("duemq")), Some(file))?);
+    let (defaults, _) = Defaults::read(Some(file), is_as_rabbitmq())?;
+    let command = without_empty_variables(with_sources(defaults.known.clone(), &defaults));
     Ok(Settings::from_arg_matches(&command.try_get_matches_from(["duemq"])?)?.data_dir)
+}
+
+/// Whether the environment says so, as that of the image does.
+pub fn is_as_rabbitmq() -> bool {
+    std::env::var_os("DUEMQ_AS_RABBITMQ").is_some_and(|value| value == "true")
 }
 
 fn key_of(arg: &Arg) -> String {
@@ -86,13 +135,16 @@ pub fn warn_of_misspelt_variables() {
 
 fn find<'a>(known: &'a Command, key: &str) -> anyhow::Result<&'a Arg> {
     let wanted = key.replace(['.', '-'], "_");
-    known.get_arguments().find(|arg| arg.get_id() != "config" && key_of(arg) == wanted).ok_or_else(|| {
-        let advice = match nearest(known, &wanted, 75).filter(|name| name != "config") {
-            Some(name) => format!("did you mean '{name}'?"),
-            None => "`duemq serve --help` lists the settings".into(),
-        };
-        anyhow!("unknown key '{}'; {advice}", key.escape_debug())
-    })
+    known
+        .get_arguments()
+        .find(|arg| !["config", "as_rabbitmq"].contains(&arg.get_id().as_str()) && key_of(arg) == wanted)
+        .ok_or_else(|| {
+            let advice = match nearest(known, &wanted, 75).filter(|name| name != "config") {
+                Some(name) => format!("did you mean '{name}'?"),
+                None => "`duemq serve --help` lists the settings".into(),
+            };
+            anyhow!("unknown key '{}'; {advice}", key.escape_debug())
+        })
 }
 
 fn values(arg: &Arg, value: Value, file: &Path) -> anyhow::Result<Vec<String>> {

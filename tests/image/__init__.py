@@ -1,0 +1,1 @@
+"""The container image. `.ci/image` builds it and runs these."""

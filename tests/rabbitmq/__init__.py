@@ -1,0 +1,1 @@
+"""DueMQ in RabbitMQ's place: its files, variables and tools."""
