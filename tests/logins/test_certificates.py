@@ -12,15 +12,14 @@ from logins.clients import listed, logged, refused, with_certificate
 
 GUEST = pika.PlainCredentials("guest", "guest")
 NAMES = (
-    "DNS:one.example,email:ann@example.com,DNS:two.example,URI:spiffe://shop/ann,IP:192.0.2.7,otherName:1.2.3;UTF8:ann"
+    "DNS:one.example,email:ann@example.com,DNS:two.example,URI:spiffe://shop/ann,"
+    "IP:192.0.2.7,otherName:1.3.6.1.4.1.311.20.2.3;UTF8:ann"
 )
 
 
 class Anonymous(pika.credentials.ExternalCredentials):
-    TYPE = "ANONYMOUS"
-
-
-pika.credentials.VALID_TYPES.append(Anonymous)
+    def response_for(self, start):
+        return ("ANONYMOUS", b"") if b"ANONYMOUS" in start.mechanisms.split() else (None, None)
 
 
 @pytest.fixture

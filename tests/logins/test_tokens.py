@@ -12,7 +12,7 @@ import requests
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from harness.broker import PASSWORD
-from harness.waiting import PATIENCE, wait_until
+from harness.waiting import PATIENCE
 from logins.clients import bearer, listed, logged, refused, with_token
 from logins.provider import ADMINISTRATOR, EVERYTHING, private_key
 
@@ -199,9 +199,10 @@ def test_a_new_token_changes_what_open_channels_and_consumers_may_do(broker, pro
         consuming, publishing = connection.channel(), connection.channel()
         consuming.basic_consume("q", lambda *_: None)
         publishing.confirm_delivery()
-        connection.update_secret(provider.token("rabbitmq.write:*/*"), "other scopes")
+        with refused("read access to queue 'q'"):
+            connection.update_secret(provider.token("rabbitmq.write:*/*"), "other scopes")
+            connection.sleep(PATIENCE)
         publishing.basic_publish("", "q", b"")
-        wait_until(lambda: connection.process_data_events() or consuming.is_closed)
         assert broker.count("/", "q") == 1
         connection.update_secret(provider.token("rabbitmq.read:*/q"), "back")
         with refused("write access"):
