@@ -43,6 +43,24 @@ def test_a_token_is_a_login_on_amqp_and_http_beside_passwords(broker, provider):
     assert broker.count("/", "q") == 0
 
 
+def test_a_token_signs_in_to_the_console(broker, provider):
+    with requests.Session() as browser:
+        form = {"user": "any", "password": provider.token(ADMINISTRATOR)}
+        page = browser.post(f"{broker.http_url}/sign-in", form, timeout=PATIENCE)
+    assert page.ok and page.url == f"{broker.http_url}/" and "ann" in page.text
+
+
+def test_a_token_sees_the_schedules_that_its_scopes_cover(broker, provider):
+    broker.declare("/", "mine")
+    broker.declare("/", "theirs")
+    for exchange, key in [("", "mine"), ("", "theirs"), ("amq.topic", "eu.1"), ("amq.topic", "us.1")]:
+        broker.publish("/", exchange, key, ["later"], headers={"x-opt-delivery-delay": 3_600_000})
+    token = provider.token("rabbitmq.tag:management rabbitmq.read:*/mine rabbitmq.read:*/amq.topic/eu.*")
+    for exchange, seen, hidden in [("amq.default", "mine", "theirs"), ("amq.topic", "eu.1", "us.1")]:
+        text = bearer(broker, token, "GET", "schedules", "/", exchange).text
+        assert f'"{seen}"' in text and f'"{hidden}"' not in text, text
+
+
 def test_each_algorithm_works_and_only_with_its_own_key(serve, provider):
     provider.keys = {name: name for name in ["RS256", "RS384", "RS512", "PS256", "PS512", "ES256", "ES384", "EdDSA"]}
     broker = serve(*provider.flags)
