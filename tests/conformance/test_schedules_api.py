@@ -86,7 +86,7 @@ def test_delete_cancels_one_or_purges_the_exchange(mq: Client, api: Api) -> None
         api.ok("PUT", (*path, name), LATER)
     assert [api.status("DELETE", (*path, "b")) for _ in range(2)] == [204, 404]
     assert [item["id"] for item in api.get(*path)["items"]] == ["a", "c"]
-    assert api.status("DELETE", path) == 204
+    assert api.ok("DELETE", path) == {"cancelled": 2}
     assert api.get(*path) == {"items": [], "next": None}
 
 

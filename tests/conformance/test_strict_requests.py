@@ -35,7 +35,11 @@ def test_a_filter_on_delete_never_wipes_the_exchange(
 ) -> None:
     ex = mq.exchange("fanout")
     mq.publish(ex, "", headers={"x-schedule-id": "kept", DELAY: HOUR})
-    assert api.status("DELETE", ("schedules", "/", ex), **{place: limit}) == 400
+    answer = api.request("DELETE", ("schedules", "/", ex), **{place: limit})
+    if place == "params" and "from" in limit:
+        assert answer.json() == {"cancelled": 0}
+    else:
+        assert answer.status_code == 400
     assert api.get("schedules", "/", ex, "kept")["id"] == "kept"
 
 

@@ -4,9 +4,9 @@ use axum::extract::Query;
 use duemq_management::browsing::{self, BrowseQuery};
 use duemq_management::messages::{self, GetRequest, NewMessage};
 use duemq_management::replay::{self, Selection};
-use duemq_management::schedules::{self, SchedulesQuery};
+use duemq_management::schedules::{self, HistoryEvent, ScheduleChange, SchedulesFilter, SchedulesQuery};
 use duemq_management::timeline::{self, TimelineQuery};
-use duemq_management::{Due, Error, NewSchedule, Result};
+use duemq_management::{Error, NewSchedule, Result, exchanges};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -29,6 +29,17 @@ struct Discarded {
 #[derive(Serialize, ToSchema)]
 struct Expired {
     expired: u64,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Cancelled {
+    cancelled: u64,
+}
+
+#[derive(Serialize, ToSchema)]
+struct History {
+    /// Newest first.
+    items: Vec<HistoryEvent>,
 }
 
 /// Either of the two.
@@ -104,8 +115,9 @@ fn add_schedules(routes: &mut Routes) {
     routes.get(ALL, "Held messages in due order", |c: Call<Query<SchedulesQuery>>| async move {
         schedules::list(&c.ops, &c.who, &c.path["vhost"], &c.path["exchange"], c.query.0).await.map(Json)
     });
-    routes.delete(ALL, "Discard all that an exchange holds", |c: Call| async move {
-        schedules::purge(&c.ops, &c.who, &c.path["vhost"], &c.path["exchange"]).await.map(drop)
+    routes.delete(ALL, "Cancel what the same `GET` would list", |c: Call<Query<SchedulesFilter>>| async move {
+        let cancelled = schedules::cancel_all(&c.ops, &c.who, &c.path["vhost"], &c.path["exchange"], c.query.0).await?;
+        Ok(Json(Cancelled { cancelled }))
     });
     routes.get(ONE, "A held message", |c: Call| async move {
         schedules::get(&c.ops, &c.who, &c.path["vhost"], &c.path["exchange"], &c.path["id"]).await.map(Json)
@@ -113,11 +125,21 @@ fn add_schedules(routes: &mut Routes) {
     routes.put(ONE, "Create or replace a schedule", |c: Call<(), Body<NewSchedule, MESSAGE_MIB>>| async move {
         schedules::set(&c.ops, &c.who, &c.path["vhost"], &c.path["exchange"], &c.path["id"], c.body.0).await
     });
-    routes.patch(ONE, "Move a held message, or fire it now", |c: Call<(), Body<Due>>| async move {
-        schedules::reschedule(&c.ops, &c.who, &c.path["vhost"], &c.path["exchange"], &c.path["id"], c.body.0).await
+    routes.patch(ONE, "Move, fire, pause or resume a held message", |c: Call<(), Body<ScheduleChange>>| async move {
+        schedules::change(&c.ops, &c.who, &c.path["vhost"], &c.path["exchange"], &c.path["id"], c.body.0).await
     });
     routes.delete(ONE, "Cancel a held message", |c: Call| async move {
         schedules::cancel(&c.ops, &c.who, &c.path["vhost"], &c.path["exchange"], &c.path["id"]).await
+    });
+    routes.get(&format!("{ONE}/history"), "What has become of an id", |c: Call| async move {
+        let items = schedules::history(&c.ops, &c.who, &c.path["vhost"], &c.path["exchange"], &c.path["id"]).await?;
+        Ok(Json(History { items }))
+    });
+    routes.put("/exchanges/{vhost}/{exchange}/pause", "Release nothing for now", |c: Call| async move {
+        exchanges::set_paused(&c.ops, &c.who, &c.path["vhost"], &c.path["exchange"], true).await
+    });
+    routes.put("/exchanges/{vhost}/{exchange}/resume", "Release what is due again", |c: Call| async move {
+        exchanges::set_paused(&c.ops, &c.who, &c.path["vhost"], &c.path["exchange"], false).await
     });
     let timelines = "/timeline /timeline/{vhost} /timeline/{vhost}/{exchange}";
     routes.get(timelines, "How many held messages fall due when", |c: Call<Query<TimelineQuery>>| async move {

@@ -22,18 +22,27 @@ pub struct Caller {
     /// `None` is the operator on the broker's host, who may do anything.
     pub user: Option<Arc<str>>,
     /// If there is one, it says what the user may do, and the catalog does not.
-    token: Option<Arc<Token>>,
+    pub(crate) token: Option<Arc<Token>>,
     pub(crate) connection: Option<ConnectionId>,
     writable: Cell<Option<ExchangeId>>,
 }
 
 impl Caller {
+    /// Stands for whoever came through the broker's own socket.
+    pub const OPERATOR: &str = "(local operator)";
+
     pub fn new(vhost: VhostId, user: Option<Arc<str>>) -> Self {
         Self { vhost, user, token: None, connection: None, writable: Cell::new(None) }
     }
 
     pub fn of(vhost: VhostId, who: &Principal) -> Self {
         Self { token: who.token().cloned(), ..Self::new(vhost, who.name().cloned()) }
+    }
+
+    /// Who a history says has done something.
+    #[inline]
+    pub fn name(&self) -> &str {
+        self.user.as_deref().unwrap_or(Self::OPERATOR)
     }
 
     pub(crate) fn of_connection(vhost: VhostId, who: &Principal, connection: ConnectionId) -> Self {

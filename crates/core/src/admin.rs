@@ -55,6 +55,7 @@ pub fn set_vhost(core: &mut Core, definition: VhostDefinition) -> VhostId {
             internal,
             arguments: TableBuf::default(),
             was_bound: false,
+            is_paused: false,
         };
         topology::define(core, Definition::Exchange(Arc::new(exchange)), true);
     }

@@ -21,6 +21,8 @@ pub struct Config {
     pub default_queue_kind: QueueKind,
     /// For queues without one of their own.
     pub consumer_timeout: Option<Span>,
+    /// How long the events of schedules are kept. With zero there are none.
+    pub schedule_history: Span,
     pub limits: Limits,
     pub default_vhost_limits: Vec<DefaultLimits>,
     pub sizes: Sizes,
@@ -38,6 +40,7 @@ impl Default for Config {
             logins: LoginRules::default(),
             default_queue_kind: QueueKind::Classic,
             consumer_timeout: None,
+            schedule_history: Span(7 * Span::DAY.0),
             limits: Limits::default(),
             default_vhost_limits: Vec::new(),
             sizes: Sizes::default(),

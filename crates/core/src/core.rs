@@ -7,6 +7,7 @@ use duemq_fields::{ArrayBuf, TableBuf};
 use duemq_state::{Arena, Catalog, Editor, ExchangeId, LargeBuffers, Moment, QueueId, Record, State};
 
 use crate::access::{Access, Caller};
+use crate::cancelling::Cancelling;
 use crate::clients::{Clients, Consumer, ConsumerId};
 use crate::clock::{Clock, ClockReading};
 use crate::config::Config;
@@ -20,7 +21,7 @@ use crate::storage::PendingRead;
 use crate::timers::Timers;
 use crate::upkeep::{DiskState, Role, Upkeep};
 use crate::work::steps;
-use crate::{deadlines, delivery, returning, storage, topology};
+use crate::{cancelling, deadlines, delivery, returning, storage, topology};
 
 /// Buffers that an operation borrows, so that it allocates nothing.
 #[derive(Default)]
@@ -42,6 +43,7 @@ pub struct Core {
     pub(crate) usage: Usage,
     pub(crate) timers: Timers,
     pub(crate) returning: Returning,
+    pub(crate) cancelling: Cancelling,
     pub(crate) upkeep: Upkeep,
     pub(crate) pacing: Pacing,
     pub(crate) statistics: Statistics,
@@ -66,6 +68,7 @@ impl Core {
             router: Router::default(),
             usage: Usage::default(),
             returning: Returning::default(),
+            cancelling: Cancelling::default(),
             pacing: Pacing::default(),
             statistics: Statistics::default(),
             reads: VecDeque::new(),
@@ -153,6 +156,7 @@ impl Core {
             storage::note_clock_step(self);
             storage::with_urgent_reads(self, deadlines::act);
             returning::go_on(self);
+            cancelling::sweep(self);
             delivery::serve_ready(self);
         }
         storage::keep_house(self);
@@ -160,7 +164,11 @@ impl Core {
 
     /// How long [`Self::advance`] has nothing to do, unless something comes in.
     pub fn idle_for(&self) -> Duration {
-        if self.queues.has_ready() || self.clients.has_notices() || self.returning.may_go_on() {
+        if self.queues.has_ready()
+            || self.clients.has_notices()
+            || self.returning.may_go_on()
+            || cancelling::may_sweep(self)
+        {
             return Duration::ZERO;
         }
         let timers = if self.timers_may_run() { self.timers.next(self.clock.now()) } else { Moment::NEVER };

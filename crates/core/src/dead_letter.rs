@@ -159,7 +159,7 @@ pub(crate) fn send_on(
     core.router.count(route);
     if !onward.holders.is_empty() {
         let from = std::mem::replace(&mut from, Source::Outside);
-        release::hold(core, from, &onward.holders, *message, properties, &mut Editor::default());
+        release::hold(core, from, &onward.holders, *message, properties, &mut Editor::default(), false);
     }
     reply_from_store(core, route, message);
     let stored = core.arena.store(message);

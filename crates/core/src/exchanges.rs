@@ -1,4 +1,4 @@
-//! Declaring and deleting exchanges.
+//! Declaring, pausing and deleting exchanges.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use crate::arguments::check_same;
 use crate::core::Core;
 use crate::error::{Result, optional, quoted, refuse, shown};
 use crate::routing::HashedPart;
-use crate::topology;
+use crate::{deadlines, topology};
 
 const ALTERNATE: &str = "alternate-exchange";
 
@@ -110,9 +110,31 @@ pub fn declare(core: &mut Core, caller: &Caller, request: ExchangeRequest) -> Re
         internal: request.internal,
         arguments: request.arguments.into(),
         was_bound: false,
+        is_paused: false,
     };
     topology::define(core, Definition::Exchange(Arc::new(definition)), request.durable);
     Ok((id, true))
+}
+
+/// While it is paused, an exchange releases nothing. Returns whether that has changed.
+pub fn set_paused(core: &mut Core, caller: &Caller, name: &[u8], is_paused: bool) -> Result<bool> {
+    let access = core.access(caller);
+    access.authorize(Right::Configure, Resource::Exchange(name))?;
+    let definition = access.exchange(access.find_exchange(name)?);
+    if definition.is_paused == is_paused {
+        return Ok(false);
+    }
+    let (id, now) = (definition.id, core.clock.now());
+    topology::define(
+        core,
+        Definition::Exchange(Arc::new(ExchangeDefinition { is_paused, ..definition.clone() })),
+        true,
+    );
+    if !is_paused {
+        core.router.get(id).resumed = Some(now);
+        deadlines::wake_exchange_by(core, id, now);
+    }
+    Ok(true)
 }
 
 /// Discards what the exchange holds. Returns whether there was such an exchange.

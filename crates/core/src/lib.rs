@@ -15,6 +15,7 @@ pub mod connections;
 pub mod consuming;
 pub mod durability;
 pub mod exchanges;
+pub mod history;
 pub mod limits;
 pub mod publishing;
 pub mod queues;
@@ -25,6 +26,7 @@ pub mod schedules;
 mod access;
 mod arguments;
 mod arrival;
+mod cancelling;
 mod clients;
 mod clock;
 mod config;
@@ -36,6 +38,7 @@ mod death;
 mod delivery;
 mod error;
 mod expiry;
+mod group_page;
 mod lifecycle;
 mod live_queues;
 mod login_rules;
@@ -49,6 +52,7 @@ mod returning;
 mod routing;
 mod schedule_page;
 mod search;
+mod series;
 mod settings;
 mod statistics;
 mod storage;
@@ -67,10 +71,11 @@ pub use config::{Config, Limits};
 pub use consumer_set::ConsumerSet;
 pub use duemq_pattern::{Pattern, PatternError};
 pub use duemq_state::{
-    ApplyTo, Binding, Catalog, Counts, DEFAULT_EXCHANGE, DELAYED_EXCHANGE_TYPE, DeathReason, Destination, Exchange,
-    ExchangeDefinition, ExchangeId, ExchangeKind, Findings, Holding, IdMap, LimitValues, Message, Moment, Parameter,
-    Permission, Policy, Position, Queue, QueueDefinition, QueueId, QueueKind, Queued, Remains, Repeat, Replication,
-    Schedule, Span, State, Tally, TopicPermission, UNDELIVERABLE_QUEUE, User, Vhost, VhostDefinition, VhostId, Window,
+    ApplyTo, Binding, Catalog, Counts, DEFAULT_EXCHANGE, DELAYED_EXCHANGE_TYPE, DeathReason, Destination, Event,
+    EventKind, Exchange, ExchangeDefinition, ExchangeId, ExchangeKind, Findings, Holding, IdMap, LimitValues, Message,
+    Moment, Parameter, Permission, Policy, Position, Queue, QueueDefinition, QueueId, QueueKind, Queued, Remains,
+    Repeat, Replication, Schedule, Selection, Span, State, Tally, TopicPermission, UNDELIVERABLE_QUEUE, User, Vhost,
+    VhostDefinition, VhostId, Window,
 };
 pub use duemq_token::Token;
 pub use error::{Error, Refusal, RefusalKind, Wait, shown};

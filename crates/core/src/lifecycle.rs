@@ -14,7 +14,7 @@ use crate::config::Config;
 use crate::consuming::{Outcome, Receipt};
 use crate::core::Core;
 use crate::upkeep::Role;
-use crate::{deadlines, exchanges, queues, returning, storage, topology};
+use crate::{cancelling, deadlines, exchanges, queues, returning, storage, topology};
 
 impl Core {
     /// Recovers the folder, or sets it up. `random` is used only in a new one. `clock` is asked once, when
@@ -173,6 +173,7 @@ fn resume(core: &mut Core, secret: [u8; 16]) {
         core.queues.mark_ready(queue);
     }
     returning::begin(core, lost, Outcome::Fail);
+    cancelling::resume(core);
     deadlines::wake_holders(core, Moment::default());
 }
 

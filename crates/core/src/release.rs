@@ -1,26 +1,26 @@
 //! Holding a message in exchanges, and releasing it when it is due.
 
 use bytes::Bytes;
-use duemq_calendar::{Cron, next_period};
 use duemq_fields::{Properties, TableBuf, Value};
 use duemq_state::{
-    Editor, ExchangeDefinition, ExchangeId, Message, Moment, Record, Repeat, Source, Span, Target, Targets, Timer,
-    TimerClock,
+    Editor, EventKind, ExchangeDefinition, ExchangeId, Message, Moment, Record, Schedule, Source, Span, Target,
+    Targets, Timer, TimerClock,
 };
-use duemq_store::{Cold, Key};
+use duemq_store::{Cold, Key, Pressure};
 use smallvec::SmallVec;
 
 use crate::arrival::{self, Arrival};
 use crate::core::{Core, Scratch};
 use crate::dead_letter::reply_from_store;
 use crate::error::Result;
+use crate::history::{self, Deed};
 use crate::pacing::LaterWork;
 use crate::routing::{self, Address};
 use crate::timers::Until;
 use crate::timing::{DELAY, When, is_instruction};
 use crate::undeliverable::{self, Undeliverable};
 use crate::work::Budget;
-use crate::{deadlines, exchanges};
+use crate::{cancelling, deadlines, exchanges, series};
 
 const SCHEDULED: &str = "x-scheduled";
 
@@ -47,16 +47,22 @@ pub(crate) fn stamp_schedule<'e>(
     editor: &'e mut Editor,
     table: &mut TableBuf,
     properties: &Properties,
-    id: Option<&str>,
+    schedule: Option<Schedule>,
     due_epoch_ms: u64,
     spent: fn(&[u8]) -> bool,
 ) -> &'e [u8] {
-    let keep = |name: &[u8]| !spent(name) && (id.is_none() || name != SCHEDULED.as_bytes());
+    let keep = |name: &[u8]| !spent(name) && (schedule.is_none() || name != SCHEDULED.as_bytes());
     editor.edit(properties, keep, |headers| {
-        if let Some(id) = id {
+        if let Some(schedule) = schedule {
             table.clear();
-            table.push("id", Value::Text(id.as_bytes()));
+            table.push("id", Value::Text(schedule.id.as_bytes()));
             table.push("due", Value::I64(due_epoch_ms as i64));
+            if let Some(group) = schedule.group {
+                table.push("group", Value::Text(group.as_bytes()));
+            }
+            if let Some(occurrence) = schedule.occurrence() {
+                table.push("occurrence", Value::I64(occurrence.try_into().unwrap_or(i64::MAX)));
+            }
             headers.push(SCHEDULED, Value::Table(table.as_table()));
         }
     })
@@ -78,6 +84,7 @@ pub(crate) fn hold(
     message: Message,
     properties: &Properties,
     editor: &mut Editor,
+    is_paused: bool,
 ) {
     let mut rest = holders;
     while let Some((first, _)) = rest.first() {
@@ -93,7 +100,7 @@ pub(crate) fn hold(
         let others = rest[1..].iter().take_while(|(id, _)| core.router.get(*id).definition.delayed == delayed).count();
         let alike = rest.split_off(..=others).expect("they were counted");
         let timers: SmallVec<[_; 1]> = alike.iter().map(|&(id, when)| (id, due_time(core, id, when))).collect();
-        start_timers(core, std::mem::replace(&mut from, Source::Outside), &timers, &message);
+        start_timers(core, std::mem::replace(&mut from, Source::Outside), &timers, &message, is_paused);
         core.statistics.held += alike.len() as u64;
     }
 }
@@ -115,11 +122,20 @@ pub(crate) fn due_time(core: &mut Core, exchange: ExchangeId, when: When) -> Due
 }
 
 #[inline]
-pub(crate) fn start_timers(core: &mut Core, from: Source, timers: &[(ExchangeId, DueTime)], message: &Message) {
+pub(crate) fn start_timers(
+    core: &mut Core,
+    from: Source,
+    timers: &[(ExchangeId, DueTime)],
+    message: &Message,
+    is_paused: bool,
+) {
     let id = message.schedule.map(|schedule| schedule_hashes(core, schedule.id, message.routing_key));
     let mut to = Targets::new();
     for (&(exchange, DueTime(clock, due)), serial) in timers.iter().zip(core.state.next_serial()..) {
-        to.push(Target::Held { exchange, timer: Timer { clock, key: Key::new(due, serial) }, id });
+        to.push(Target::Held { exchange, timer: Timer { clock, is_paused, key: Key::new(due, serial) }, id });
+        if is_paused || core.router.get(exchange).definition.is_paused {
+            continue;
+        }
         let moment = core.clock.moment_on(clock, due);
         deadlines::wake_exchange_by(core, exchange, moment);
         core.pacing.promise(LaterWork::Release, moment);
@@ -135,7 +151,7 @@ fn first_timer(core: &mut Core, id: ExchangeId) -> Result<Option<(Moment, Timer,
     let Some(mut held) = core.state.read_held(id) else { return Ok(None) };
     let mut first = |clock| {
         let head = held.first(clock)?;
-        Ok(head.map(|it| (core.clock.moment_on(clock, it.key.major), Timer { clock, key: it.key }, it.is_tombstone)))
+        Ok(head.map(|it| (core.clock.moment_on(clock, it.key.major), clock.running().timer(it.key), it.is_tombstone)))
     };
     let (steady, system) = (first(TimerClock::Steady), first(TimerClock::System));
     Ok(steady?.into_iter().chain(system?).min_by_key(|(moment, timer, _)| (*moment, timer.key.minor)))
@@ -162,29 +178,51 @@ fn release_until(
     reached: &mut Until,
     budget: &mut Budget,
 ) -> Result<Until, Cold> {
-    while let Some((moment, timer, is_cancelled)) = first_timer(core, exchange)? {
-        if (moment, timer.key.minor) > until || budget.is_spent() {
-            return Ok((moment, timer.key.minor));
+    let (now, live) = (core.clock.now(), core.router.get(exchange));
+    let (is_paused, resumed) = (live.definition.is_paused, live.resumed);
+    while !is_paused && let Some((moment, timer, is_cancelled)) = first_timer(core, exchange)? {
+        // What a pause has held back is not late. It lines up behind all that is due now, and gives way like a
+        // publisher, so that it never fills the memory that other deadlines need.
+        let was_held_back = resumed.is_some_and(|resumed| moment <= resumed);
+        let place = if was_held_back { (now, u64::MAX) } else { (moment, timer.key.minor) };
+        if place > until || budget.is_spent() {
+            return Ok(place);
         }
-        if timer.clock == TimerClock::System && timer.key.major > core.clock.epoch_ms() {
-            // Its moment was rounded down.
-            return Ok((core.clock.now().after(Span::ZERO), timer.key.minor));
+        // A date's moment was rounded down.
+        let is_early = timer.clock == TimerClock::System && timer.key.major > core.clock.epoch_ms();
+        if is_early || (was_held_back && resumed < Some(now) && core.state.store().pressure() != Pressure::None) {
+            return Ok((now.after(Span::ZERO), place.1));
         }
-        *reached = (moment, timer.key.minor);
+        *reached = place;
         if is_cancelled {
             budget.spend(0);
             core.append(Record::PassTimer { exchange, timer });
             continue;
         }
-        let stored = core.state.read_held(exchange).expect("it has a timer").first_message(timer)?;
+        let mut held = core.state.read_held(exchange).expect("it has a timer");
+        let stored = held.first_message(timer)?;
+        if held.is_cancelled(timer, &stored) {
+            budget.spend(stored.len());
+            let from = source_of(core, exchange, timer, &stored);
+            cancelling::evict(core, from, Some(Message::decode(&stored).routing_key));
+            continue;
+        }
         let from = Source::Due { exchange, timer };
-        deadlines::charged(core, budget, stored.len(), |core| release(core, from, exchange, timer, &stored))?;
-        core.statistics.lateness.record(core.clock.micros_since(moment));
+        deadlines::charged(core, budget, stored.len(), |core| release(core, from, exchange, timer, &stored, None))?;
+        if !was_held_back {
+            core.statistics.lateness.record(core.clock.micros_since(moment));
+        }
     }
     Ok((Moment::NEVER, 0))
 }
 
-/// Routes a held message with the bindings of this moment, and starts its next occurrence.
+/// How a held message leaves before its time.
+pub(crate) fn source_of(core: &Core, exchange: ExchangeId, timer: Timer, stored: &[u8]) -> Source {
+    let names = core.state.secret().names_of(Message::decode(stored).schedule);
+    Source::Held { exchange, timer, stored: stored.len() as u32, names }
+}
+
+/// Routes a held message with the bindings of this moment, and starts its next occurrence. `user` has asked for it.
 #[inline]
 pub(crate) fn release(
     core: &mut Core,
@@ -192,9 +230,10 @@ pub(crate) fn release(
     exchange: ExchangeId,
     timer: Timer,
     stored: &Bytes,
+    user: Option<&str>,
 ) -> Result<(), Cold> {
-    let held = Message::decode(stored);
-    core.with_scratch(|core, Scratch { route, editor, table, .. }| {
+    let (held, due) = (Message::decode(stored), core.clock.epoch_ms_on(timer.clock, timer.key.major));
+    let is_delivered = core.with_scratch(|core, Scratch { route, editor, table, .. }| {
         let properties = held.parsed_properties();
         let arrival = Arrival::of_stored(&held, &properties);
         routing::walk_through(
@@ -206,38 +245,30 @@ pub(crate) fn release(
         arrival::make_way(core, &route.queues, arrival)?;
         core.router.count(route);
         let mut message = Message { schedule: None, ..held };
-        if let Some(schedule) = held.schedule {
-            let due = core.clock.epoch_ms_on(timer.clock, timer.key.major);
-            message.properties = stamp_schedule(editor, table, &properties, Some(schedule.id), due, |_| false);
+        if held.schedule.is_some() {
+            message.properties = stamp_schedule(editor, table, &properties, held.schedule, due, |_| false);
         }
         if route.is_empty() {
             undeliverable::keep_at(core, from, exchange, &message, Undeliverable::NoRoute);
-            return Ok(());
+            return Ok(false);
         }
         reply_from_store(core, route, &message);
         let changed =
             (held.schedule.is_some() || !matches!(from, Source::Due { .. })).then(|| core.arena.store(&message));
-        for queue in arrival::enqueue(core, from, changed, &route.queues, arrival).outright {
-            undeliverable::keep_at(core, Source::Outside, exchange, &message, Undeliverable::QueueFull(queue));
+        let refusing = arrival::enqueue(core, from, changed, &route.queues, arrival).outright;
+        for queue in &refusing {
+            undeliverable::keep_at(core, Source::Outside, exchange, &message, Undeliverable::QueueFull(*queue));
         }
-        Ok(())
+        Ok(refusing.len() < route.queues.len() + route.requesters.len())
     })?;
     core.statistics.released += 1;
-    if let Some(next) = held.schedule.and_then(|schedule| next_occurrence(core, exchange, timer, schedule.repeat?)) {
-        start_timers(core, Source::Outside, &[(exchange, next)], &held);
+    let Some(schedule) = held.schedule else { return Ok(()) };
+    let kind = if is_delivered { EventKind::Released } else { EventKind::Undeliverable };
+    let (id, deed) =
+        (core.state.secret_hash(schedule.id.as_bytes()), Deed { kind, user, routing_key: Some(held.routing_key) });
+    history::note(core, exchange, id, deed, core.clock.epoch_ms(), due);
+    if let Some((next, schedule)) = series::next_occurrence(core, exchange, timer, schedule) {
+        start_timers(core, Source::Outside, &[(exchange, next)], &Message { schedule: Some(schedule), ..held }, false);
     }
     Ok(())
-}
-
-/// Occurrences that were missed are skipped.
-fn next_occurrence(core: &mut Core, exchange: ExchangeId, last: Timer, repeat: Repeat) -> Option<DueTime> {
-    let (due, epoch_ms) = (last.key.major, core.clock.epoch_ms());
-    let date = match (repeat, last.clock) {
-        (Repeat::Every { period }, TimerClock::Steady) => {
-            return Some(DueTime(TimerClock::Steady, next_period(due, period.0, core.clock.now().0)));
-        }
-        (Repeat::Every { period }, TimerClock::System) => next_period(due, period.0, epoch_ms),
-        (Repeat::Cron { expression, zone }, _) => Cron::stored(expression, zone).ok()?.next_after(epoch_ms)?,
-    };
-    Some(due_time(core, exchange, When::At(date)))
 }

@@ -36,6 +36,7 @@ pub fn rebuild(
     let core = &mut Core::open(folder, config, random, || now)?;
     core.clock = Clock::resume(remains.clock(), now);
     storage::stamp(core);
+    remains.secret().into_iter().for_each(|secret| core.append(Record::Secret { secret }));
     remains.catalog().definitions().into_iter().for_each(|definition| topology::define(core, definition, true));
     core.append(Record::SkipIds { last: remains.last_id() });
     for owner in remains.owners() {
@@ -52,6 +53,10 @@ pub fn rebuild(
             })?;
         }
     }
+    remains.visit_history(&mut |record| {
+        core.append(record);
+        write_if_pressed(core)
+    })?;
     core.request_checkpoint();
     write_everything(core)?;
     Ok(core.statistics.undeliverable)
@@ -64,6 +69,10 @@ fn take_over(core: &mut Core, saved: Saved, doubtful: Doubtful) -> Result<(), St
         }
         _ => take_over_queued(core, saved),
     }
+    write_if_pressed(core)
+}
+
+fn write_if_pressed(core: &mut Core) -> Result<(), StoreError> {
     if core.state.store().pressure() == Pressure::None { Ok(()) } else { write_everything(core) }
 }
 
@@ -75,11 +84,12 @@ fn take_over_timer(core: &mut Core, exchange: ExchangeId, timer: Timer, held: &M
             Source::Outside,
             &[(exchange, DueTime(timer.clock, timer.key.major))],
             held,
+            timer.is_paused,
         );
     }
     core.with_scratch(|core, Scratch { editor, table, .. }| {
         let due = core.clock.epoch_ms_on(timer.clock, timer.key.major);
-        let properties = stamp_schedule(editor, table, &held.parsed_properties(), id, due, |_| false);
+        let properties = stamp_schedule(editor, table, &held.parsed_properties(), held.schedule, due, |_| false);
         let message = Message { properties, schedule: None, ..*held };
         undeliverable::keep_at(core, Source::Outside, exchange, &message, Undeliverable::InDoubt);
     });

@@ -7,10 +7,12 @@ use duemq_store::{Backup, Batch, Done, Job, Loaded, LogWriter, Read, ReadId, Res
 
 use crate::core::Core;
 use crate::upkeep::{DiskState, Role};
-use crate::{deadlines, durability};
+use crate::{cancelling, deadlines, durability, history};
 
 /// A smaller change between the two clocks is noise in reading them.
 const CLOCK_STEP_MICROS: u64 = 1000;
+/// What a waiting request has found so far is kept at least this long.
+const TIDYING: Span = Span(30_000);
 
 pub struct PendingRead {
     pub read: Read,
@@ -72,6 +74,7 @@ impl Core {
         let read = self.state.finish_read(loaded);
         self.queues.finish_read(read);
         self.returning.finish_read(read);
+        self.cancelling.finish_read(read);
         deadlines::finish_read(self, read);
         read
     }
@@ -131,6 +134,13 @@ pub(crate) fn keep_house(core: &mut Core) {
     core.upkeep.merge_may_be_due = true;
     core.upkeep.sweep_is_due = core.upkeep.may_sweep(core.state.store(), &core.config);
     core.state.set_second(now.0 / 1000);
+    if core.upkeep.role != Role::Replica && !core.upkeep.is_stopping {
+        history::trim(core);
+    }
+    if now >= core.upkeep.next_tidying {
+        core.upkeep.next_tidying = now.after(TIDYING);
+        cancelling::drop_idle(core);
+    }
     // Besides keeping the time, this batch tells damage in the one before it from a torn write.
     let has_news = core.state.store().journal.latest() > core.upkeep.stamped_in || core.state.has_new_arrivals();
     if has_news && core.upkeep.role != Role::Replica {

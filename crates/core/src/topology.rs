@@ -63,6 +63,9 @@ fn index(core: &mut Core, Change { definition, is_removed }: Change) {
         (Definition::Binding(binding), true) => core.router.get(binding.source).index.remove(&binding),
         (Definition::Policy(policy), _) => apply_policy(core, &policy, !is_removed),
         (Definition::Parameter(parameter), _) => core.usage.follow(&parameter, !is_removed),
+        (Definition::Permission(_) | Definition::TopicPermission(_) | Definition::User(_), _) => {
+            core.cancelling.forget_clearances();
+        }
         _ => {}
     }
 }

@@ -47,6 +47,7 @@ pub(crate) struct Upkeep {
     sync_by: Option<Moment>,
     /// When the chores of each second are due.
     pub next_round: Moment,
+    pub next_tidying: Moment,
     pub merge_may_be_due: bool,
     /// Whether to look for what can be done although timers wait for room.
     pub sweep_is_due: bool,

@@ -161,11 +161,19 @@ impl OctetCounts {
 pub(crate) struct BrokerStatistics {
     pub core: Statistics,
     pub sessions: SessionCounts,
+    /// How far back the history of schedules reaches, and what it takes on disk.
+    pub history_seconds: u64,
+    pub history_bytes: u64,
 }
 
 impl BrokerStatistics {
     pub fn of(broker: &Broker) -> Self {
-        Self { core: broker.core().statistics().clone(), sessions: *broker.sessions().counts() }
+        Self {
+            core: broker.core().statistics().clone(),
+            sessions: *broker.sessions().counts(),
+            history_seconds: duemq_core::history::reach(broker.core()).0 / 1000,
+            history_bytes: broker.core().state().period_bytes().sum(),
+        }
     }
 
     pub fn messages(&self) -> MessageCounts {

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::Identity;
+use duemq_core::Caller;
 
-/// Stands for whoever came through the broker's own socket.
-const OPERATOR: &str = "(local operator)";
+use crate::Identity;
 
 /// What a request has changed. It names things, and never holds a body, a password or a parameter's value.
 #[derive(Clone, Debug)]
@@ -28,7 +27,7 @@ impl Deed {
     }
 
     pub(crate) fn log(&self, who: &Identity, vhost: Option<&str>) {
-        let (user, object) = (who.name().unwrap_or(OPERATOR), self.object.as_str());
+        let (user, object) = (who.name().unwrap_or(Caller::OPERATOR), self.object.as_str());
         tracing::info!(user, vhost, object, count = self.count, "{}", self.action);
     }
 }

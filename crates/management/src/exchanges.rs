@@ -1,4 +1,4 @@
-//! Exchanges: list, look up, declare and delete. Both `""` and `amq.default` name the default exchange.
+//! Exchanges: list, look up, declare, pause and delete. Both `""` and `amq.default` name the default exchange.
 
 use std::sync::Arc;
 
@@ -38,6 +38,10 @@ pub struct ExchangeView {
     pub alternate_exchange: Option<String>,
     /// The messages that it holds until they are due.
     pub messages_delayed: u64,
+    /// Those of them that are paused one by one.
+    pub messages_paused: u64,
+    /// Whether it releases nothing for now.
+    pub paused: bool,
     /// Publishes with an `x-delay` that no delayed exchange saw.
     pub ignored_delays: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -86,6 +90,7 @@ pub(crate) struct ExchangeRow {
     policies: Policies,
     alternate: Option<Arc<[u8]>>,
     pub delayed: u64,
+    pub paused_schedules: u64,
     pub traffic: ExchangeTraffic,
 }
 
@@ -116,6 +121,7 @@ impl ExchangeRow {
             policies: exchange.policies.clone(),
             alternate: exchange.alternate.clone(),
             delayed: core.state().held_count(id),
+            paused_schedules: core.state().held(id).map_or(0, |held| held.paused_count()),
             traffic: exchange.traffic,
         })
     }
@@ -133,6 +139,8 @@ impl ExchangeRow {
             governance: Governance::of(&self.policies),
             alternate_exchange: self.alternate.as_deref().map(json::text),
             messages_delayed: self.delayed,
+            messages_paused: self.paused_schedules,
+            paused: definition.is_paused,
             ignored_delays: self.traffic.ignored_delays,
             message_stats: counts.map(|now| rates.of(now, |reading| reading.exchanges.get(&definition.id).copied())),
         }
@@ -203,6 +211,30 @@ impl UserCommand for DeclareExchange {
 pub async fn declare(ops: &Management, who: &Identity, vhost: &str, name: &str, new: NewExchange) -> Result<bool> {
     let arguments = json::to_table("arguments", &new.arguments)?;
     ops.command(who, Some(vhost), DeclareExchange { name: json::one_line(name), new, arguments }).await
+}
+
+struct PauseExchange {
+    name: String,
+    is_paused: bool,
+}
+
+impl UserCommand for PauseExchange {
+    type Outcome = bool;
+
+    fn run(&mut self, broker: &mut Broker, scope: &Scope) -> Attempt<bool> {
+        let caller = scope.caller(broker.core())?;
+        Ok(duemq_core::exchanges::set_paused(broker.core_mut(), &caller, wire_name(&self.name), self.is_paused)?)
+    }
+
+    fn deed(&self, has_changed: &bool, _: &Scope) -> Option<Deed> {
+        let action = if self.is_paused { "paused an exchange" } else { "resumed an exchange" };
+        has_changed.then(|| Deed::new(action, &self.name))
+    }
+}
+
+/// While it is paused, an exchange releases nothing that it holds.
+pub async fn set_paused(ops: &Management, who: &Identity, vhost: &str, name: &str, is_paused: bool) -> Result<()> {
+    ops.command(who, Some(vhost), PauseExchange { name: name.into(), is_paused }).await.map(drop)
 }
 
 struct DeleteExchange {

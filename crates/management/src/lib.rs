@@ -58,7 +58,7 @@ pub use error::{Error, Result, found};
 pub use identity::{Identity, Role};
 pub use listing::{ListQuery, Page, Row};
 pub use management::Management;
-pub use new_schedule::{Due, Echo, NewSchedule};
+pub use new_schedule::{Due, Echo, NewSchedule, ScheduleOptions};
 pub use request::{Attempt, Halt, Scope, UserCommand, UserQuery};
 pub use samples::Sampling;
 pub use settings::{Component, Listener, Settings};

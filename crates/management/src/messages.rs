@@ -174,8 +174,8 @@ pub(crate) struct PublishOutcome {
 
 pub(crate) struct Publish {
     pub publication: OwnedPublication,
-    /// The id or handle of a schedule.
-    pub replacing: Option<String>,
+    /// The id or handle of a schedule, and how far that has got.
+    pub replacing: Option<(String, duemq_core::schedules::Progress)>,
 }
 
 impl UserCommand for Publish {
@@ -185,7 +185,7 @@ impl UserCommand for Publish {
         let (caller, core, publication) = (scope.caller(broker.core())?, broker.core_mut(), self.publication.borrow());
         check_fits_frame(core, publication.properties)?;
         let (outcome, has_replaced) = match &self.replacing {
-            Some(id) => duemq_core::schedules::replace(core, &caller, id, publication)?,
+            Some((id, progress)) => duemq_core::schedules::replace(core, &caller, id, publication, *progress)?,
             None => (publishing::publish(core, &caller, publication)?, false),
         };
         match outcome {
@@ -198,7 +198,7 @@ impl UserCommand for Publish {
         let exchange = str::from_utf8(&self.publication.exchange).ok().filter(|name| !name.is_empty());
         self.replacing
             .as_ref()
-            .map(|id| schedules::deed("set a schedule", exchange.unwrap_or(duemq_core::DEFAULT_EXCHANGE), id))
+            .map(|(id, _)| schedules::deed("set a schedule", exchange.unwrap_or(duemq_core::DEFAULT_EXCHANGE), id))
     }
 }
 

@@ -184,13 +184,17 @@ impl Exposition {
     }
 
     fn paused(&self, out: &mut DescriptorEncoder) -> fmt::Result {
-        let counts = [("queue", self.queues.iter().filter(|it| it.definition.is_paused).count() as u64)];
+        let counts = [
+            ("queue", self.queues.iter().filter(|it| it.definition.is_paused).count() as u64),
+            ("exchange", self.exchanges.iter().filter(|it| it.definition.is_paused).count() as u64),
+            ("schedule", self.exchanges.iter().map(|it| it.paused_schedules).sum()),
+        ];
         let mut encoder = out.encode_descriptor("duemq_paused", "How many of each kind are paused", None, Gauge)?;
         counts.into_iter().try_for_each(|(kind, count)| number(encoder.encode_family(&[("kind", kind)])?, Gauge, count))
     }
 
     #[rustfmt::skip]
-    fn gauges(&self) -> [(&'static str, &'static str, u64); 17] {
+    fn gauges(&self) -> [(&'static str, &'static str, u64); 19] {
         let (node, queues) = (&self.node, self.queues.iter());
         let consumers = queues.clone().map(|it| it.consumers as u64).sum();
         let undeliverable = queues.filter(|it| it.definition.name == UNDELIVERABLE_QUEUE);
@@ -211,13 +215,15 @@ impl Exposition {
             ("rabbitmq_alarms_memory_used_watermark", "Always 0: there is no memory alarm", node.mem_alarm.into()),
             ("rabbitmq_erlang_uptime_seconds", "Time since the start", node.uptime / 1000),
             ("duemq_disk_used_bytes", "Bytes in run files", node.disk_used),
+            ("duemq_schedule_history_seconds", "How far back the history of schedules reaches", self.statistics.history_seconds),
+            ("duemq_schedule_history_bytes", "Bytes of that history in run files", self.statistics.history_bytes),
             ("duemq_undeliverable_messages", "Messages in amq.undeliverable", undeliverable.map(|it| it.counts.ready.messages).sum()),
         ]
     }
 
     #[rustfmt::skip]
     fn counters(&self) -> [(&'static str, &'static str, u64); 32] {
-        let BrokerStatistics { core: it, sessions } = &self.statistics;
+        let BrokerStatistics { core: it, sessions, .. } = &self.statistics;
         let dead = |reason: DeathReason| it.dead_lettered[reason as usize];
         [
             ("rabbitmq_connections_opened", "Connections opened", sessions.connections_opened),

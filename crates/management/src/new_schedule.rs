@@ -1,7 +1,9 @@
 //! A request for a schedule, and the headers that say the same to the broker.
 
 use duemq_calendar::{LocalTimeError, parse_local_time};
-use serde::Deserialize;
+use duemq_core::Span;
+use duemq_core::schedules::Progress;
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use utoipa::ToSchema;
 
@@ -30,11 +32,57 @@ pub struct NewSchedule {
     /// Repeat every so many milliseconds.
     pub every: Option<Value>,
     pub cron: Option<String>,
+    #[serde(flatten)]
+    pub options: ScheduleOptions,
     /// Whether it is refused if it would reach no queue now. True unless given.
     #[serde(default, deserialize_with = "json::optional_flag")]
     pub mandatory: Option<bool>,
     #[serde(flatten)]
     pub echo: Echo,
+}
+
+/// What a schedule may have beside its time. Numbers may come as text.
+#[derive(Clone, Debug, Default, Deserialize, ToSchema)]
+pub struct ScheduleOptions {
+    /// Text of up to 255 bytes, by which it is listed and cancelled with others.
+    pub group: Option<Value>,
+    /// `replace` unless given. `keep` drops it if the id is pending, and `once` also if that was released or cancelled.
+    pub mode: Option<Value>,
+    /// It is later by a random time of up to this many milliseconds.
+    pub jitter: Option<Value>,
+    /// A repeat ends after this many messages.
+    pub count: Option<Value>,
+    /// A repeat has no occurrence after this time: epoch milliseconds, or RFC 3339 text with an offset.
+    pub until: Option<Value>,
+    /// Whether it starts out paused.
+    #[serde(default, deserialize_with = "optional_paused")]
+    pub paused: Option<bool>,
+    /// Which of a repeat's messages is the first, as a look-up has it. 1 unless given.
+    pub occurrence: Option<Value>,
+    /// The jitter that was drawn for a cron expression, as a look-up has it.
+    pub jitter_offset: Option<Value>,
+}
+
+pub(crate) fn optional_paused<'de, D: Deserializer<'de>>(input: D) -> std::result::Result<Option<bool>, D::Error> {
+    json::optional_flag(input).map_err(|error| serde::de::Error::custom(format!("invalid 'paused': {error}")))
+}
+
+impl ScheduleOptions {
+    /// What no header says.
+    pub(crate) fn progress(&self) -> Result<Progress> {
+        let number = |name, value: &Option<Value>, least| {
+            let read = |value: &Value| match value.as_u64().or_else(|| value.as_str()?.trim().parse().ok()) {
+                Some(number) if number >= least => Ok(number),
+                _ => Err(Error::Invalid(format!("invalid {name} {value}: expected a whole number of {least} or more"))),
+            };
+            value.as_ref().map(read).transpose()
+        };
+        Ok(Progress {
+            is_paused: self.paused.unwrap_or(false),
+            occurrence: number("occurrence", &self.occurrence, 1)?.and_then(|number| number.try_into().ok()),
+            jitter_offset: number("jitter_offset", &self.jitter_offset, 0)?.map(Span),
+        })
+    }
 }
 
 /// The other fields of a look-up, so that one can be changed and sent back.
@@ -79,9 +127,11 @@ pub(crate) fn instructions(
     due: Due,
     every: Option<Value>,
     cron: Option<String>,
+    options: ScheduleOptions,
 ) -> Result<impl Iterator<Item = (&'static str, Value)>> {
+    let is_once = options.mode.as_ref().is_some_and(|mode| mode == "once");
     match (&due.delay, &due.at, &every, &cron) {
-        (None, None, None, None) => invalid!("say when it is due, with 'delay', 'at', 'every' or 'cron'"),
+        (None, None, None, None) if !is_once => invalid!("say when it is due, with 'delay', 'at', 'every' or 'cron'"),
         (Some(_), Some(_), ..) => invalid!("give 'delay' or 'at', not both"),
         _ => {}
     }
@@ -96,6 +146,11 @@ pub(crate) fn instructions(
         ("x-schedule-every", every),
         ("x-schedule-cron", cron.map(Value::from)),
         ("x-schedule-timezone", timezone.map(Value::from)),
+        ("x-schedule-group", options.group),
+        ("x-schedule-mode", options.mode),
+        ("x-opt-delivery-jitter", options.jitter),
+        ("x-schedule-count", options.count),
+        ("x-schedule-until", options.until),
     ];
     Ok(wanted.into_iter().filter_map(|(name, value)| Some((name, value?))))
 }
@@ -106,7 +161,8 @@ pub(crate) fn check_properties(properties: &Value) -> Result<()> {
     let mut headers = properties["headers"].as_object().into_iter().flat_map(|headers| headers.keys());
     match headers.find(|name| duemq_core::is_instruction(name.as_bytes())) {
         Some(name) => invalid!(
-            "header '{}' has no effect here; a schedule takes an id, 'delay', 'at', 'every', 'cron' and 'timezone'",
+            "header '{}' has no effect here; a schedule takes an id, 'delay', 'at', 'every', 'cron', 'timezone', \
+             'group', 'mode', 'jitter', 'count' and 'until'",
             name.escape_debug()
         ),
         None => Ok(()),
@@ -140,13 +196,14 @@ impl Echo {
 
 impl NewSchedule {
     /// The message with the headers that ask for this schedule.
-    pub(crate) fn into_message(self, exchange: &str, id: &str) -> Result<NewMessage> {
-        let Self { mut message, mut due, every, cron, echo, .. } = self;
+    pub(crate) fn into_message(self, exchange: &str, id: &str) -> Result<(NewMessage, Progress)> {
+        let Self { mut message, mut due, every, cron, options, echo, .. } = self;
         echo.check(exchange, id)?;
         if due.delay.is_none() {
             due.at = due.at.or(echo.due);
         }
-        let wanted = instructions(Some(id.into()), due, every, cron)?;
+        let progress = options.progress()?;
+        let wanted = instructions(Some(id.into()), due, every, cron, options)?;
         check_properties(&message.properties)?;
         json::to_properties(&message.properties)?;
         let mut properties = message.properties.as_object().cloned().unwrap_or_default();
@@ -154,6 +211,6 @@ impl NewSchedule {
         headers.extend(wanted.map(|(name, value)| (name.into(), value)));
         properties.insert("headers".into(), headers.into());
         message.properties = properties.into();
-        Ok(message)
+        Ok((message, progress))
     }
 }

@@ -50,6 +50,9 @@ pub struct Overview {
 #[derive(Clone, Copy, Debug, Serialize, ToSchema)]
 pub struct Paused {
     pub queues: u64,
+    pub exchanges: u64,
+    /// Held messages that are paused one by one.
+    pub schedules: u64,
 }
 
 /// Where the API and the console are served.
@@ -191,7 +194,11 @@ pub async fn get(ops: &Management, who: &Identity) -> Result<Overview> {
         queue_totals: Totals::depth(&totals, &rates),
         messages_delayed: totals.iter().map(|it| it.delayed).sum(),
         messages_undeliverable: totals.iter().map(|it| it.undeliverable).sum(),
-        paused: Paused { queues: totals.iter().map(|it| it.paused_queues).sum() },
+        paused: Paused {
+            queues: totals.iter().map(|it| it.paused_queues).sum(),
+            exchanges: totals.iter().map(|it| it.paused_exchanges).sum(),
+            schedules: totals.iter().map(|it| it.paused_schedules).sum(),
+        },
         message_stats: OverviewStats {
             flow,
             broker: is_monitor.then(|| rates.of_broker(&statistics, BrokerStatistics::own)),

@@ -8,8 +8,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use duemq_broker::Broker;
 use duemq_core::publishing::{Publication, Published};
-use duemq_core::schedules::Scheduled;
-use duemq_core::{Caller, Core, Message, Repeat, is_instruction, publishing};
+use duemq_core::schedules::{Progress, Scheduled};
+use duemq_core::{Caller, Core, Message, is_instruction, publishing};
 use duemq_fields::{Properties, Table, TableBuf, Value as Field};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -21,11 +21,11 @@ use crate::deeds::LongDeed;
 use crate::error::invalid;
 use crate::exchanges::wire_name;
 use crate::messages::{Encoding, check_fits_frame, wait_for_room};
-use crate::new_schedule::{check_properties, instructions, no_route};
+use crate::new_schedule::{check_properties, instructions, no_route, optional_paused};
 use crate::request::finished;
-use crate::schedules::{ListSchedules, read_page};
+use crate::schedules::{ListSchedules, ScheduleView, read_page};
 use crate::slices::{Budget, blocking};
-use crate::{Attempt, Deed, Due, Error, Halt, Identity, Management, Result, Scope, UserCommand, json};
+use crate::{Attempt, Deed, Due, Error, Halt, Identity, Management, Result, ScheduleOptions, Scope, UserCommand, json};
 
 /// What one query reads, or one command publishes.
 const SLICE_MESSAGES: usize = 500;
@@ -64,6 +64,22 @@ struct Line<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     timezone: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    group: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mode: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    jitter: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    count: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    until: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    occurrence: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    jitter_offset: Option<Value>,
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "optional_paused")]
+    paused: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     properties: Option<Value>,
     /// The wire form in Base64, in place of properties that JSON would change.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -101,15 +117,22 @@ impl<'a> Line<'a> {
         let Ok(routing_key) = str::from_utf8(message.routing_key) else {
             invalid!("the routing key of schedule '{}' is not UTF-8", scheduled.id.escape_debug())
         };
-        let (id, at) = (Some(scheduled.id.as_str().into()), Some(scheduled.due.into()));
-        let mut line = Self { id, at, routing_key: routing_key.into(), ..Self::default() };
-        match message.schedule.and_then(|schedule| schedule.repeat) {
-            Some(Repeat::Every { period }) => line.every = Some(period.0.into()),
-            Some(Repeat::Cron { expression, zone }) => {
-                (line.cron, line.timezone) = (Some(expression.into()), zone.map(String::from));
-            }
-            None => {}
-        }
+        let view = ScheduleView::of(scheduled);
+        let mut line = Self {
+            id: Some(view.id.into()),
+            routing_key: routing_key.into(),
+            at: Some(view.due.into()),
+            every: view.every.map(Value::from),
+            cron: view.cron,
+            timezone: view.timezone,
+            group: view.group.map(Value::from),
+            count: view.count.map(Value::from),
+            until: view.until.map(Value::from),
+            occurrence: view.occurrence.filter(|occurrence| *occurrence > 1).map(Value::from),
+            jitter_offset: view.jitter_offset.map(Value::from),
+            paused: view.paused.then_some(true),
+            ..Self::default()
+        };
         (line.payload, line.payload_encoding) = match str::from_utf8(message.body) {
             Ok(text) => (text.into(), None),
             Err(_) => (BASE64_STANDARD.encode(message.body).into(), Some(Encoding::Base64)),
@@ -133,7 +156,25 @@ impl<'a> Line<'a> {
 
     /// `headers` is room to work in.
     fn add_to(self, slice: &mut Lines, number: u64, mandatory: bool, headers: &mut TableBuf) -> Result<()> {
-        let Self { id, at, delay, every, cron, timezone, .. } = self;
+        let Self {
+            id,
+            at,
+            delay,
+            every,
+            cron,
+            timezone,
+            group,
+            mode,
+            jitter,
+            count,
+            until,
+            paused,
+            occurrence,
+            jitter_offset,
+            ..
+        } = self;
+        let options = ScheduleOptions { group, mode, jitter, count, until, paused, occurrence, jitter_offset };
+        let progress = options.progress()?;
         let handle = id.as_ref().and_then(Value::as_str).filter(|id| id.starts_with('~')).map(String::from);
         self.properties.as_ref().map_or(Ok(()), check_properties)?;
         let raw = match (self.raw_properties, self.properties) {
@@ -146,11 +187,11 @@ impl<'a> Line<'a> {
         };
         headers.clear();
         without_instructions(given.headers).for_each(|(name, value)| headers.push(name, value));
-        for (name, value) in instructions(id, Due { delay, at, timezone }, every, cron)? {
+        for (name, value) in instructions(id, Due { delay, at, timezone }, every, cron, options)? {
             json::push_field(headers, name, &value)?;
         }
         let body = self.payload_encoding.unwrap_or_default().decode(self.payload)?;
-        let terms = Terms { number, mandatory: self.mandatory.unwrap_or(mandatory), handle };
+        let terms = Terms { number, mandatory: self.mandatory.unwrap_or(mandatory), handle, progress };
         slice.push(terms, &self.routing_key, Properties { headers: Some(headers.as_table()), ..given }, &body);
         Ok(())
     }
@@ -162,6 +203,7 @@ struct Terms {
     mandatory: bool,
     /// Its id, if that may stand for a message without one.
     handle: Option<String>,
+    progress: Progress,
 }
 
 /// Publications side by side in one buffer.
@@ -218,7 +260,7 @@ impl UserCommand for PublishLines {
         let mut budget = Budget::new(core);
         while let Some((terms, publication)) = self.lines.get(self.published, &self.exchange) {
             budget.spend(core)?;
-            match finished(publish(core, &caller, publication, terms.handle.as_deref())) {
+            match finished(publish(core, &caller, publication, terms)) {
                 Ok(outcome) => outcome.map_err(|error| at_line(terms.number, error))?,
                 Err(wait) => {
                     let ahead = self.prefetched.max(self.published + 1)..self.published + PREFETCHED_LINES;
@@ -254,13 +296,13 @@ fn is_still_held(core: &mut Core, caller: &Caller, line: Publication, handle: &s
     Ok(held.schedule.is_none())
 }
 
-fn publish(core: &mut Core, caller: &Caller, publication: Publication, handle: Option<&str>) -> Attempt<()> {
+fn publish(core: &mut Core, caller: &Caller, publication: Publication, terms: &Terms) -> Attempt<()> {
     check_fits_frame(core, publication.properties)?;
-    let (outcome, has_replaced) = match handle {
+    let (outcome, has_replaced) = match terms.handle.as_deref() {
         Some(handle) if is_still_held(core, caller, publication, handle)? => {
-            duemq_core::schedules::replace(core, caller, handle, publication)?
+            duemq_core::schedules::replace(core, caller, handle, publication, terms.progress)?
         }
-        _ => (publishing::publish(core, caller, publication)?, false),
+        _ => (publishing::publish_with(core, caller, publication, terms.progress)?, false),
     };
     match outcome {
         Published::Accepted => Ok(()),

@@ -1,8 +1,8 @@
-//! Held messages: list, look up, create, move, cancel and purge.
+//! Held messages: list, look up, create, move, pause, cancel and purge, and their history.
 
 use duemq_broker::Broker;
-use duemq_core::schedules::{SchedulePage, ScheduleQuery, ScheduleScan, Scheduled};
-use duemq_core::{Message, Repeat, When};
+use duemq_core::schedules::{Amendment, GroupListing, GroupPage, SchedulePage, ScheduleQuery, ScheduleScan, Scheduled};
+use duemq_core::{Event, EventKind, Message, Repeat, Selection, When};
 use duemq_fields::{TableBuf, Value as Field};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -12,7 +12,7 @@ use crate::browsing::{Slice, page_limit};
 use crate::error::{found, invalid};
 use crate::exchanges::wire_name;
 use crate::messages::{Encoding, MessageView, Publish, wait_for_room};
-use crate::new_schedule::no_route;
+use crate::new_schedule::{no_route, optional_paused};
 use crate::slices::blocking;
 use crate::{
     Attempt, Deed, Due, Error, Identity, Management, NewSchedule, Result, Scope, UserCommand, UserQuery, json,
@@ -21,6 +21,8 @@ use crate::{
 #[derive(Clone, Debug, Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct SchedulesQuery {
+    /// Only the members of this group.
+    pub group: Option<String>,
     /// The earliest due time, in epoch milliseconds.
     pub from: Option<u64>,
     /// The latest due time.
@@ -29,6 +31,28 @@ pub struct SchedulesQuery {
     pub limit: Option<usize>,
     /// The `next` of the page before.
     pub cursor: Option<String>,
+}
+
+/// Which held messages to cancel. Without any of these it is all.
+#[derive(Clone, Debug, Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct SchedulesFilter {
+    /// Only the members of this group.
+    pub group: Option<String>,
+    /// The earliest due time, in epoch milliseconds.
+    pub from: Option<u64>,
+    /// The latest due time.
+    pub to: Option<u64>,
+}
+
+/// A new due time, `paused`, or both.
+#[derive(Clone, Debug, Default, Deserialize, ToSchema)]
+pub struct ScheduleChange {
+    #[serde(flatten)]
+    pub due: Due,
+    /// While it is paused, it is not released.
+    #[serde(default, deserialize_with = "optional_paused")]
+    pub paused: Option<bool>,
 }
 
 #[derive(Clone, Debug, Serialize, ToSchema)]
@@ -45,6 +69,22 @@ pub struct ScheduleView {
     pub cron: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timezone: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    /// Which of a repeat's messages is pending, counted from 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub occurrence: Option<u64>,
+    /// The repeat ends after this many messages.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub count: Option<u64>,
+    /// The repeat has no occurrence after these epoch milliseconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<u64>,
+    /// The milliseconds by which jitter makes each occurrence of a cron expression later.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub jitter_offset: Option<u64>,
+    /// Whether this one is paused, whatever its exchange is.
+    pub paused: bool,
 }
 
 #[derive(Clone, Debug, Serialize, ToSchema)]
@@ -59,15 +99,29 @@ pub struct ScheduleDetail {
 }
 
 impl ScheduleView {
-    fn of(scheduled: &Scheduled) -> Self {
+    pub(crate) fn of(scheduled: &Scheduled) -> Self {
         let message = Message::decode(&scheduled.stored);
-        let (every, cron, timezone) = match message.schedule.and_then(|schedule| schedule.repeat) {
+        let schedule = message.schedule.unwrap_or_default();
+        let (every, cron, timezone) = match schedule.repeat {
             None => (None, None, None),
             Some(Repeat::Every { period }) => (Some(period.0), None, None),
             Some(Repeat::Cron { expression, zone }) => (None, Some(expression.into()), zone.map(String::from)),
         };
-        let (routing_key, payload_bytes) = (json::text(message.routing_key), message.body.len());
-        Self { id: scheduled.id.clone(), due: scheduled.due, routing_key, payload_bytes, every, cron, timezone }
+        Self {
+            id: scheduled.id.clone(),
+            due: scheduled.due,
+            routing_key: json::text(message.routing_key),
+            payload_bytes: message.body.len(),
+            every,
+            cron,
+            timezone,
+            group: schedule.group.map(String::from),
+            occurrence: schedule.occurrence(),
+            count: schedule.series.count.map(u64::from),
+            until: schedule.series.until.map(u64::from),
+            jitter_offset: Some(schedule.series.offset.0).filter(|offset| *offset > 0),
+            paused: scheduled.is_paused,
+        }
     }
 }
 
@@ -81,14 +135,44 @@ pub(crate) struct ListSchedules {
     pub for_export: bool,
 }
 
+impl ListSchedules {
+    fn query(&self) -> ScheduleQuery<'_> {
+        let Self { from, to, limit, for_export, .. } = *self;
+        ScheduleQuery { from, to, cursor: self.cursor.as_deref(), limit, for_export }
+    }
+}
+
 impl UserQuery for ListSchedules {
     type Answer = ScheduleScan;
 
     fn answer(self, broker: &Broker, scope: &Scope) -> Result<ScheduleScan> {
-        let (core, Self { exchange, from, to, cursor, limit, for_export }) = (broker.core(), self);
-        let query = ScheduleQuery { from, to, cursor: cursor.as_deref(), limit, for_export };
-        Ok(duemq_core::schedules::list(core, &scope.caller(core)?, wire_name(&exchange), query)?)
+        let core = broker.core();
+        Ok(duemq_core::schedules::list(core, &scope.caller(core)?, wire_name(&self.exchange), self.query())?)
     }
+}
+
+struct ListGroup(ListSchedules, String);
+
+impl UserQuery for ListGroup {
+    type Answer = GroupListing;
+
+    fn answer(self, broker: &Broker, scope: &Scope) -> Result<GroupListing> {
+        let (core, Self(list, group)) = (broker.core(), &self);
+        Ok(GroupListing::new(core, &scope.caller(core)?, wire_name(&list.exchange), group, list.query())?)
+    }
+}
+
+impl UserCommand for GroupPage {
+    type Outcome = SchedulePage;
+
+    fn run(&mut self, broker: &mut Broker, _: &Scope) -> Attempt<SchedulePage> {
+        Ok(self.read(broker.core_mut())?)
+    }
+}
+
+async fn read_group(ops: &Management, who: &Identity, vhost: &str, query: ListGroup) -> Result<SchedulePage> {
+    let listing = ops.query(who, Some(vhost), query).await?;
+    ops.command_unsynced(who, vhost, blocking(|| Ok(listing.choose()?)).await?).await
 }
 
 /// It may end before its limit, since it passes only so many cancelled or hidden messages.
@@ -110,12 +194,15 @@ pub async fn list(
     exchange: &str,
     query: SchedulesQuery,
 ) -> Result<Slice<ScheduleView>> {
-    let SchedulesQuery { from, to, limit, cursor } = query;
+    let SchedulesQuery { group, from, to, limit, cursor } = query;
     let (wanted, mut cursor, mut items) = (page_limit(limit)?, cursor.filter(|it| !it.is_empty()), Vec::new());
     loop {
         let limit = wanted - items.len();
         let query = ListSchedules { exchange: exchange.into(), from, to, cursor, limit, for_export: false };
-        let part = read_page(ops, who, vhost, query).await?;
+        let part = match group.clone() {
+            Some(group) => read_group(ops, who, vhost, ListGroup(query, group)).await?,
+            None => read_page(ops, who, vhost, query).await?,
+        };
         items.extend(part.items.iter().map(ScheduleView::of));
         cursor = part.next;
         if cursor.is_none() || items.len() == wanted {
@@ -156,42 +243,68 @@ pub async fn set(
     schedule: NewSchedule,
 ) -> Result<bool> {
     let (mandatory, routing_key) = (schedule.mandatory.unwrap_or(true), schedule.message.routing_key.clone());
-    let publication = schedule.into_message(exchange, id)?.into_publication(exchange, mandatory)?;
+    let (message, progress) = schedule.into_message(exchange, id)?;
+    let publication = message.into_publication(exchange, mandatory)?;
     wait_for_room(ops).await?;
-    let outcome = ops.command(who, Some(vhost), Publish { publication, replacing: Some(id.into()) }).await?;
+    let outcome =
+        ops.command(who, Some(vhost), Publish { publication, replacing: Some((id.into(), progress)) }).await?;
     if mandatory && !outcome.is_routed {
         return Err(no_route(wire_name(exchange), routing_key.as_bytes()));
     }
     Ok(!outcome.has_replaced)
 }
 
-struct Reschedule {
+struct Amend {
     exchange: String,
     id: String,
-    /// Either `delay` or `at`.
+    /// Either `delay` or `at`, or neither.
     due: TableBuf,
+    is_paused: Option<bool>,
 }
 
-impl UserCommand for Reschedule {
+impl UserCommand for Amend {
     type Outcome = bool;
 
     fn run(&mut self, broker: &mut Broker, scope: &Scope) -> Attempt<bool> {
-        let (field, now) =
-            (|name| self.due.as_table().get(name).unwrap_or(Field::Void), broker.core().clock().epoch_ms());
-        let when = match field("at") {
-            Field::Void => When::from_delay("delay", field("delay"), now),
-            at => When::from_time("at", at, now),
-        };
-        let caller = scope.caller(broker.core())?;
-        Ok(duemq_core::schedules::reschedule(broker.core_mut(), &caller, wire_name(&self.exchange), &self.id, when?)?)
+        let field = |name| self.due.as_table().get(name).filter(|value| *value != Field::Void);
+        let now = broker.core().clock().epoch_ms();
+        let at = field("at").map(|at| When::from_time("at", at, now));
+        let when = at.or_else(|| field("delay").map(|delay| When::from_delay("delay", delay, now))).transpose()?;
+        let (caller, change) = (scope.caller(broker.core())?, Amendment { when, is_paused: self.is_paused });
+        Ok(duemq_core::schedules::amend(broker.core_mut(), &caller, wire_name(&self.exchange), &self.id, change)?)
     }
 
     fn deed(&self, was_pending: &bool, _: &Scope) -> Option<Deed> {
-        was_pending.then(|| deed("moved a schedule", &self.exchange, &self.id))
+        let action = match self.is_paused {
+            None => "moved a schedule",
+            Some(true) => "paused a schedule",
+            Some(false) => "resumed a schedule",
+        };
+        was_pending.then(|| deed(action, &self.exchange, &self.id))
     }
 }
 
-/// A delay of 0 fires it now.
+/// Moves, pauses or resumes one. A delay of 0 fires it now, unless it or its exchange is paused.
+pub async fn change(
+    ops: &Management,
+    who: &Identity,
+    vhost: &str,
+    exchange: &str,
+    id: &str,
+    ScheduleChange { due, paused }: ScheduleChange,
+) -> Result<()> {
+    match (&due.delay, &due.at, paused) {
+        (None, None, None) => invalid!("say when it is due, with either 'delay' or 'at', or whether it is 'paused'"),
+        (Some(_), Some(_), _) => invalid!("say when it is due, with either 'delay' or 'at'"),
+        _ => {}
+    }
+    let due = due.without_zone()?;
+    let due = json::to_table("the request", &json!({"delay": due.delay, "at": due.at}))?;
+    wait_for_room(ops).await?;
+    let command = Amend { exchange: exchange.into(), id: id.into(), due, is_paused: paused };
+    found(ops.command(who, Some(vhost), command).await?, "pending schedule", id)
+}
+
 pub async fn reschedule(
     ops: &Management,
     who: &Identity,
@@ -200,14 +313,18 @@ pub async fn reschedule(
     id: &str,
     due: Due,
 ) -> Result<()> {
-    if due.delay.is_some() == due.at.is_some() {
-        invalid!("say when it is due, with either 'delay' or 'at'");
-    }
-    let due = due.without_zone()?;
-    let due = json::to_table("the request", &json!({"delay": due.delay, "at": due.at}))?;
-    wait_for_room(ops).await?;
-    let command = Reschedule { exchange: exchange.into(), id: id.into(), due };
-    found(ops.command(who, Some(vhost), command).await?, "pending schedule", id)
+    change(ops, who, vhost, exchange, id, ScheduleChange { due, paused: None }).await
+}
+
+pub async fn set_paused(
+    ops: &Management,
+    who: &Identity,
+    vhost: &str,
+    exchange: &str,
+    id: &str,
+    paused: bool,
+) -> Result<()> {
+    change(ops, who, vhost, exchange, id, ScheduleChange { due: Due::default(), paused: Some(paused) }).await
 }
 
 pub(crate) fn deed(action: &'static str, exchange: &str, id: &str) -> Deed {
@@ -237,24 +354,97 @@ pub async fn cancel(ops: &Management, who: &Identity, vhost: &str, exchange: &st
     found(ops.command(who, Some(vhost), command).await?, "pending schedule", id)
 }
 
-struct PurgeSchedules {
+struct CancelSchedules {
     exchange: String,
+    filter: SchedulesFilter,
+    /// Made once, since it depends on the clocks.
+    selection: Option<Selection>,
 }
 
-impl UserCommand for PurgeSchedules {
+impl UserCommand for CancelSchedules {
     type Outcome = u64;
 
     fn run(&mut self, broker: &mut Broker, scope: &Scope) -> Attempt<u64> {
-        let caller = scope.caller(broker.core())?;
-        Ok(duemq_core::schedules::purge(broker.core_mut(), &caller, wire_name(&self.exchange))?)
+        let (caller, core, filter) = (scope.caller(broker.core())?, broker.core_mut(), &self.filter);
+        let fresh = duemq_core::schedules::selection(core, filter.group.as_deref(), filter.from, filter.to)?;
+        let selection = *self.selection.get_or_insert(fresh);
+        Ok(duemq_core::schedules::cancel_selected(core, &caller, wire_name(&self.exchange), selection)?)
     }
 
     fn deed(&self, removed: &u64, _: &Scope) -> Option<Deed> {
-        Some(Deed::new("purged an exchange", &self.exchange).counting(*removed))
+        let deed = match &self.filter {
+            SchedulesFilter { group: Some(group), .. } => deed("cancelled schedules of a group", &self.exchange, group),
+            SchedulesFilter { from: None, to: None, .. } => Deed::new("purged an exchange", &self.exchange),
+            _ => Deed::new("cancelled schedules by due time", &self.exchange),
+        };
+        Some(deed.counting(*removed))
     }
+}
+
+/// Cancels all that a listing with this filter has, at once, and gives the number.
+pub async fn cancel_all(
+    ops: &Management,
+    who: &Identity,
+    vhost: &str,
+    exchange: &str,
+    filter: SchedulesFilter,
+) -> Result<u64> {
+    ops.command(who, Some(vhost), CancelSchedules { exchange: exchange.into(), filter, selection: None }).await
 }
 
 /// Gives the number of messages that it removed.
 pub async fn purge(ops: &Management, who: &Identity, vhost: &str, exchange: &str) -> Result<u64> {
-    ops.command(who, Some(vhost), PurgeSchedules { exchange: exchange.into() }).await
+    cancel_all(ops, who, vhost, exchange, SchedulesFilter::default()).await
+}
+
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct HistoryEvent {
+    /// `released`, `cancelled`, `replaced`, `moved` or `undeliverable`.
+    pub event: &'static str,
+    /// When it happened, in epoch milliseconds.
+    pub at: u64,
+    /// When the message was due until then.
+    pub due: u64,
+    /// Who did it. Absent if the broker did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+}
+
+impl HistoryEvent {
+    fn of(Event { kind, at, due, user, .. }: Event) -> Self {
+        let event = match kind {
+            EventKind::Released => "released",
+            EventKind::Cancelled => "cancelled",
+            EventKind::Replaced => "replaced",
+            EventKind::Moved => "moved",
+            EventKind::Undeliverable => "undeliverable",
+        };
+        Self { event, at, due, user: user.map(String::from) }
+    }
+}
+
+struct ReadHistory {
+    exchange: String,
+    id: String,
+}
+
+impl UserCommand for ReadHistory {
+    type Outcome = Vec<HistoryEvent>;
+
+    fn run(&mut self, broker: &mut Broker, scope: &Scope) -> Attempt<Self::Outcome> {
+        let caller = scope.caller(broker.core())?;
+        let events = duemq_core::history::of(broker.core_mut(), &caller, wire_name(&self.exchange), &self.id)?;
+        Ok(events.iter().map(|stored| HistoryEvent::of(Event::decode(stored))).collect())
+    }
+}
+
+/// The last events of an id, newest first. It tells none that a crash could take back.
+pub async fn history(
+    ops: &Management,
+    who: &Identity,
+    vhost: &str,
+    exchange: &str,
+    id: &str,
+) -> Result<Vec<HistoryEvent>> {
+    ops.command(who, Some(vhost), ReadHistory { exchange: exchange.into(), id: id.into() }).await
 }

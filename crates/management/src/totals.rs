@@ -16,6 +16,8 @@ pub(crate) struct Totals {
     pub exchanges: usize,
     pub consumers: usize,
     pub delayed: u64,
+    pub paused_exchanges: u64,
+    pub paused_schedules: u64,
     pub undeliverable: u64,
     pub paused_queues: u64,
     depth: DepthCounts,
@@ -39,6 +41,8 @@ impl Totals {
             consumers: 0,
             delayed: 0,
             paused_queues: 0,
+            paused_exchanges: 0,
+            paused_schedules: 0,
             undeliverable: undeliverable.map_or(0, |id| core.state().backlog(*id).counts().ready.messages),
             depth: DepthCounts::default(),
             traffic: MessageCounts::default(),
@@ -54,7 +58,11 @@ impl Totals {
                 self.consumers += queue.consumers.len();
                 self.paused_queues += u64::from(queue.definition.is_paused);
             }
-            Part::Exchange(id) => self.delayed += core.state().held_count(id),
+            Part::Exchange(id) => {
+                self.delayed += core.state().held_count(id);
+                self.paused_exchanges += u64::from(core.exchange(id).is_some_and(|it| it.definition.is_paused));
+                self.paused_schedules += core.state().held(id).map_or(0, |held| held.paused_count());
+            }
         }
     }
 

@@ -113,6 +113,14 @@ pub struct Overrides {
     #[arg(long)]
     ids: bool,
 
+    /// For new-ids: the x-schedule-mode of the new messages
+    #[arg(long, value_parser = ["keep", "once"])]
+    mode: Option<String>,
+
+    /// For cancel: put the ids into groups of this size, and cancel groups
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..), conflicts_with_all = ["keep", "reuse"])]
+    group_size: Option<u64>,
+
     /// For cancel, replace and new-ids: how many ids the broker holds beforehand [default: 1000000]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..1 << 62))]
     held: Option<u64>,
@@ -157,12 +165,16 @@ impl Overrides {
             bystander: self.bystander,
             cold: self.cold.clone(),
             ids: self.ids,
+            mode: self.mode.clone(),
+            group_size: self.group_size.unwrap_or(0),
             held: self.held.unwrap_or(own.held),
             reuse: self.reuse.clone(),
             keep: self.keep || self.reuse.is_some(),
             timeout: self.timeout.unwrap_or(own.timeout),
         };
         ensure!(!self.ids || workload == Workload::Hold, "--ids is only for hold");
+        ensure!(self.mode.is_none() || workload == Workload::NewIds, "--mode is only for new-ids");
+        ensure!(self.group_size.is_none() || workload == Workload::Cancel, "--group-size is only for cancel");
         ensure!(self.held.is_none() || own.held > 0, "--held and --reuse are only for cancel, replace and new-ids");
         ensure!(
             self.cold.is_empty() || workload != Workload::FirstTrip,
@@ -179,9 +191,9 @@ impl Overrides {
             (count, duration) => Limit { count, duration },
         };
         if matches!(workload, Workload::Cancel | Workload::Replace) {
-            let held = self.held.unwrap_or(own.held);
+            let held = self.held.unwrap_or(own.held).div_ceil(self.group_size.unwrap_or(1));
             let count = *limit.count.get_or_insert(held);
-            ensure!(count <= held, "--count {count} is more than the {held} ids held; raise --held");
+            ensure!(count <= held, "--count {count} is more than the {held} ids or groups held; raise --held");
         }
         Ok(limit)
     }

@@ -145,6 +145,10 @@ pub struct Shape {
     pub bystander: bool,
     pub cold: Vec<PathBuf>,
     pub ids: bool,
+    /// The `x-schedule-mode` of the measured messages.
+    pub mode: Option<String>,
+    /// So many ids in a row form a group, and a cancel names a group. With 0 there are none.
+    pub group_size: u64,
     pub held: u64,
     pub reuse: Option<String>,
     pub keep: bool,
@@ -175,6 +179,8 @@ impl Default for Shape {
             bystander: false,
             cold: Vec::new(),
             ids: false,
+            mode: None,
+            group_size: 0,
             held: 0,
             reuse: None,
             keep: false,

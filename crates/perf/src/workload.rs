@@ -120,7 +120,7 @@ pub fn beside(held: &Shape) -> Shape {
 /// Publishes `count` messages of the shape `measured` at full speed, to prepare or to check a measurement.
 pub fn unmeasured(measured: &Shape, count: u64) -> Shape {
     let Shape { rate, window, transaction, redeclare, .. } = Shape::default();
-    Shape { limit: Limit::count(count), rate, window, transaction, redeclare, ..measured.clone() }
+    Shape { limit: Limit::count(count), rate, window, transaction, redeclare, mode: None, ..measured.clone() }
 }
 
 /// The bystander of work with the shape `measured`. Its window is so wide that a stalled broker does not slow it down.

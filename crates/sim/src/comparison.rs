@@ -2,15 +2,15 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use duemq_core::schedules::{self, ScheduleQuery, Scheduled};
-use duemq_core::{Queued, UNDELIVERABLE_QUEUE, browsing};
+use duemq_core::schedules::{self, GroupListing, ScheduleQuery, Scheduled};
+use duemq_core::{Event, Queued, UNDELIVERABLE_QUEUE, browsing, history};
 use duemq_state::Backlog;
 use duemq_wire::{Method, Value};
 
 use crate::client::Reply;
 use crate::model::*;
 use crate::node::Node;
-use crate::requests::schedule_id;
+use crate::requests::{group_name, schedule_id};
 
 const DIFFERS: &str = "the broker (left) differs from the model (right)";
 
@@ -134,6 +134,8 @@ pub fn compare_contents(node: &mut Node, model: &Model, page: usize) {
         }
     }
     model.exchanges().for_each(|(at, _)| compare_timers(node, model, at, page));
+    model.exchanges().for_each(|(at, _)| compare_groups(node, model, at, page));
+    model.exchanges().for_each(|(at, _)| compare_history(node, model, at));
     if !model.undeliverable.is_empty() {
         let listed = browse(node, UNDELIVERABLE_QUEUE, page);
         let mut real: Vec<_> = listed.iter().map(|it| id_of(duemq_core::Message::decode(&it.stored).body)).collect();
@@ -149,10 +151,16 @@ fn compare_timers(node: &mut Node, model: &Model, at: usize, page: usize) {
         (EXCHANGES[at], node.caller(), &model.exchanges[at].as_ref().expect("it exists").timers);
     let own_id = |id: &String| Some(id.clone()).filter(|id| !id.starts_with('~'));
     let listed = list(node, name, page);
-    let real: Vec<_> = listed.iter().map(|it| (it.due, summary_of_stored(&it.stored), own_id(&it.id))).collect();
+    let real: Vec<_> =
+        listed.iter().map(|it| (it.due, summary_of_stored(&it.stored), own_id(&it.id), it.is_paused)).collect();
     let wanted = model.listing(at).into_iter().map(|(moment, index)| {
         let timer = &timers[index];
-        (moment.saturating_add_signed(-model.offset), summary_of(&timer.message), timer.name.map(schedule_id))
+        (
+            moment.saturating_add_signed(-model.offset),
+            summary_of(&timer.message),
+            timer.name.map(schedule_id),
+            timer.is_paused,
+        )
     });
     assert_eq!(real, wanted.collect::<Vec<_>>(), "{DIFFERS}: what exchange '{name}' holds");
 
@@ -163,9 +171,41 @@ fn compare_timers(node: &mut Node, model: &Model, at: usize, page: usize) {
     }
     let bounds = [0, 100, 2_000, 30_000, 1 << 40].map(|ahead| model.date() + ahead);
     let exchange = node.core().access(&caller).find_exchange(name.as_bytes()).expect("the exchange exists");
+    // It counts what a sweep has yet to take out.
+    if node.core().state().held(exchange).is_some_and(|held| !held.cancellations().is_empty()) {
+        return;
+    }
+    let listed = Vec::from_iter(listed.into_iter().filter(|it| !it.is_paused));
     let census = schedules::count(node.core(), [exchange], &bounds).finish().expect("the runs are intact");
     let counts = bounds.windows(2).map(|pair| listed.iter().filter(|it| (pair[0]..pair[1]).contains(&it.due)).count());
     assert_eq!(census, counts.map(|count| count as u64).collect::<Vec<_>>(), "the census contradicts the listing");
+}
+
+fn compare_groups(node: &mut Node, model: &Model, at: usize, limit: usize) {
+    let (name, timers) = (EXCHANGES[at], &model.exchanges[at].as_ref().expect("it exists").timers);
+    for group in [100 * at, 100 * at + 1] {
+        let (mut real, mut next) = (Vec::new(), Some(None::<String>));
+        while let Some(cursor) = next {
+            let query = ScheduleQuery { from: None, to: None, cursor: cursor.as_deref(), limit, for_export: false };
+            let listing = GroupListing::new(node.core(), &node.caller(), name.as_bytes(), &group_name(group), query);
+            let mut page = listing.expect("the exchange exists").choose().expect("the runs are intact");
+            let page = node.operate(|core, _| page.read(core)).expect("reading is not refused");
+            real.extend(page.items.into_iter().map(|item| item.id));
+            next = page.next.map(Some);
+        }
+        let members = model.listing(at).into_iter().map(|(_, at)| &timers[at]).filter(|it| it.group == Some(group));
+        let wanted = Vec::from_iter(members.filter_map(|timer| timer.name.map(schedule_id)));
+        assert_eq!(real, wanted, "{DIFFERS}: group {group} of exchange '{name}'");
+    }
+}
+
+fn compare_history(node: &mut Node, model: &Model, at: usize) {
+    for name in 100 * at..100 * at + 8 {
+        let id = schedule_id(name);
+        let events = node.operate(|core, caller| history::of(core, caller, EXCHANGES[at].as_bytes(), &id));
+        let real = Vec::from_iter(events.expect("the exchange exists").iter().map(|it| Event::decode(it).kind));
+        assert_eq!(real, Vec::from_iter(model.events(at, name)), "{DIFFERS}: the history of {id}");
+    }
 }
 
 /// What clients have been told, which no crash takes back.

@@ -1,7 +1,7 @@
 //! Says the model's steps to the real broker: requests as AMQP frames, orders as the calls behind the HTTP API.
 
 use duemq_core::browsing::{self, MessageRef};
-use duemq_core::{ApplyTo, Policy, Span, UNDELIVERABLE_QUEUE, admin, queues, schedules};
+use duemq_core::{ApplyTo, Policy, Span, UNDELIVERABLE_QUEUE, admin, exchanges, queues, schedules};
 use duemq_wire::{Method, Table, TableBuf, Value};
 
 use crate::client::Letter;
@@ -14,6 +14,10 @@ const YEAR_MS: u64 = 365 * 86_400_000;
 
 pub fn schedule_id(name: usize) -> String {
     format!("id-{name}")
+}
+
+pub fn group_name(group: usize) -> String {
+    format!("group-{group}")
 }
 
 /// The frames of a request, on channel 1.
@@ -115,7 +119,8 @@ fn table<const N: usize>(entries: [(&str, Option<Value>); N]) -> TableBuf {
 }
 
 fn write_publish(publish: &Publish, out: &mut Vec<u8>) {
-    let Publish { ref message, exchange, mandatory, when, name, repeat } = *publish;
+    let Publish { ref message, exchange, mandatory, when, name, repeat, count, group } = *publish;
+    let group = group.map(group_name);
     let (id, mode) = (name.map(|(name, _)| schedule_id(name)), name.map(|(_, mode)| mode));
     let headers = table([
         match when {
@@ -125,7 +130,16 @@ fn write_publish(publish: &Publish, out: &mut Vec<u8>) {
             When::At(date) => ("x-opt-delivery-time", Some(number(date))),
         },
         (if mode == Some(Mode::Cancel) { "x-schedule-cancel" } else { "x-schedule-id" }, id.as_deref().map(text)),
-        ("x-schedule-mode", (mode == Some(Mode::Keep)).then_some(text("keep"))),
+        (
+            "x-schedule-mode",
+            match mode {
+                Some(Mode::Keep) => Some(text("keep")),
+                Some(Mode::Once) => Some(text("once")),
+                _ => None,
+            },
+        ),
+        (if id.is_some() { "x-schedule-group" } else { "x-schedule-cancel-group" }, group.as_deref().map(text)),
+        ("x-schedule-count", count.map(number)),
         match repeat {
             Some(Repeat::Every(period)) => ("x-schedule-every", Some(number(period))),
             _ => ("x-schedule-cron", repeat.map(|_| text("*/20 * * * * *"))),
@@ -205,6 +219,20 @@ pub fn give_order(node: &mut Node, order: Order) {
         Order::Cancel { exchange, place } => {
             let id = list(node, EXCHANGES[exchange], usize::MAX).swap_remove(place).id;
             node.operate(|core, caller| schedules::cancel(core, caller, EXCHANGES[exchange].as_bytes(), &id))
+        }
+        Order::PauseTimer { exchange, place, is_paused } => {
+            let id = list(node, EXCHANGES[exchange], usize::MAX).swap_remove(place).id;
+            let change = schedules::Amendment { when: None, is_paused: Some(is_paused) };
+            node.operate(|core, caller| schedules::amend(core, caller, EXCHANGES[exchange].as_bytes(), &id, change))
+        }
+        Order::CancelSelected { exchange, group, due: (from, to) } => {
+            let (name, group) = (EXCHANGES[exchange].as_bytes(), group.map(group_name));
+            let selection = schedules::selection(node.core(), group.as_deref(), Some(from), Some(to));
+            let selection = selection.expect("the group is valid");
+            node.operate(|core, caller| schedules::cancel_selected(core, caller, name, selection)).map(|_| true)
+        }
+        Order::PauseExchange(exchange, is_paused) => {
+            exchanges::set_paused(node.core_mut(), &caller, EXCHANGES[exchange].as_bytes(), is_paused).map(|_| true)
         }
         Order::PurgeExchange(exchange) => {
             schedules::purge(node.core_mut(), &caller, EXCHANGES[exchange].as_bytes()).map(|_| true)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use duemq_state::{
     Attempts, Catalog, DeathReason, DeliveryState, ExchangeId, Moment, Position, QueueId, Remains, Saved, State,
-    Target, TimerClock,
+    Target, Track,
 };
 use duemq_store::{Cold, Entry, Key, LogOwner, Sizes};
 
@@ -16,7 +16,7 @@ use crate::node::SALT;
 enum Place {
     Queue { priority: u8, deadline: Moment, state: Option<(DeliveryState, u32, u32)>, is_offered: bool },
     DeadLetters(DeathReason),
-    Held(TimerClock, Key),
+    Held(usize, Key),
 }
 
 type Listing = Vec<(Place, Bytes)>;
@@ -61,7 +61,7 @@ fn salvaged(remains: &Remains, owner: u64) -> Listing {
                 in_queue(priority, deadline.unwrap_or(Moment::NEVER), state, may_have_been_delivered)
             }
             Target::DeadLetters { reason, .. } => Place::DeadLetters(reason),
-            Target::Held { timer, .. } => Place::Held(timer.clock, timer.key),
+            Target::Held { timer, .. } => Place::Held(timer.track().index(), timer.key),
         };
         listing.push((place, message));
         Ok(())
@@ -69,17 +69,19 @@ fn salvaged(remains: &Remains, owner: u64) -> Listing {
     if remains.owners().any(|id| id == owner) {
         assert_eq!(remains.visit(owner, &mut save).expect("nothing fails"), 0, "salvage misses messages");
     }
-    listing.sort_by_key(|(place, _)| if let Place::Held(clock, key) = place { Some((*clock, *key)) } else { None });
+    listing.sort_by_key(|(place, _)| if let Place::Held(track, key) = place { Some((*track, *key)) } else { None });
     listing
 }
 
 fn held(state: &State, exchange: ExchangeId) -> Listing {
-    let on = |clock| {
-        let entries = state.scan_timers(exchange, clock, Key::MIN, usize::MAX).into_iter().flatten();
+    let cancellations = &state.held(exchange).map(|held| held.cancellations().clone()).unwrap_or_default();
+    let on = |track: Track| {
+        let entries = state.scan_timers(exchange, track, Key::MIN, usize::MAX).into_iter().flatten();
         let timers = entries.map(|entry| entry.expect("the runs are intact")).filter(|entry| !entry.is_tombstone());
-        timers.map(move |Entry { key, value, .. }| (Place::Held(clock, key), value))
+        let pending = timers.filter(move |it| !cancellations.cover(state.secret(), track.timer(it.key), &it.value));
+        pending.map(move |Entry { key, value, .. }| (Place::Held(track.index(), key), value))
     };
-    TimerClock::BOTH.into_iter().flat_map(on).collect()
+    Track::ALL.into_iter().flat_map(on).collect()
 }
 
 fn wait_for<T>(state: &mut State, read: impl Fn(&mut State) -> Result<T, Cold>) -> T {

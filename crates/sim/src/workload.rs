@@ -20,7 +20,7 @@ const MIX: [(u32, Choose); 11] = [
     (2, Workload::reconnect),
     (6, Workload::build),
     (2, Workload::tear_down),
-    (4, Workload::reschedule),
+    (6, Workload::reschedule),
     (4, Workload::operate),
 ];
 
@@ -98,11 +98,19 @@ impl Workload {
         let when = if self.rng.u8(..8) < self.delayed { self.when(model) } else { When::Now };
         // An id belongs to one exchange, and on the default exchange to one routing key.
         let name = 100 * exchange + if exchange == DEFAULT { key } else { self.rng.usize(..8) };
-        let mode = [Mode::Replace, Mode::Replace, Mode::Replace, Mode::Keep, Mode::Cancel][self.rng.usize(..5)];
+        let mode =
+            [Mode::Replace, Mode::Replace, Mode::Replace, Mode::Keep, Mode::Once, Mode::Cancel][self.rng.usize(..6)];
         let name = self.one_in(if when == When::Now { 8 } else { 2 }).then_some((name, mode));
         let repeat = (name.is_some() && self.one_in(10))
             .then(|| if self.rng.bool() { Repeat::Cron } else { Repeat::Every(self.horizon + self.span()) });
-        Some(Publish { message, exchange, mandatory: self.one_in(4), when, name, repeat })
+        let count = (repeat.is_some() && self.rng.bool()).then(|| self.rng.u64(1..4));
+        let group = self.one_in(if name.is_some() { 2 } else { 24 }).then(|| self.group(exchange));
+        Some(Publish { message, exchange, mandatory: self.one_in(4), when, name, repeat, count, group })
+    }
+
+    /// A group belongs to one exchange.
+    fn group(&mut self, exchange: usize) -> usize {
+        100 * exchange + self.rng.usize(..2)
     }
 
     fn settlements(&mut self, model: &Model, client: usize) -> Vec<Settlement> {
@@ -236,7 +244,16 @@ impl Workload {
     fn reschedule(&mut self, model: &Model, _: usize) -> Option<Step> {
         let (exchange, holder) = self.pick(model.exchanges().filter(|(_, it)| !it.timers.is_empty()))?;
         let place = self.rng.usize(..holder.timers.len());
-        Some(Step::Order(match self.rng.u8(..16) {
+        let is_paused = holder.timers[model.listing(exchange)[place].1].is_paused;
+        Some(Step::Order(match self.rng.u8(..24) {
+            _ if holder.is_paused && self.rng.bool() => Order::PauseExchange(exchange, false),
+            _ if is_paused && self.rng.bool() => Order::PauseTimer { exchange, place, is_paused: false },
+            16..20 => Order::PauseTimer { exchange, place, is_paused: !is_paused },
+            20 | 21 => Order::PauseExchange(exchange, true),
+            22 | 23 => {
+                let (group, from) = (self.rng.bool().then(|| self.group(exchange)), model.date() + self.span() / 2);
+                Order::CancelSelected { exchange, group, due: (from, from + self.span()) }
+            }
             0 => Order::PurgeExchange(exchange),
             1..4 => Order::Move { exchange, place, when: When::Now },
             4..10 => Order::Move { exchange, place, when: self.when(model) },

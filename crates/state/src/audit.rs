@@ -8,7 +8,8 @@ use siphasher::sip128::{Hasher128, SipHasher13};
 
 use crate::backlog::{Backlog, Counts, Level, Position};
 use crate::format::{Image, Stored};
-use crate::held::{Held, Pending, Timer, TimerClock};
+use crate::held::{Held, Member, Pending, Timer};
+use crate::history::{EVENTS_OF_AN_ID, Event, Period};
 use crate::message::{Message, Size};
 use crate::state::State;
 use crate::time::Moment;
@@ -45,12 +46,19 @@ impl State {
             }
         }
         for (exchange, held) in contents.messages.held.iter().collect::<BTreeMap<_, _>>() {
-            (exchange, held.counters.encode()).hash(&mut hasher);
-            for lane in TimerClock::BOTH.map(|clock| held.lane(clock)) {
+            (exchange, held.counters, held.cancellations().encode()).hash(&mut hasher);
+            for (_, lane) in held.tracks() {
                 self.store.lanes.floor(lane).hash(&mut hasher);
                 hash_entries(self.entries(lane), &mut hasher)?;
             }
             hash_entries(self.pending_ids(held), &mut hasher)?;
+            hash_entries(self.members(held), &mut hasher)?;
+        }
+        let periods = &contents.messages.history.periods;
+        (periods.is_open, periods.forgotten_until, periods.events).hash(&mut hasher);
+        for period in &periods.all {
+            (period.events, period.earliest, period.latest).hash(&mut hasher);
+            hash_entries(self.last_events(period.lane), &mut hasher)?;
         }
         Ok(hasher.finish128().as_u128())
     }
@@ -61,12 +69,12 @@ impl State {
         let has_backlogs = catalog.queues().keys().all(|queue| messages.backlogs.contains_key(queue));
         ensure!(has_backlogs && catalog.queues().len() == messages.backlogs.len(), "queues and backlogs differ");
         ensure!(messages.held.keys().all(|id| catalog.exchanges().contains_key(id)), "timers have no exchange");
-        let backlogs = messages.backlogs.values().flat_map(|backlog| backlog.lanes());
-        let mut owned: Vec<_> = backlogs.chain(messages.held.values().flat_map(|held| held.lanes())).collect();
+        let mut owned: Vec<_> = messages.lanes().collect();
         owned.sort_unstable();
         ensure!(self.store.lanes.ids().eq(owned), "a lane has no owner, or two");
         messages.backlogs.values().try_for_each(|backlog| self.check_backlog(backlog))?;
-        messages.held.values().try_for_each(|held| self.check_held(held))
+        messages.held.values().try_for_each(|held| self.check_held(held))?;
+        messages.history.periods.all.iter().try_for_each(|period| self.check_period(period))
     }
 
     fn entries(&self, lane: LaneId) -> impl Iterator<Item = Result<Entry>> + use<> {
@@ -82,12 +90,34 @@ impl State {
         self.entries(level.lane).filter(move |entry| entry.as_ref().ok().is_none_or(is_here))
     }
 
+    /// The entries of an index whose timers have not fired.
+    fn indexed(
+        &self,
+        held: &Held,
+        index: Option<LaneId>,
+        timer_of: fn(&Entry) -> Timer,
+    ) -> impl Iterator<Item = Result<Entry>> {
+        let (entries, is_pending) =
+            (index.into_iter().flat_map(|lane| self.entries(lane)), held.is_pending(&self.store.lanes));
+        entries.filter(move |entry| entry.as_ref().ok().is_none_or(|entry| is_pending(timer_of(entry))))
+    }
+
     fn pending_ids(&self, held: &Held) -> impl Iterator<Item = Result<Entry>> {
-        let is_pending = move |entry: &Entry| {
-            let Timer { clock, key } = Pending::of(entry).timer;
-            key >= self.store.lanes.floor(held.lane(clock))
-        };
-        self.entries(held.ids).filter(move |entry| entry.as_ref().ok().is_none_or(is_pending))
+        self.indexed(held, Some(held.ids), |entry| Pending::of(entry).timer)
+    }
+
+    fn members(&self, held: &Held) -> impl Iterator<Item = Result<Entry>> {
+        self.indexed(held, held.groups, |entry| Member::of(entry).timer)
+    }
+
+    /// The events that no merge would drop.
+    fn last_events(&self, lane: LaneId) -> impl Iterator<Item = Result<Entry>> {
+        let (mut prefix, mut count) = (0, 0);
+        self.entries(lane).filter(move |entry| {
+            let Ok(Entry { key, .. }) = entry else { return true };
+            (prefix, count) = (key.major, 1 + if key.major == prefix { count } else { 0 });
+            count <= EVENTS_OF_AN_ID
+        })
     }
 
     fn check_backlog(&self, backlog: &Backlog) -> Result<()> {
@@ -126,18 +156,42 @@ impl State {
     }
 
     fn check_held(&self, held: &Held) -> Result<()> {
-        let mut named = BTreeMap::new();
-        for clock in TimerClock::BOTH {
-            let found = tally(self.entries(held.lane(clock)), |entry| {
-                let id = Message::decode(&entry.value).schedule.map(|it| self.secret_hash(it.id.as_bytes()));
-                named.extend(id.map(|id| (id, Timer { clock, key: entry.key })));
+        let (mut named, mut grouped, mut cancelled, counters) = (BTreeMap::new(), BTreeMap::new(), 0, held.counters);
+        for (track, lane) in held.tracks() {
+            let found = tally(self.entries(lane), |entry| {
+                let timer = track.timer(entry.key);
+                cancelled += u64::from(held.cancellations().cover(self.secret(), timer, &entry.value));
+                if let Some(names) = self.secret().names_of(Message::decode(&entry.value).schedule) {
+                    named.insert(names.id, (timer, names.group));
+                    grouped.extend(names.group.map(|it| (Member::key(it, timer), (it.minor, timer, names.id))));
+                }
             })?;
-            let expected = (held.counters.counts[clock as usize], held.counters.stored[clock as usize]);
-            ensure!(found == expected, "a lane of timers does not match {:?}", held.counters);
+            let expected = (counters.counts[track.index()], counters.stored[track.index()]);
+            ensure!(found == expected, "a lane of timers does not match {counters:?}");
         }
-        let indexed = self.pending_ids(held).map(|entry| entry.map(|entry| (entry.key, Pending::of(&entry).timer)));
-        ensure!(indexed.collect::<Result<BTreeMap<_, _>>>()? == named, "the index of ids does not match the timers");
-        ensure!(named.len() as u64 == held.counters.with_id, "the ids do not match {:?}", held.counters);
+        let (mut ids, mut members) = (BTreeMap::new(), BTreeMap::new());
+        tally(self.pending_ids(held), |entry| {
+            let Pending { timer, group, .. } = Pending::of(entry);
+            ids.insert(entry.key, (timer, group));
+        })?;
+        tally(self.members(held), |entry| {
+            let Member { hash, timer, id, .. } = Member::of(entry);
+            members.insert(entry.key, (hash, timer, id));
+        })?;
+        ensure!(ids == named, "the index of ids does not match the timers");
+        ensure!(members == grouped, "the index of groups does not match the timers");
+        let found = [named.len() as u64, grouped.len() as u64, cancelled];
+        let expected = [counters.with_id, counters.with_group, counters.cancelled];
+        ensure!(found == expected, "ids, members and cancelled messages are {found:?}, unlike {counters:?}");
+        Ok(())
+    }
+
+    fn check_period(&self, period: &Period) -> Result<()> {
+        let mut is_inside = true;
+        let (events, _) = tally(self.entries(period.lane), |entry| {
+            is_inside &= (period.earliest..=period.latest).contains(&Event::decode(&entry.value).at);
+        })?;
+        ensure!(is_inside && (1..=period.events).contains(&events), "a lane of events does not match {period:?}");
         Ok(())
     }
 }

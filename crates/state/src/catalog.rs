@@ -114,7 +114,8 @@ impl Catalog {
             }
             Definition::Exchange(definition) => {
                 self.vhost(definition.vhost).exchanges.insert(definition.name.as_bytes().into(), definition.id);
-                let (bindings, inbound) = Default::default();
+                let earlier = self.exchanges.remove(&definition.id);
+                let (bindings, inbound) = earlier.map(|it| (it.bindings, it.inbound)).unwrap_or_default();
                 self.exchanges.insert(definition.id, Exchange { definition, bindings, inbound });
             }
             Definition::Queue(definition) => {

@@ -96,6 +96,8 @@ pub struct ExchangeDefinition {
     pub arguments: TableBuf,
     /// An auto-delete exchange goes only after it had a binding.
     pub was_bound: bool,
+    /// It releases nothing that it holds.
+    pub is_paused: bool,
 }
 
 impl ExchangeDefinition {

@@ -10,6 +10,7 @@ mod catalog;
 mod definition;
 mod format;
 mod held;
+mod history;
 mod ids;
 mod large_buffers;
 mod message;
@@ -27,12 +28,16 @@ pub use backlog::{
 };
 pub use catalog::{Catalog, Change, Exchange, Parameters, Queue, Vhost};
 pub use definition::*;
-pub use held::{Held, HeldReader, Pending, Timer, TimerClock};
+pub use held::{
+    Cancellation, CancellationId, Cancellations, Held, HeldReader, Names, Pending, Secret, Selected, Selection,
+    SelectionCursor, Timer, TimerClock, Track,
+};
+pub use history::{EVENTS_OF_AN_ID, Event, EventKind, HistoryReader, Period, Periods, Subject};
 pub use ids::*;
 pub use large_buffers::LargeBuffers;
-pub use message::{Arena, BCC, Editor, Message, Repeat, Schedule, Size, without_bcc};
+pub use message::{Arena, BCC, Editor, Message, Repeat, Schedule, Series, Size, without_bcc};
 pub use record::{Record, Source, Target, Targets};
 pub use salvage::{Findings, Holding, Remains, Saved};
-pub use state::{Replication, State};
+pub use state::{GroupScan, Replication, State};
 pub use time::{Moment, Span, StoredClock};
 pub use window::Window;

@@ -1,5 +1,7 @@
 //! A message, and its stored form. Properties stay raw bytes unless they have to change.
 
+use std::num::NonZeroU64;
+
 use bytes::{Bytes, BytesMut};
 use duemq_fields::{Properties, Table, TableBuf};
 
@@ -32,10 +34,30 @@ pub struct Message<'a> {
     pub schedule: Option<Schedule<'a>>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Schedule<'a> {
     pub id: &'a str,
     pub repeat: Option<Repeat<'a>>,
+    pub group: Option<&'a str>,
+    pub series: Series,
+}
+
+impl Schedule<'_> {
+    /// Which of a repeat's messages this is, counted from 1.
+    pub fn occurrence(&self) -> Option<u64> {
+        self.repeat.map(|_| self.series.sent.saturating_add(1))
+    }
+}
+
+/// How far a repeat has got, and where it ends.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Series {
+    pub sent: u64,
+    pub count: Option<NonZeroU64>,
+    /// Epoch milliseconds.
+    pub until: Option<NonZeroU64>,
+    /// How much later than its cron expression says each occurrence is due.
+    pub offset: Span,
 }
 
 #[derive(Clone, Copy, Debug)]

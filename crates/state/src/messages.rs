@@ -1,11 +1,12 @@
 //! The messages in all queues and exchanges, and how records move them.
 
 use bytes::Bytes;
-use duemq_store::{Lanes, StoreError};
+use duemq_store::{LaneId, Lanes, StoreError};
 
 use crate::backlog::Backlog;
 use crate::format::Image;
-use crate::held::Held;
+use crate::held::{Held, Secret};
+use crate::history::History;
 use crate::ids::{ExchangeId, IdMap, QueueId};
 use crate::message::{Arena, Size};
 use crate::record::{Source, Target};
@@ -17,6 +18,7 @@ pub(crate) struct Messages {
     pub backlogs: IdMap<QueueId, Box<Backlog>>,
     /// One for each exchange that has ever held a message.
     pub held: IdMap<ExchangeId, Box<Held>>,
+    pub history: History,
     changed_queues: Vec<QueueId>,
     changed_exchanges: Vec<ExchangeId>,
     /// Those at which a message has arrived since the last clock record.
@@ -48,7 +50,7 @@ impl Messages {
 
     /// Gives the message of a timer that fired.
     #[inline(always)]
-    pub fn leave(&mut self, lanes: &mut Lanes, from: Source) -> Option<Bytes> {
+    pub fn leave(&mut self, lanes: &mut Lanes, secret: &Secret, from: Source) -> Option<Bytes> {
         match from {
             Source::Outside => {}
             Source::Head { queue, position, size } => self.change_backlog(queue).remove_head(lanes, position, size),
@@ -62,17 +64,17 @@ impl Messages {
             }
             Source::Due { exchange, timer } => {
                 let (held, arena) = self.change_held(lanes, exchange);
-                return Some(held.fire(lanes, arena, timer));
+                return Some(held.fire(lanes, arena, secret, timer));
             }
-            Source::Held { exchange, timer, stored, id } => {
-                self.change_held(lanes, exchange).0.cancel(lanes, timer, stored, id);
+            Source::Held { exchange, timer, stored, names } => {
+                self.change_held(lanes, exchange).0.cancel(lanes, timer, stored, names);
             }
         }
         None
     }
 
     #[inline]
-    pub fn enter(&mut self, lanes: &mut Lanes, target: Target, message: Bytes, size: Size) {
+    pub fn enter(&mut self, lanes: &mut Lanes, secret: &Secret, target: Target, message: Bytes, size: Size) {
         match target {
             Target::Queue { queue, priority, deadline, copies } => {
                 let backlog = self.change_backlog(queue);
@@ -86,7 +88,7 @@ impl Messages {
             }
             Target::Held { exchange, timer, id } => {
                 let (held, arena) = self.change_held(lanes, exchange);
-                held.hold(lanes, arena, message, timer, id);
+                held.hold(lanes, arena, secret, message, timer, id);
             }
         }
     }
@@ -127,6 +129,10 @@ impl Messages {
                 images.push(Image::Held(exchange, Some(held.image())));
             }
         }
+        if std::mem::take(&mut self.history.is_changed) {
+            self.history.retain(lanes);
+            images.push(Image::History(self.history.periods.clone()));
+        }
     }
 
     /// Takes in an object of a checkpoint. They must come in the order of their keys.
@@ -137,8 +143,14 @@ impl Messages {
             Image::Unsettled { queue, priority, page, deliveries } => {
                 self.backlogs.get_mut(&queue).expect("a page has its queue").restore_page(priority, page, &deliveries);
             }
+            Image::History(periods) => self.history.periods = periods,
             _ => {}
         }
+    }
+
+    pub fn lanes(&self) -> impl Iterator<Item = LaneId> {
+        let (backlogs, held) = (self.backlogs.values(), self.held.values());
+        backlogs.flat_map(|it| it.lanes()).chain(held.flat_map(|it| it.lanes())).chain(self.history.lanes())
     }
 
     /// To be called once all objects are restored.
@@ -151,13 +163,12 @@ impl Messages {
 
     /// To be called once all objects are restored.
     pub fn adopt_lanes(&self, lanes: &mut Lanes) -> Result<(), StoreError> {
-        let mut all =
-            self.backlogs.values().flat_map(|it| it.lanes()).chain(self.held.values().flat_map(|it| it.lanes()));
-        if let Some(missing) = all.find(|lane| !lanes.contains(*lane)) {
+        if let Some(missing) = self.lanes().find(|lane| !lanes.contains(*lane)) {
             return Err(StoreError::damaged("manifest", format!("lane {} is missing", missing.0)));
         }
         self.backlogs.values().for_each(|backlog| backlog.retain(lanes));
         self.held.values().for_each(|held| held.retain(lanes));
+        self.history.retain(lanes);
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use crate::backlog::{Attempts, DeathReason, DeliveryState, Position};
 use crate::definition::Definition;
-use crate::held::Timer;
+use crate::held::{Cancellation, CancellationId, Names, Timer};
 use crate::ids::{ExchangeId, QueueId};
 use crate::message::Size;
 use crate::time::{Moment, StoredClock};
@@ -60,6 +60,26 @@ pub enum Record {
     PurgeExchange {
         exchange: ExchangeId,
     },
+    /// So many held messages count as cancelled from now on. Moves will take them out.
+    BeginCancellation {
+        exchange: ExchangeId,
+        cancellation: Cancellation,
+        count: u64,
+    },
+    /// They are out. Once the last of an exchange is, its cancellations end without this.
+    EndCancellation {
+        exchange: ExchangeId,
+        id: CancellationId,
+    },
+    /// For the history. [`Subject::record`](crate::Subject::record) makes it.
+    Event {
+        prefix: u64,
+        event: Bytes,
+    },
+    /// The next event begins a new period of the history.
+    ClosePeriod,
+    /// The oldest period goes.
+    ForgetPeriod,
     /// The queue's first expiry timer is that of a message that has left.
     PassExpiry {
         queue: QueueId,
@@ -141,7 +161,7 @@ pub enum Source {
         exchange: ExchangeId,
         timer: Timer,
         stored: u32,
-        id: Option<Key>,
+        names: Option<Names>,
     },
 }
 

@@ -1,14 +1,14 @@
 //! The state as a whole: appending a record, applying one, and looking at the result.
 
 use bytes::Bytes;
-use duemq_store::{BatchIndex, Census, Cold, Key, Lanes, Object, Scan, Store, StoreError};
-use siphasher::sip128::SipHasher13;
+use duemq_store::{BatchIndex, Census, Cold, Entry, Key, Lanes, Object, Scan, Store, StoreError};
 
 use crate::backlog::{Backlog, BacklogReader, BacklogScan, Position};
 use crate::catalog::{Catalog, Change};
 use crate::definition::Definition;
 use crate::format::{self, Globals, Image, Stored};
-use crate::held::{Held, HeldReader, TimerClock};
+use crate::held::{Held, HeldReader, Member, Secret, Timer, TimerClock, Track};
+use crate::history::{HistoryReader, Periods};
 use crate::ids::{ExchangeId, QueueId};
 use crate::message::Size;
 use crate::messages::Messages;
@@ -19,6 +19,8 @@ use crate::time::{Moment, StoredClock};
 #[derive(Default)]
 pub(crate) struct Contents {
     pub globals: Globals,
+    /// The one in the globals, or zeros.
+    pub secret: Secret,
     pub catalog: Catalog,
     pub messages: Messages,
     /// The changes of definitions since the last checkpoint.
@@ -30,7 +32,9 @@ impl Contents {
         let mut contents = Self::default();
         for object in objects {
             match Image::of(object)? {
-                Image::Globals(globals) => contents.globals = globals,
+                Image::Globals(globals) => {
+                    (contents.globals, contents.secret) = (globals, Secret(globals.secret.unwrap_or_default()));
+                }
                 Image::Definition { definition, .. } => contents.define(definition),
                 image => contents.messages.restore(image),
             }
@@ -64,8 +68,8 @@ impl Contents {
         self.catalog.remove(definition, &mut self.changes);
     }
 
-    pub fn secret_hash(&self, bytes: &[u8]) -> Key {
-        SipHasher13::new_with_key(&self.globals.secret.unwrap_or_default()).hash(bytes).as_u128().into()
+    pub fn set_secret(&mut self, secret: [u8; 16]) {
+        (self.globals.secret, self.secret) = (Some(secret), Secret(secret));
     }
 
     /// A floor has passed this moment, so no later start or leader may go back before it.
@@ -92,12 +96,19 @@ impl Contents {
             Record::DiscardReady { queue } => messages.change_backlog(queue).discard_ready(lanes),
             Record::PauseQueue { queue, is_paused } => self.catalog.pause_queue(queue, is_paused, &mut self.changes),
             Record::PurgeExchange { exchange } => messages.change_held(lanes, exchange).0.purge(lanes),
+            Record::BeginCancellation { exchange, cancellation, count } => {
+                messages.change_held(lanes, exchange).0.begin_cancellation(cancellation, count);
+            }
+            Record::EndCancellation { exchange, id } => messages.change_held(lanes, exchange).0.end_cancellation(&id),
+            Record::Event { prefix, event } => messages.history.add(lanes, prefix, event),
+            Record::ClosePeriod => messages.history.close_period(),
+            Record::ForgetPeriod => messages.history.forget_period(lanes),
             Record::PassExpiry { queue, key } => {
                 messages.change_backlog(queue).pass_expiry(lanes, key);
                 self.reach(key.major);
             }
             Record::PassTimer { exchange, timer } => {
-                let lane = messages.change_held(lanes, exchange).0.lane(timer.clock);
+                let lane = messages.change_held(lanes, exchange).0.lane(timer.track());
                 lanes.trim(lane, timer.key.next());
                 if timer.clock == TimerClock::Steady {
                     self.reach(timer.key.major);
@@ -110,7 +121,7 @@ impl Contents {
                 messages.mark_arrivals(clock.latest);
                 self.globals.clock = clock;
             }
-            Record::Secret { secret } => self.globals.secret = Some(secret),
+            Record::Secret { secret } => self.set_secret(secret),
         }
         0
     }
@@ -122,7 +133,7 @@ impl Contents {
             Source::Due { timer, .. } if timer.clock == TimerClock::Steady => self.reach(timer.key.major),
             _ => {}
         }
-        let fired = self.messages.leave(lanes, from);
+        let fired = self.messages.leave(lanes, &self.secret, from);
         let unlogged = fired.as_ref().filter(|_| message.is_none()).map_or(0, Bytes::len);
         let Some((last, others)) = to.split_last() else { return unlogged };
         let message = message.or(fired).expect("a move to somewhere has a message");
@@ -132,8 +143,8 @@ impl Contents {
                 self.globals.next_serial = timer.key.minor + 1;
             }
         }
-        others.iter().for_each(|target| self.messages.enter(lanes, *target, message.clone(), size));
-        self.messages.enter(lanes, *last, message, size);
+        others.iter().for_each(|target| self.messages.enter(lanes, &self.secret, *target, message.clone(), size));
+        self.messages.enter(lanes, &self.secret, *last, message, size);
         unlogged
     }
 }
@@ -145,6 +156,9 @@ pub enum Replication {
     /// A timer that fires has to be read first.
     Waiting(Cold),
 }
+
+/// For a thread that may wait for the disk.
+pub type GroupScan = Box<dyn Iterator<Item = Result<Timer, StoreError>> + Send>;
 
 pub struct State {
     pub(crate) contents: Contents,
@@ -227,7 +241,12 @@ impl State {
     /// A hash that clients can neither predict nor make collide.
     #[inline]
     pub fn secret_hash(&self, bytes: &[u8]) -> Key {
-        self.contents.secret_hash(bytes)
+        self.contents.secret.hash(bytes)
+    }
+
+    #[inline]
+    pub fn secret(&self) -> &Secret {
+        &self.contents.secret
     }
 
     /// The messages of a queue that is known to exist.
@@ -265,23 +284,54 @@ impl State {
 
     #[inline]
     pub fn read_held(&mut self, exchange: ExchangeId) -> Option<HeldReader<'_>> {
-        Some(HeldReader { held: self.contents.messages.held.get_mut(&exchange)?, lanes: &mut self.store.lanes })
+        let Contents { messages, secret, .. } = &mut self.contents;
+        Some(HeldReader { held: messages.held.get_mut(&exchange)?, lanes: &mut self.store.lanes, secret })
     }
 
-    /// The timers and tombstones of one clock from a key on. It copies `most` of those that are in memory.
-    pub fn scan_timers(&self, exchange: ExchangeId, clock: TimerClock, from: Key, most: usize) -> Option<Scan> {
-        let held = self.held(exchange).filter(|held| held.has_any(clock))?;
-        Some(Scan::new(&self.store.lanes, held.lane(clock), from, 0, most, |_| true))
+    /// Drops the counts of selections that nobody has asked about since the last call.
+    pub fn drop_idle_surveys(&mut self) {
+        self.contents.messages.held.values_mut().for_each(|held| held.drop_idle_surveys());
     }
 
-    /// Starts counting the timers of one clock between each pair of neighbouring `bounds`.
+    pub fn periods(&self) -> &Periods {
+        &self.contents.messages.history.periods
+    }
+
+    /// What each period of the history takes in run files.
+    pub fn period_bytes(&self) -> impl Iterator<Item = u64> {
+        self.contents.messages.history.lanes().map(|lane| self.store.lanes.file_bytes(lane))
+    }
+
+    #[inline]
+    pub fn read_history(&mut self) -> HistoryReader<'_> {
+        HistoryReader { history: &mut self.contents.messages.history, lanes: &mut self.store.lanes }
+    }
+
+    /// The timers of a group in the order of their arrival, with those that a cancellation covers.
+    pub fn scan_group(&self, exchange: ExchangeId, group: Key) -> Option<GroupScan> {
+        let (held, lanes) = (self.held(exchange)?, &self.store.lanes);
+        let (scan, is_pending) = (Scan::of_prefix(lanes, held.groups?, group.major), held.is_pending(lanes));
+        let timer_of = move |entry: Entry| {
+            let member = (!entry.is_tombstone()).then(|| Member::of(&entry))?;
+            (member.hash == group.minor && is_pending(member.timer)).then_some(member.timer)
+        };
+        Some(Box::new(scan.filter_map(move |entry| entry.map(timer_of).transpose())))
+    }
+
+    /// The timers and tombstones of one track from a key on. It copies `most` of those that are in memory.
+    pub fn scan_timers(&self, exchange: ExchangeId, track: Track, from: Key, most: usize) -> Option<Scan> {
+        let held = self.held(exchange).filter(|held| held.has_any(track))?;
+        Some(Scan::new(&self.store.lanes, held.lane(track), from, 0, most, |_| true))
+    }
+
+    /// Starts counting the running timers of one clock between each pair of neighbouring `bounds`.
     pub fn count_timers(
         &self,
         exchange: ExchangeId,
         clock: TimerClock,
         bounds: impl Iterator<Item = Key>,
     ) -> Option<Census> {
-        let held = self.held(exchange).filter(|held| held.has_any(clock))?;
-        Some(Census::new(&self.store.lanes, held.lane(clock), bounds))
+        let held = self.held(exchange).filter(|held| held.has_any(clock.running()) && held.count() > 0)?;
+        Some(Census::new(&self.store.lanes, held.lane(clock.running()), bounds))
     }
 }

@@ -46,7 +46,7 @@ pub struct ReadId {
 }
 
 impl ReadId {
-    fn of(file: &RunFile, block: BlockRef) -> Self {
+    pub(crate) fn of(file: &RunFile, block: BlockRef) -> Self {
         Self { file: file.token, offset: block.offset }
     }
 }

@@ -129,6 +129,16 @@ impl Extent {
         Ok(self.lookup.get())
     }
 
+    /// The lookup of prefixed keys. It is read only if it is `wanted`, and leaves half of the memory to hashed ones.
+    #[inline]
+    pub fn spare_lookup<B: Blocks>(&self, wanted: bool, blocks: &mut B) -> Result<Option<&Lookup>, B::Error> {
+        let is_spare = |block: BlockRef| self.filters.used() + u64::from(block.len) <= self.filters.most / 2;
+        match self.lookup.get() {
+            None if wanted && self.layout.lookup.is_some_and(is_spare) => self.lookup(blocks),
+            kept => Ok(kept),
+        }
+    }
+
     fn has_room_for(&self, lookup: BlockRef) -> bool {
         self.filters.used.load(Relaxed) + u64::from(lookup.len) <= self.filters.most
     }

@@ -19,6 +19,12 @@ pub(crate) fn size_for(keys: u64) -> usize {
     ((keys * bits_per_key / 8) as usize + 1).next_multiple_of(LINE)
 }
 
+/// What a filter of [`Keys::Prefixed`](crate::Keys::Prefixed) has for all keys with this major part.
+#[inline]
+pub(crate) fn key_of_prefix(key: Key) -> Key {
+    Key::new(key.major, key.major.wrapping_mul(0x9e37_79b9_7f4a_7c15))
+}
+
 fn bits(size: usize, key: Key) -> impl Iterator<Item = (usize, u8)> {
     let line = ((u128::from(key.major) * (size / LINE) as u128) >> 64) as usize * LINE;
     (0..PROBES).map(move |probe| {

@@ -14,6 +14,7 @@ use crate::error::{Result, stop};
 use crate::format::Keys;
 use crate::lane::Lane;
 use crate::memtable::{ENTRY_OVERHEAD, HASHED_OVERHEAD, earlier};
+use crate::range::RangeCursor;
 use crate::reader::Reader;
 use crate::retention::Retention;
 use crate::sizes::Sizes;
@@ -120,7 +121,7 @@ impl Lanes {
         let lane = self.change(id);
         assert!(entry.key >= lane.floor, "an entry below the floor would be lost");
         match lane.keys {
-            Keys::Unique => lane.active.put(entry),
+            Keys::Unique | Keys::Prefixed { .. } => lane.active.put(entry),
             Keys::Hashed => lane.active.set_hashed(entry.key, Some(entry)),
         }
     }
@@ -130,7 +131,7 @@ impl Lanes {
         self.charged += self.overhead(id);
         let lane = self.change(id);
         match lane.keys {
-            Keys::Unique => lane.active.remove_or_hide(key),
+            Keys::Unique | Keys::Prefixed { .. } => lane.active.remove_or_hide(key),
             Keys::Hashed => lane.active.set_hashed(key, lane.has_older_parts().then(|| Entry::tombstone(key))),
         }
     }
@@ -212,6 +213,16 @@ impl Lanes {
         let (from, mut reader) = (from.max(lane.floor), Reader::new(&lane.extents, &lane.frozen));
         let older = reader.peek(from, 0, &mut self.blocks)?.map(|_| reader.entry(&mut self.blocks)).transpose()?;
         Ok(earlier(lane.active.seek(from), older.as_ref()).cloned())
+    }
+
+    /// The next entries of a range, without tombstones: `most` of them or fewer, even none. It is not for hashed keys.
+    pub fn read_range(&mut self, id: LaneId, cursor: &mut RangeCursor, most: usize) -> Result<Vec<Entry>, Cold> {
+        cursor.read(&self.all[id.0 as usize], most, &mut self.blocks)
+    }
+
+    /// What a lane takes in run files.
+    pub fn file_bytes(&self, id: LaneId) -> u64 {
+        self.lane(id).extents.iter().map(|extent| extent.layout.file_bytes).sum()
     }
 
     /// Runs what may change the memory of a lane's reader.

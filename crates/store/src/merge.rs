@@ -112,7 +112,7 @@ impl Group {
                 hides_another = true;
             }
             // A unique key comes twice only as an entry and its tombstone, which cancel out.
-            if !(hides_another && self.keys == Keys::Unique) {
+            if !(hides_another && self.keys != Keys::Hashed) {
                 self.retention.write(&newest, self.keys, self.older, &mut out)?;
             }
         }
@@ -140,7 +140,7 @@ fn is_wasteful(extents: &[Arc<Extent>], retention: &Retention, sizes: &Sizes) ->
 
 /// Enough neighbours of one tier. Lookups by hash visit every extent, so those merge sooner and for longer.
 fn full_tier(lane: &Lane, sizes: &Sizes) -> Option<Range<usize>> {
-    let fan_in = if lane.keys == Keys::Hashed { sizes.fan_in.min(4) } else { sizes.fan_in };
+    let fan_in = if lane.keys == Keys::Unique { sizes.fan_in } else { sizes.fan_in.min(4) };
     let mut start = 0;
     for (at, extent) in lane.extents.iter().map(|extent| &extent.layout).enumerate() {
         let follows_in_order = at > 0 && lane.extents[at - 1].layout.last < extent.first;
@@ -150,6 +150,7 @@ fn full_tier(lane: &Lane, sizes: &Sizes) -> Option<Range<usize>> {
         let is_final = match lane.keys {
             Keys::Unique => extent.file_bytes >= enough || is_fading,
             Keys::Hashed => extent.entries >= MOST_MERGED_KEYS,
+            Keys::Prefixed { .. } => extent.entries >= MOST_MERGED_KEYS / 4,
         };
         if is_final {
             start = at + 1;

@@ -77,7 +77,7 @@ impl<'a> RunWriter<'a> {
     /// `most_entries` sizes the filter of a lane with hashed keys.
     pub fn extent(&mut self, keys: Keys, most_entries: u64, tier: u8) -> ExtentWriter<'_, 'a> {
         let filter_size = filter::size_for(most_entries);
-        let hashed = keys == Keys::Hashed;
+        let hashed = keys != Keys::Unique;
         ExtentWriter {
             // Hashed keys are looked up one at a time, so their leaves are small.
             leaf_bytes: if hashed { self.target.sizes.leaf / 4 } else { self.target.sizes.leaf },
@@ -86,6 +86,7 @@ impl<'a> RunWriter<'a> {
             start: self.offset(),
             levels: vec![Level::default()],
             first: None,
+            prefix: (0, 0),
             latest_deadline: 0,
             entries: 0,
             tombstones: 0,
@@ -175,6 +176,8 @@ pub(crate) struct ExtentWriter<'r, 'a> {
     start: u64,
     levels: Vec<Level>,
     first: Option<Key>,
+    /// The latest major part of a key, and how many entries have had it.
+    prefix: (u64, u64),
     latest_deadline: u64,
     entries: u64,
     tombstones: u64,
@@ -186,12 +189,20 @@ impl ExtentWriter<'_, '_> {
     /// Keys must rise.
     #[inline]
     pub fn push(&mut self, entry: &Entry) -> Result<()> {
+        let mut filtered = entry.key;
+        if let Keys::Prefixed { most } = self.keys {
+            self.prefix = (entry.key.major, 1 + if self.prefix.0 == entry.key.major { self.prefix.1 } else { 0 });
+            if self.prefix.1 > most {
+                return Ok(());
+            }
+            filtered = filter::key_of_prefix(entry.key);
+        }
         self.first.get_or_insert(entry.key);
         self.entries += 1;
         self.tombstones += u64::from(entry.is_tombstone());
         self.value_bytes += entry.value.len() as u64;
         if let Some(lookup) = &mut self.lookup {
-            lookup.add_key(entry.key);
+            lookup.add_key(filtered);
         }
         let is_out_of_turn = entry.deadline < self.latest_deadline;
         self.latest_deadline = self.latest_deadline.max(entry.deadline);
@@ -270,7 +281,8 @@ impl ExtentWriter<'_, '_> {
             file_bytes: self.run.offset() - self.start,
             tier: self.tier,
         };
-        self.run.extents.push(Some((layout, lookup)));
+        // Prefixed keys may never be looked up, so their filter is read when they are.
+        self.run.extents.push(Some((layout, lookup.filter(|_| self.keys == Keys::Hashed))));
         Ok(())
     }
 }

@@ -45,6 +45,14 @@ impl Scan {
         Self::new(lanes, id, Key::MIN, 0, usize::MAX, |_| true)
     }
 
+    /// The entries whose keys have this major part.
+    pub fn of_prefix(lanes: &Lanes, id: LaneId, major: u64) -> Self {
+        let (lane, from, mut copy) = (lanes.lane(id), Key::new(major, 0), Memtable::default());
+        lane.active.iter_from(from).take_while(|it| it.key.major == major).for_each(|it| copy.push(it.clone()));
+        let reader = Reader::new(&lane.extents, lane.frozen.iter().chain([&Arc::new(copy)]));
+        Self { reader, blocks: Waiting::default(), from, alive_at: 0, horizon: Some(Key::new(major, u64::MAX)) }
+    }
+
     /// Where another scan has to go on once this one has ended, unless this one reaches the end of the lane.
     pub fn horizon(&self) -> Option<Key> {
         self.horizon

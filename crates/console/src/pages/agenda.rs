@@ -47,7 +47,7 @@ fn rest_of(exchange: &str, mark: Option<&Mark>, range: &SchedulesQuery) -> Sched
     let from = mark.map(|mark| mark.due.saturating_add((exchange <= mark.exchange).into())).or(range.from);
     let cursor =
         mark.filter(|mark| mark.exchange == exchange && !mark.cursor.is_empty()).map(|mark| mark.cursor.into());
-    SchedulesQuery { from, to: range.to, cursor, limit: None }
+    SchedulesQuery { from, to: range.to, cursor, ..SchedulesQuery::default() }
 }
 
 /// Up to `wanted` schedules, and the cursor for those after them.

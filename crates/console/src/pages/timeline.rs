@@ -37,7 +37,8 @@ const HOLDERS_SHOWN: usize = 5;
 async fn show(visit: Arc<Visit>) -> Result<Page> {
     let (exchange, holders) = (visit.query.given("exchange"), agenda::holders(&visit).await?);
     let (from, to) = (visit.query.number("from")?, visit.query.number("to")?);
-    let range = SchedulesQuery { from, to, cursor: visit.query.given("cursor").map(String::from), limit: None };
+    let range =
+        SchedulesQuery { from, to, cursor: visit.query.given("cursor").map(String::from), ..Default::default() };
     let agenda = match exchange {
         Some(exchange) => agenda::of_one(&visit, exchange, range).await?,
         None => agenda::of_all(&visit, &holders, range).await?,

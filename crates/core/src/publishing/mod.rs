@@ -1,14 +1,16 @@
 //! Publishing: a plan is made, which can fail or wait and changes nothing, and then carried out.
 
+mod group;
+mod overlay;
 mod plan;
 mod request;
 mod transaction;
 
 use duemq_fields::{Properties, TableBuf, Value};
-use duemq_state::{Editor, ExchangeId, Message, QueueId, Record, Source};
+use duemq_state::{Editor, EventKind, ExchangeId, Message, QueueId, Selection, Source, Span};
 use duemq_store::BatchIndex;
 
-use self::plan::{Decision, Plan, Stored};
+use self::plan::{Decision, Namesake, Plan, Stored};
 use self::request::Request;
 pub(crate) use self::request::clash;
 pub use self::request::{OwnedPublication, Publication, check_body_size};
@@ -16,10 +18,11 @@ pub use self::transaction::Transaction;
 use crate::access::Caller;
 use crate::core::{Core, Scratch};
 use crate::error::{Error, Refusal, Result};
+use crate::history::{self, Deed};
 use crate::routing::{self, Route};
-use crate::timing::{DELAY, ScheduleAction, When};
+use crate::timing::{DELAY, Progress, When};
 use crate::undeliverable::{self, Undeliverable};
-use crate::{arrival, connections, deadlines, exchanges, limits, release};
+use crate::{arrival, cancelling, connections, deadlines, exchanges, limits, release, series};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Published {
@@ -45,24 +48,57 @@ pub fn publish_parsed<'a>(
     properties: Properties<'a>,
 ) -> Result<Published, Error> {
     let request = Request::read(core, caller, publication, properties)?;
-    plan_and_carry_out(core, caller, &request).inspect(|outcome| count_unroutable(core, &request, *outcome))
+    publish_request(core, caller, &request)
+}
+
+/// For a schedule that goes on from where it was.
+pub fn publish_with(
+    core: &mut Core,
+    caller: &Caller,
+    publication: Publication,
+    progress: Progress,
+) -> Result<Published, Error> {
+    let mut request = Request::parse(core, caller, publication)?;
+    request.timing.take_up(progress)?;
+    publish_request(core, caller, &request)
+}
+
+#[inline(always)]
+fn publish_request(core: &mut Core, caller: &Caller, request: &Request) -> Result<Published, Error> {
+    let (outcome, _) = plan_and_carry_out(core, caller, request)?;
+    count_unroutable(core, request, outcome);
+    Ok(outcome)
 }
 
 /// Publishes a schedule. One that is due now, has no route and is not mandatory is kept, as if it had been held.
-pub(crate) fn publish_schedule(core: &mut Core, caller: &Caller, publication: Publication) -> Result<Published, Error> {
-    let request = Request::parse(core, caller, publication)?;
-    let outcome = plan_and_carry_out(core, caller, &request)?;
+/// Gives `None` if its mode has dropped it, as it does if the id `is_taken` by a handle.
+pub(crate) fn publish_schedule(
+    core: &mut Core,
+    caller: &Caller,
+    publication: Publication,
+    progress: Progress,
+    is_taken: bool,
+) -> Result<Option<Published>, Error> {
+    let mut request = Request::parse(core, caller, publication)?;
+    request.timing.take_up(progress)?;
+    if is_taken && request.timing.action.keeps() {
+        return Ok(None);
+    }
+    let (outcome, decision) = plan_and_carry_out(core, caller, &request)?;
     if outcome == Published::Unroutable && !publication.mandatory {
         let (mut editor, mut table) = Default::default();
         let message = request.due_now(&mut editor, &mut table);
         undeliverable::keep_at(core, Source::Outside, request.exchange, &message, Undeliverable::NoRoute);
+        note_due_now(core, &request, request.exchange, EventKind::Undeliverable);
     }
-    Ok(outcome)
+    Ok((decision != Decision::Keep).then_some(outcome))
 }
 
 /// Starts the read that a publication will need when its turn comes. Returns whether it needs one.
 pub fn prefetch(core: &mut Core, caller: &Caller, publication: Publication) -> bool {
-    let Some(request) = Request::parse(core, caller, publication).ok().filter(|it| it.id.is_some()) else {
+    let Some(request) =
+        Request::parse(core, caller, publication).ok().filter(|it| it.id.is_some() || it.group.is_some())
+    else {
         return false;
     };
     let plan = core.with_scratch(|core, scratch| Plan::make(core, caller, &request, &mut scratch.route, &mut Stored));
@@ -70,20 +106,21 @@ pub fn prefetch(core: &mut Core, caller: &Caller, publication: Publication) -> b
 }
 
 #[inline(always)]
-fn plan_and_carry_out(core: &mut Core, caller: &Caller, request: &Request) -> Result<Published, Error> {
+fn plan_and_carry_out(core: &mut Core, caller: &Caller, request: &Request) -> Result<(Published, Decision), Error> {
     core.with_scratch(|core, Scratch { route, editor, table, .. }| {
         let plan = Plan::make(core, caller, request, route, &mut Stored)?;
         if plan.goes_on() {
             limits::check_held(core, caller.vhost, plan.more_held())?;
             arrival::make_way(core, &route.queues, request.arrival)?;
         }
-        Ok(carry_out(core, request, &plan, route, editor, table))
+        Ok((carry_out(core, caller, request, &plan, route, editor, table), plan.decision))
     })
 }
 
 #[inline(always)]
 fn carry_out(
     core: &mut Core,
+    caller: &Caller,
     request: &Request,
     plan: &Plan,
     route: &Route,
@@ -94,6 +131,10 @@ fn carry_out(
     let outcome = match plan.decision {
         Decision::Keep => return Published::Accepted,
         Decision::Return => return Published::Unroutable,
+        Decision::CancelGroup => {
+            let group = request.group.expect("a group is what it cancels");
+            return group::carry_out(core, caller, plan, Selection::of_group(group));
+        }
         Decision::Cancel => Published::Accepted,
         Decision::GoOn => {
             core.router.count(route);
@@ -108,27 +149,51 @@ fn carry_out(
     if outcome == Published::Rejected && plan.holders.is_empty() {
         return outcome;
     }
-    for namesake in &plan.namesakes {
-        let timer = namesake.source(core, request);
-        cancel_timer(core, timer);
+    plan.namesakes.iter().for_each(|namesake| remove_namesake(core, caller, request, namesake));
+    if request.id.is_some() && plan.goes_on() && !route.is_empty() && outcome == Published::Accepted {
+        plan.passed(request).for_each(|exchange| note_due_now(core, request, exchange, EventKind::Released));
     }
     if !plan.holders.is_empty() {
-        let message = Message { schedule: request.timing.schedule(), ..request.message };
-        release::hold(core, Source::Outside, &plan.holders, message, &request.properties, editor);
+        hold(core, request, plan, editor);
     }
-    // An auto-delete exchange goes at the end of the turn, since the rest of a transaction may need it.
-    for namesake in &plan.namesakes {
-        if exchanges::is_abandoned(core, namesake.holder) {
-            deadlines::wake_exchange_by(core, namesake.holder, core.clock.now());
-        }
-    }
+    plan.namesakes.iter().for_each(|namesake| wake_if_abandoned(core, namesake.holder));
     outcome
 }
 
-pub(crate) fn cancel_timer(core: &mut Core, timer: Source) {
-    core.append(Record::discard(timer));
-    core.upkeep.messages_in = core.state.store().journal.latest();
-    core.statistics.cancelled += 1;
+#[inline]
+fn hold(core: &mut Core, request: &Request, plan: &Plan, editor: &mut Editor) {
+    let (timing, mut later) = (&request.timing, None);
+    let mut message = Message { schedule: timing.schedule(), ..request.message };
+    if timing.jitter != Span::ZERO {
+        series::add_jitter(core, timing.jitter, later.insert(plan.holders.clone()), message.schedule.as_mut());
+    }
+    let holders = later.as_ref().unwrap_or(&plan.holders);
+    release::hold(core, Source::Outside, holders, message, &request.properties, editor, timing.is_paused);
+}
+
+fn remove_namesake(core: &mut Core, caller: &Caller, request: &Request, namesake: &Namesake) {
+    let has_same_key = request.id.is_some_and(|(_, key_hash)| key_hash == namesake.routing_key_hash);
+    let (from, routing_key) = (namesake.source(core, request), has_same_key.then_some(request.message.routing_key));
+    if !cancelling::evict(core, from, routing_key) {
+        let kind = if request.timing.action.cancels() { EventKind::Cancelled } else { EventKind::Replaced };
+        cancelling::remove(core, from, Deed::by(caller, kind, routing_key));
+    }
+}
+
+/// The history of a message with an id that was never held. Its confirm stands for that too.
+fn note_due_now(core: &mut Core, request: &Request, exchange: ExchangeId, kind: EventKind) {
+    if let Some((id, _)) = request.id.filter(|_| history::is_on(core)) {
+        let deed = Deed { kind, user: None, routing_key: Some(request.message.routing_key) };
+        history::note(core, exchange, id, deed, request.epoch_ms, request.epoch_ms);
+        core.upkeep.messages_in = core.state.store().journal.latest();
+    }
+}
+
+/// An auto-delete exchange goes at the end of the turn, since the rest of a transaction may need it.
+fn wake_if_abandoned(core: &mut Core, exchange: ExchangeId) {
+    if exchanges::is_abandoned(core, exchange) {
+        deadlines::wake_exchange_by(core, exchange, core.clock.now());
+    }
 }
 
 #[inline(always)]
@@ -162,8 +227,7 @@ fn count_publish(core: &mut Core, request: &Request, plan: &Plan) {
 fn count_unroutable(core: &mut Core, request: &Request, outcome: Published) {
     if outcome == Published::Unroutable {
         core.statistics.unroutable_returned += u64::from(request.mandatory);
-        core.statistics.unroutable_dropped +=
-            u64::from(!request.mandatory && request.timing.action != ScheduleAction::Cancel);
+        core.statistics.unroutable_dropped += u64::from(!request.mandatory && !request.timing.action.cancels());
     }
 }
 

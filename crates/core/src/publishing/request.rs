@@ -8,9 +8,10 @@ use crate::access::{Caller, Resource, Right};
 use crate::arrival::Arrival;
 use crate::core::Core;
 use crate::error::{Refusal, Result, refusal, refuse, shown};
+use crate::history;
 use crate::release::{schedule_hashes, stamp_schedule};
 use crate::routing::{Address, check_routing_key};
-use crate::timing::{Timing, is_instruction};
+use crate::timing::{ScheduleAction, Timing, is_instruction};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Publication<'a> {
@@ -78,6 +79,8 @@ pub(super) struct Request<'a> {
     pub arrival: Arrival,
     /// The hashes of the schedule id and of the routing key.
     pub id: Option<(Key, u32)>,
+    /// The hash of the group.
+    pub group: Option<Key>,
     pub epoch_ms: u64,
 }
 
@@ -112,8 +115,15 @@ impl<'a> Request<'a> {
         let timing = Timing::read(address.headers, epoch_ms)?;
         let id = timing.id.as_deref().map(|id| schedule_hashes(core, id, routing_key));
         address.lot = id.map(|(id, _)| id.minor);
+        let group = timing.group.as_deref().map(|group| core.state.secret_hash(group.as_bytes()));
+        if timing.action == ScheduleAction::Once && !history::is_on(core) {
+            refuse!(
+                Invalid,
+                "invalid x-schedule-mode 'once': it needs the history, and the setting schedule_history is 0"
+            );
+        }
         let arrival = Arrival::read(&message, &properties)?;
-        Ok(Self { message, properties, mandatory, exchange, address, timing, arrival, id, epoch_ms })
+        Ok(Self { message, properties, mandatory, exchange, address, timing, arrival, id, group, epoch_ms })
     }
 
     /// The message as it enters a queue without having been held.
@@ -122,8 +132,8 @@ impl<'a> Request<'a> {
         if !self.timing.has_instructions {
             return self.message;
         }
-        let id = self.timing.id.as_deref();
-        let properties = stamp_schedule(editor, table, &self.properties, id, self.epoch_ms, is_instruction);
+        let schedule = self.timing.schedule();
+        let properties = stamp_schedule(editor, table, &self.properties, schedule, self.epoch_ms, is_instruction);
         Message { properties, ..self.message }
     }
 }

@@ -2,13 +2,10 @@
 //! and then all plans are carried out within one batch. One that only goes to queues keeps the route that it had when
 //! it was sent, as in RabbitMQ.
 
-use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use duemq_state::{ExchangeId, State, Timer};
-use duemq_store::{Cold, Key};
-
-use super::plan::{Decision, HeldAddress, Namesake, Plan, Schedules, Stored, authorize_removal, stored_namesake};
+use super::overlay::{Kept, Overlay, Pinning};
+use super::plan::{Decision, Plan, authorize_removal};
 use super::request::{OwnedPublication, Publication, Request};
 use super::{Published, carry_out, count_unroutable};
 use crate::access::Caller;
@@ -38,7 +35,8 @@ struct Routed {
 
 impl Routed {
     fn of(request: &Request, plan: &Plan, route: &Route) -> Option<Self> {
-        let only_enters_queues = request.id.is_none() && plan.holders.is_empty() && route.requesters.is_empty();
+        let only_enters_queues =
+            request.id.is_none() && request.group.is_none() && plan.holders.is_empty() && route.requesters.is_empty();
         let (decision, delay_was_read) = (plan.decision, plan.delay_was_read);
         only_enters_queues.then(|| Self { decision, delay_was_read, route: route.outcome() })
     }
@@ -57,59 +55,6 @@ impl Routed {
         };
         let plan = Plan { decision: self.decision, delay_was_read: self.delay_was_read, ..Plan::default() };
         Ok((request, plan, self.route.remains(core)))
-    }
-}
-
-/// What stays in memory, since a commit could never finish if it had to read it all at once.
-#[derive(Default)]
-struct Kept {
-    pinned: BTreeSet<(ExchangeId, Key)>,
-    /// By the timer's serial number, which is never used twice.
-    addresses: BTreeMap<(ExchangeId, u64), HeldAddress>,
-}
-
-/// The schedules as they will be after the publications that are planned so far.
-struct Overlay<'a> {
-    /// The hash of the routing key of each id that will be pending.
-    changed: BTreeMap<(ExchangeId, Key), Option<u32>>,
-    kept: &'a mut Kept,
-}
-
-impl Schedules for Overlay<'_> {
-    fn namesake(&mut self, state: &mut State, holder: ExchangeId, id: Key) -> Result<Option<Namesake>, Cold> {
-        if let Some(changed) = self.changed.get(&(holder, id)) {
-            return Ok(changed.map(|routing_key_hash| Namesake { holder, routing_key_hash, pending: None }));
-        }
-        let Some(mut held) = state.read_held(holder) else { return Ok(None) };
-        let pending = if self.kept.pinned.contains(&(holder, id)) { held.pending(id)? } else { held.pin(id)? };
-        self.kept.pinned.insert((holder, id));
-        Ok(pending.map(|pending| stored_namesake(holder, pending)))
-    }
-
-    fn address(&mut self, state: &mut State, holder: ExchangeId, timer: Timer) -> Result<HeldAddress, Cold> {
-        Ok(match self.kept.addresses.entry((holder, timer.key.minor)) {
-            Entry::Occupied(known) => known.get().clone(),
-            Entry::Vacant(place) => place.insert(Stored::read_address(state, holder, timer)?).clone(),
-        })
-    }
-}
-
-impl Overlay<'_> {
-    fn note(&mut self, request: &Request, plan: &Plan) {
-        if let (Some((id, key_hash)), Decision::GoOn | Decision::Cancel) = (request.id, plan.decision) {
-            self.changed.extend(plan.namesakes.iter().map(|it| ((it.holder, id), None)));
-            self.changed.extend(plan.holders.iter().map(|(holder, _)| ((*holder, id), Some(key_hash))));
-        }
-    }
-}
-
-/// Pins each id and finds none pending, since what a publication meets is decided at the commit.
-struct Pinning<'a>(Overlay<'a>, Vec<Namesake>);
-
-impl Schedules for Pinning<'_> {
-    fn namesake(&mut self, state: &mut State, holder: ExchangeId, id: Key) -> Result<Option<Namesake>, Cold> {
-        self.1.extend(self.0.namesake(state, holder, id)?);
-        Ok(None)
     }
 }
 
@@ -141,7 +86,7 @@ impl Transaction {
             refuse!(Invalid, "the transaction is larger than the limit of {most} bytes; commit more often");
         }
         let request = Request::parse(core, caller, publication)?;
-        let mut schedules = Pinning(Overlay { changed: BTreeMap::new(), kept: &mut self.kept }, Vec::new());
+        let mut schedules = Pinning(Overlay::new(&mut self.kept), Vec::new());
         let (more, routed) = core.with_scratch(|core, Scratch { route, .. }| {
             Plan::make(core, caller, &request, route, &mut schedules)
                 .map(|plan| (copies(&plan, route), Routed::of(&request, &plan, route)))
@@ -164,7 +109,7 @@ impl Transaction {
     /// Gives the outcome of each publication. After a refusal nothing has changed.
     pub fn commit(&mut self, core: &mut Core, caller: &Caller) -> Result<Vec<Published>, Error> {
         core.with_scratch(|core, Scratch { route, editor, table, .. }| {
-            let mut overlay = Overlay { changed: BTreeMap::new(), kept: &mut self.kept };
+            let mut overlay = Overlay::new(&mut self.kept);
             let (mut planned, mut all_copies) = (Vec::with_capacity(self.publications.len()), 0);
             for (publication, routed) in self.publications.iter().zip(&self.routed) {
                 let (request, plan, route) = match routed {
@@ -177,7 +122,7 @@ impl Transaction {
                 };
                 all_copies += copies(&plan, &route);
                 check_copies(core, all_copies)?;
-                overlay.note(&request, &plan);
+                overlay.note(&request, &plan, &route);
                 planned.push((request, plan, route));
             }
             limits::check_held(core, caller.vhost, planned.iter().map(|(_, plan, _)| plan.more_held()).sum())?;
@@ -192,7 +137,7 @@ impl Transaction {
                     // It cannot wait any more, so a queue whose next message is not in memory stays as full as it is.
                     let _ = arrival::make_way(core, &route.queues, request.arrival);
                 }
-                let outcome = carry_out(core, request, plan, route, editor, table);
+                let outcome = carry_out(core, caller, request, plan, route, editor, table);
                 count_unroutable(core, request, outcome);
                 spoilt.extend(id.filter(|_| {
                     outcome == Published::Rejected && plan.holders.is_empty() && !plan.namesakes.is_empty()
@@ -204,10 +149,6 @@ impl Transaction {
     }
 
     pub fn end(self, core: &mut Core) {
-        for (exchange, id) in self.kept.pinned {
-            if let Some(mut held) = core.state.read_held(exchange) {
-                held.unpin(id);
-            }
-        }
+        self.kept.release(&mut core.state);
     }
 }

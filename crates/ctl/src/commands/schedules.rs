@@ -1,13 +1,28 @@
-//! Held messages, one at a time.
+//! Held messages: one at a time, by group or due time, and all of an exchange.
 
 use hyper::Method;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::Session;
+use super::{Session, items};
 use crate::Exit;
+use crate::client::Request;
 
-const COLUMNS: [&str; 7] = ["id", "due", "routing_key", "payload_bytes", "every", "cron", "timezone"];
+const COLUMNS: [&str; 12] = [
+    "id",
+    "due",
+    "routing_key",
+    "payload_bytes",
+    "every",
+    "cron",
+    "timezone",
+    "group",
+    "occurrence",
+    "count",
+    "until",
+    "paused",
+];
+const HISTORY_COLUMNS: [&str; 4] = ["event", "at", "due", "user"];
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
@@ -16,12 +31,8 @@ pub enum Command {
     ListSchedules {
         #[command(flatten)]
         holder: Holder,
-        /// The earliest due time: RFC 3339 or epoch milliseconds
-        #[arg(long, value_parser = time)]
-        from: Option<i64>,
-        /// The latest due time
-        #[arg(long, value_parser = time)]
-        to: Option<i64>,
+        #[command(flatten)]
+        filter: Filter,
         /// No more than this many
         #[arg(long)]
         limit: Option<usize>,
@@ -29,7 +40,7 @@ pub enum Command {
     /// Show a held message with its properties and payload
     ShowSchedule(Pending),
     /// Create or replace a held message
-    SetSchedule(NewSchedule),
+    SetSchedule(Box<NewSchedule>),
     /// Give a held message another due time. `--delay 0` releases it now
     #[command(mut_group("Due", |group| group.required(true)))]
     MoveSchedule {
@@ -41,10 +52,48 @@ pub enum Command {
         #[arg(long)]
         timezone: Option<String>,
     },
+    /// Show what has become of an id, newest first
+    ScheduleHistory(Pending),
+    /// Keep a held message from being released
+    PauseSchedule(Pending),
+    /// Let it be released again, at once if it is overdue
+    ResumeSchedule(Pending),
+    /// Keep an exchange from releasing what it holds
+    PauseExchange(Holder),
+    /// Let it release again, and first what is overdue
+    ResumeExchange(Holder),
     /// Discard a held message
     CancelSchedule(Pending),
+    /// Discard a group, or what is due in a range, and print the number
+    #[command(mut_group("Filter", |group| group.required(true)))]
+    CancelSchedules {
+        #[command(flatten)]
+        holder: Holder,
+        #[command(flatten)]
+        filter: Filter,
+    },
     /// Discard all that an exchange holds
     PurgeSchedules(Holder),
+}
+
+#[derive(clap::Args)]
+pub struct Filter {
+    /// Only the members of this group
+    #[arg(long)]
+    group: Option<String>,
+    /// The earliest due time: RFC 3339 or epoch milliseconds
+    #[arg(long, value_parser = time)]
+    from: Option<i64>,
+    /// The latest due time
+    #[arg(long, value_parser = time)]
+    to: Option<i64>,
+}
+
+impl Filter {
+    fn request<'a>(&self, session: &'a Session, method: Method, holder: &Holder) -> Request<'a> {
+        let request = session.client.request(method, &["schedules", session.vhost(), holder.name()]);
+        request.query("group", self.group.as_deref()).query("from", self.from).query("to", self.to)
+    }
 }
 
 #[derive(clap::Args)]
@@ -60,6 +109,11 @@ impl Holder {
 
     pub(super) fn describe(&self, session: &Session) -> String {
         format!("exchange '{}' in vhost '{}'", self.name(), session.vhost())
+    }
+
+    fn switch(&self, session: &Session, action: &str, verb: &str) -> anyhow::Result<()> {
+        session.output.inform(format!("{action} {} ...", self.describe(session)))?;
+        session.client.request(Method::PUT, &["exchanges", session.vhost(), self.name(), verb]).send().map(drop)
     }
 }
 
@@ -107,6 +161,21 @@ pub struct NewSchedule {
     /// The IANA zone of a local time, and of the cron expression
     #[arg(long)]
     timezone: Option<String>,
+    /// End the repeat after this many messages
+    #[arg(long)]
+    count: Option<u64>,
+    /// End the repeat at this time: RFC 3339 or epoch milliseconds
+    #[arg(long, value_parser = time)]
+    until: Option<i64>,
+    /// Make it later by a random time of up to this long
+    #[arg(long, value_parser = duration)]
+    jitter: Option<u64>,
+    /// The group that it is listed and cancelled with
+    #[arg(long)]
+    group: Option<String>,
+    /// keep drops it if the id is pending, and once also if that was released or cancelled
+    #[arg(long, value_parser = ["replace", "keep", "once"])]
+    mode: Option<String>,
     /// A JSON object, such as '{"content_type": "text/plain", "headers": {"a": 1}}'
     #[arg(long, value_parser = |text: &str| serde_json::from_str::<Value>(text))]
     properties: Option<Value>,
@@ -134,18 +203,18 @@ fn date(text: &str) -> Result<String, &'static str> {
 
 /// JSON keeps the API's epoch milliseconds, and people get a date.
 fn dated(session: &Session, mut schedule: Value) -> Value {
-    let due = schedule["due"].as_i64().and_then(|due| Timestamp::from_millisecond(due).ok());
-    if let Some(due) = due.filter(|_| !session.output.is_json()) {
-        schedule["due"] = format!("{due:.3}").into();
+    for field in ["due", "until", "at"].into_iter().filter(|_| !session.output.is_json()) {
+        if let Some(time) = schedule[field].as_i64().and_then(|time| Timestamp::from_millisecond(time).ok()) {
+            schedule[field] = format!("{time:.3}").into();
+        }
     }
     schedule
 }
 
-fn list(session: &Session, holder: &Holder, range: [Option<i64>; 2], limit: Option<usize>) -> anyhow::Result<()> {
+fn list(session: &Session, holder: &Holder, filter: &Filter, limit: Option<usize>) -> anyhow::Result<()> {
     session.output.inform(format!("Listing schedules of {} ...", holder.describe(session)))?;
     let fetch = |cursor: Option<&str>, page_size| {
-        let request = session.client.get(&["schedules", session.vhost(), holder.name()]).query("cursor", cursor);
-        request.query("from", range[0]).query("to", range[1]).query("limit", Some(page_size)).send()
+        filter.request(session, Method::GET, holder).query("cursor", cursor).query("limit", Some(page_size)).send()
     };
     session.list_pages(&COLUMNS, limit, |schedule| dated(session, schedule), fetch)
 }
@@ -170,7 +239,7 @@ impl Pending {
 impl Command {
     pub fn run(self, session: &Session) -> anyhow::Result<()> {
         match self {
-            Self::ListSchedules { holder, from, to, limit } => list(session, &holder, [from, to], limit),
+            Self::ListSchedules { holder, filter, limit } => list(session, &holder, &filter, limit),
             Self::ShowSchedule(pending) => {
                 let schedule = dated(session, pending.send(session, "Showing", Method::GET, None)?);
                 session
@@ -187,6 +256,11 @@ impl Command {
                     "every": new.every,
                     "cron": new.cron,
                     "timezone": new.timezone,
+                    "count": new.count,
+                    "until": new.until,
+                    "jitter": new.jitter,
+                    "group": new.group,
+                    "mode": new.mode,
                     "mandatory": new.route.mandatory,
                 });
                 new.pending.send(session, "Setting", Method::PUT, Some(body)).map(drop)
@@ -196,6 +270,25 @@ impl Command {
                 pending.send(session, "Moving", Method::PATCH, Some(body)).map(drop)
             }
             Self::CancelSchedule(pending) => pending.send(session, "Cancelling", Method::DELETE, None).map(drop),
+            Self::ScheduleHistory(Pending { holder, id }) => {
+                session.output.inform(format!("Listing the history of '{id}' at {} ...", holder.describe(session)))?;
+                let history =
+                    session.client.get(&["schedules", session.vhost(), holder.name(), &id, "history"]).send()?;
+                let events = items(&history["items"]).map(|event| dated(session, event.clone()));
+                session.list(&events.collect(), &HISTORY_COLUMNS)
+            }
+            Self::PauseSchedule(pending) => {
+                pending.send(session, "Pausing", Method::PATCH, Some(json!({"paused": true}))).map(drop)
+            }
+            Self::ResumeSchedule(pending) => {
+                pending.send(session, "Resuming", Method::PATCH, Some(json!({"paused": false}))).map(drop)
+            }
+            Self::PauseExchange(holder) => holder.switch(session, "Pausing", "pause"),
+            Self::ResumeExchange(holder) => holder.switch(session, "Resuming", "resume"),
+            Self::CancelSchedules { holder, filter } => {
+                session.output.inform(format!("Cancelling schedules of {} ...", holder.describe(session)))?;
+                session.list(&json!([filter.request(session, Method::DELETE, &holder).send()?]), &["cancelled"])
+            }
             Self::PurgeSchedules(holder) => {
                 session.output.inform(format!("Purging schedules of {} ...", holder.describe(session)))?;
                 session.client.delete(&["schedules", session.vhost(), holder.name()]).send().map(drop)

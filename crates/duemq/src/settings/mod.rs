@@ -38,6 +38,11 @@ fn queue_kind() -> impl TypedValueParser<Value = QueueKind> {
     names.map(|name| if name == "quorum" { QueueKind::Quorum } else { QueueKind::Classic })
 }
 
+fn duration(text: &str) -> Result<Span, &'static str> {
+    let milliseconds = if text.trim() == "0" { Some(0) } else { duemq_calendar::parse_milliseconds(text) };
+    milliseconds.map(Span).ok_or("expected 0, or a duration with its unit, such as 90s, 12h or 7d")
+}
+
 #[derive(clap::Args)]
 pub struct Settings {
     /// A TOML file with any of these settings, or a rabbitmq.conf. Environment variables and flags override it
@@ -93,6 +98,9 @@ pub struct Settings {
     /// How long a delivery may stay unacknowledged, unless its queue says [default: 30 minutes, on quorum queues only]
     #[arg(long, value_name = "MS", value_parser = clap::value_parser!(u64).range(1..=1 << 53))]
     pub consumer_timeout_ms: Option<u64>,
+    /// How long the history of a schedule id is kept, such as 7d or 12h. 0 keeps none
+    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "7d")]
+    pub schedule_history: Span,
 
     #[command(flatten)]
     pub access: AccessSettings,
@@ -160,6 +168,7 @@ impl Settings {
             loopback_users: self.access.loopback_users.iter().map(|name| name.trim().to_owned()).collect(),
             default_queue_kind: self.default_queue_type,
             consumer_timeout: self.consumer_timeout_ms.map(Span),
+            schedule_history: self.schedule_history,
             limits: self.limits.core()?,
             logins: self.logins.rules(),
             default_vhost_limits: self.limits.default_vhost_limits.clone(),

@@ -21,7 +21,7 @@ async fn schedules_are_set_listed_moved_cancelled_and_purged() {
     broker.ctl("set_schedule later c orders third --every 3h").ok();
     let listed = broker.ctl("-s list_schedules later").ok();
     assert_eq!(listed.lines().map(|line| line.split('\t').next().unwrap()).collect::<Vec<_>>(), ["c", "b", "a/1"]);
-    assert!(listed.ends_with("a/1\t2090-01-01T00:00:00.000Z\torders\t5\t\t\t\n"), "{listed}");
+    assert!(listed.ends_with("a/1\t2090-01-01T00:00:00.000Z\torders\t5\t\t\t\t\t\t\t\tfalse\n"), "{listed}");
     assert!(broker.ctl("-s show_schedule later a/1").ok().ends_with("\tfirst\n"));
 
     broker.ctl("move_schedule later b --delay 0").ok();

@@ -32,6 +32,7 @@ pub enum Cargo {
 pub struct Patch {
     pub stamp: Stamp,
     pub id: u64,
+    pub group: u64,
     pub target: u32,
     pub wait_ms: u64,
     pub priority: u8,
@@ -44,6 +45,7 @@ enum Field {
     Expiration,
     Priority,
     ScheduleId,
+    Group,
     Stamp,
 }
 
@@ -54,6 +56,7 @@ struct Offsets {
     expiration: Option<usize>,
     priority: Option<usize>,
     schedule_id: Option<usize>,
+    group: Option<usize>,
     stamp: Option<usize>,
 }
 
@@ -78,10 +81,19 @@ impl Template<'_> {
         let fill = |field| if marked == Some(field) { b'1' } else { b'0' };
         let cancels = matches!(self.cargo, Cargo::Cancels(_));
         let mut headers = TableBuf::default();
-        match self.cargo {
-            Cargo::Messages => {}
-            Cargo::KeyedMessages(_) => headers.push("x-schedule-id", Value::Text(&[fill(Field::ScheduleId); Ids::LEN])),
-            Cargo::Cancels(_) => headers.push("x-schedule-cancel", Value::Text(&[fill(Field::ScheduleId); Ids::LEN])),
+        let mut name = |header, field| headers.push(header, Value::Text(&[fill(field); Ids::LEN]));
+        match (self.cargo, self.shape.group_size) {
+            (Cargo::Messages, _) => {}
+            (Cargo::KeyedMessages(_), 0) => name("x-schedule-id", Field::ScheduleId),
+            (Cargo::KeyedMessages(_), _) => {
+                name("x-schedule-id", Field::ScheduleId);
+                name("x-schedule-group", Field::Group);
+            }
+            (Cargo::Cancels(_), 0) => name("x-schedule-cancel", Field::ScheduleId),
+            (Cargo::Cancels(_), _) => name("x-schedule-cancel-group", Field::ScheduleId),
+        }
+        if let (Cargo::KeyedMessages(_), Some(mode)) = (self.cargo, &self.shape.mode) {
+            headers.push("x-schedule-mode", Value::Text(mode.as_bytes()));
         }
         for number in 0..self.shape.headers {
             headers.push(format!("perf-header-{number}"), Value::Text(b"sixteen bytes ok"));
@@ -136,6 +148,7 @@ impl Template<'_> {
             expiration: find(Field::Expiration),
             priority: find(Field::Priority),
             schedule_id: find(Field::ScheduleId),
+            group: find(Field::Group),
             stamp: find(Field::Stamp),
         }
     }
@@ -234,6 +247,9 @@ impl Batch {
             if let Some(at) = self.offsets.schedule_id {
                 write_digits::<16>(&mut message[at..at + Ids::LEN], patch.id);
             }
+            if let Some(at) = self.offsets.group {
+                write_digits::<16>(&mut message[at..at + Ids::LEN], patch.group);
+            }
         }
         &self.bytes[slots[0].bytes.start..slots[slots.len() - 1].bytes.end]
     }
@@ -257,7 +273,7 @@ mod tests {
     const SPAN: Span = Span { min_ms: 0, max_ms: 3_000 };
 
     fn patch(serial: u64) -> Patch {
-        Patch { stamp: Stamp { serial, due_ns: 77 }, id: 0xabc, target: 42, wait_ms: 250, priority: 3 }
+        Patch { stamp: Stamp { serial, due_ns: 77 }, id: 0xabc, group: 0, target: 42, wait_ms: 250, priority: 3 }
     }
 
     /// Patches two messages, and hands the second one's key, properties and body to `check`.

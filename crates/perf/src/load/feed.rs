@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::batch::{Batch, Cargo, Patch};
+use super::ids::Ids;
 use super::ledger::{Ledger, Stamp};
 use super::progress::Progress;
 use super::scatter::Shuffle;
@@ -64,6 +65,7 @@ pub struct Feed {
     cargo: Cargo,
     timing: Timing,
     priorities: u8,
+    group_size: u64,
     random: fastrand::Rng,
     /// Each message's place in a wave.
     places: Shuffle,
@@ -85,6 +87,7 @@ impl Feed {
             cargo,
             timing: shape.timing,
             priorities: shape.priorities,
+            group_size: shape.group_size,
             random: fastrand::Rng::new(),
             places: Shuffle::new(shape.limit.count.unwrap_or(1)),
             progress: Progress::new(start_ns),
@@ -129,7 +132,8 @@ impl Feed {
             };
             let priority = if self.priorities == 0 { 0 } else { self.random.u8(..=self.priorities) };
             let stamp = Stamp { serial: ledger.sent + index, due_ns: now_ns + wait_ms * MILLI_NS };
-            Patch { stamp, id, target: share.nth(turn + index), wait_ms, priority }
+            let group = number.checked_div(self.group_size).map_or(0, |group| Ids::From(0).nth(group));
+            Patch { stamp, id, group, target: share.nth(turn + index), wait_ms, priority }
         });
         let written = connection.write_direct(bytes)?;
         let (begun, unwritten) = self.batch.take(written);

@@ -48,7 +48,7 @@ pub fn change_ids(trial: &mut Trial<'_>, workload: Workload) -> Result<()> {
     }
     trial.cool(cold::PATIENCE)?;
 
-    let scattered = Ids::Scattered(Shuffle::new(shape.held));
+    let scattered = Ids::Scattered(Shuffle::new(shape.held.div_ceil(shape.group_size.max(1))));
     let (cargo, metric) = match workload {
         Workload::Cancel => (Cargo::Cancels(scattered), Metric::CancelPerSecond),
         Workload::Replace => (Cargo::KeyedMessages(scattered), Metric::ReplacePerSecond),

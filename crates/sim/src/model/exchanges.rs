@@ -1,12 +1,12 @@
 //! Routing, held messages and dead letters in the model.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::queues::Arrival;
 use super::*;
 
 #[derive(Clone, Copy, Debug)]
-enum Due {
+pub(super) enum Due {
     Moment(u64),
     Date(u64),
 }
@@ -16,7 +16,11 @@ pub struct Timer {
     pub message: Message,
     pub name: Option<usize>,
     pub repeat: Option<Repeat>,
-    due: Due,
+    /// How many messages the repeat has still to send.
+    count: Option<u64>,
+    pub group: Option<usize>,
+    pub is_paused: bool,
+    pub(super) due: Due,
     step: u64,
 }
 
@@ -25,6 +29,9 @@ pub struct Exchange {
     pub transient: bool,
     /// In the order in which they were set.
     pub timers: Vec<Timer>,
+    pub is_paused: bool,
+    /// Each id's last events, newest first, with their dates.
+    pub history: BTreeMap<usize, Vec<(EventKind, u64)>>,
 }
 
 impl Model {
@@ -69,11 +76,20 @@ impl Model {
 
     /// Gives whether it is accepted, and the step that its confirm stands for.
     pub(super) fn publish(&mut self, client: usize, publish: &Publish) -> (bool, u64) {
-        let Publish { ref message, exchange, mandatory, when, name, repeat } = *publish;
+        let Publish { ref message, exchange, mandatory, when, name, repeat, count, group } = *publish;
+        if name.is_none() && group.is_some() {
+            if !self.cancel_selected(exchange, group, (0, u64::MAX)) && mandatory {
+                self.answer(client, "basic.return", None, 0);
+            }
+            return (true, self.own_change());
+        }
         let (name, mode) = name.unzip();
         let pending = self.exchange(exchange).timers.iter().position(|timer| name.is_some() && timer.name == name);
-        if let Some(at) = pending.filter(|_| mode == Some(Mode::Keep)) {
+        if let Some(at) = pending.filter(|_| matches!(mode, Some(Mode::Keep | Mode::Once))) {
             return (true, self.exchange(exchange).timers[at].step);
+        }
+        if mode == Some(Mode::Once) && name.is_some_and(|name| self.is_spent(exchange, name)) {
+            return (true, 0);
         }
         let (queues, cancels) = (self.route(exchange, message.key), mode == Some(Mode::Cancel));
         if mandatory && if cancels { pending.is_none() } else { queues.is_empty() } {
@@ -85,19 +101,24 @@ impl Model {
             (When::Now, Some(Repeat::Cron)) => When::At(self.next_cron_date()),
             _ => when,
         };
-        let mut accepted = true;
+        let (mut accepted, passes) = (true, !cancels && when == When::Now && !queues.is_empty());
         if !cancels && when == When::Now {
             for queue in queues {
                 accepted &= self.arrive(queue, message, None, false) == Arrival::Accepted;
             }
         } else if !cancels {
             let due = self.due_at(when);
-            self.hold(exchange, Timer { message: message.clone(), name, repeat, due, step: 0 });
+            self.hold(
+                exchange,
+                Timer { message: message.clone(), name, repeat, count, group, is_paused: false, due, step: 0 },
+            );
         }
         if let Some(at) = pending.filter(|_| accepted) {
             self.exchange(exchange).timers.remove(at);
             self.change_if(true);
+            self.note(exchange, name, if cancels { EventKind::Cancelled } else { EventKind::Replaced });
         }
+        self.note(exchange, name.filter(|_| passes && accepted), EventKind::Released);
         (accepted, if accepted { self.own_change() } else { 0 })
     }
 
@@ -105,7 +126,7 @@ impl Model {
         (self.date() + 1).next_multiple_of(CRON_PERIOD)
     }
 
-    fn due_at(&mut self, when: When) -> Due {
+    pub(super) fn due_at(&mut self, when: When) -> Due {
         match when {
             When::Now => Due::Moment(self.now),
             When::After(delay) => Due::Moment(self.in_ms(delay)),
@@ -117,7 +138,7 @@ impl Model {
         }
     }
 
-    fn hold(&mut self, exchange: usize, timer: Timer) {
+    pub(super) fn hold(&mut self, exchange: usize, timer: Timer) {
         let step = self.step;
         self.exchange(exchange).timers.push(Timer { step, ..timer });
         self.change_if(true);
@@ -141,35 +162,51 @@ impl Model {
     }
 
     pub(super) fn move_timer(&mut self, exchange: usize, place: usize, when: When) {
-        let timer = Timer { due: self.due_at(when), ..self.take_timer(exchange, place) };
-        if when == When::Now { self.release(exchange, timer) } else { self.hold(exchange, timer) }
+        let timer = self.take_timer(exchange, place);
+        if when == When::Now && !timer.is_paused && !self.exchange(exchange).is_paused {
+            return self.release(exchange, Timer { due: Due::Moment(self.now), ..timer });
+        }
+        let due = self.due_at(if when == When::Now { When::After(0) } else { when });
+        self.note(exchange, timer.name, EventKind::Moved);
+        self.hold(exchange, Timer { due, ..timer });
     }
 
     pub(super) fn fire(&mut self, exchange: usize) {
-        let timer = self.take_timer(exchange, 0);
+        let (_, at) = self.next_to_fire(exchange).expect("a timer is due");
+        let timer = self.exchange(exchange).timers.remove(at);
         self.release(exchange, timer);
     }
 
-    fn release(&mut self, exchange: usize, timer: Timer) {
-        self.forward(self.route(exchange, timer.message.key), &timer.message, None, true);
+    pub(super) fn release(&mut self, exchange: usize, timer: Timer) {
+        let has_arrived = self.forward(self.route(exchange, timer.message.key), &timer.message, None, true);
+        self.note(exchange, timer.name, if has_arrived { EventKind::Released } else { EventKind::Undeliverable });
+        let count = timer.count.map(|count| count - 1);
         let next = |due: u64, period: u64, now: u64| due + (now - due + 1).next_multiple_of(period);
-        let due = match (timer.repeat, timer.due) {
+        let due = match (timer.repeat.filter(|_| count != Some(0)), timer.due) {
             (None, _) => return,
             (Some(Repeat::Every(period)), Due::Moment(due)) => Due::Moment(next(due, period, self.now)),
             (Some(Repeat::Every(period)), Due::Date(due)) => Due::Date(next(due, period, self.date())),
             (Some(Repeat::Cron), _) => self.due_at(When::At(self.next_cron_date())),
         };
-        self.hold(exchange, Timer { due, ..timer });
+        self.hold(exchange, Timer { due, count, ..timer });
     }
 
-    /// Passes on a message that has no publisher to go back to.
-    fn forward(&mut self, queues: BTreeSet<usize>, message: &Message, leaving: Option<usize>, was_stored: bool) {
-        let reaches_none = queues.is_empty();
+    /// Passes on a message that has no publisher to go back to. Says whether any queue took it.
+    fn forward(
+        &mut self,
+        queues: BTreeSet<usize>,
+        message: &Message,
+        leaving: Option<usize>,
+        was_stored: bool,
+    ) -> bool {
+        let targets = queues.len();
         let refusals =
             queues.into_iter().filter(|to| self.arrive(*to, message, leaving, was_stored) == Arrival::Refused);
-        for _ in 0..refusals.count() + usize::from(reaches_none) {
+        let refusals = refusals.count();
+        for _ in 0..refusals + usize::from(targets == 0) {
             self.keep_undeliverable(message);
         }
+        refusals < targets
     }
 
     fn keep_undeliverable(&mut self, message: &Message) {

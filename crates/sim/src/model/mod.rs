@@ -7,9 +7,12 @@
 mod consumers;
 mod exchanges;
 mod queues;
+mod schedules;
 mod terms;
 
 use std::collections::BTreeSet;
+
+use duemq_core::EventKind;
 
 pub use self::exchanges::Exchange;
 pub use self::queues::{EntryState, Queue};
@@ -183,7 +186,7 @@ impl Model {
             Request::DeleteQueue(queue) => ("queue.delete-ok", Some(self.delete_queue(queue))),
             Request::Purge(queue) => ("queue.purge-ok", Some(self.purge(queue))),
             Request::DeclareExchange { exchange, transient } => {
-                self.exchanges[exchange] = Some(Exchange { transient, timers: Vec::new() });
+                self.exchanges[exchange] = Some(Exchange { transient, ..Exchange::default() });
                 self.change_if(!transient);
                 ("exchange.declare-ok", None)
             }
@@ -235,8 +238,14 @@ impl Model {
             Order::PauseQueue(queue, is_paused) => self.queue(queue).is_paused = is_paused,
             Order::SetPolicy(queue, policy) => self.policies[queue] = policy,
             Order::Move { exchange, place, when } => self.move_timer(exchange, place, when),
-            Order::Cancel { exchange, place } => _ = self.take_timer(exchange, place),
-            Order::PurgeExchange(exchange) => self.exchange(exchange).timers.clear(),
+            Order::Cancel { exchange, place } => {
+                let timer = self.take_timer(exchange, place);
+                self.note(exchange, timer.name, EventKind::Cancelled);
+            }
+            Order::PauseTimer { exchange, place, is_paused } => self.pause_timer(exchange, place, is_paused),
+            Order::CancelSelected { exchange, group, due } => _ = self.cancel_selected(exchange, group, due),
+            Order::PauseExchange(exchange, is_paused) => self.exchange(exchange).is_paused = is_paused,
+            Order::PurgeExchange(exchange) => _ = self.cancel_selected(exchange, None, (0, u64::MAX)),
             Order::PurgeUndeliverable => self.undeliverable.clear(),
         }
     }
@@ -247,7 +256,7 @@ impl Model {
     }
 
     fn first_due(&self) -> Option<(u64, Owner)> {
-        let held = self.exchanges().filter_map(|(at, _)| Some((self.listing(at).first()?.0, Owner::Exchange(at))));
+        let held = self.exchanges().filter_map(|(at, _)| Some((self.next_to_fire(at)?.0, Owner::Exchange(at))));
         let queued = self.queues().filter_map(|(at, queue)| Some((queue.first_due()?.0, Owner::Queue(at))));
         held.chain(queued).min_by_key(|(moment, _)| *moment)
     }

@@ -16,6 +16,9 @@ pub const CLIENTS: usize = 3;
 /// This client uses transactions, and the others use confirms.
 pub const TRANSACTOR: usize = 2;
 
+/// How long the history of schedules is kept.
+pub const HISTORY_SPAN: u64 = 7 * 86_400_000;
+
 /// The period of the one cron expression in use.
 pub const CRON_PERIOD: u64 = 20_000;
 
@@ -114,6 +117,7 @@ pub enum Repeat {
 pub enum Mode {
     Replace,
     Keep,
+    Once,
     Cancel,
 }
 
@@ -126,6 +130,10 @@ pub struct Publish {
     /// A schedule id.
     pub name: Option<(usize, Mode)>,
     pub repeat: Option<Repeat>,
+    /// The messages after which the repeat ends.
+    pub count: Option<u64>,
+    /// Without an id, the publish cancels it.
+    pub group: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -180,12 +188,37 @@ pub enum Request {
 /// What an operator asks for. Messages are named by their place in a listing.
 #[derive(Clone, Copy, Debug)]
 pub enum Order {
-    Discard { queue: usize, place: usize },
-    Expire { queue: usize, place: usize },
+    Discard {
+        queue: usize,
+        place: usize,
+    },
+    Expire {
+        queue: usize,
+        place: usize,
+    },
     PauseQueue(usize, bool),
     SetPolicy(usize, Option<Bounds>),
-    Move { exchange: usize, place: usize, when: When },
-    Cancel { exchange: usize, place: usize },
+    Move {
+        exchange: usize,
+        place: usize,
+        when: When,
+    },
+    Cancel {
+        exchange: usize,
+        place: usize,
+    },
+    PauseTimer {
+        exchange: usize,
+        place: usize,
+        is_paused: bool,
+    },
+    /// What is in the group, or in any, and due between these dates.
+    CancelSelected {
+        exchange: usize,
+        group: Option<usize>,
+        due: (u64, u64),
+    },
+    PauseExchange(usize, bool),
     PurgeExchange(usize),
     PurgeUndeliverable,
 }

@@ -33,8 +33,11 @@ impl Simulation<'_> {
             return Some(Step::Request(0, Request::Get { queue, no_ack: true }));
         }
         for (exchange, holder) in model.exchanges() {
-            if let Some(place) = model.listing(exchange).iter().position(|(_, at)| holder.timers[*at].repeat.is_some())
-            {
+            if holder.is_paused {
+                return Some(Step::Order(Order::PauseExchange(exchange, false)));
+            }
+            let stays = |at: usize| holder.timers[at].repeat.is_some() || holder.timers[at].is_paused;
+            if let Some(place) = model.listing(exchange).iter().position(|(_, at)| stays(*at)) {
                 return Some(Step::Order(Order::Cancel { exchange, place }));
             }
         }
@@ -63,6 +66,7 @@ impl Simulation<'_> {
     }
 
     fn check_disks_are_empty(&mut self) {
+        assert!(self.take(&Step::Wait { micros: 2 * HISTORY_SPAN * 1000 }), "nothing is left that could race");
         self.node.demand_sync();
         self.flush();
         for node in self.replicas.catch_up(self.node.committed(), self.totals).into_iter().chain([&mut self.node]) {

@@ -1,6 +1,9 @@
 //! The encoding of stored values: integers as varints, a byte as itself, a list or text after its length, an optional
 //! value after a byte that says whether it is there, and a variant after its number.
 
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
 use bytes::Bytes;
 use duemq_fields::{Table, TableBuf};
 use duemq_store::varint;
@@ -35,6 +38,12 @@ impl<'a> Input<'a> {
     #[inline]
     pub fn take<T: Stored<'a>>(&mut self) -> Option<T> {
         T::take(self)
+    }
+
+    /// A last part that is left out while it has its default.
+    #[inline]
+    pub fn take_if_any<T: Stored<'a> + Default>(&mut self) -> Option<T> {
+        if self.rest.is_empty() { Some(T::default()) } else { self.take() }
     }
 
     pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
@@ -131,6 +140,7 @@ macro_rules! stored_as {
 
 stored_as!(bool, u8, |flag| u8::from(*flag), |byte| (byte < 2).then_some(byte == 1));
 stored_as!(u32, u64, |number| u64::from(*number), |number| number.try_into().ok());
+stored_as!(NonZeroU64, u64, |number| number.get(), NonZeroU64::new);
 stored_as!(i64, u64, |number| varint::zigzag(*number), |number| Some(varint::unzigzag(number)));
 
 impl<'a> Stored<'a> for &'a [u8] {
@@ -160,6 +170,16 @@ impl<'a> Stored<'a> for &'a str {
 impl Stored<'_> for String {
     fn put(&self, out: &mut Vec<u8>) {
         self.as_str().put(out);
+    }
+
+    fn take(input: &mut Input) -> Option<Self> {
+        input.take::<&str>().map(Self::from)
+    }
+}
+
+impl Stored<'_> for Arc<str> {
+    fn put(&self, out: &mut Vec<u8>) {
+        (&**self).put(out);
     }
 
     fn take(input: &mut Input) -> Option<Self> {

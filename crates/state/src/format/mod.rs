@@ -4,6 +4,7 @@
 mod codec;
 mod definitions;
 mod objects;
+mod schedules;
 #[cfg(test)]
 mod tests;
 mod v1;
@@ -13,12 +14,12 @@ use duemq_store::{Key, LaneId, StoreError};
 
 pub(crate) use self::codec::Stored;
 use self::codec::{Input, stored_enum, stored_struct};
-pub(crate) use self::objects::{BacklogImage, Globals, HeldImage, Image, PAGE_LEN};
+pub(crate) use self::objects::{BacklogImage, Globals, Image, PAGE_LEN};
+pub(crate) use self::schedules::HeldImage;
 pub(crate) use self::v1::upgrade_state;
 use crate::backlog::{Attempts, Counts, DeathReason, DeliveryState, LevelCounters, Position, Tally, Unsettled};
-use crate::held::{Pending, Timer, TimerClock};
 use crate::ids::{ExchangeId, QueueId, VhostId};
-use crate::message::{Repeat, Schedule, Size};
+use crate::message::Size;
 use crate::record::{Record, Source, Target};
 use crate::time::{Moment, Span, StoredClock};
 
@@ -39,6 +40,11 @@ stored_enum!(Record {
     15 => PassTimer { exchange, timer },
     16 => SkipIds { last },
     17 => PauseQueue { queue, is_paused },
+    18 => BeginCancellation { exchange, cancellation, count },
+    19 => EndCancellation { exchange, id },
+    20 => Event { prefix, event },
+    21 => ClosePeriod {},
+    22 => ForgetPeriod {},
 } earlier v1::record);
 
 stored_enum!(Source {
@@ -49,7 +55,7 @@ stored_enum!(Source {
     4 => Unsettled { queue, position },
     5 => DeadLetters { queue, key, stored, is_first },
     6 => Due { exchange, timer },
-    7 => Held { exchange, timer, stored, id },
+    7 => Held { exchange, timer, stored, names },
 });
 
 stored_enum!(Target {
@@ -66,8 +72,6 @@ stored_enum!(DeliveryState {
 });
 
 stored_enum!(DeathReason { 0 => Rejected {}, 1 => Expired {}, 2 => Overflow {}, 3 => DeliveryLimit {} });
-stored_enum!(TimerClock { 0 => Steady {}, 1 => System {} });
-stored_enum!(Repeat<'a> { 0 => Every { period }, 1 => Cron { expression, zone } });
 
 stored_struct!(VhostId { 0 });
 stored_struct!(ExchangeId { 0 });
@@ -78,11 +82,8 @@ stored_struct!(Moment { 0 });
 stored_struct!(Span { 0 });
 stored_struct!(Key { major, minor });
 stored_struct!(Size { body, stored });
-stored_struct!(Timer { clock, key });
 stored_struct!(Attempts { returns, failures });
 stored_struct!(StoredClock { latest, offset_micros });
-stored_struct!(Schedule<'a> { id, repeat });
-stored_struct!(Pending { timer, stored, routing_key_hash });
 stored_struct!(Unsettled { size, deadline, state, attempts });
 stored_struct!(Tally { messages, bytes });
 stored_struct!(Counts { ready, unacknowledged, backing_off });

@@ -4,9 +4,10 @@ use bytes::Bytes;
 use duemq_store::{LaneId, Object, StoreError};
 
 use super::codec::{Input, Stored, stored_struct};
+use super::schedules::HeldImage;
 use crate::backlog::{Counts, DeadLetterCounters, LevelCounters, Mark, Unsettled};
 use crate::definition::Definition;
-use crate::held::HeldCounters;
+use crate::history::Periods;
 use crate::ids::{ExchangeId, QueueId};
 use crate::time::StoredClock;
 
@@ -33,17 +34,9 @@ pub(crate) struct BacklogImage {
     pub arrivals: Vec<Vec<Mark>>,
 }
 
-pub(crate) struct HeldImage {
-    pub counters: HeldCounters,
-    pub delays: LaneId,
-    pub dates: LaneId,
-    pub ids: LaneId,
-}
-
 stored_struct!(Globals { last_id, next_serial, clock, secret });
 stored_struct!(Mark { below, at });
 stored_struct!(DeadLetterCounters { tail, count, stored });
-stored_struct!(HeldImage { counters, delays, dates, ids });
 
 /// The arrivals are left out if there are none.
 impl Stored<'_> for BacklogImage {
@@ -58,20 +51,8 @@ impl Stored<'_> for BacklogImage {
 
     fn take(input: &mut Input) -> Option<Self> {
         let ((counts, levels), (expiries, dead_letters)) = input.take()?;
-        let arrivals = if input.rest.is_empty() { Vec::new() } else { input.take()? };
+        let arrivals = input.take_if_any()?;
         Some(Self { counts, levels, expiries, dead_letters, arrivals })
-    }
-}
-
-impl Stored<'_> for HeldCounters {
-    fn put(&self, out: &mut Vec<u8>) {
-        let Self { next_serial, counts: [delays, dates], stored: [delay_bytes, date_bytes], with_id } = *self;
-        [next_serial, delays, dates, delay_bytes, date_bytes, with_id].iter().for_each(|number| number.put(out));
-    }
-
-    fn take(input: &mut Input) -> Option<Self> {
-        let (next_serial, counts, stored) = (input.take()?, input.take::<(_, _)>()?, input.take::<(_, _)>()?);
-        Some(Self { next_serial, counts: counts.into(), stored: stored.into(), with_id: input.take()? })
     }
 }
 
@@ -91,6 +72,7 @@ pub(crate) enum Image {
         deliveries: Vec<(u64, Unsettled)>,
     },
     Held(ExchangeId, Option<HeldImage>),
+    History(Periods),
 }
 
 impl Image {
@@ -119,6 +101,10 @@ impl Image {
                 (5u8, *exchange).put(&mut key);
                 image.as_ref().map(Stored::encode)
             }
+            Self::History(periods) => {
+                key.push(6);
+                Some(periods.encode())
+            }
         };
         (key.into(), value.map_or_else(Bytes::new, Bytes::from))
     }
@@ -137,6 +123,7 @@ impl Image {
                     deliveries: Stored::decode(value)?,
                 },
                 5 => Self::Held(rest.take()?, Some(Stored::decode(value)?)),
+                6 => Self::History(Stored::decode(value)?),
                 _ => return None,
             })
         };

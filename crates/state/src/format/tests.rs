@@ -9,14 +9,16 @@ use smallvec::smallvec;
 use super::*;
 use crate::backlog::DeadLetterCounters;
 use crate::definition::*;
-use crate::held::HeldCounters;
+use crate::held::{Cancellation, Cancellations, HeldCounters, Member, Names, Pending, Selection, Timer, TimerClock};
+use crate::history::{Event, EventKind, Period, Periods};
+use crate::message::{Repeat, Schedule, Series};
 
 const QUEUE: QueueId = QueueId(1);
 const EXCHANGE: ExchangeId = ExchangeId(2);
 const AT: Position = Position(3);
 const SIZE: Size = Size { body: 4, stored: 5 };
 const KEY: Key = Key::new(6, 300);
-const TIMER: Timer = Timer { clock: TimerClock::System, key: KEY };
+const TIMER: Timer = Timer { clock: TimerClock::System, is_paused: false, key: KEY };
 const ATTEMPTS: Attempts = Attempts { returns: 7, failures: 8 };
 const DEAD: DeliveryState = DeliveryState::DeadLettering { since: Moment(9), reason: DeathReason::DeliveryLimit };
 
@@ -57,14 +59,65 @@ fn the_parts_of_records_keep_their_bytes() {
     assert_stored(Source::Unsettled { queue, position }, &[4, 1, 3]);
     assert_stored(Source::DeadLetters { queue, key: KEY, stored: 5, is_first: true }, &[5, 1, 6, 172, 2, 5, 1]);
     assert_stored(Source::Due { exchange, timer }, &[6, 2, 1, 6, 172, 2]);
-    assert_stored(Source::Held { exchange, timer, stored: 5, id: Some(KEY) }, &[7, 2, 1, 6, 172, 2, 5, 1, 6, 172, 2]);
+    let names = Some(Names { id: KEY, group: None });
+    assert_stored(Source::Held { exchange, timer, stored: 5, names }, &[7, 2, 1, 6, 172, 2, 5, 1, 6, 172, 2]);
     assert_stored(Target::DeadLetters { queue, reason: DeathReason::Overflow }, &[1, 1, 2]);
     assert_stored(Target::Held { exchange, timer, id: Some((KEY, 5)) }, &[2, 2, 1, 6, 172, 2, 1, 6, 172, 2, 5]);
     assert_stored(DeliveryState::Requeued, &[1]);
     assert_stored(DeliveryState::BackingOff { until: Moment(9) }, &[2, 9]);
-    assert_stored(Pending { timer, stored: 5, routing_key_hash: 7 }, &[1, 6, 172, 2, 5, 7]);
-    assert_stored(Schedule { id: "i", repeat: Some(Repeat::Every { period: Span(9) }) }, &[1, b'i', 1, 0, 9]);
+    assert_stored(Pending { timer, stored: 5, routing_key_hash: 7, group: None }, &[1, 6, 172, 2, 5, 7]);
+    let repeat = Some(Repeat::Every { period: Span(9) });
+    assert_stored(Schedule { id: "i", repeat, ..Schedule::default() }, &[1, b'i', 1, 0, 9]);
     assert_stored(Repeat::Cron { expression: "c", zone: Some("z") }, &[1, 1, b'c', 1, 1, b'z']);
+}
+
+#[test]
+fn groups_pauses_and_history_keep_their_bytes() {
+    let (exchange, timer, group) = (EXCHANGE, Timer { is_paused: true, ..TIMER }, Some(Key::new(8, 9)));
+    assert_stored(Some(Names { id: KEY, group }), &[2, 6, 172, 2, 8, 9]);
+    assert_stored(Pending { timer, stored: 5, routing_key_hash: 7, group }, &[3, 6, 172, 2, 5, 7, 1, 8, 9]);
+    let member = Member { hash: 9, timer, stored: 5, id: Key::new(1, 2), routing_key: b"k" };
+    assert_stored(member, &[9, 3, 6, 172, 2, 5, 1, 2, 1, b'k']);
+    let series = Series { sent: 2, count: 3.try_into().ok(), until: None, offset: Span(4) };
+    assert_stored(
+        Schedule { id: "i", repeat: None, group: Some("g"), series },
+        &[1, b'i', 0, 1, 1, b'g', 2, 1, 3, 0, 4],
+    );
+
+    let id = (Selection { group, delays: (1, 2), dates: (3, 4) }, 5);
+    let cancellation = Cancellation { id, at: 6, user: "u".into() };
+    let begin = Record::BeginCancellation { exchange, cancellation: cancellation.clone(), count: 7 };
+    assert_stored(begin, &[18, 2, 1, 8, 9, 1, 2, 3, 4, 5, 6, 1, b'u', 7]);
+    assert_stored(Record::EndCancellation { exchange, id }, &[19, 2, 1, 8, 9, 1, 2, 3, 4, 5]);
+    assert_stored(Record::Event { prefix: 3, event: "e".into() }, &[20, 3, 1, b'e']);
+    assert_stored(Record::ClosePeriod, &[21]);
+    assert_stored(Record::ForgetPeriod, &[22]);
+    let event = Event { kind: EventKind::Moved, at: 1, due: 2, user: Some("u"), routing_key: None };
+    assert_stored(event, &[3, 1, 2, 1, 1, b'u', 0]);
+
+    let all = [Period { lane: LaneId(1), events: 2, earliest: 3, latest: 4 }].into();
+    let history = Image::History(Periods { all, is_open: true, forgotten_until: 5, events: 6 });
+    assert_eq!(history.object(), (vec![6].into(), vec![1, 1, 2, 3, 4, 1, 5, 6].into()));
+    let counters = HeldCounters {
+        next_serial: 1,
+        counts: [2, 3, 4, 5],
+        stored: [6, 7, 8, 9],
+        with_id: 10,
+        with_group: 11,
+        cancelled: 12,
+    };
+    let mut cancellations = Cancellations::default();
+    cancellations.add(cancellation);
+    let (paused, groups) = (Some((LaneId(16), LaneId(17))), Some(LaneId(18)));
+    let held =
+        HeldImage { paused, groups, cancellations, ..HeldImage::new(counters, LaneId(13), LaneId(14), LaneId(15)) };
+    let parts: [&[u8]; 3] = [
+        &[1, 2, 3, 6, 7, 10, 13, 14, 15],
+        &[4, 5, 8, 9, 11, 12, 1, 16, 17, 1, 18],
+        &[1, 1, 8, 9, 1, 2, 3, 4, 5, 6, 1, b'u'],
+    ];
+    assert_eq!(held.encode(), parts.concat());
+    assert_eq!(HeldImage::decode(&parts.concat()).unwrap().encode(), parts.concat());
 }
 
 fn definitions() -> [(Definition, &'static str); 9] {
@@ -123,6 +176,7 @@ fn definitions() -> [(Definition, &'static str); 9] {
         internal: false,
         arguments: table(),
         was_bound: true,
+        is_paused: true,
     };
     let binding = Binding {
         source: EXCHANGE,
@@ -152,7 +206,7 @@ fn definitions() -> [(Definition, &'static str); 9] {
         ),
         (
             Definition::Exchange(Arc::new(exchange)),
-            "80 id=02 vhost=05 name=0165 kind=02 delayed=01 durable=01 auto_delete=00 internal=00 arguments=03016b56 was_bound=01",
+            "80 id=02 vhost=05 name=0165 kind=02 delayed=01 durable=01 auto_delete=00 internal=00 arguments=03016b56 was_bound=01 is_paused=01",
         ),
         (Definition::Binding(Arc::new(binding)), "90 source=02 destination=0001 routing_key=016b arguments=03016b56"),
     ]
@@ -211,8 +265,9 @@ fn the_objects_of_a_checkpoint_keep_their_bytes() {
         dead_letters: Some((DeadLetterCounters { tail: 11, count: 12, stored: 13 }, LaneId(14))),
         arrivals,
     };
-    let counters = HeldCounters { next_serial: 1, counts: [2, 3], stored: [4, 5], with_id: 6 };
-    let held = HeldImage { counters, delays: LaneId(7), dates: LaneId(8), ids: LaneId(9) };
+    let counters =
+        HeldCounters { next_serial: 1, counts: [2, 3, 0, 0], stored: [4, 5, 0, 0], with_id: 6, ..Default::default() };
+    let held = HeldImage::new(counters, LaneId(7), LaneId(8), LaneId(9));
     let deliveries = vec![(1030, Unsettled { size: SIZE, deadline: Moment(6), state: DEAD, attempts: ATTEMPTS })];
     let clock = StoredClock { latest: Moment(3), offset_micros: 2 };
     let [.., (binding, _)] = definitions();

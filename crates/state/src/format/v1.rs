@@ -5,7 +5,8 @@ use std::sync::Arc;
 use duemq_store::{LaneId, Object, StoreError};
 
 use super::codec::Input;
-use super::objects::{BacklogImage, Globals, HeldImage, Image, PAGE_LEN};
+use super::objects::{BacklogImage, Globals, Image, PAGE_LEN};
+use super::schedules::HeldImage;
 use crate::backlog::{LevelCounters, Unsettled};
 use crate::definition::{
     Binding, Definition, ExchangeDefinition, Parameter, Permission, Policy, QueueDefinition, TopicPermission, User,
@@ -21,8 +22,8 @@ const PROTECTION: u8 = 9;
 
 /// Reads these fields of a struct in turn.
 macro_rules! fields {
-    ($input:ident, $name:ident { $($field:ident),* $(; $absent:ident)? }) => {
-        $name { $($field: $input.take()?,)* $($absent: Default::default())? }
+    ($input:ident, $name:ident { $($field:ident),* $(; $($absent:ident),*)? }) => {
+        $name { $($field: $input.take()?,)* $($($absent: Default::default()),*)? }
     };
 }
 
@@ -70,7 +71,7 @@ fn definition(input: &mut Input, protection: &[u8]) -> Option<Definition> {
 
 fn exchange(input: &mut Input) -> Option<ExchangeDefinition> {
     Some(
-        fields!(input, ExchangeDefinition { id, vhost, name, kind, delayed, durable, auto_delete, internal, arguments; was_bound }),
+        fields!(input, ExchangeDefinition { id, vhost, name, kind, delayed, durable, auto_delete, internal, arguments; was_bound, is_paused }),
     )
 }
 
@@ -107,7 +108,8 @@ fn snapshot(input: &mut Input, images: &mut Vec<Image>) -> Option<()> {
     }
     input.list(|input| {
         let (exchange, bindings) = (exchange(input)?, input.list(binding)?);
-        let (id, was_bound, held) = (exchange.id, input.take()?, input.take::<Option<HeldImage>>()?);
+        let (id, was_bound) = (exchange.id, input.take()?);
+        let held = if input.take()? { Some(HeldImage::take_first_part(input)?) } else { None };
         globals.next_serial = held.as_ref().map_or(0, |held| held.counters.next_serial).max(globals.next_serial);
         images.push(defined(Definition::Exchange(Arc::new(ExchangeDefinition { was_bound, ..exchange }))));
         images.extend(bindings.into_iter().map(defined));

@@ -74,7 +74,8 @@ impl Remains {
                 Definition::Vhost(old.definition.clone())
             }
             Definition::Exchange(new) => {
-                let old = catalog.vhosts()[&new.vhost].exchanges.get(new.name.as_bytes())?;
+                let old =
+                    catalog.vhosts()[&new.vhost].exchanges.get(new.name.as_bytes()).filter(|id| **id != new.id)?;
                 Definition::Exchange(catalog.exchanges()[old].definition.clone())
             }
             Definition::Queue(new) => {

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use duemq_store::Key;
 
 use crate::backlog::{Attempts, DeliveryState, Level};
+use crate::held::Cancellations;
 use crate::messages::Messages;
 use crate::record::Target;
 
@@ -30,6 +31,8 @@ pub(super) struct Ledger {
     pub unsettled: BTreeMap<u64, (DeliveryState, Attempts)>,
     /// Consumers may have seen the messages below this.
     pub offered: u64,
+    /// Those of the checkpoint and all since. None has to end, since what it covers stays cancelled.
+    pub cancellations: Cancellations,
     first_logged: u64,
     next: u64,
     /// Messages of the checkpoint that have left.
@@ -58,7 +61,9 @@ pub(super) fn of_checkpoint(messages: &Messages) -> BTreeMap<u64, BTreeMap<Part,
         parts.extend(pending.map(|pending| (Part::DeadLetters, pending)));
     }
     for (id, held) in &messages.held {
-        ledgers.insert(id.0, [(Part::Held, ledger(held.count(), held.counters.next_serial))].into());
+        let (all, cancellations) =
+            (ledger(held.counters.counts.iter().sum(), held.counters.next_serial), held.cancellations());
+        ledgers.insert(id.0, [(Part::Held, Ledger { cancellations: cancellations.clone(), ..all })].into());
     }
     ledgers
 }

@@ -17,10 +17,9 @@ use crate::backlog::{Attempts, DeathReason, DeliveryState};
 use crate::catalog::Catalog;
 use crate::definition::DEFAULT_EXCHANGE;
 use crate::format::upgrade_state;
-use crate::held::{Timer, TimerClock};
 use crate::ids::{ExchangeId, QueueId};
 use crate::message::Message;
-use crate::record::Target;
+use crate::record::{Record, Target};
 use crate::state::Contents;
 use crate::time::{Moment, StoredClock};
 
@@ -76,6 +75,8 @@ pub struct Remains {
     salvage: Salvage,
     /// By the id of a queue or an exchange.
     ledgers: BTreeMap<u64, BTreeMap<Part, Ledger>>,
+    /// What the log adds to the history.
+    history: Vec<Record>,
     /// The highest id when the latest gap in the log was met.
     last_id_at_gap: Option<u64>,
     homeless: u64,
@@ -89,8 +90,15 @@ impl Remains {
         let log = std::mem::take(&mut salvage.log);
         let contents = Contents::restore(&salvage.objects, &mut salvage.lanes)?;
         let ledgers = ledger::of_checkpoint(&contents.messages);
-        let mut remains =
-            Self { contents, salvage, ledgers, last_id_at_gap: None, homeless: 0, dropped_definitions: 0 };
+        let mut remains = Self {
+            contents,
+            salvage,
+            ledgers,
+            history: Vec::new(),
+            last_id_at_gap: None,
+            homeless: 0,
+            dropped_definitions: 0,
+        };
         log.into_iter().try_for_each(|piece| remains.replay(piece))?;
         Ok(remains)
     }
@@ -105,6 +113,31 @@ impl Remains {
 
     pub fn clock(&self) -> StoredClock {
         self.contents.globals.clock
+    }
+
+    /// The key of the hashes in the history.
+    pub fn secret(&self) -> Option<[u8; 16]> {
+        self.contents.globals.secret
+    }
+
+    /// Gives the records that make what is left of the history, each id's events in their order.
+    pub fn visit_history(&self, save: &mut dyn FnMut(Record) -> Result<(), StoreError>) -> Result<(), StoreError> {
+        let periods = &self.contents.messages.history.periods;
+        for (left, period) in (0..periods.all.len()).rev().zip(&periods.all) {
+            let mut entries =
+                Scan::whole(&self.salvage.lanes, period.lane).map(|it| it.unwrap_or_else(stop)).peekable();
+            while let Some(prefix) = entries.peek().map(|entry| entry.key.major) {
+                let events = Vec::from_iter(std::iter::from_fn(|| entries.next_if(|entry| entry.key.major == prefix)));
+                events.into_iter().rev().try_for_each(|it| save(Record::Event { prefix, event: it.value }))?;
+            }
+            if left > 0 || !periods.is_open {
+                save(Record::ClosePeriod)?;
+            }
+        }
+        self.history.iter().try_for_each(|record| match record {
+            Record::Event { prefix, event } => save(Record::Event { prefix: *prefix, event: event.clone() }),
+            _ => save(Record::ClosePeriod),
+        })
     }
 
     /// Counts every message.
@@ -158,12 +191,14 @@ impl Remains {
 
     /// Shows the messages of a queue or an exchange in their order, and gives the number of those that are lost.
     pub fn visit(&self, owner: u64, save: &mut dyn FnMut(Saved) -> Result<(), StoreError>) -> Result<u64, StoreError> {
-        let mut lost = 0;
+        let (mut lost, secret) = (0, &self.contents.secret);
         for (part, ledger) in &self.ledgers[&owner] {
             let mut offer = |number, target, message: Bytes, tombstone_is_lost: bool| {
                 let id = matches!(target, Target::Held { .. }).then(|| Message::decode(&message).schedule).flatten();
-                let id = id.map(|schedule| self.contents.secret_hash(schedule.id.as_bytes()));
-                if id.is_some_and(|id| ledger.is_superseded(number, id)) {
+                let id = id.map(|schedule| secret.hash(schedule.id.as_bytes()));
+                let is_cancelled =
+                    matches!(target, Target::Held { timer, .. } if ledger.cancellations.cover(secret, timer, &message));
+                if is_cancelled || id.is_some_and(|id| ledger.is_superseded(number, id)) {
                     return Ok(());
                 }
                 let is_doubtful = tombstone_is_lost || ledger.is_doubtful(number, target, id.is_some());
@@ -224,9 +259,9 @@ impl Remains {
                 }))
             }
             Part::Held => Box::new(self.contents.messages.held.get(&exchange).into_iter().flat_map(move |held| {
-                TimerClock::BOTH.into_iter().flat_map(move |clock| {
-                    entries(held.lane(clock)).map(move |(lane, entry)| {
-                        let target = Target::Held { exchange, timer: Timer { clock, key: entry.key }, id: None };
+                held.tracks().flat_map(move |(track, lane)| {
+                    entries(lane).map(move |(lane, entry)| {
+                        let target = Target::Held { exchange, timer: track.timer(entry.key), id: None };
                         (lane, entry.key.minor, target, entry)
                     })
                 })

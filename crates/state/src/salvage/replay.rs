@@ -75,9 +75,20 @@ impl Remains {
             Record::Remove { definition } => self.remove(&definition),
             Record::SkipIds { last } => self.contents.globals.last_id = self.last_id().max(last),
             Record::Clock { clock } => self.contents.globals.clock = clock,
-            Record::Secret { secret } => self.contents.globals.secret = Some(secret),
+            Record::Secret { secret } => self.contents.set_secret(secret),
+            Record::BeginCancellation { exchange, cancellation, .. } => {
+                if let Some(ledger) = self.ledger(exchange.0, Part::Held) {
+                    ledger.cancellations.add(cancellation);
+                }
+            }
+            Record::Event { .. } | Record::ClosePeriod => self.history.push(record),
+            // A broker forgets it again.
+            Record::ForgetPeriod => {}
             // No message comes or goes.
-            Record::Suspect { .. } | Record::PassExpiry { .. } | Record::PassTimer { .. } => {}
+            Record::Suspect { .. }
+            | Record::PassExpiry { .. }
+            | Record::PassTimer { .. }
+            | Record::EndCancellation { .. } => {}
         }
     }
 
@@ -111,7 +122,8 @@ impl Remains {
             | Source::Unsettled { queue, position } => (queue, Part::Level(position.priority()), position.sequence()),
             Source::DeadLetters { queue, key, .. } => (queue, Part::DeadLetters, key.major),
             Source::Due { exchange, timer } => return self.fire(exchange, timer),
-            Source::Held { exchange, timer, id, .. } => {
+            Source::Held { exchange, timer, names, .. } => {
+                let id = names.map(|names| names.id);
                 self.ledger(exchange.0, Part::Held).into_iter().for_each(|ledger| ledger.cancel(timer.key, id));
                 return Moved::Lost;
             }
@@ -128,7 +140,7 @@ impl Remains {
         let logged = ledger.logged.get(&number).and_then(|(_, message)| message.clone());
         ledger.remove(number);
         let stored = || {
-            let lane = self.contents.messages.held.get(&exchange)?.lane(timer.clock);
+            let lane = self.contents.messages.held.get(&exchange)?.lane(timer.track());
             let entry = self.salvage.lanes.wait_for(|lanes| lanes.seek(lane, timer.key, 0))?;
             (entry.key == timer.key && !entry.is_tombstone()).then(|| entry.value.clone())
         };

@@ -40,6 +40,9 @@ pub enum Keys {
     Unique,
     /// Keys are uniform hashes that may be written again, and entries are looked up one by one.
     Hashed,
+    /// Each key is written once, and its major part is a uniform hash. The entries that share one are read together,
+    /// and only the first `most` of them need be kept.
+    Prefixed { most: u64 },
 }
 
 /// The value of a lane's object.
@@ -127,5 +130,6 @@ mod tests {
         };
         let lane = StoredLane { keys: Keys::Hashed, floor: Key::new(1, 2), extents: vec![layout] };
         assert_eq!(encode(&lane), [1, 1, 2, 1, 3, 4, 5, 6, 1, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17]);
+        assert_eq!(encode(&Keys::Prefixed { most: 10 }), [2, 10]);
     }
 }

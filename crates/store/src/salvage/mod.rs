@@ -139,7 +139,7 @@ fn read_lane(
         let was_cut = extent.end() > file.stored.size;
         if !was_cut && findings.note(leaves::verify(file, extent))?.is_some() {
             lane.extents.push(Extent::new(*extent, file.clone(), &filters));
-        } else if layout.keys == Keys::Unique {
+        } else if layout.keys != Keys::Hashed {
             let (whole, gaps) = leaves::search(file, extent);
             if whole.iter().map(|leaf| leaf.tombstones).sum::<u64>() < extent.tombstones {
                 doubts.extend(gaps);
