@@ -1,1 +1,1 @@
-"""The console, in Chromium."""
+"""The console, in Chromium, and briefly in Firefox."""

@@ -55,7 +55,7 @@ class Stage:
 
     def queue(self, name: str, **arguments: object) -> None:
         named = {"x-" + key.replace("_", "-"): value for key, value in arguments.items()}
-        api("PUT", "queues", self.vhost, name, arguments=named)
+        api("PUT", "queues", self.vhost, name, durable=True, arguments=named)
 
     def exchange(self, name: str, kind: str = "direct") -> None:
         api("PUT", "exchanges", self.vhost, name, type=kind)
@@ -78,6 +78,9 @@ class Stage:
     def schedule(self, id: str, key: str, exchange: str = "amq.default", **when: object) -> None:
         message = {"routing_key": key, "payload": id, "mandatory": False}
         api("PUT", "schedules", self.vhost, exchange, id, **message, **(when or {"delay": 1_800_000}))
+
+    def policy(self, name: str, pattern: str, definition: dict[str, object], priority: int = 0) -> None:
+        api("PUT", "policies", self.vhost, name, pattern=pattern, definition=definition, priority=priority)
 
     def schedules(self) -> list[dict[str, Any]]:
         return api("GET", "schedules", self.vhost, "amq.default")["items"]
@@ -125,6 +128,14 @@ class Console:
         """Follows a link to a question, and answers it with the button of the same name."""
         self.follow(action)
         self.press(action)
+
+    def choose_vhost(self, name: str) -> None:
+        self.page.locator("summary").click()
+        with self.page.expect_navigation():
+            self.page.get_by_role("banner").get_by_role("link", name=name, exact=True).click()
+
+    def buttons(self) -> set[str]:
+        return set(self.main.locator("a.button").all_inner_texts())
 
     def row(self, text: str) -> Locator:
         return self.main.get_by_role("row").filter(has_text=text)

@@ -44,18 +44,21 @@ def routes(stage: Stage) -> list[Route]:
     queue, exchange, schedule = {"name": "q"}, {"name": "e"}, {"exchange": "e", "id": "s"}
     binding = {"source": "e", "destination": "q", "key": "k"}
     user, vhost = {"name": stage.add_user("")}, {"name": stage.add_vhost()}
-    grant = {"in": stage.vhost, "exchange": "amq.topic", "read": "x"}
+    grant = {"in": vhost["name"], "exchange": "amq.topic", "read": "x"}
     local = f"amqp:///{stage.vhost}"
     shovel = {"name": "new", "src-uri": local, "src-queue": "from", "dest-uri": local, "dest-queue": "to"}
+    policy = {"name": "new", "pattern": "^none$", "subject": "queues", "definition": '{"max-length": 2}'}
     administration = functools.partial(Route, tags=ADMINISTRATORS, in_vhost=False)
     return [
         *(Route(path, in_vhost=False) for path in ["/", "/connections", "/channels", "/consumers"]),
         *(Route(path) for path in ["/timeline", "/queues", "/dead-letters", "/topology", "/exchanges", "/policies"]),
-        *(Route(path, schedule) for path in ["/timeline/find", "/schedule", "/schedules/preview"]),
+        *(Route(path, schedule) for path in ["/schedule", "/schedules/preview"]),
+        Route("/timeline/find", {"id": "unknown"}),
         *(Route(path, {**queue, "position": position}) for path in ["/queue", "/messages", "/message"]),
         Route("/exchange", exchange),
         Route("/schedules/new", form={"id": "new", "exchange": "e", "key": "k", "delay": "1h"}),
         Route("/schedule/move", schedule, form={"delay": "2h"}),
+        Route("/schedule/edit", schedule, form={"key": "k", "when": "same"}),
         Route("/schedule/cancel", schedule, form={}),
         Route("/schedule/fire", {**schedule, "id": "t"}, form={}),
         Route("/schedules/purge", exchange, form={}),
@@ -69,13 +72,8 @@ def routes(stage: Stage) -> list[Route]:
         ),
         *(Route(path, queue, form={}) for path in ["/queue/purge", "/queue/delete"]),
         Route("/exchange/delete", exchange, form={}),
-        Route("/policy", {}, POLICYMAKERS, {"name": "new", "subject": "all", "definition": '{"max-length": 2}'}),
-        Route(
-            "/policy",
-            {"operator": "1"},
-            ADMINISTRATORS,
-            {"name": "new", "subject": "queues", "definition": '{"max-length": 2}'},
-        ),
+        Route("/policy", {}, POLICYMAKERS, policy),
+        Route("/policy", {"operator": "1"}, ADMINISTRATORS, policy),
         Route("/policy/delete", {"name": "p"}, POLICYMAKERS, {}),
         Route("/shovels", {}, POLICYMAKERS),
         Route("/shovel", {}, POLICYMAKERS, shovel),
@@ -84,7 +82,9 @@ def routes(stage: Stage) -> list[Route]:
         administration("/definitions/import", form={"text": '{"queues": [{"name": "imported"}]}', "scope": "vhost"}),
         *(administration(path, user, form=grant) for path in ["/permission", "/topic-permission"]),
         administration("/permission/delete", {**user, "in": stage.vhost}, form={}),
-        administration("/user/edit", user, form={"tags": "management"}),
+        administration("/user/edit", user, form={"management": "on"}),
+        administration("/user/limits", user, form={"max-channels": "5"}),
+        administration("/vhost/limits", vhost, form={"max-queues": "5"}),
         administration("/user/delete", user, form={}),
         *(administration(path, vhost, form={"type": "quorum"}) for path in ["/vhost", "/vhost/delete"]),
     ]
@@ -120,7 +120,7 @@ def test_guest_can_neither_sign_in_nor_go_on_through_a_proxy(stage: Stage) -> No
 def test_these_tests_know_every_route(stage: Stage) -> None:
     source = "".join(file.read_text() for file in (ROOT / "crates/console/src/pages").glob("*.rs"))
     declared = set(re.findall(r'\.(?:page|form|other)\(\s*"(/.*?)"', source))
-    assert declared == {route.path for route in routes(stage)} | {"/connection", "/connection/close"}
+    assert declared == {route.path for route in routes(stage)} | {"/connection", "/connection/close", "/password"}
 
 
 @pytest.mark.parametrize("tag", TAGS)

@@ -8,6 +8,8 @@ import pytest
 from playwright.sync_api import expect
 
 from browser.stage import PASSWORD, Console, Stage, api
+from harness.broker import shared
+from harness.waiting import wait_until
 
 
 def test_a_user_and_a_vhost_are_added_joined_and_deleted(console: Console, stage: Stage) -> None:
@@ -17,9 +19,9 @@ def test_a_user_and_a_vhost_are_added_joined_and_deleted(console: Console, stage
     console.press("Add virtual host")
 
     console.open("/user/edit")
-    console.fill(
-        {"Name": stage.admin, "Password": "other", "Password again": "other", "Tags": "management, monitoring"}
-    )
+    console.fill({"Name": stage.admin, "Password": "other", "Password again": "other"})
+    for tag in ["management", "monitoring"]:
+        console.field(tag).check()
     console.press("Add user")
     expect(console.alert).to_contain_text("This name is taken")
     expect(console.field("Password")).to_be_empty()
@@ -39,6 +41,10 @@ def test_a_user_and_a_vhost_are_added_joined_and_deleted(console: Console, stage
     console.fill({"Topic exchange": "amq.topic", "Read": "^eu"})
     console.press("Save")
     expect(console.row("amq.topic")).to_contain_text("^eu")
+    console.follow("Edit")
+    console.fill({"Write": "^us"})
+    console.press("Save")
+    assert [(it["write"], it["read"]) for it in api("GET", "users", user, "topic-permissions")] == [("^us", "^eu")]
     console.confirm("Remove")
     assert api("GET", "users", user, "topic-permissions") == []
 
@@ -108,3 +114,49 @@ def test_definitions_go_from_one_vhost_to_another_as_a_file(console: Console, st
         console.press("Import")
         expect(console.main).to_contain_text(outcome)
     assert [queue["name"] for queue in api("GET", "queues", other)] == ["订单"]
+
+
+def test_limits_of_a_vhost_and_a_user_are_set_shown_and_cleared(console: Console, stage: Stage) -> None:
+    console.open("/vhosts", filter=stage.vhost)
+    console.follow("Limits")
+    console.fill({"Most queues": "0", "Most scheduled messages": "many"})
+    console.press("Save limits")
+    expect(console.field("Most scheduled messages")).to_be_focused()
+    assert api("GET", "vhost-limits", stage.vhost) == []
+    console.fill({"Most scheduled messages": "5000"})
+    console.press("Save limits")
+    console.open("/vhosts", filter=stage.vhost)
+    expect(console.row(stage.vhost)).to_contain_text("5,000 scheduled messages")
+    console.open("/queues/new")
+    console.fill({"Name": "one"})
+    console.press("Declare queue")
+    expect(console.alert).to_contain_text("limit")
+
+    console.open("/user", name=stage.admin)
+    for before, after, limits in [("", "7", {"max-channels": 7}), ("7", "", {})]:
+        console.follow("Set limits")
+        expect(console.field("Most channels")).to_have_value(before)
+        console.fill({"Most channels": after})
+        console.press("Save limits")
+        assert api("GET", "users", stage.admin)["limits"] == limits
+
+
+def test_connections_sort_by_rate_and_filter_by_name_user_and_vhost(console: Console, stage: Stage) -> None:
+    login = pika.PlainCredentials(stage.admin, PASSWORD)
+    with stage.connect(connection_name="billing") as busy, shared().connect(stage.vhost, credentials=login):
+        console.open("/connections", filter=stage.vhost)
+        console.follow("From it")
+        channel, rows = busy.channel(), console.main.locator("tbody tr")
+
+        def busy_one_is_first() -> bool:
+            channel.basic_publish("", "nowhere", bytes(100_000))
+            console.page.reload()
+            return "billing" in rows.first.inner_text() and "iB/s" in rows.first.inner_text()
+
+        wait_until(busy_one_is_first)
+        console.follow("From it ↓")
+        expect(console.main.locator("th[aria-sort=ascending]")).to_have_text("From it")
+        for text, count in [(stage.vhost, 2), (stage.admin, 1), ("BILLING", 1)]:
+            console.fill({"Name, user or virtual host": text})
+            console.press("Filter")
+            expect(rows.filter(has_text=stage.vhost)).to_have_count(count)

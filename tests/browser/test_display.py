@@ -28,7 +28,7 @@ def test_a_name_stays_text_and_its_links_work(console: Console, stage: Stage, na
         for section, links in [
             ("/queues", [name, "Browse messages", "Inspect", "Discard"]),
             ("/exchanges", [name, "Unbind"]),
-            ("/dead-letters", [name, "Replay all"]),
+            ("/dead-letters", [name]),
             ("/policies", ["Edit"]),
             ("/topology", []),
             ("/connections", []),
@@ -53,9 +53,8 @@ def test_markup_in_a_user_or_vhost_name_stays_text(visitor: Console, stage: Stag
     visitor.sign_in(user)
     expect(visitor.main.get_by_role("heading", level=1)).to_have_text(user)
     assert visitor.page.locator(".injected").count() == 0
-    visitor.page.get_by_label("Virtual host", exact=True).select_option(vhost)
-    visitor.press("Go to this virtual host")
-    expect(visitor.page.get_by_label("Virtual host", exact=True)).to_have_value(vhost)
+    visitor.choose_vhost(vhost)
+    expect(visitor.page.locator("summary bdi")).to_have_text(vhost)
 
 
 def test_binary_and_hidden_characters_are_spelled_out(console: Console, stage: Stage) -> None:
@@ -130,3 +129,16 @@ def test_forms_work_without_the_script(browser: Browser, stage: Stage) -> None:
         console.press("Create schedule")
         expect(console.main).to_contain_text("2100-01-01 09:00:00")
         expect(console.main).to_contain_text("times in UTC")
+
+
+@pytest.mark.parametrize("width", [1280, 360])
+def test_the_buttons_of_a_row_stay_in_sight(console: Console, stage: Stage, width: int) -> None:
+    name = "long" * 60
+    stage.queue(name)
+    stage.publish(name, name)
+    stage.policy(name, name, {"dead-letter-exchange": name})
+    console.page.set_viewport_size({"width": width, "height": 2000})
+    for path in ["/policies", "/messages", "/queue", "/topology"]:
+        stage.bind("amq.direct", name, name)
+        console.open(path, name=name)
+        expect(console.main.locator("td .button").last).to_be_in_viewport(ratio=1)

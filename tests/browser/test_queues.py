@@ -146,3 +146,43 @@ def test_a_route_is_flagged_only_if_no_dead_letter_can_take_it(console: Console,
     stage.queue("no-bindings", dead_letter_exchange="amq.fanout")
     console.open("/topology")
     expect(console.main.locator("tbody td:first-child")).to_have_text(["inherited-key", "no-bindings", "wrong-key"])
+
+
+def test_a_replayed_message_is_alive_and_a_second_death_is_not_dated_as_the_first(
+    console: Console, stage: Stage
+) -> None:
+    stage.queue("work", dead_letter_exchange="", dead_letter_routing_key="dead")
+    stage.queue("dead")
+    stage.publish("work", "order")
+    stage.reject("work", 1)
+    api("POST", "queues", stage.vhost, "dead", "replay", all=True)
+    console.open("/messages", name="work")
+    expect(console.row("order")).to_contain_text("Back again")
+    assert "Replay all" not in console.buttons()
+    console.follow("Inspect")
+    assert console.buttons() == {"Discard"}
+    stage.reject("work", 1)
+    console.open("/messages", name="dead")
+    expect(console.row("order")).to_contain_text("2 timesThe first was")
+
+
+def test_comes_from_names_each_queue_once_however_many_keys_it_has(console: Console, stage: Stage) -> None:
+    stage.queue("dead")
+    stage.bind("amq.fanout", "dead", "")
+    for number in range(5):
+        stage.queue(f"q{number}", dead_letter_exchange="amq.fanout")
+        for key in "abc":
+            stage.bind("amq.direct", f"q{number}", f"{key}{number}")
+    console.open("/dead-letters")
+    expect(console.row("dead").get_by_role("cell").nth(1)).to_have_text("q0q1q2and 2 more")
+
+
+def test_topology_flags_a_loop_and_tells_long_names_apart(console: Console, stage: Stage) -> None:
+    stage.queue("work", dead_letter_exchange="amq.direct")
+    stage.bind("amq.direct", "work", "job")
+    for number in range(12):
+        stage.queue(f"com.example.shop.production.{number}.orders")
+        stage.bind("amq.fanout", f"com.example.shop.production.{number}.orders", "")
+    console.open("/topology")
+    expect(console.row("work")).to_contain_text("leads only back to this queue")
+    assert len(set(console.main.locator(".graph .queue .name").all_text_contents())) == 13

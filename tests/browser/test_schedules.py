@@ -1,11 +1,15 @@
 """Where is the timer of order 42?"""
 
+import re
 import time
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import pika
+import pytest
 from playwright.sync_api import expect
 
-from browser.stage import Console, Stage
+from browser.stage import Console, Stage, api
 
 
 def test_a_schedule_is_found_by_its_id_moved_and_fired(console: Console, stage: Stage) -> None:
@@ -13,7 +17,7 @@ def test_a_schedule_is_found_by_its_id_moved_and_fired(console: Console, stage: 
     stage.schedule("order-42", "orders")
     console.open("/timeline")
     expect(console.row("order-42")).to_contain_text("in 29 min")
-    expect(console.main.locator("figcaption")).to_have_text("In all 1")
+    expect(console.main.locator("figcaption")).to_have_text("Due in this time 1")
     console.fill({"Schedule id": " order-42 "})
     console.press("Find")
 
@@ -23,11 +27,11 @@ def test_a_schedule_is_found_by_its_id_moved_and_fired(console: Console, stage: 
     console.fill({"Date and time": "2100-01-01T09:00"})
     console.press("Move")
     assert [item["due"] for item in stage.schedules()] == [4_102_444_800_000]
-    expect(console.main).to_contain_text("1 Jan 2100, 09:00:00")
+    expect(console.main).to_contain_text("Fri, 1 Jan 2100, 09:00:00")
 
     console.confirm("Fire now")
     assert [message["payload"] for message in stage.take("orders")] == ["order-42"]
-    expect(console.main).to_contain_text("Nothing is scheduled")
+    expect(console.main).to_contain_text("not pending")
 
 
 def test_a_cron_schedule_is_previewed_created_and_cancelled(console: Console, stage: Stage) -> None:
@@ -38,8 +42,9 @@ def test_a_cron_schedule_is_previewed_created_and_cancelled(console: Console, st
     expect(console.main.locator("output")).to_contain_text("give 5 to 7 fields")
     console.fill({"Cron expression": "30 9 * * *", "Time zone": "UTC"})
     expect(console.main.locator("output time", has_text="18:30:00")).to_have_count(5)
+    expect(console.main.locator("output")).to_contain_text(re.compile(r"[A-Z][a-z]{2} [\d-]{10} 09:30:00 UTC"))
     console.press("Create schedule")
-    expect(console.alert).to_contain_text("no queue 'reports'")
+    expect(console.alert).to_contain_text("no queue 'reports'; if there will be one in time, tick “Not mandatory”")
     console.field("Not mandatory: accept it even if it would reach no queue now").check()
     console.fill({"Properties": '{"contentType": "text/plain"}'})
     console.press("Create schedule")
@@ -74,11 +79,15 @@ def test_paging_shows_each_schedule_once_in_due_order_across_exchanges(console: 
     expect(console.main.get_by_role("link", name="Next")).to_have_count(0)
 
 
-def test_a_bar_leads_to_its_schedules(console: Console, stage: Stage) -> None:
+def test_a_bar_leads_to_its_schedules_by_keyboard_too(console: Console, stage: Stage) -> None:
     stage.schedule("soon", "orders", delay=600_000)
     stage.schedule("later", "orders", delay=2_400_000)
     console.open("/timeline")
-    console.main.get_by_title("1 message").last.click()
+    console.main.get_by_role("link", name="Month").focus()
+    for key in ["Tab", "Tab"]:
+        console.page.keyboard.press(key)
+    expect(console.page.locator(":focus")).to_have_accessible_name(re.compile(r"1 message from .*\d\d:\d\d"))
+    console.page.keyboard.press("Enter")
     expect(console.main.locator("a[href^='/schedule?']")).to_have_text(["later"])
 
 
@@ -97,3 +106,86 @@ def test_a_refused_form_keeps_its_input_and_marks_the_field(console: Console, st
     console.press("Create schedule")
     expect(console.alert).to_contain_text("not base64")
     assert stage.schedules() == []
+
+
+REPEATS = [{"every": 90_000_500}, {"cron": "0 9 1 1 *", "timezone": "America/Lima"}]
+
+
+@pytest.mark.parametrize("when", [{"delay": 600_000}, *REPEATS])
+def test_an_edit_changes_only_what_was_changed(console: Console, stage: Stage, when: dict[str, object]) -> None:
+    stage.queue("q")
+    path, properties = ("schedules", stage.vhost, "amq.default", "s"), {"headers": {"a": 1}, "delivery_mode": 2}
+    api("PUT", *path, routing_key="q", payload=" two\r\nlines ", properties=properties, **when)
+    before = api("GET", *path)
+    console.open("/schedule", exchange="amq.default", id="s")
+    console.follow("Edit")
+    console.fill({"Headers": console.field("Headers").input_value().replace("1", "2")})
+    console.press("Save schedule")
+    after = api("GET", *path)
+    assert abs(after.pop("due") - before.pop("due")) <= 5
+    assert after == {**before, "properties": {**properties, "headers": {"a": 2}}}
+
+
+def test_creating_a_pending_id_again_asks_first(console: Console, stage: Stage) -> None:
+    stage.queue("q")
+    stage.schedule("s", "q")
+    console.open("/schedules/new")
+    console.fill({"Id": "s", "Routing key": "q", "Delay": "1h"})
+    console.press("Create schedule")
+    expect(console.main.get_by_role("link", name="Edit it instead")).to_be_visible()
+    assert stage.schedules()[0]["payload_bytes"] == 1
+    console.press("Create schedule")
+    assert stage.schedules()[0]["payload_bytes"] == 0
+
+
+def test_a_move_starts_from_the_present_time_and_shows_the_old_one(console: Console, stage: Stage) -> None:
+    due = (int(time.time()) + 3 * 86_400) * 1000
+    stage.schedule("s", "q", at=due)
+    console.open("/schedule/move", exchange="amq.default", id="s")
+    local = datetime.fromtimestamp(due / 1000, ZoneInfo("Asia/Tokyo")).replace(tzinfo=None)
+    assert datetime.fromisoformat(console.field("Date and time").input_value()) == local
+    console.field("When").select_option("delay")
+    console.fill({"Delay": "+1h"})
+    console.press("Move")
+    expect(console.alert).to_contain_text("counts from now")
+    console.field("When").select_option("later")
+    console.fill({"By": "+1h"})
+    console.press("Move")
+    assert stage.schedules()[0]["due"] == due + 3_600_000
+    expect(console.status).to_contain_text(f"{local:%H:%M:%S}")
+
+    stage.schedule("s", "q", cron="0 9 * * *")
+    console.open("/schedule/move", exchange="amq.default", id="s")
+    expect(console.main).to_contain_text("Only this one occurrence moves")
+
+
+@pytest.mark.parametrize("when", REPEATS)
+def test_firing_a_repeat_adds_one_message(console: Console, stage: Stage, when: dict[str, object]) -> None:
+    stage.queue("q")
+    stage.schedule("s", "q", **when)
+    [before] = stage.schedules()
+    console.open("/schedule", exchange="amq.default", id="s")
+    console.confirm("Fire now")
+    [after] = stage.schedules()
+    assert (stage.ready("q"), abs(after["due"] - before["due"]) <= 5) == (1, True)
+
+
+def test_a_schedule_that_fires_while_its_page_is_open_leads_to_its_queue(console: Console, stage: Stage) -> None:
+    stage.queue("orders")
+    stage.schedule("s", "orders")
+    console.open("/timeline")
+    console.follow("s")
+    api("PATCH", "schedules", stage.vhost, "amq.default", "s", delay=1)
+    expect(console.main).to_contain_text("not pending")
+    assert console.buttons() == set()
+    console.follow("orders")
+    expect(console.page).to_have_title("orders · DueMQ")
+
+
+def test_the_next_times_of_a_cron_stay_current(console: Console, stage: Stage) -> None:
+    stage.queue("q")
+    stage.schedule("s", "q", cron="* * * * * *", timezone="America/Lima")
+    console.open("/schedule", exchange="amq.default", id="s")
+    times = console.main.locator("dd", has_text="yours")
+    expect(times).to_contain_text(re.compile(r"^[A-Z][a-z]{2} [\d: -]{19} America/Lima"))
+    expect(times).not_to_contain_text(times.inner_text()[:23])

@@ -207,4 +207,5 @@ def test_a_shovel_cannot_be_set_for_a_vhost_that_is_missing_or_closed(mq: Client
     api.grant(own, user[0])
     for vhost, status in ((mq.name(), 400), (api.vhost(), 400), (own, 201)):
         value = {"src-uri": f"amqp:///{own}", "src-queue": "a", "dest-uri": f"amqp://guest:guest@/{vhost}"}
+        value["dest-queue"] = "b"
         assert api.status("PUT", ("parameters", "shovel", own, "s"), {"value": value}, auth=user) == status

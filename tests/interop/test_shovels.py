@@ -224,7 +224,7 @@ def test_an_exchange_as_the_source_with_changed_properties_and_forward_headers(d
 
 
 def test_only_administrators_and_policymakers_create_shovels(duemq):
-    value = {"src-uri": LOCAL, "src-queue": "a", "dest-uri": LOCAL}
+    value = {"src-uri": LOCAL, "src-queue": "a", "dest-uri": LOCAL, "dest-queue": "b"}
     for tags, status in [("management", 401), ("monitoring", 401), ("policymaker", 201)]:
         duemq.add_user(tags, "/", tags)
         answer = duemq.request("PUT", "parameters", "shovel", "/", "s", body={"value": value}, user=tags)

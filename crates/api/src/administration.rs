@@ -6,9 +6,9 @@ use axum::http::header::CONTENT_TYPE;
 use bytes::Bytes;
 use duemq_management::permissions::{self, Grant, TopicGrant};
 use duemq_management::policies::{self, NewPolicy, PolicyKind};
-use duemq_management::users::{self, NewUser};
+use duemq_management::users::{self, NewUser, PasswordChange};
 use duemq_management::vhosts::{self, NewVhost};
-use duemq_management::{Error, Result, definitions, found, limits, parameters};
+use duemq_management::{Error, Result, definitions, found, limits, parameters, policy_effects};
 use serde::Deserialize;
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
@@ -156,6 +156,9 @@ fn add_users(routes: &mut Routes) {
                 Ok(Json(PasswordVerdict { authenticated }))
             },
         );
+        routes.put("/whoami/password", "Change one's own password", |c: Call<(), Body<PasswordChange>>| async move {
+            users::change_own_password(&c.ops, &c.who, c.body.0).await
+        });
     });
     routes.get("/auth/hash_password/{password}", "A salted SHA-256 hash of a password", |c: Call| async move {
         Ok(Json(PasswordHash { ok: users::hash_password(&c.ops, &c.who, &c.path["password"]).await? }))
@@ -216,6 +219,10 @@ fn add_policies<const OPERATOR: bool>(routes: &mut Routes, base: &str) {
     });
     routes.put(one, "Set a policy", |c: Call<(), Body<NewPolicy>>| async move {
         policies::set(&c.ops, &c.who, kind(OPERATOR), &c.path["vhost"], &c.path["name"], c.body.0).await
+    });
+    routes.post(&format!("{one}/preview"), "What a policy would do", |c: Call<(), Body<NewPolicy>>| async move {
+        let (vhost, name) = (&c.path["vhost"], &c.path["name"]);
+        policy_effects::preview(&c.ops, &c.who, kind(OPERATOR), vhost, name, Some(&c.body.0)).await.map(Json)
     });
     routes.delete(one, "Clear a policy", |c: Call| async move {
         policies::clear(&c.ops, &c.who, kind(OPERATOR), &c.path["vhost"], &c.path["name"]).await

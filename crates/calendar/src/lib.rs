@@ -10,7 +10,7 @@ mod zone;
 use std::time::Duration;
 
 pub use cron::{Cron, CronError};
-pub use zone::{LocalTimeError, parse_local_time};
+pub use zone::{LocalTimeError, local_time, parse_local_time};
 
 /// How much of a refused value an error repeats, so that its reason still fits in an AMQP reply text.
 const QUOTED_CHARS: usize = 64;
@@ -40,7 +40,11 @@ fn rounded_up(instant: jiff::Timestamp) -> Option<i64> {
 /// The length of a text such as `90s`, `0.5s`, `1h 30min` or `2d`.
 ///
 /// `None` if it is negative, has no unit, or has months or years, whose length varies. Space around it is ignored.
+/// A comma before a digit is refused too, since `1,500s` is a thousand times longer to some readers than to others.
 pub fn parse_duration(text: &str) -> Option<Duration> {
+    if text.split(',').skip(1).any(|rest| rest.starts_with(|it: char| it.is_ascii_digit())) {
+        return None;
+    }
     let span: jiff::Span = text.trim().parse().ok()?;
     span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
 }

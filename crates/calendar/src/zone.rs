@@ -27,6 +27,11 @@ pub fn parse_local_time(text: &str, zone: &str) -> Result<i64, LocalTimeError> {
     instant.ok_or_else(|| LocalTimeError::Invalid { text: shortened(text) })
 }
 
+/// What the wall clock of a zone shows at an instant.
+pub fn local_time(epoch_ms: u64, zone: &str) -> Option<DateTime> {
+    Some(find(zone)?.to_datetime(Timestamp::from_millisecond(epoch_ms.try_into().ok()?).ok()?))
+}
+
 pub(crate) fn find(name: &str) -> Option<TimeZone> {
     TimeZoneDatabase::bundled().get(name.trim()).ok().filter(|zone| !zone.is_unknown())
 }

@@ -2,6 +2,9 @@
 // Every page works without it.
 
 const REFRESH_MS = 5000;
+/** A broker that takes longer than this to refresh a page may hang. */
+const PATIENCE_MS = 5000;
+const DOUBLE_CLICK_MS = 2000;
 const PREVIEW_PAUSE_MS = 200;
 /** Marks a request that the viewer did not ask for, which does not keep the session alive. */
 const BACKGROUND = { headers: { "X-Background": "1" } };
@@ -10,6 +13,9 @@ const ZONE = Intl.DateTimeFormat().resolvedOptions().timeZone;
 /** @type {Record<string, Intl.DateTimeFormat>} */
 const FORMATS = {
   full: new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" }),
+  weekday: new Intl.DateTimeFormat(undefined, {
+    weekday: "short", year: "numeric", month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit",
+  }),
   second: new Intl.DateTimeFormat(undefined, { timeStyle: "medium" }),
   minute: new Intl.DateTimeFormat(undefined, { timeStyle: "short" }),
   day: new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" }),
@@ -62,16 +68,22 @@ function isInUse(block) {
   return hasSelection || block.querySelector(":focus, input:checked") !== null;
 }
 
+/** What changes only when a page has become another, as that of a schedule that has fired. @param {Document} page */
+function outline(page) {
+  const buttons = all(".heading .button", HTMLAnchorElement, page).map((button) => button.getAttribute("href"));
+  return [...buttons, ...all("[data-live]", HTMLElement, page).map((block) => block.id)].join();
+}
+
 /** Replaces the live blocks with fresh ones, except where the viewer is at work. */
 async function refresh() {
-  const response = await fetch(location.href, BACKGROUND);
+  const response = await fetch(location.href, { ...BACKGROUND, signal: AbortSignal.timeout(PATIENCE_MS) });
   if (response.redirected) return location.reload();
-  if (!response.ok) throw new Error(response.status === 404 ? "this no longer exists" : response.statusText);
+  if (!response.ok) throw new Error(response.status === 404 ? "this no longer exists" : `the broker answers ${response.status}`);
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+  if (outline(fresh) !== outline(document)) return location.reload();
   for (const block of all("[data-live]", HTMLElement)) {
     const next = fresh.getElementById(block.id);
-    if (!next) throw new Error("what it shows has changed");
-    if (isInUse(block)) continue;
+    if (!next || isInUse(block)) continue;
     const scrolled = block.querySelector(".scroll")?.scrollLeft ?? 0;
     block.replaceWith(next);
     next.querySelector(".scroll")?.scrollTo(scrolled, 0);
@@ -81,7 +93,7 @@ async function refresh() {
 
 /** @param {HTMLButtonElement} pause @param {HTMLElement} stale */
 function keepLive(pause, stale) {
-  let paused = false;
+  let [paused, updated] = [false, new Date()];
   pause.hidden = false;
   pause.addEventListener("click", () => {
     paused = !paused;
@@ -91,11 +103,11 @@ function keepLive(pause, stale) {
     try {
       if (!paused && !document.hidden) {
         await refresh();
-        stale.hidden = true;
+        [stale.hidden, updated] = [true, new Date()];
       }
     } catch (error) {
-      const reason = error instanceof Error && !(error instanceof TypeError) ? error.message : "the broker does not answer";
-      stale.textContent = `This page is out of date: ${reason}.`;
+      const reason = error instanceof Error && error.name === "Error" ? error.message : "the broker does not answer";
+      stale.textContent = `This page is out of date: ${reason}. It shows how things were at ${FORMATS.second?.format(updated)}.`;
       stale.hidden = false;
     }
     setTimeout(step, REFRESH_MS);
@@ -132,6 +144,24 @@ function preview(output) {
   }
 }
 
+/** A form without a zone means UTC. This gives it the viewer's, and the same moment in that. @param {HTMLFormElement} form */
+function useOwnZone(form) {
+  const [zone] = all("input[name=timezone]", HTMLInputElement, form);
+  if (!zone || zone.value) return;
+  zone.value = ZONE;
+  for (const input of all("input[type=datetime-local]", HTMLInputElement, form).filter((it) => it.value)) {
+    input.valueAsNumber -= new Date(input.valueAsNumber).getTimezoneOffset() * 60_000;
+  }
+}
+
+// The server acts once in any case. But a second request would hide the answer to a first that ends the session.
+let lastSent = -Infinity;
+document.addEventListener("submit", (event) => {
+  if (!(event.target instanceof HTMLFormElement) || event.target.method !== "post") return;
+  if (event.timeStamp - lastSent < DOUBLE_CLICK_MS) event.preventDefault();
+  else lastSent = event.timeStamp;
+});
+
 document.addEventListener("change", ({ target }) => {
   if (!(target instanceof HTMLInputElement || target instanceof HTMLSelectElement) || !target.form) return;
   if (target instanceof HTMLInputElement && "pickAll" in target.dataset) {
@@ -143,7 +173,7 @@ document.addEventListener("change", ({ target }) => {
 showTimes();
 setInterval(showTimes, 1000, "time[data-show=countdown]");
 for (const label of all("[data-zone]", HTMLElement)) label.textContent = ZONE;
-for (const input of all("input[name=timezone]", HTMLInputElement)) input.value ||= ZONE;
+all("form[data-fresh]", HTMLFormElement).forEach(useOwnZone);
 all("form", HTMLFormElement).forEach(showChosenFields);
 all("output[data-preview]", HTMLOutputElement).forEach(preview);
 for (const nav of all(".rail nav", HTMLElement)) {

@@ -4,7 +4,8 @@ use axum::http::StatusCode;
 use duemq_management::Error;
 
 use crate::input::Problem;
-use crate::view::{Page, Tone, notice};
+use crate::view::{Card, Facts, Html, Inline, Page, Tone, notice};
+use crate::visit::Visit;
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
@@ -12,11 +13,13 @@ pub type Result<T> = std::result::Result<T, Failure>;
 pub struct Failure {
     pub status: StatusCode,
     pub problem: Problem,
+    /// What the form would do, if it only waits for the user to have seen that.
+    pub effect: Option<Html>,
 }
 
 impl From<Problem> for Failure {
     fn from(problem: Problem) -> Self {
-        Self { status: StatusCode::BAD_REQUEST, problem }
+        Self { status: StatusCode::BAD_REQUEST, problem, effect: None }
     }
 }
 
@@ -39,7 +42,7 @@ fn sentence(text: &str) -> String {
 
 impl Failure {
     pub fn new(status: StatusCode, text: impl Into<String>) -> Self {
-        Self { status, problem: Problem { field: None, text: text.into() } }
+        Self { status, problem: Problem { field: None, text: text.into() }, effect: None }
     }
 
     pub fn page(&self) -> Page {
@@ -50,5 +53,15 @@ impl Failure {
             _ => ("That did not work", "Go back and try again."),
         };
         Page::new(title, advice).with(notice(Tone::Bad, self.problem.text.as_str()))
+    }
+
+    /// With a way on, and with what was typed into a form that can no longer be shown.
+    pub fn page_for(&self, visit: &Visit) -> Page {
+        let path = if visit.who.has(visit.section.role) { visit.section.path } else { "/" };
+        let page = self.page().action("Go on", visit.href(path, &[]), Tone::Neutral);
+        let typed: Vec<_> = visit.sent.typed().map(|(name, text)| (Inline::name(name), Inline::code(text))).collect();
+        page.with_all(
+            (!typed.is_empty()).then(|| Card::new("What you had entered", Facts(typed)).note("Nothing was changed.")),
+        )
     }
 }

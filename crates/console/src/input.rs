@@ -1,5 +1,6 @@
 //! What a browser sent in a query or a form, and what can be wrong with it.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::str::FromStr;
 
 use serde_json::{Map, Value};
@@ -18,7 +19,7 @@ impl Problem {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Input(Vec<(String, String)>);
 
 impl FromIterator<(String, String)> for Input {
@@ -34,6 +35,22 @@ impl Input {
 
     pub fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
+    /// What may be shown of it as text: no password, nothing that can hold one, and none of a form's own fields.
+    pub fn typed(&self) -> impl Iterator<Item = (&str, &str)> {
+        let is_private = |name: &str| {
+            name.contains("password")
+                || name.ends_with("uri")
+                || ["token", "once", "reviewed", "file", "text"].contains(&name)
+        };
+        self.pairs().filter(move |(name, value)| !value.is_empty() && !is_private(name))
+    }
+
+    pub fn digest(&self, except: &[&str]) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        self.pairs().filter(|(name, _)| !except.contains(name)).for_each(|pair| pair.hash(&mut hasher));
+        hasher.finish()
     }
 
     pub fn all(&self, name: &str) -> impl Iterator<Item = &str> {
@@ -82,7 +99,7 @@ impl Input {
         self.parsed(name, |text| {
             duemq_calendar::parse_milliseconds(text).ok_or_else(|| {
                 format!(
-                    "“{text}” is not a length of time. Give a number and a unit, such as 500ms, 30s, 15m, 2h or 7d."
+                    "“{text}” is not a length of time. Give a number without commas and a unit, such as 500ms, 1.5s, 15m, 2h or 7d."
                 )
             })
         })
@@ -119,6 +136,12 @@ mod tests {
     #[test]
     fn a_span_that_is_negative_or_beyond_counting_is_refused() {
         assert!(span("-5s").is_err() && span("18446744073709551615s 1000ms").is_err());
+    }
+
+    #[test]
+    fn a_comma_in_a_number_is_refused_since_it_has_two_readings() {
+        assert!(span("1,500s").is_err());
+        assert_eq!(span("1h, 30m").unwrap(), Some(5_400_000));
     }
 
     #[test]

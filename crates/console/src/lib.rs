@@ -3,17 +3,21 @@
 //!
 //! - `pages` has a module for each section of the menu. To add one, write it and list it in `pages::SECTIONS`.
 //! - `view` has the parts that pages are made of.
-//! - `routes` checks the session and the form token before a handler runs, and puts the frame around its page.
+//! - `routes` checks the session before a handler runs, and puts the `frame` around its page.
+//! - `submission` makes a form act once, and show its input again if it did not.
 
 mod assets;
 mod failure;
+mod frame;
 mod input;
+mod kept;
 mod listing;
 mod pages;
 mod protection;
 mod routes;
 mod sessions;
 mod sign_in;
+mod submission;
 mod view;
 mod visit;
 
@@ -24,6 +28,7 @@ use axum::extract::DefaultBodyLimit;
 use axum::middleware::{from_fn_with_state, map_response};
 use duemq_management::Management;
 
+use crate::kept::Shelf;
 use crate::sessions::Sessions;
 
 /// For the forms of a user who is signed in. The largest is a definitions file.
@@ -33,6 +38,7 @@ const MOST_FORM_BYTES: usize = 32 << 20;
 struct Console {
     api: Management,
     sessions: Arc<Mutex<Sessions>>,
+    shelf: Arc<Shelf>,
 }
 
 impl Console {
@@ -49,5 +55,5 @@ pub fn router(api: Management) -> Router {
         .layer(DefaultBodyLimit::max(MOST_FORM_BYTES))
         .layer(from_fn_with_state(api.clone(), duemq_api::guard))
         .layer(map_response(protection::add_headers))
-        .with_state(Console { api, sessions: Arc::default() })
+        .with_state(Console { api, sessions: Arc::default(), shelf: Arc::default() })
 }

@@ -18,6 +18,7 @@ impl Visit {
             sort_reverse: self.query.is_set("reverse"),
             use_regex: false,
             stops_at_last_page: true,
+            searches_labels: true,
         })
     }
 
@@ -36,7 +37,7 @@ impl Visit {
     /// A column that sorts by this field of the API: names from A first, and figures from the largest.
     pub fn sorting(&self, column: Column, field: &str) -> Column {
         let descending = (self.query.given("sort").unwrap_or("name") == field).then(|| self.query.is_set("reverse"));
-        let reverse = descending.map_or(field != "name", |descending| !descending);
+        let reverse = descending.map_or(!matches!(field, "name" | "user"), |descending| !descending);
         column
             .sorts(self.here(&[("sort", field), ("reverse", if reverse { "1" } else { "" }), ("page", "")]), descending)
     }
@@ -71,7 +72,9 @@ impl Visit {
             return card;
         }
         let (kept, value) = (self.kept(&["name", "sort", "reverse"]), self.query.get("filter").to_owned());
-        card.tool(Search { path: self.path, kept, name: "filter", value, label: "Filter by name", submit: "Filter" })
+        let is_of_clients = matches!(noun, "connection" | "channel" | "consumer");
+        let label = if is_of_clients { "Name, user or virtual host" } else { "Filter by name" };
+        card.tool(Search { path: self.path, kept, name: "filter", value, label, submit: "Filter" })
     }
 
     /// The links of a list that is walked with a cursor.

@@ -1,23 +1,25 @@
-//! The way from a request to a handler and back: session, role, form token, and the frame around the page.
+//! The way from a request to a handler and back: session, role, vhost, and the frame around the page.
 
 use std::sync::Arc;
 
 use axum::body::Bytes;
-use axum::extract::{FromRequest, Multipart, Request, State};
+use axum::extract::{DefaultBodyLimit, FromRequest, Multipart, Request, State};
 use axum::http::{Method, StatusCode, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{MethodFilter, on};
 use axum::{Extension, Router};
-use duemq_management::login::Client;
+use duemq_management::login::{self, Client};
+use duemq_management::{Error, permissions};
 
 use crate::failure::{Failure, Result};
 use crate::input::Input;
-use crate::pages::{SECTIONS, Section};
+use crate::kept::MOST_DRAFT_BYTES;
+use crate::pages::{self, Section};
 use crate::sessions::Session;
 use crate::view::form::Form;
-use crate::view::{Flash, Frame, Html, MenuEntry, Page, Tone};
+use crate::view::{Flash, Html, Inline, Page, Tone};
 use crate::visit::Visit;
-use crate::{Console, sign_in};
+use crate::{Console, frame, sign_in, submission};
 
 /// An `async fn(Arc<Visit>) -> Result<T>`.
 pub trait Handler<T>: Copy + Send + Sync + 'static {
@@ -35,6 +37,7 @@ where
 }
 
 /// After a form: where to go, and what that page says about it.
+#[derive(Clone)]
 pub struct Done {
     to: String,
     flash: Flash,
@@ -46,14 +49,20 @@ impl Done {
     }
 }
 
-pub fn done(to: String, flash: impl Into<String>) -> Result<Done> {
+pub fn done(to: String, flash: impl Into<Inline>) -> Result<Done> {
     Ok(Done { to, flash: (Tone::Good, flash.into()) })
 }
 
-enum Answer {
+pub enum Answer {
     Page(StatusCode, Page),
     Done(Done),
     Other(Response),
+}
+
+impl From<Page> for Answer {
+    fn from(page: Page) -> Self {
+        Self::Page(StatusCode::OK, page)
+    }
 }
 
 pub struct Routes {
@@ -63,37 +72,18 @@ pub struct Routes {
 
 impl Routes {
     pub fn page(self, path: &'static str, show: impl Handler<Page>) -> Self {
-        self.add(path, MethodFilter::GET, move |visit, _| async move {
-            Ok(Answer::Page(StatusCode::OK, show.call(visit).await?))
-        })
+        self.add(path, MethodFilter::GET, move |visit, _| async move { show.call(visit).await.map(Answer::from) })
     }
 
-    /// For what is not a whole page, such as a download.
-    pub fn other(self, path: &'static str, answer: impl Handler<Response>) -> Self {
-        self.add(path, MethodFilter::GET, move |visit, _| async move { answer.call(visit).await.map(Answer::Other) })
+    /// For what is not always a whole page, such as a download.
+    pub fn other(self, path: &'static str, answer: impl Handler<Answer>) -> Self {
+        self.add(path, MethodFilter::GET, move |visit, _| answer.call(visit))
     }
 
     /// A GET shows the form. A POST acts, or shows the form again with its input and the reason why not.
     pub fn form(self, path: &'static str, ask: impl Handler<Form>, act: impl Handler<Done>) -> Self {
-        let show = move |visit: Arc<Visit>, token: String, failure: Option<Failure>| async move {
-            let form = ask.call(visit.clone()).await?;
-            let filled = form.render(&token, failure.as_ref().map(|failure| (&visit.sent, &failure.problem)));
-            let status = failure.map_or(StatusCode::OK, |failure| failure.status);
-            Ok(Answer::Page(status, Page::new(form.title, form.lead).with(filled)))
-        };
-        self.add(path, MethodFilter::GET, move |visit, session| show(visit, session.token, None)).add(
-            path,
-            MethodFilter::POST,
-            move |visit, session| async move {
-                if !session.has_token(visit.sent.get("token")) {
-                    return Err(sign_in::foreign_form());
-                }
-                match act.call(visit.clone()).await {
-                    Ok(done) => Ok(Answer::Done(done)),
-                    Err(failure) => show(visit, session.token, Some(failure)).await,
-                }
-            },
-        )
+        let routes = self.add(path, MethodFilter::GET, move |visit, session| submission::show(visit, session, ask));
+        routes.add(path, MethodFilter::POST, move |visit, session| submission::take(visit, session, ask, act))
     }
 
     fn add<Work: Future<Output = Result<Answer>> + Send + 'static>(
@@ -110,8 +100,7 @@ impl Routes {
 }
 
 pub fn router() -> Router<Console> {
-    let pages =
-        SECTIONS.iter().fold(Router::new(), |router, section| (section.routes)(Routes { router, section }).router);
+    let pages = pages::all().fold(Router::new(), |router, section| (section.routes)(Routes { router, section }).router);
     pages.fallback(|| async {
         let page = Page::new("Not found", "There is no page at this address.").action(
             "Open the console",
@@ -137,33 +126,61 @@ async fn serve<Work: Future<Output = Result<Answer>>>(
     let is_background = request.headers().contains_key("x-background");
     let (session, vhosts) = match sign_in::resume(&console, request.headers(), client, !is_background).await {
         Ok(Some(signed_in)) => signed_in,
-        Ok(None) => return sign_in::ask_first(request.uri()),
+        Ok(None) => return ask_to_sign_in(&console, request).await,
         Err(failure) => return respond(failure.status, failure.page().document(None, None)),
     };
     let query = Input::parse(request.uri().query().unwrap_or_default().as_bytes());
-    let usual = vhosts.iter().find(|name| *name == "/").or(vhosts.first());
-    let vhost = query.given("vhost").or(usual.map(String::as_str)).unwrap_or_default().to_owned();
-    let (sent, unreadable) = match read_form(request).await {
-        Ok(sent) => (sent, None),
-        Err(failure) => (Input::default(), Some(failure)),
+    let named = |wanted: &str| vhosts.iter().find(|name| *name == wanted);
+    let vhost = named(query.get("vhost")).or(named("/")).or(vhosts.first()).cloned().unwrap_or_default();
+    let rights = permissions::own(&console.api, &session.who, &vhost).await.unwrap_or_default();
+    let (sent, unreadable) = match *request.method() {
+        Method::POST => read_form(request).await.map_or_else(|it| (Input::default(), Some(it)), |sent| (sent, None)),
+        _ if is_background => Default::default(),
+        _ => (console.sessions().swap_draft(&session.id, None).unwrap_or_default(), None),
     };
-    let visit =
-        Arc::new(Visit { api: console.api.clone(), who: session.who.clone(), vhost, vhosts, path, query, sent });
+    let (api, who) = (console.api.clone(), session.who.clone());
+    let visit = Arc::new(Visit { api, who, vhost, vhosts, rights, section, path, query, sent });
     let answer = match unreadable.or_else(|| section.refusal(&visit)) {
         Some(failure) => Err(failure),
         None => handle(visit.clone(), session.clone()).await,
     };
-    match answer.unwrap_or_else(|failure| Answer::Page(failure.status, failure.page())) {
+    match answer.unwrap_or_else(|failure| Answer::Page(failure.status, failure.page_for(&visit))) {
         Answer::Other(response) => response,
-        Answer::Done(Done { to, flash }) => {
-            console.sessions().swap_flash(&session.id, Some(flash));
-            Redirect::to(&to).into_response()
-        }
+        Answer::Done(done) => conclude(&console, client, &session, done).await,
         Answer::Page(status, page) => {
             let flash = if is_background { None } else { console.sessions().swap_flash(&session.id, None) };
-            respond(status, page.document(Some(frame(&visit, section, session.token)), flash))
+            let page = page.warned(section.caveat(&visit));
+            respond(status, page.document(Some(frame::around(&visit, section, session.token)), flash))
         }
     }
+}
+
+/// A form that comes after its session has ended is kept, to be shown again after signing in.
+async fn ask_to_sign_in(console: &Console, mut request: Request) -> Response {
+    let next = request.uri().path_and_query().map_or("/", |it| it.as_str()).to_owned();
+    if request.method() != Method::POST {
+        return sign_in::ask_first(&next, None);
+    }
+    DefaultBodyLimit::max(MOST_DRAFT_BYTES).apply(&mut request);
+    let draft = read_form(request).await.ok();
+    let advice = match draft {
+        Some(_) => "Sign in to get the form back as you filled it in.",
+        None => "The form is too large to be kept. Sign in from another tab, and then go back in this one.",
+    };
+    let note = (Tone::Warn, format!("Nothing was changed, because your session had ended. {advice}").into());
+    sign_in::ask_first(&next, Some(&console.shelf.keep(note, draft)))
+}
+
+/// A form may have ended its own session, with a new password for one. Its result is shown all the same.
+async fn conclude(console: &Console, client: Client, session: &Session, Done { to, flash }: Done) -> Response {
+    if let Err(Error::Unauthenticated | Error::Forbidden(_)) = login::readmit(&console.api, &session.who, client).await
+    {
+        console.sessions().end(&session.id);
+        let note = (flash.0, Inline::words([flash.1, "That has ended your session.".into()]));
+        return sign_in::ask_first(&to, Some(&console.shelf.keep(note, None)));
+    }
+    console.sessions().swap_flash(&session.id, Some(flash));
+    Redirect::to(&to).into_response()
 }
 
 async fn read_form(request: Request) -> Result<Input> {
@@ -174,9 +191,6 @@ async fn read_form(request: Request) -> Result<Input> {
             error.to_string()
         );
         Failure::new(error.into_response().status(), text)
-    }
-    if request.method() != Method::POST {
-        return Ok(Input::default());
     }
     if !request.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"multipart/")) {
         return Ok(Input::parse(&Bytes::from_request(request, &()).await.map_err(unreadable)?));
@@ -191,24 +205,4 @@ async fn read_form(request: Request) -> Result<Input> {
         fields.push((name, text.map_err(not_text)?));
     }
     Ok(fields.into_iter().collect())
-}
-
-fn frame(visit: &Visit, current: &Section, token: String) -> Frame {
-    let mut group = None;
-    let entries = SECTIONS.iter().filter(|section| visit.who.has(section.role)).map(|section| MenuEntry {
-        starts_group: section.group.filter(|_| std::mem::replace(&mut group, section.group) != section.group),
-        label: section.label,
-        icon: section.icon,
-        href: visit.href(section.path, &[]),
-        current: section.path == current.path,
-    });
-    Frame {
-        user: visit.who.name().unwrap_or_default().to_owned(),
-        token,
-        vhost: visit.vhost.clone(),
-        vhosts: visit.vhosts.clone(),
-        home: visit.href("/", &[]),
-        section: current.path,
-        entries: entries.collect(),
-    }
 }

@@ -1,6 +1,7 @@
 //! Who is signed in. Sessions live in memory only, so a restart signs everybody out.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use base64::Engine;
@@ -8,6 +9,8 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use duemq_management::Identity;
 use subtle::ConstantTimeEq;
 
+use crate::input::Input;
+use crate::submission::Outcomes;
 use crate::view::Flash;
 
 const MOST_IDLE: Duration = Duration::from_hours(2);
@@ -23,7 +26,9 @@ pub struct Session {
     pub who: Identity,
     /// Goes into every form. Another site can make a browser send the cookie, but cannot read this.
     pub token: String,
+    pub outcomes: Arc<Outcomes>,
     flash: Option<Flash>,
+    draft: Option<Input>,
     started: Instant,
     last_used: Instant,
 }
@@ -38,7 +43,7 @@ impl Session {
     }
 }
 
-fn secret() -> String {
+pub fn secret() -> String {
     let mut bytes = [0; 32];
     getrandom::fill(&mut bytes).expect("the system has a source of randomness");
     BASE64_URL_SAFE_NO_PAD.encode(bytes)
@@ -56,7 +61,9 @@ impl Sessions {
             self.end(&least_used.id.clone());
         }
         let id = secret();
-        let session = Session { id: id.clone(), who, token: secret(), flash: None, started: now, last_used: now };
+        let (outcomes, flash, draft) = Default::default();
+        let session =
+            Session { id: id.clone(), who, token: secret(), outcomes, flash, draft, started: now, last_used: now };
         self.0.insert(id.clone(), session);
         id
     }
@@ -77,6 +84,11 @@ impl Sessions {
     /// Sets what the next page says about the last action, and gives what was there.
     pub fn swap_flash(&mut self, id: &str, flash: Option<Flash>) -> Option<Flash> {
         std::mem::replace(&mut self.0.get_mut(id)?.flash, flash)
+    }
+
+    /// The same for what the next page's form is filled in with.
+    pub fn swap_draft(&mut self, id: &str, draft: Option<Input>) -> Option<Input> {
+        std::mem::replace(&mut self.0.get_mut(id)?.draft, draft)
     }
 }
 

@@ -15,11 +15,11 @@ use duemq_management::{Error, vhosts};
 
 use crate::Console;
 use crate::failure::{Failure, Result};
-use crate::input::{Input, Problem};
+use crate::input::Input;
 use crate::routes::respond;
 use crate::sessions::Session;
 use crate::view::Page;
-use crate::view::form::{Field, Form};
+use crate::view::form::{Field, Filling, Form};
 use crate::visit::address;
 
 const PATH: &str = "/sign-in";
@@ -27,7 +27,7 @@ const MOST_BYTES: usize = 16 << 10;
 
 pub fn router() -> Router<Console> {
     Router::new()
-        .route(PATH, get(async || form(None)).post(sign_in))
+        .route(PATH, get(async |State(console), uri| form(&console, &uri, None)).post(sign_in))
         .route("/sign-out", post(sign_out))
         .layer(DefaultBodyLimit::max(MOST_BYTES))
 }
@@ -79,15 +79,14 @@ pub async fn resume(
     }
 }
 
-pub fn ask_first(wanted: &Uri) -> Response {
-    let next = wanted.path_and_query().map(|it| it.as_str()).filter(|next| *next != "/");
-    Redirect::to(&address(PATH, next.map(|next| ("next", next)))).into_response()
+/// `kept` names what is on the shelf for this visitor.
+pub fn ask_first(next: &str, kept: Option<&str>) -> Response {
+    let query = (next != "/").then_some(("next", next)).into_iter().chain(kept.map(|id| ("kept", id)));
+    Redirect::to(&address(PATH, query)).into_response()
 }
 
-pub fn foreign_form() -> Failure {
-    let text =
-        "Nothing was changed: this form is from another site, or from before you last signed in. Load its page again.";
-    Failure::new(StatusCode::BAD_REQUEST, text)
+fn query(uri: &Uri) -> Input {
+    Input::parse(uri.query().unwrap_or_default().as_bytes())
 }
 
 /// Browsers read `//host` and `/\host` as other sites, and skip tabs and line breaks first.
@@ -95,14 +94,16 @@ fn is_own_address(next: &str) -> bool {
     next.starts_with('/') && !next[1..].starts_with(['/', '\\']) && next.bytes().all(|byte| byte.is_ascii_graphic())
 }
 
-fn form(refused: Option<(&Input, Failure)>) -> Response {
+fn form(console: &Console, uri: &Uri, refused: Option<(&Input, Failure)>) -> Response {
     let fields = [
         Field::text("user", "User name").required().autocomplete("username"),
         Field::password("password", "Password").autocomplete("current-password"),
     ];
-    let filled = Form::new("", "Sign in", fields).render("", refused.as_ref().map(|(sent, it)| (*sent, &it.problem)));
+    let filling = Filling { refused: refused.as_ref().map(|(sent, it)| (*sent, &it.problem)), ..Filling::default() };
+    let filled = Form::new("", "Sign in", fields).render(filling);
     let page = Page::new("Sign in", "Use a broker account that has a management tag.").with(filled);
-    respond(refused.map_or(StatusCode::OK, |(_, failure)| failure.status), page.document(None, None))
+    let note = console.shelf.note(query(uri).get("kept"));
+    respond(refused.map_or(StatusCode::OK, |(_, failure)| failure.status), page.document(None, note))
 }
 
 /// There is no session for a token yet. The guard refuses a sign-in that another site sends.
@@ -118,15 +119,17 @@ async fn sign_in(
         Ok(who) => who,
         Err(error) => {
             let field = matches!(error, Error::Unauthenticated).then_some("password");
-            let Failure { status, problem } = error.into();
-            return form(Some((&sent, Failure { status, problem: Problem { field, ..problem } })));
+            let mut failure = Failure::from(error);
+            failure.problem.field = field;
+            return form(&console, &uri, Some((&sent, failure)));
         }
     };
     if let Some(earlier) = find_session(&console, &headers, false) {
         console.sessions().end(&earlier.id);
     }
     let id = console.sessions().start(who, Instant::now());
-    let query = Input::parse(uri.query().unwrap_or_default().as_bytes());
+    let query = query(&uri);
+    console.sessions().swap_draft(&id, console.shelf.take_draft(query.get("kept")));
     let next = query.find("next").filter(|next| is_own_address(next)).unwrap_or("/");
     ([(header::SET_COOKIE, cookie(&headers, id).to_string())], Redirect::to(next)).into_response()
 }
@@ -134,7 +137,8 @@ async fn sign_in(
 async fn sign_out(State(console): State<Console>, headers: HeaderMap, body: Bytes) -> Response {
     let Some(session) = find_session(&console, &headers, false) else { return Redirect::to(PATH).into_response() };
     if !session.has_token(Input::parse(&body).get("token")) {
-        let failure = foreign_form();
+        let text = "You are still signed in: this page is from before you last signed in. Load it again.";
+        let failure = Failure::new(StatusCode::BAD_REQUEST, text);
         return respond(failure.status, failure.page().document(None, None));
     }
     console.sessions().end(&session.id);

@@ -1,15 +1,21 @@
 //! One request of a user who is signed in, and the addresses that lead on from it.
 
+use duemq_core::{Resource, Right, Rights};
 use duemq_management::{Identity, Management};
 
 use crate::input::{Input, Problem};
+use crate::pages::Section;
 
+#[derive(Clone)]
 pub struct Visit {
     pub api: Management,
     pub who: Identity,
-    /// The one in the query, or else `/`, or else the user's first. Empty if they have none.
+    /// The one in the query if the user may enter it, or else `/`, or else the user's first. Empty if they have none.
     pub vhost: String,
     pub vhosts: Vec<String>,
+    /// In this vhost. They only decide which buttons there are: each operation checks for itself.
+    pub rights: Rights,
+    pub section: &'static Section,
     pub path: &'static str,
     /// Names are in the query and not in the path, where a browser would resolve `.` and `..`.
     pub query: Input,
@@ -37,6 +43,14 @@ impl Visit {
             }
             None => self.sent.required("name", "a name"),
         }
+    }
+
+    pub fn may_use_queue(&self, right: Right, name: &str) -> bool {
+        self.rights.allow(right, Resource::Queue(name.as_bytes()))
+    }
+
+    pub fn may_use_exchange(&self, right: Right, name: &str) -> bool {
+        self.rights.allow(right, Resource::Exchange(name.as_bytes()))
     }
 
     /// An address in this vhost.

@@ -185,6 +185,50 @@ fn allows_topic(permission: &TopicPermission, right: Right, vhost: &str, key: &[
     right.topic_pattern(permission).allows_expanded(&String::from_utf8_lossy(key), &permission.user, vhost)
 }
 
+/// What a user may do in a vhost at one moment, to tell beforehand what would be refused. It works on any thread.
+#[derive(Clone, Default)]
+pub enum Rights {
+    #[default]
+    None,
+    Granted {
+        permission: Arc<Permission>,
+        is_administrator: bool,
+    },
+    Scoped {
+        token: Arc<Token>,
+        vhost: String,
+    },
+}
+
+impl Rights {
+    pub fn allow(&self, right: Right, resource: Resource) -> bool {
+        match self {
+            Self::None => false,
+            Self::Granted { permission, is_administrator } => {
+                resource.is_granted(|name| right.pattern(permission).allows(name), || *is_administrator)
+            }
+            Self::Scoped { token, vhost } => resource.is_in_scope(right, token, vhost),
+        }
+    }
+
+    pub fn allow_all(&self, right: Right) -> bool {
+        match self {
+            Self::None => false,
+            Self::Granted { permission, .. } => right.pattern(permission).allows_all(),
+            Self::Scoped { token, vhost } => right.scopes(token).allow_all(vhost),
+        }
+    }
+
+    /// False only where that is plain to see: for the two usual patterns that allow nothing.
+    pub fn allow_some(&self, right: Right) -> bool {
+        match self {
+            Self::None => false,
+            Self::Granted { permission, .. } => !matches!(right.pattern(permission).as_str(), "" | "^$"),
+            Self::Scoped { .. } => true,
+        }
+    }
+}
+
 /// The catalog as one caller may use it.
 #[derive(Clone, Copy)]
 pub struct Access<'a> {
@@ -224,6 +268,15 @@ impl<'a> Access<'a> {
 
     fn permission(self, user: &str) -> Option<&'a Arc<Permission>> {
         self.vhost().ok()?.permissions.get(user)
+    }
+
+    pub fn rights(self) -> Rights {
+        let permission = self.caller.user.as_deref().and_then(|user| self.permission(user)).cloned();
+        match (self.caller.token.clone(), permission) {
+            (Some(token), _) => Rights::Scoped { token, vhost: self.vhost_name().into() },
+            (None, Some(permission)) => Rights::Granted { permission, is_administrator: self.is_administrator() },
+            (None, None) => Rights::None,
+        }
     }
 
     pub fn allows(self, right: Right, resource: Resource) -> bool {

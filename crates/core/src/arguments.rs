@@ -77,8 +77,8 @@ const KEYS: &[(&str, Rule, Scope)] = &[
 ];
 
 /// As in RabbitMQ, a policy with a key that is meant for another type of queue does not apply at all.
-pub(crate) fn suits(policy: &Policy, kind: QueueKind) -> bool {
-    !policy.definition.as_table().iter().any(|(key, _)| match key {
+pub(crate) fn unsuitable_key(policy: &Policy, kind: QueueKind) -> Option<&[u8]> {
+    policy.definition.as_table().iter().map(|(key, _)| key).find(|key| match *key {
         b"max-age" | b"stream-max-segment-size-bytes" | b"initial-cluster-size" => true,
         b"queue-mode" | b"queue-master-locator" => kind == QueueKind::Quorum,
         b"delivery-limit"
@@ -130,6 +130,11 @@ impl Rule {
 
 fn known(key: &[u8]) -> Option<(Rule, Scope)> {
     KEYS.iter().find(|(name, ..)| name.as_bytes() == key).map(|(_, rule, scope)| (*rule, *scope))
+}
+
+/// Whether a policy key, or an argument without its `x-`, changes anything.
+pub fn has_effect(key: &str) -> bool {
+    known(key.as_bytes()).is_some_and(|(rule, _)| !matches!(rule, Rule::Ignored(_)))
 }
 
 /// The argument `x-{key}`.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use duemq_fields::Value;
 use duemq_state::{ApplyTo, ExchangeDefinition, Policy, QueueDefinition, QueueKind, UNDELIVERABLE_QUEUE, Vhost};
 
-use crate::arguments::{Origin, argument, resolve, suits};
+use crate::arguments::{Origin, argument, resolve, unsuitable_key};
 
 #[derive(Clone, Debug, Default)]
 pub struct Policies {
@@ -52,15 +52,28 @@ impl Policies {
 
 /// Something that a policy can apply to.
 #[derive(Clone, Copy)]
-pub(crate) enum Subject<'a> {
+pub enum Subject<'a> {
     Exchange(&'a ExchangeDefinition),
     Queue(&'a QueueDefinition),
+}
+
+/// Why a policy cannot apply to something, whatever its pattern matches.
+pub enum Obstacle<'p> {
+    /// Its `apply-to` leaves the subject out.
+    OtherKind,
+    /// It does not spell out the name of the undeliverable queue.
+    Unspelled,
+    /// This key is for another type of queue.
+    Key(&'p [u8]),
 }
 
 impl Subject<'_> {
     /// Of the policies that apply, the one with the highest priority, then the first by name.
     fn best_policy(self, vhost: &Vhost, operator: bool) -> Option<Arc<Policy>> {
-        let candidates = vhost.policies.values().filter(|policy| policy.operator == operator);
+        self.best_of(vhost.policies.values().filter(|policy| policy.operator == operator))
+    }
+
+    pub fn best_of<'p>(self, candidates: impl Iterator<Item = &'p Arc<Policy>>) -> Option<Arc<Policy>> {
         candidates.fold(None, |best, policy| if self.prefers(policy, best) { Some(policy) } else { best }).cloned()
     }
 
@@ -71,18 +84,22 @@ impl Subject<'_> {
     }
 
     fn falls_under(self, policy: &Policy) -> bool {
+        let (Self::Exchange(ExchangeDefinition { name, .. }) | Self::Queue(QueueDefinition { name, .. })) = self;
+        self.obstacle(policy).is_none() && policy.pattern.matches(name)
+    }
+
+    pub fn obstacle(self, policy: &Policy) -> Option<Obstacle<'_>> {
         match (self, policy.apply_to) {
-            (Self::Exchange(exchange), ApplyTo::All | ApplyTo::Exchanges) => {
-                !exchange.name.is_empty() && policy.pattern.matches(&exchange.name)
-            }
+            (Self::Exchange(exchange), ApplyTo::All | ApplyTo::Exchanges) if !exchange.name.is_empty() => None,
             (Self::Queue(queue), ApplyTo::All | ApplyTo::Queues)
             | (Self::Queue(queue @ QueueDefinition { kind: QueueKind::Classic, .. }), ApplyTo::ClassicQueues)
             | (Self::Queue(queue @ QueueDefinition { kind: QueueKind::Quorum, .. }), ApplyTo::QuorumQueues) => {
-                (queue.name != UNDELIVERABLE_QUEUE || policy.pattern.spells(UNDELIVERABLE_QUEUE))
-                    && suits(policy, queue.kind)
-                    && policy.pattern.matches(&queue.name)
+                match queue.name == UNDELIVERABLE_QUEUE && !policy.pattern.spells(UNDELIVERABLE_QUEUE) {
+                    true => Some(Obstacle::Unspelled),
+                    false => unsuitable_key(policy, queue.kind).map(Obstacle::Key),
+                }
             }
-            _ => false,
+            _ => Some(Obstacle::OtherKind),
         }
     }
 }

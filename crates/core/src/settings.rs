@@ -55,7 +55,7 @@ pub struct QueueSettings {
 }
 
 impl QueueSettings {
-    pub(crate) fn new(queue: &QueueDefinition, policies: &Policies, consumer_timeout: Option<Span>) -> Self {
+    pub fn new(queue: &QueueDefinition, policies: &Policies, consumer_timeout: Option<Span>) -> Self {
         let value = |key: &str| policies.for_queue(queue, key).map(|(value, _)| value);
         let number = |key: &str| u64::try_from(value(key)?.as_integer()?).ok();
         let text = |key: &str| value(key)?.as_text();

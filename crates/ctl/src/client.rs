@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Bytes;
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
@@ -52,6 +53,14 @@ impl Client {
             Endpoint::Local(_) => Ok(()),
             _ => Err(Exit::Usage.because(format!("{command} works only on the broker's host, without a URL"))),
         }
+    }
+
+    /// The password with which it logs in, if it does so as this user.
+    pub(crate) fn password_of(&self, user: &str) -> Option<String> {
+        let Endpoint::Remote(remote) = &self.endpoint else { return None };
+        let login =
+            String::from_utf8(BASE64_STANDARD.decode(remote.authorization.strip_prefix("Basic ")?).ok()?).ok()?;
+        login.split_once(':').filter(|(own, _)| *own == user).map(|(_, password)| password.to_owned())
     }
 
     /// `path` is what follows `/api`.

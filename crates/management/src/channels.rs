@@ -92,6 +92,10 @@ impl Row for ChannelRow {
     fn names(&self) -> (&str, &str) {
         (&self.session.vhost.name, &self.name)
     }
+
+    fn labels(&self) -> Vec<&str> {
+        vec![&self.session.user, &self.session.vhost.name]
+    }
 }
 
 impl Copied for ChannelRow {

@@ -164,6 +164,11 @@ impl Row for ConnectionRow {
     fn names(&self) -> (&str, &str) {
         (&self.session.vhost.name, &self.name)
     }
+
+    fn labels(&self) -> Vec<&str> {
+        let given = self.client_properties.as_table().get("connection_name").and_then(|name| name.as_text());
+        vec![&self.session.user, &self.session.vhost.name, given.and_then(|it| str::from_utf8(it).ok()).unwrap_or("")]
+    }
 }
 
 impl Copied for ConnectionRow {

@@ -87,7 +87,7 @@ pub(crate) fn wire_name(name: &str) -> &[u8] {
 pub(crate) struct ExchangeRow {
     pub definition: Arc<ExchangeDefinition>,
     pub vhost: Arc<VhostDefinition>,
-    policies: Policies,
+    pub policies: Policies,
     alternate: Option<Arc<[u8]>>,
     pub delayed: u64,
     pub paused_schedules: u64,

@@ -27,6 +27,7 @@ pub mod overview;
 pub mod parameters;
 pub mod permissions;
 pub mod policies;
+pub mod policy_effects;
 pub mod queues;
 pub mod rates;
 pub mod replay;

@@ -35,6 +35,10 @@ pub struct ListQuery {
     #[param(ignore)]
     #[serde(skip)]
     pub stops_at_last_page: bool,
+    /// Whether `name`, unless it is a regular expression, may also be a part of one of a row's labels.
+    #[param(ignore)]
+    #[serde(skip)]
+    pub searches_labels: bool,
 }
 
 /// As in RabbitMQ, any other text is false.
@@ -69,6 +73,11 @@ impl<T> Page<T> {
 pub trait Row {
     /// The vhost and the name, which are the usual order.
     fn names(&self) -> (&str, &str);
+
+    /// What else a person knows it by, such as its user.
+    fn labels(&self) -> Vec<&str> {
+        Vec::new()
+    }
 
     /// A quick way to a field that lists are often sorted by.
     fn number(&self, _field: &str) -> Option<u64> {
@@ -129,7 +138,10 @@ impl ListQuery {
         };
         if !self.use_regex {
             let part = name.to_lowercase();
-            return Ok(rows.iter().filter(|row| row.names().1.to_lowercase().contains(&part)).collect());
+            let has_it = |text: &str| text.to_lowercase().contains(&part);
+            let is_wanted =
+                |row: &&R| has_it(row.names().1) || (self.searches_labels && row.labels().into_iter().any(has_it));
+            return Ok(rows.iter().filter(is_wanted).collect());
         }
         let pattern = Pattern::try_from(format!("(?i){name}"))?;
         Ok(rows.iter().filter(|row| pattern.matches(row.names().1)).collect())

@@ -37,6 +37,9 @@ pub struct Overview {
     pub messages_delayed: u64,
     pub messages_undeliverable: u64,
     pub paused: Paused,
+    /// The vhosts that have any of those, each with its number.
+    #[serde(skip)]
+    pub undeliverable_by_vhost: Vec<(String, u64)>,
     pub message_stats: OverviewStats,
     pub churn_rates: ChurnRates,
     pub disk_free_alarm: bool,
@@ -199,6 +202,11 @@ pub async fn get(ops: &Management, who: &Identity) -> Result<Overview> {
             exchanges: totals.iter().map(|it| it.paused_exchanges).sum(),
             schedules: totals.iter().map(|it| it.paused_schedules).sum(),
         },
+        undeliverable_by_vhost: totals
+            .iter()
+            .filter(|it| it.undeliverable > 0)
+            .map(|it| (it.vhost.name.clone(), it.undeliverable))
+            .collect(),
         message_stats: OverviewStats {
             flow,
             broker: is_monitor.then(|| rates.of_broker(&statistics, BrokerStatistics::own)),

@@ -165,7 +165,10 @@ pub async fn set(
     }
     let value = &with_kept_secrets(ops, who, component, vhost, name, value).await?;
     let vhosts_used = match ops.settings.components.get(component) {
-        Some(component) => component.check(value).map(|()| component.vhosts_used(value)).map_err(Error::Invalid)?,
+        Some(component) => {
+            component.check(value).map_err(Error::Invalid)?;
+            component.objection(vhost, value).map_or(Ok(component.vhosts_used(value)), Err).map_err(Error::Invalid)?
+        }
         None => invalid!("component '{}' not found: nothing in DueMQ would act on it", component.escape_debug()),
     };
     ops.command(who, Some(vhost), SetParameter { parameter: checked(who, component, name, value)?, vhosts_used }).await

@@ -1,9 +1,9 @@
-//! Permissions and topic permissions. All of this takes an administrator.
+//! Permissions and topic permissions. All of this takes an administrator, but for asking about one's own.
 
 use std::sync::Arc;
 
 use duemq_broker::Broker;
-use duemq_core::{Core, Pattern, Permission, TopicPermission, Vhost, VhostDefinition, VhostId, admin};
+use duemq_core::{Core, Pattern, Permission, Rights, TopicPermission, Vhost, VhostDefinition, VhostId, admin};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -119,6 +119,20 @@ pub async fn list(
 
 pub async fn get(ops: &Management, who: &Identity, vhost: &str, user: &str) -> Result<PermissionView<Grant>> {
     list(ops, who, Some(vhost), Some(user)).await?.pop().ok_or_else(|| Error::missing("permission for", user))
+}
+
+struct ReadRights;
+
+impl UserQuery for ReadRights {
+    type Answer = Rights;
+
+    fn answer(self, broker: &Broker, scope: &Scope) -> Result<Rights> {
+        Ok(broker.core().access(&scope.caller(broker.core())?).rights())
+    }
+}
+
+pub async fn own(ops: &Management, who: &Identity, vhost: &str) -> Result<Rights> {
+    ops.query(who, Some(vhost), ReadRights).await
 }
 
 /// Returns whether it is new.

@@ -29,11 +29,11 @@ pub enum PolicyKind {
 }
 
 impl PolicyKind {
-    fn is_operator(self) -> bool {
+    pub(crate) fn is_operator(self) -> bool {
         self == Self::Operator
     }
 
-    fn role(self) -> Role {
+    pub fn role(self) -> Role {
         if self.is_operator() { Role::Administrator } else { Role::Policymaker }
     }
 }
@@ -115,8 +115,8 @@ fn guard_existing(vhost: &Vhost, who: &Identity, kind: PolicyKind, name: &str) -
 /// The names in a vhost that a policy's pattern is matched against.
 #[derive(Default)]
 pub(crate) struct Subjects {
-    queues: Vec<QueueRow>,
-    exchanges: Vec<ExchangeRow>,
+    pub queues: Vec<QueueRow>,
+    pub exchanges: Vec<ExchangeRow>,
 }
 
 impl Subjects {
@@ -140,7 +140,7 @@ pub(crate) fn store(core: &mut Core, vhost: VhostId, policy: &Policy) -> Result<
     Ok(is_new)
 }
 
-struct ListPolicies(PolicyKind);
+pub(crate) struct ListPolicies(pub PolicyKind);
 
 impl UserQuery for ListPolicies {
     type Answer = Vec<(Arc<VhostDefinition>, Arc<Policy>)>;

@@ -8,6 +8,7 @@ pub use duemq_core::queues::DeleteOnly;
 use duemq_core::queues::QueueRequest;
 use duemq_core::{
     ConsumerId, Core, Counts, Origin, Policies, QueueDefinition, QueueId, QueueKind, QueueTraffic, VhostDefinition,
+    has_effect,
 };
 use duemq_fields::TableBuf;
 use serde::{Deserialize, Serialize};
@@ -132,7 +133,7 @@ impl NewQueue {
 pub(crate) struct QueueRow {
     pub definition: Arc<QueueDefinition>,
     pub vhost: Arc<VhostDefinition>,
-    policies: Policies,
+    pub policies: Policies,
     pub counts: Counts,
     /// In seconds.
     pub oldest_age: u64,
@@ -211,7 +212,7 @@ impl QueueRow {
             Some((key.to_owned(), Setting { value: json::from_field(value), origin }))
         };
         let keys = keys.filter_map(|(key, _)| str::from_utf8(key).ok());
-        keys.filter(|key| !matches!(*key, "queue-type" | "alternate-exchange")).filter_map(setting).collect()
+        keys.filter(|key| has_effect(key) && *key != "alternate-exchange").filter_map(setting).collect()
     }
 
     fn view(&self, node: &str, rates: &Rates) -> QueueView {
@@ -270,6 +271,10 @@ impl UserQuery for ListQueues {
 
 pub(crate) async fn rows(ops: &Management, who: &Identity, vhost: Option<&str>) -> Result<Vec<QueueRow>> {
     copy_rows(ops, vhost, ops.query(who, vhost, ListQueues).await?).await
+}
+
+pub(crate) async fn row(ops: &Management, who: &Identity, vhost: &str, name: &str) -> Result<QueueRow> {
+    Ok(ops.query(who, Some(vhost), FindQueue { name: name.into() }).await?.row)
 }
 
 pub async fn list(ops: &Management, who: &Identity, vhost: Option<&str>, query: &ListQuery) -> Result<Page<QueueView>> {

@@ -128,11 +128,11 @@ impl Query for BeginReading {
 
 impl Reading {
     /// A vhost's traffic goes on from the reading before, so that deleting a queue does not make it fall.
-    async fn take(ops: &Management, before: &Self) -> Result<Arc<Self>> {
+    async fn take(ops: &Management, before: &Self) -> Result<Self> {
         let (mut reading, subjects) = ops.handle.query(BeginReading).await?;
         reading.vhosts.iter_mut().for_each(|(id, sum)| *sum = before.vhosts.get(id).copied().unwrap_or_default());
         copy_rows(ops, None, subjects).await?.into_iter().for_each(|row| reading.add(row, before));
-        Ok(Arc::new(reading))
+        Ok(reading)
     }
 
     /// How many objects it has counts of.
@@ -264,11 +264,13 @@ pub(crate) async fn keep_sampling(ops: Management) {
 }
 
 async fn sample_while_answered(ops: &Management) -> Result<()> {
-    let mut before = Reading::take(ops, &Reading::default()).await?;
+    // What fell due during an outage is handled before the first reading, and belongs in the first sample.
+    let first = Reading::take(ops, &Reading::default()).await?;
+    let mut before = Arc::new(Reading { broker: BrokerStatistics::default(), ..first });
     let mut last = Instant::now();
     loop {
         tokio::time::sleep(SAMPLE_INTERVAL).await;
-        let after = Reading::take(ops, &before).await?;
+        let after = Arc::new(Reading::take(ops, &before).await?);
         let seconds = std::mem::replace(&mut last, Instant::now()).elapsed().as_secs_f64();
         let before = std::mem::replace(&mut before, after.clone());
         ops.sampler.record(Rates { before, after, seconds, ..Rates::default() });

@@ -25,6 +25,12 @@ pub trait Component: Any + Send + Sync {
     /// The error says what is wrong with the value.
     fn check(&self, value: &Value) -> Result<(), String>;
 
+    /// What makes a checked value a mistake in this vhost. Setting it is refused, and an import warns.
+    fn objection(&self, vhost: &str, value: &Value) -> Option<String>;
+
+    /// Makes a checked value from one vhost act on another. The error says why it cannot.
+    fn relocate(&self, value: &mut Value, from: &str, to: &str) -> Result<(), String>;
+
     /// The vhosts that a checked value enters with the permissions of whoever sets it.
     fn vhosts_used(&self, value: &Value) -> Vec<String>;
 

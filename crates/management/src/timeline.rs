@@ -101,3 +101,24 @@ pub async fn get(
     }
     Ok(Timeline { from, step, counts })
 }
+
+struct CountLeftOut;
+
+impl UserQuery for CountLeftOut {
+    type Answer = u64;
+
+    fn answer(self, broker: &Broker, scope: &Scope) -> Result<u64> {
+        let (core, caller) = (broker.core(), scope.caller(broker.core())?);
+        let is_hidden = |id: &ExchangeId| {
+            core.exchange(*id).is_some_and(|LiveExchange { definition, .. }| {
+                definition.vhost == caller.vhost && !core.access(&caller).sees_all_schedules(definition.name.as_bytes())
+            })
+        };
+        Ok(core.state().holders().filter(is_hidden).map(|id| core.state().held_count(id)).sum())
+    }
+}
+
+/// How many messages are held by the exchanges that a vhost's timeline passes over for this caller.
+pub async fn left_out(ops: &Management, who: &Identity, vhost: &str) -> Result<u64> {
+    ops.query(who, Some(vhost), CountLeftOut).await
+}

@@ -1,4 +1,4 @@
-//! Users. All of this takes an administrator.
+//! Users. All of this takes an administrator, but for changing one's own password.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
@@ -61,6 +61,11 @@ pub(crate) struct CheckedUser {
 }
 
 impl CheckedUser {
+    /// The name, and whether it is an administrator's.
+    pub fn standing(&self) -> (&str, bool) {
+        (&self.user.name, self.user.is_administrator())
+    }
+
     /// Returns whether the user is new.
     pub fn store(&self, core: &mut Core) -> bool {
         let existing = core.catalog().users().get(&self.user.name).cloned();
@@ -69,6 +74,21 @@ impl CheckedUser {
         admin::set_user(core, User { tags: self.user.tags.clone(), limits, ..login.clone() });
         existing.is_none()
     }
+}
+
+/// Refuses a change after which nobody could manage users. `changes` say who would be an administrator, and who not.
+/// The operator on the broker's host and the bearer of a token are no stored users, and so cannot be locked out.
+pub(crate) fn keep_an_administrator<'n>(
+    core: &Core,
+    who: &Identity,
+    changes: impl IntoIterator<Item = (&'n str, bool)>,
+) -> Result<()> {
+    let changes: BTreeMap<_, _> = changes.into_iter().collect();
+    let stays = |user: &Arc<User>| user.is_administrator() && !changes.contains_key(user.name.as_str());
+    if who.stored_name().is_none() || changes.values().any(|is| *is) || core.catalog().users().values().any(stays) {
+        return Ok(());
+    }
+    invalid!("this would leave the broker without an administrator; give another user that tag first")
 }
 
 impl NewUser {
@@ -150,7 +170,8 @@ impl UserCommand for SetUser {
         Role::Administrator
     }
 
-    fn run(&mut self, broker: &mut Broker, _: &Scope) -> Attempt<bool> {
+    fn run(&mut self, broker: &mut Broker, scope: &Scope) -> Attempt<bool> {
+        keep_an_administrator(broker.core(), &scope.who, [self.user.standing()])?;
         let find = |(vhost, _): &(String, Permission)| match broker.core().catalog().vhost_named(vhost) {
             Some(vhost) => Ok(vhost.definition.id),
             None => invalid!("no_such_vhost: there is no vhost '{}'", vhost.escape_debug()),
@@ -174,6 +195,43 @@ pub async fn set(ops: &Management, who: &Identity, name: &str, mut user: NewUser
     let permissions = grants.map(|(vhost, grant)| Ok((vhost, grant.checked(&name)?))).collect::<Result<_>>()?;
     let user = blocking(move || user.checked(&name)).await?;
     ops.command(who, None, SetUser { user, permissions }).await
+}
+
+#[derive(Deserialize, ToSchema)]
+pub struct PasswordChange {
+    pub current_password: String,
+    pub password: String,
+}
+
+/// Takes only the password from its user. The rest stays as it is by now.
+struct SetOwnPassword(User);
+
+impl UserCommand for SetOwnPassword {
+    type Outcome = ();
+
+    fn run(&mut self, broker: &mut Broker, _: &Scope) -> Attempt<()> {
+        let known = broker.core().catalog().users().get(&self.0.name).ok_or(Error::Unauthenticated)?.clone();
+        let User { password_hash, hashing_algorithm, .. } = self.0.clone();
+        admin::set_user(broker.core_mut(), User { password_hash, hashing_algorithm, ..User::clone(&known) });
+        Ok(())
+    }
+
+    fn deed(&self, (): &(), _: &Scope) -> Option<Deed> {
+        Some(Deed::new("changed their password", &self.0.name))
+    }
+}
+
+pub async fn change_own_password(ops: &Management, who: &Identity, change: PasswordChange) -> Result<()> {
+    let Some(name) = who.stored_name().map(String::from) else { invalid!("this login has no password in the broker") };
+    if !is_password(ops, &Identity::Operator, &name, change.current_password.as_bytes()).await? {
+        invalid!("'current_password' is wrong");
+    }
+    if change.password.is_empty() {
+        invalid!("'password' is empty");
+    }
+    let user = NewUser { password: Some(change.password), tags: Some(Vec::new()), ..NewUser::default() };
+    let user = blocking(move || user.checked(&name)).await?.user;
+    ops.command(who, None, SetOwnPassword(user)).await
 }
 
 /// A `password_hash` that RabbitMQ takes too.
@@ -203,7 +261,10 @@ impl UserCommand for DeleteUsers {
         Role::Administrator
     }
 
-    fn run(&mut self, broker: &mut Broker, _: &Scope) -> Attempt<usize> {
+    fn run(&mut self, broker: &mut Broker, scope: &Scope) -> Attempt<usize> {
+        if self.deleted.is_empty() {
+            keep_an_administrator(broker.core(), &scope.who, self.names.iter().map(|name| (name.as_str(), false)))?;
+        }
         let mut budget = Budget::new(broker.core());
         while let Some(name) = self.names.last() {
             budget.spend(broker.core())?;

@@ -9,9 +9,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::target::Target;
-use crate::uri::{HIDDEN, Uri};
+use crate::uri::Uri;
 
 const DEFAULT_PREFETCH: u16 = 1000;
+const URI_KEYS: [&str; 2] = ["src-uri", "dest-uri"];
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -125,6 +126,35 @@ impl Definition {
         uris.filter(Uri::is_local).map(|uri| uri.vhost).collect()
     }
 
+    /// Why it can hardly be what was meant, for a shovel in this vhost.
+    pub fn objection(&self, vhost: &str) -> Option<String> {
+        if self.loops() {
+            return Some("it would send each message back to its source for ever; give another destination".into());
+        }
+        let local = || self.source.uris.iter().chain(&self.destination.uris).filter(|uri| uri.is_local());
+        (local().any(Uri::implies_vhost) && local().all(|uri| uri.vhost != vhost)).then(|| {
+            format!("amqp:// means vhost \"/\" and not {vhost:?}; write {} or {}", Uri::local(vhost), Uri::local("/"))
+        })
+    }
+
+    /// A message that keeps its exchange and its routing key takes the way again by which it came.
+    fn loops(&self) -> bool {
+        let (from, to) = (&self.source, &self.destination);
+        let is_same =
+            |a: &Uri, b: &Uri| (&a.host, &a.vhost) == (&b.host, &b.vhost) && (a.is_local() || a.port == b.port);
+        let is_one_place = from.uris.iter().all(|a| to.uris.iter().all(|b| is_same(a, b)));
+        let comes_back = match (&to.queue, to.exchange.as_deref(), &to.exchange_key) {
+            (queue @ Some(_), ..) | (_, Some(""), queue @ Some(_)) => *queue == from.queue,
+            (None, None, None) => true,
+            (None, exchange, key) => {
+                from.exchange.is_some()
+                    && exchange.is_none_or(|it| Some(it) == from.exchange.as_deref())
+                    && (key.is_none() || *key == from.exchange_key)
+            }
+        };
+        is_one_place && comes_back && self.delete_after == DeleteAfter::Never
+    }
+
     /// `about` has the first entries for the `x-shovelled` header.
     pub fn target(&self, about: &[(&str, &str)]) -> Target {
         let (from, to) = (&self.source, &self.destination);
@@ -190,17 +220,32 @@ fn uris(value: &Value) -> Result<Vec<Uri>> {
     all.iter().map(|uri| Uri::parse(uri.as_str().context(EXPECTED)?)).collect()
 }
 
+/// The URIs of both ends.
+fn uri_texts(definition: &mut Value) -> impl Iterator<Item = &mut String> {
+    let ends = definition.as_object_mut().into_iter().flatten().filter(|(key, _)| URI_KEYS.contains(&key.as_str()));
+    let all = ends.flat_map(|(_, value)| match value {
+        Value::Array(all) => all.as_mut_slice(),
+        one => std::slice::from_mut(one),
+    });
+    all.filter_map(|value| if let Value::String(text) = value { Some(text) } else { None })
+}
+
 pub(crate) fn hide_passwords(definition: &mut Value) {
-    fn hide(value: &mut Value) {
-        match value {
-            Value::Array(all) => all.iter_mut().for_each(hide),
-            Value::String(text) => *text = Uri::parse(text).map_or(HIDDEN.into(), |uri| uri.to_string()),
-            _ => {}
-        }
+    uri_texts(definition).for_each(|text| *text = Uri::without_password(text));
+}
+
+/// Points the ends that are in one of this broker's vhosts to another. The source must be among them, or the copy
+/// would share its messages with the original.
+pub(crate) fn relocate(definition: &mut Value, from: &str, to: &str) -> Result<()> {
+    let is_moved = |uri: &Uri| uri.is_local() && uri.vhost == from;
+    let source = Definition::parse(&definition.to_string())?.source;
+    if let Some(uri) = source.uris.iter().find(|uri| !uri.is_local() || ![from, to].contains(&uri.vhost.as_str())) {
+        bail!("in vhost {to:?} it would take messages from {uri}, as the shovel in vhost {from:?} does");
     }
-    for key in ["src-uri", "dest-uri"] {
-        definition.get_mut(key).into_iter().for_each(hide);
+    for text in uri_texts(definition) {
+        Uri::parse(text).into_iter().filter(is_moved).for_each(|uri| *text = uri.in_vhost(to).to_string());
     }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -238,6 +283,35 @@ mod tests {
             "reconnect-delay": 0.5, "src-prefetch-count": 100000}"#;
         let Definition { reconnect_delay, prefetch, .. } = Definition::parse(text).unwrap();
         assert_eq!((reconnect_delay.as_millis(), prefetch), (500, u16::MAX));
+    }
+
+    fn objection(vhost: &str, keys: Value) -> String {
+        let mut definition = json!({"src-uri": "amqp:///v", "src-queue": "q", "dest-uri": "amqp:///v"});
+        definition.as_object_mut().unwrap().extend(keys.as_object().unwrap().clone());
+        Definition::parse(&definition.to_string()).unwrap().objection(vhost).unwrap_or_default()
+    }
+
+    #[test]
+    fn only_a_shovel_that_feeds_its_own_source_without_end_is_a_loop() {
+        for (keys, loops) in [
+            (json!({}), true),
+            (json!({"dest-queue": "q"}), true),
+            (json!({"dest-exchange": "", "dest-exchange-key": "q"}), true),
+            (json!({"src-queue": null, "src-exchange": "e", "dest-exchange": "e"}), true),
+            (json!({"dest-queue": "other"}), false),
+            (json!({"dest-exchange": "e"}), false),
+            (json!({"dest-uri": "amqp://h/v"}), false),
+            (json!({"src-delete-after": "queue-length"}), false),
+        ] {
+            assert_eq!(objection("v", keys.clone()).contains("for ever"), loops, "{keys}");
+        }
+    }
+
+    #[test]
+    fn a_uri_without_a_vhost_is_a_mistake_if_no_end_is_in_the_shovels_own() {
+        let bare = || json!({"src-uri": "amqp://", "dest-uri": "amqp://h"});
+        assert!(objection("a b", bare()).contains("write amqp:///a%20b or amqp:///%2F"));
+        assert_eq!([objection("/", bare()), objection("v", json!({"dest-uri": "amqp://"}))], ["", ""]);
     }
 
     #[test]

@@ -10,7 +10,7 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 
-use crate::definition::{Definition, hide_passwords};
+use crate::definition::{Definition, hide_passwords, relocate};
 use crate::requests::{Creator, Key, ListShovels, Wanted};
 use crate::shovel::Shovel;
 
@@ -75,6 +75,14 @@ impl Shovels {
 impl Component for Shovels {
     fn check(&self, value: &Value) -> Result<(), String> {
         Definition::parse(&value.to_string()).map(drop).map_err(|error| format!("invalid shovel: {error:#}"))
+    }
+
+    fn objection(&self, vhost: &str, value: &Value) -> Option<String> {
+        Definition::parse(&value.to_string()).ok()?.objection(vhost)
+    }
+
+    fn relocate(&self, value: &mut Value, from: &str, to: &str) -> Result<(), String> {
+        relocate(value, from, to).map_err(|error| format!("{error:#}"))
     }
 
     fn vhosts_used(&self, value: &Value) -> Vec<String> {

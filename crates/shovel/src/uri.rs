@@ -4,13 +4,15 @@ use std::fmt;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str};
 use url::{Host, Url};
 
 use crate::tls::TlsOptions;
 
 /// What stands for a password wherever a URI is shown.
 pub(crate) const HIDDEN: &str = "****";
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 #[derive(Clone)]
 pub struct Uri {
@@ -95,6 +97,21 @@ impl Uri {
     /// Whether it means the broker that runs the shovel.
     pub fn is_local(&self) -> bool {
         self.host.is_none()
+    }
+
+    /// Whether it has no vhost of its own, and so means `/`.
+    pub(crate) fn implies_vhost(&self) -> bool {
+        matches!(self.shown.path(), "" | "/")
+    }
+
+    /// The URI of a vhost on the broker that runs the shovel.
+    pub fn local(vhost: &str) -> String {
+        format!("amqp:///{}", percent_encoding::utf8_percent_encode(vhost, ESCAPED))
+    }
+
+    /// What may be shown of a text that is meant to be a URI.
+    pub fn without_password(text: &str) -> String {
+        Self::parse(text).map_or(HIDDEN.into(), |uri| uri.to_string())
     }
 
     /// The same broker and login, in another vhost.

@@ -20,10 +20,10 @@ pub struct Agenda {
     pub unfinished: Vec<String>,
 }
 
-/// The exchanges that hold anything, the fullest first.
-pub async fn holders(visit: &Visit) -> Result<Vec<ExchangeView>> {
+/// The exchanges that hold anything, the fullest first, in one vhost or in all.
+pub async fn holders(visit: &Visit, vhost: Option<&str>) -> Result<Vec<ExchangeView>> {
     let query = ListQuery { sort: Some("messages_delayed".into()), sort_reverse: true, ..ListQuery::default() };
-    let mut all = exchanges::list(&visit.api, &visit.who, Some(&visit.vhost), &query).await?.items;
+    let mut all = exchanges::list(&visit.api, &visit.who, vhost, &query).await?.items;
     all.retain(|exchange| exchange.messages_delayed > 0);
     Ok(all)
 }

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use duemq_core::Right;
 use duemq_management::bindings::{self, BindingEnds, BindingView, DestinationType, NewBinding};
 
-use super::links;
+use super::flow::Place;
+use super::{links, losses};
 use crate::failure::Result;
 use crate::input::Input;
 use crate::routes::{Done, Routes, done};
@@ -38,7 +40,10 @@ pub fn list(visit: &Visit, all: Vec<BindingView>) -> Result<Card> {
             if binding.source.is_empty() {
                 Inline::muted("built in")
             } else {
-                Inline::Button("Unbind", remove, Tone::Bad)
+                // Permissions go by the name, whether it is a queue's or an exchange's.
+                let may = visit.may_use_exchange(Right::Read, &binding.source)
+                    && visit.may_use_queue(Right::Write, &binding.destination);
+                Inline::button_if(may, "Unbind", remove, Tone::Bad)
             },
         ]
     };
@@ -95,6 +100,11 @@ async fn bind(visit: Arc<Visit>) -> Result<Done> {
 
 async fn ask_delete(visit: Arc<Visit>) -> Result<Form> {
     let it = bindings::get(&visit.api, &visit.who, &visit.vhost, ends(&visit.query)?, visit.query.get("key")).await?;
+    let next = match it.destination_type {
+        DestinationType::Queue => Place::Queue(&it.destination),
+        DestinationType::Exchange => Place::Exchange(&it.destination),
+    };
+    let warnings = losses::dependents(&visit, Place::Exchange(&it.source), Some(next)).await?;
     let outcome = [
         Inline::code(it.source),
         "stops routing".into(),
@@ -102,7 +112,7 @@ async fn ask_delete(visit: Arc<Visit>) -> Result<Form> {
         "to".into(),
         Inline::code(it.destination),
     ];
-    Ok(Form::confirm("Remove this binding?", "Unbind", outcome).back(origin(&visit)))
+    Ok(Form::confirm("Remove this binding?", "Unbind", outcome).warnings(warnings).back(origin(&visit)))
 }
 
 async fn unbind(visit: Arc<Visit>) -> Result<Done> {

@@ -79,7 +79,16 @@ async fn connections(visit: Arc<Visit>) -> Result<Page> {
             throughput(it.octets.send_oct_details.rate),
         ]
     };
-    let columns = columns(&["Client", "User", "Virtual host", "State", "Opened"], &["Channels", "From it", "To it"]);
+    let columns = [
+        visit.sorting(Column::text("Client"), "name"),
+        visit.sorting(Column::text("User"), "user"),
+        Column::text("Virtual host"),
+        Column::text("State"),
+        visit.sorting(Column::text("Opened"), "connected_at"),
+        visit.sorting(Column::number("Channels"), "channels"),
+        visit.sorting(Column::number("From it"), "recv_oct_details.rate"),
+        visit.sorting(Column::number("To it"), "send_oct_details.rate"),
+    ];
     let empty =
         Empty::new("No client is connected", "Point any AMQP 0-9-1 client at this broker, and it appears here.");
     Ok(list_page(&visit, "Connections", visit.list("connection", &page, columns, row, empty)))
@@ -101,10 +110,15 @@ async fn channel_list(visit: &Visit, filter: ConnectionFilter) -> Result<Card> {
             Inline::rate(stats.deliver_details.rate),
         ]
     };
-    let columns = columns(
-        &["Channel", "User", "Virtual host", "Mode"],
-        &["Consumers", "Prefetch", "Unacked", "Published", "Delivered"],
-    );
+    let figures = [
+        ("Consumers", "consumer_count"),
+        ("Prefetch", "prefetch_count"),
+        ("Unacked", "messages_unacknowledged"),
+        ("Published", "message_stats.publish_details.rate"),
+        ("Delivered", "message_stats.deliver_details.rate"),
+    ];
+    let mut columns = columns(&["Channel", "User", "Virtual host", "Mode"], &[]);
+    columns.extend(figures.map(|(title, field)| visit.sorting(Column::number(title), field)));
     Ok(visit.list(
         "channel",
         &page,
@@ -125,7 +139,12 @@ fn consumer_columns() -> Vec<Column> {
 fn consumer_row(visit: &Visit, it: &ConsumerView) -> Vec<Inline> {
     vec![
         Inline::code(&it.consumer_tag),
-        Inline::link(&it.queue.name, address("/queue", [("vhost", it.queue.vhost.as_str()), ("name", &it.queue.name)])),
+        match visit.vhosts.contains(&it.queue.vhost) {
+            true => {
+                Inline::link(&it.queue.name, address("/queue", [("vhost", &*it.queue.vhost), ("name", &it.queue.name)]))
+            }
+            false => Inline::name(&it.queue.name),
+        },
         connection_link(visit, &it.channel_details.connection_name, Some(it.channel_details.number)),
         links::flags([(!it.ack_required, "no acks"), (it.exclusive, "exclusive"), (!it.active, "standing by")]),
         Inline::count(it.prefetch_count.into()),
@@ -151,7 +170,7 @@ pub fn first_consumers(visit: &Visit, all: &[ConsumerView]) -> Card {
 
 async fn consumers(visit: Arc<Visit>) -> Result<Page> {
     let page = visit.page_of(channels::consumers(&visit.api, &visit.who, None).await?, |it| {
-        format!("{}\n{}", it.consumer_tag, it.queue.name)
+        [&*it.consumer_tag, &it.queue.name, &it.queue.vhost, &it.channel_details.user].join("\n")
     })?;
     Ok(list_page(
         &visit,
@@ -172,8 +191,9 @@ async fn show(visit: Arc<Visit>) -> Result<Page> {
         .with("To it", format::bytes(it.octets.send_oct));
     let client = Facts::default().with_entries(links::entries(&it.client_properties));
     let channels = channel_list(&visit, ConnectionFilter::Named(visit.name().into())).await?;
+    let may_close = visit.who.has(Role::Administrator) || visit.who.name() == Some(&it.user);
     Ok(Page::new(&it.peer.name, "Connection")
-        .action("Close connection", visit.about("/connection/close", visit.name()), Tone::Bad)
+        .action_if(may_close, "Close connection", visit.about("/connection/close", visit.name()), Tone::Bad)
         .live([
             Card::new("Connection", facts).width(Width::Half),
             Card::new("What the client says of itself", client).width(Width::Half),

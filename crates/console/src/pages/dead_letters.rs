@@ -3,14 +3,14 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use duemq_core::UNDELIVERABLE_QUEUE;
+use duemq_core::{Right, UNDELIVERABLE_QUEUE};
 use duemq_management::Role;
 use duemq_management::queues::QueueView;
 
-use super::flow::Survey;
-use super::{Section, topology};
+use super::flow::{Place, Survey};
+use super::{Section, links, topology};
 use crate::failure::Result;
-use crate::view::{Column, Empty, Inline, Page, Tone, format};
+use crate::view::{Column, Empty, Inline, Page, Tone};
 use crate::visit::Visit;
 
 pub const SECTION: Section = Section {
@@ -26,25 +26,27 @@ pub const SECTION: Section = Section {
 async fn show(visit: Arc<Visit>) -> Result<Page> {
     let survey = Survey::take(&visit).await?;
     let flow = survey.flow(&visit).await?;
-    let mut queues: Vec<_> =
-        flow.graves.keys().chain([&UNDELIVERABLE_QUEUE]).filter_map(|name| flow.queues.get(name).copied()).collect();
+    let mut queues: Vec<_> = flow
+        .graves()
+        .filter(|it| *it != UNDELIVERABLE_QUEUE)
+        .chain([UNDELIVERABLE_QUEUE])
+        .filter_map(|name| flow.queues.get(name).copied())
+        .collect();
     queues.sort_by_key(|queue| (queue.name != UNDELIVERABLE_QUEUE, Reverse(queue.depth.messages_ready)));
     let row = |queue: &&QueueView| {
-        let origin = match flow.graves.get(queue.name.as_str()) {
-            None => Inline::words([Inline::badge("Undeliverable", Tone::Bad), "had nowhere else to go".into()]),
-            Some((first, ..=1)) => visit.queue_link(first),
-            Some((first, count)) => Inline::words([
-                visit.queue_link(first),
-                Inline::muted(format!("and {} more", format::count(*count as u64 - 1))),
-            ]),
+        let sources = flow.dead_letter_sources(Place::Queue(&queue.name));
+        let origin = match sources.is_empty() {
+            true => Inline::words([Inline::badge("Undeliverable", Tone::Bad), "had nowhere else to go".into()]),
+            false => Inline::lines(links::some_of(sources.into_iter(), |name| visit.queue_link(name))),
         };
+        let (may_read, review) = (visit.may_use_queue(Right::Read, &queue.name), visit.about("/messages", &queue.name));
         vec![
-            Inline::link(&queue.name, visit.about("/messages", &queue.name)),
+            if may_read { Inline::link(&queue.name, review.clone()) } else { visit.queue_link(&queue.name) },
             origin,
             Inline::count(queue.depth.messages_ready),
             Inline::rate(queue.message_stats.clone().unwrap_or_default().publish_details.rate),
             Inline::count(queue.consumers as u64),
-            Inline::Button("Review", visit.about("/messages", &queue.name), Tone::Neutral),
+            Inline::button_if(may_read, "Review", review, Tone::Neutral),
         ]
     };
     let (text, number) = (Column::text, Column::number);

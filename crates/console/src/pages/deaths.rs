@@ -50,8 +50,10 @@ impl Death<'_> {
         self.entry["routing-keys"][0].as_str().unwrap_or(text(self.entry, "routing-key"))
     }
 
-    fn time(&self) -> Option<u64> {
-        self.entry["time"].as_u64().map(|seconds| seconds.saturating_mul(1000))
+    /// As in RabbitMQ, the header keeps only the first time of each kind of death in each queue.
+    fn when(&self, show: impl Fn(u64) -> Inline) -> Option<Inline> {
+        let time = show(self.entry["time"].as_u64()?.saturating_mul(1000));
+        Some(if self.entry["count"].as_u64() > Some(1) { Inline::words(["The first was".into(), time]) } else { time })
     }
 
     fn details(&self, visit: &Visit) -> Inline {
@@ -60,11 +62,10 @@ impl Death<'_> {
             .ok()
             .map(|ms| format!("Its own TTL was {}.", format::span(ms)).into());
         let exchange = visit.exchange_link(text(self.entry, "exchange"));
-        let repeats = self.entry["count"].as_u64() > Some(1);
         Inline::lines([
             Inline::words([self.wording().1.into()].into_iter().chain(ttl)),
             Inline::words(["Sent to".into(), exchange, "with the key".into(), Inline::code(self.routing_key())]),
-            Inline::words(repeats.then(|| "First".into()).into_iter().chain(self.time().map(Inline::moment))),
+            self.when(Inline::moment).unwrap_or_default(),
         ])
     }
 }
@@ -80,21 +81,31 @@ fn deaths<'m>(queue: &str, message: &'m QueuedMessage) -> Vec<Death<'m>> {
         .collect()
 }
 
+/// Whether it is somewhere else than where it last died. If not, it was replayed or routed back, and is alive.
+pub fn is_dead(queue: &str, message: &QueuedMessage) -> bool {
+    deaths(queue, message).first().is_some_and(|death| death.entry["queue"] != queue)
+}
+
 /// The latest death, for a row.
 pub fn cause(visit: &Visit, queue: &str, message: &QueuedMessage) -> Option<Inline> {
     let death = deaths(queue, message).into_iter().next()?;
-    let time = death.time().map(|time| Inline::muted(Inline::time(time, Show::Full)));
+    if !is_dead(queue, message) {
+        let earlier = Inline::muted(format!("{} here before", death.wording().0));
+        return Some(Inline::words([Inline::badge("Back again", Tone::Good), earlier]));
+    }
+    let time = death.when(|time| Inline::time(time, Show::Full)).map(Inline::muted);
     Some(Inline::lines([death.headline(visit)].into_iter().chain(time)))
 }
 
 /// From the first death to the queue where the message is now.
 pub fn path(visit: &Visit, queue: &str, message: &QueuedMessage) -> Option<Path> {
     let deaths = deaths(queue, message);
-    let replay = match deaths.first()?.entry["queue"].as_str() {
+    let outlook = match deaths.first()?.entry["queue"].as_str() {
+        Some(target) if target == queue => "It was replayed or routed back, and is delivered like any other.".into(),
         Some(target) => Inline::words(["A replay puts it back in".into(), visit.queue_link(target)]),
         None => "A replay lets the exchange route it again.".into(),
     };
     let steps = deaths.iter().rev().map(|death| (death.tone, death.headline(visit), death.details(visit)));
     let now = Inline::words([Inline::badge("Now", Tone::Accent), "in".into(), visit.queue_link(queue)]);
-    Some(Path(steps.chain([(Tone::Accent, now, replay)]).collect()))
+    Some(Path(steps.chain([(Tone::Accent, now, outlook)]).collect()))
 }

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use axum::http::header;
-use axum::response::{IntoResponse, Response};
+use axum::response::IntoResponse;
 use duemq_management::{Role, definitions};
 
 use super::{ADMINISTRATION, Section};
 use crate::failure::Result;
 use crate::input::Problem;
-use crate::routes::{Done, done};
+use crate::routes::{Answer, Done, done};
 use crate::view::form::{Field, Form};
 use crate::view::{Card, Facts, Inline, Page, Tone, format};
 use crate::visit::Visit;
@@ -29,11 +29,15 @@ pub const SECTION: Section = Section {
 async fn show(visit: Arc<Visit>) -> Result<Page> {
     let download =
         |text, scope| Inline::Button(text, visit.href("/definitions/export", &[("scope", scope)]), Tone::Neutral);
-    let own = Inline::words(["Exchanges, queues, bindings and policies of".into(), Inline::code(&visit.vhost)]);
+    let own = Inline::words([
+        "Exchanges, queues, bindings, policies and shovels of".into(),
+        Inline::code(&visit.vhost),
+        "· The shovels' passwords are in it as plain text.".into(),
+    ]);
     let exports = Facts(vec![
         (
             download("Download all", ""),
-            "Every virtual host, and the users with their password hashes. Keep this file private.".into(),
+            "Every virtual host, the users with their password hashes, and the shovels' passwords as plain text. Keep this file private.".into(),
         ),
         (download("Download this virtual host", "vhost"), own),
     ]);
@@ -45,14 +49,14 @@ async fn show(visit: Arc<Visit>) -> Result<Page> {
     .with(Card::new("Export", exports)))
 }
 
-async fn export(visit: Arc<Visit>) -> Result<Response> {
+async fn export(visit: Arc<Visit>) -> Result<Answer> {
     let vhost = visit.query.is_set("scope").then_some(visit.vhost.as_str());
     let definitions = definitions::export(&visit.api, &visit.who, vhost).await?;
     let headers = [
         (header::CONTENT_TYPE, "application/json"),
         (header::CONTENT_DISPOSITION, r#"attachment; filename="definitions.json""#),
     ];
-    Ok((headers, format!("{definitions:#}\n")).into_response())
+    Ok(Answer::Other((headers, format!("{definitions:#}\n")).into_response()))
 }
 
 async fn ask(visit: Arc<Visit>) -> Result<Form> {
@@ -62,7 +66,7 @@ async fn ask(visit: Arc<Visit>) -> Result<Form> {
         Field::area("text", "Or paste the JSON", 8),
         Field::select("scope", "Import into", &[("", "The whole broker"), ("vhost", &own)]),
     ];
-    let lead = "Users, permissions and policies with the same names are replaced. Nothing is deleted.";
+    let lead = "Users, permissions, policies and shovels with the same names are replaced, and policies act at once.";
     Ok(Form::new("Import definitions", "Import", fields).lead(lead).back(visit.href("/definitions", &[])))
 }
 

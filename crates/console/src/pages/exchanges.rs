@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use duemq_core::{DELAYED_EXCHANGE_TYPE, ExchangeKind};
+use duemq_core::{DELAYED_EXCHANGE_TYPE, ExchangeKind, Right};
 use duemq_management::Role;
 use duemq_management::bindings::BindingFilter;
 use duemq_management::exchanges::{self, ExchangeView, NewExchange};
 
-use super::{BROKER, Section, bindings, links};
+use super::flow::Place;
+use super::{BROKER, Section, bindings, links, losses};
 use crate::failure::Result;
 use crate::routes::{Done, done};
 use crate::view::form::{Field, Form};
@@ -67,7 +68,8 @@ async fn list(visit: Arc<Visit>) -> Result<Page> {
     let card =
         visit.list("exchange", &page, columns, row, Empty::new("No exchanges", "Declare one to route messages."));
     let page = Page::new("Exchanges", "They route messages, and hold those that are not due yet");
-    Ok(page.action("New exchange", visit.href("/exchanges/new", &[]), Tone::Accent).live([card]))
+    let may = visit.rights.allow_some(Right::Configure);
+    Ok(page.action_if(may, "New exchange", visit.href("/exchanges/new", &[]), Tone::Accent).live([card]))
 }
 
 async fn show(visit: Arc<Visit>) -> Result<Page> {
@@ -75,7 +77,11 @@ async fn show(visit: Arc<Visit>) -> Result<Page> {
     let exchange = exchanges::get(&visit.api, &visit.who, &visit.vhost, name).await?;
     let (stats, is_default) = (exchange.message_stats.clone().unwrap_or_default(), exchange.name.is_empty());
     let so_far = |count| format!("{} since the start", format::count(count));
-    let timeline = Inline::link("See the timeline", visit.href("/timeline", &[("exchange", name)]));
+    let may = |right| visit.may_use_exchange(right, name);
+    let timeline = match is_default || may(Right::Read) {
+        true => Inline::link("See the timeline", visit.href("/timeline", &[("exchange", name)])),
+        false => "until they are due".into(),
+    };
     let tiles = Tiles(vec![
         Tile::new("Held", format::count(exchange.messages_delayed), timeline),
         Tile::new("In", format::rate(stats.publish_in_details.rate), so_far(stats.publish_in)),
@@ -94,11 +100,16 @@ async fn show(visit: Arc<Visit>) -> Result<Page> {
         .with_entries(links::entries(&exchange.arguments));
     let mut page =
         Page::new(name, Inline::words([format!("Exchange, {}", kind(&exchange)).into(), features(&exchange)]))
-            .action("Publish", visit.href("/publish", &[("exchange", name)]), Tone::Accent)
+            .action_if(
+                may(Right::Write) && !exchange.internal,
+                "Publish",
+                visit.href("/publish", &[("exchange", name)]),
+                Tone::Accent,
+            )
             .with_all(ignored)
             .live([tiles])
             .with(Card::new("Settings", facts));
-    if exchange.messages_delayed > 0 {
+    if exchange.messages_delayed > 0 && may(Right::Write) && (!is_default || visit.rights.allow_all(Right::Read)) {
         page = page.action("Cancel all schedules", visit.about("/schedules/purge", name), Tone::Bad);
     }
     if is_default {
@@ -121,11 +132,16 @@ async fn show(visit: Arc<Visit>) -> Result<Page> {
         )
         .await?,
     );
-    let bind = Inline::Button("Add a binding", visit.href("/bindings/new", &[("exchange", name)]), Tone::Neutral);
+    let (bind, may_bind) = (visit.href("/bindings/new", &[("exchange", name)]), visit.rights.allow_some(Right::Write));
     Ok(page
         .action("Topology", visit.href("/topology", &[("around", name)]), Tone::Neutral)
-        .action("Delete", visit.about("/exchange/delete", name), Tone::Bad)
-        .with(bindings::list(&visit, bound)?.tool(bind)))
+        .action_if(
+            may(Right::Configure) && !name.starts_with("amq."),
+            "Delete",
+            visit.about("/exchange/delete", name),
+            Tone::Bad,
+        )
+        .with(bindings::list(&visit, bound)?.action_if(may_bind && may(Right::Read), "Add a binding", bind)))
 }
 
 async fn ask_new(visit: Arc<Visit>) -> Result<Form> {
@@ -166,7 +182,10 @@ async fn ask_delete(visit: Arc<Visit>) -> Result<Form> {
         Inline::code(visit.name()),
         format!("goes, with its bindings and the {held} that it holds. This cannot be undone.").into(),
     ];
-    Ok(Form::confirm("Delete this exchange?", "Delete", outcome).back(visit.about("/exchange", visit.name())))
+    let warnings = losses::dependents(&visit, Place::Exchange(visit.name()), None).await?;
+    Ok(Form::confirm("Delete this exchange?", "Delete", outcome)
+        .warnings(warnings)
+        .back(visit.about("/exchange", visit.name())))
 }
 
 async fn delete(visit: Arc<Visit>) -> Result<Done> {

@@ -1,13 +1,15 @@
 //! The ways that messages can take in a vhost, and the dead-letter settings that lead nowhere.
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 
+use duemq_core::DELAYED_EXCHANGE_TYPE;
 use duemq_management::bindings::{self, BindingView, DestinationType};
 use duemq_management::exchanges::{self, ExchangeView};
 use duemq_management::queues::QueueView;
 use duemq_management::{ListQuery, Result, routing};
 use serde_json::Value;
 
+use super::links::exchange_name;
 use super::queues::setting;
 use crate::visit::Visit;
 
@@ -15,6 +17,13 @@ use crate::visit::Visit;
 pub enum Place<'a> {
     Exchange(&'a str),
     Queue(&'a str),
+}
+
+impl<'a> Place<'a> {
+    pub fn name(self) -> &'a str {
+        let (Self::Exchange(name) | Self::Queue(name)) = self;
+        exchange_name(name)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,6 +38,8 @@ pub enum Fault<'a> {
     NoExchange,
     /// With the key that has none, if the keys are known.
     NoRoute(Option<&'a str>),
+    /// They reach no queue but the one that they died in.
+    Loop,
 }
 
 /// What was read from the broker.
@@ -55,8 +66,10 @@ pub struct Flow<'a> {
     pub forward: HashMap<Place<'a>, Vec<Place<'a>>>,
     pub backward: HashMap<Place<'a>, Vec<Place<'a>>>,
     pub outlets: Vec<Outlet<'a>>,
-    /// The queues that dead letters can reach, each with a queue that they come from and the number of such.
-    pub graves: BTreeMap<&'a str, (&'a str, usize)>,
+    /// The queues that dead letters can reach, each with the groups that they come from.
+    graves: BTreeMap<&'a str, Vec<usize>>,
+    /// Outlets whose dead letters take the same way.
+    groups: Vec<Vec<usize>>,
 }
 
 impl Survey {
@@ -78,6 +91,7 @@ impl Survey {
             backward: HashMap::new(),
             outlets: Vec::new(),
             graves: BTreeMap::new(),
+            groups: Vec::new(),
         };
         for binding in &self.bindings {
             let to = match binding.destination_type {
@@ -144,30 +158,63 @@ impl<'a> Flow<'a> {
                 Some(names) => {
                     let reached: Vec<_> =
                         names.iter().filter_map(|name| Some(*self.queues.get_key_value(name.as_str())?.0)).collect();
-                    self.record(&outlets, key, &reached);
+                    self.record(outlets, key, &reached);
                 }
                 None => groups.entry(exchange).or_default().extend(outlets),
             }
         }
         for (exchange, outlets) in groups.into_iter().filter(|(exchange, _)| !exchange.is_empty()) {
-            let onward = |place| if matches!(place, Place::Exchange(_)) { self.after(place) } else { &[] };
-            let reached = spread([Place::Exchange(exchange)], usize::MAX, onward).into_iter();
+            let reached = self.routed_from(exchange).into_iter();
             let reached: Vec<_> =
                 reached.filter_map(|it| if let Place::Queue(name) = it { Some(name) } else { None }).collect();
-            self.record(&outlets, None, &reached);
+            self.record(outlets, None, &reached);
         }
         Ok(())
     }
 
-    fn record(&mut self, outlets: &[usize], key: Option<&'a str>, reached: &[&'a str]) {
-        if reached.is_empty() {
-            outlets.iter().for_each(|index| self.outlets[*index].fault = Some(Fault::NoRoute(key)));
+    fn routed_from(&self, exchange: &'a str) -> Vec<Place<'a>> {
+        let onward = |place| if matches!(place, Place::Exchange(_)) { self.after(place) } else { &[] };
+        spread([Place::Exchange(exchange)], usize::MAX, onward)
+    }
+
+    fn record(&mut self, mut group: Vec<usize>, key: Option<&'a str>, reached: &[&'a str]) {
+        for index in &group {
+            let outlet = &mut self.outlets[*index];
+            // Through a delayed exchange, the way back is how a retry is made.
+            let is_delayed = || self.exchanges.get(outlet.exchange).is_some_and(|it| it.kind == DELAYED_EXCHANGE_TYPE);
+            match reached {
+                [] => outlet.fault = Some(Fault::NoRoute(key)),
+                [only] if *only == outlet.queue.name && !is_delayed() => outlet.fault = Some(Fault::Loop),
+                _ => {}
+            }
         }
-        let first = self.outlets[outlets[0]].queue.name.as_str();
-        for queue in reached {
-            let (named, count) = self.graves.entry(queue).or_insert((first, 0));
-            *count += outlets.len() - usize::from(*count > 0 && *named == first);
+        group.dedup();
+        for queue in reached.iter().filter(|it| group.iter().any(|index| self.outlets[*index].queue.name != **it)) {
+            self.graves.entry(queue).or_default().push(self.groups.len());
         }
+        self.groups.push(group);
+    }
+
+    /// The queues that the dead letters of others can reach.
+    pub fn graves(&self) -> impl Iterator<Item = &'a str> {
+        self.graves.keys().copied()
+    }
+
+    /// The other queues whose dead letters can reach this place.
+    pub fn dead_letter_sources(&self, place: Place<'a>) -> BTreeSet<&'a str> {
+        let name = |outlet: &Outlet<'a>| outlet.queue.name.as_str();
+        let Place::Queue(queue) = place else {
+            let backward = |it| self.before(it).iter().filter(|from| matches!(from, Place::Exchange(_)));
+            let upstream: HashSet<_> = spread([place], usize::MAX, backward).into_iter().collect();
+            return self
+                .outlets
+                .iter()
+                .filter(|it| upstream.contains(&Place::Exchange(it.exchange)))
+                .map(name)
+                .collect();
+        };
+        let indexes = self.graves.get(queue).into_iter().flatten().flat_map(|group| &self.groups[*group]);
+        indexes.map(|index| name(&self.outlets[*index])).filter(|source| *source != queue).collect()
     }
 
     pub fn after(&self, place: Place<'a>) -> &[Place<'a>] {

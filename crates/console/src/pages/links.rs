@@ -25,6 +25,14 @@ impl Visit {
     }
 }
 
+/// The first few of many names, and how many more there are.
+pub fn some_of<'n>(names: impl ExactSizeIterator<Item = &'n str>, link: impl Fn(&str) -> Inline) -> Vec<Inline> {
+    const MOST_SHOWN: usize = 3;
+    let more = names.len().checked_sub(MOST_SHOWN).filter(|more| *more > 0);
+    let more = more.map(|more| Inline::muted(format!("and {} more", format::count(more as u64))));
+    names.take(MOST_SHOWN).map(link).chain(more).collect()
+}
+
 /// A badge for each flag that is set.
 pub fn flags<const N: usize>(flags: [(bool, &str); N]) -> Inline {
     Inline::words(flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, text)| Inline::badge(text, Tone::Neutral)))
@@ -39,6 +47,11 @@ pub fn value(value: &Value) -> Inline {
 
 pub fn entries(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
     object.as_object().into_iter().flatten()
+}
+
+/// An object as a form shows it, and takes it back.
+pub fn to_edit(object: &Value) -> String {
+    if entries(object).next().is_some() { format!("{object:#}") } else { String::new() }
 }
 
 /// An object in one cell.

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use axum::http::StatusCode;
+use duemq_core::Right;
 use duemq_management::browsing::{self, BrowseQuery, QueuedMessage};
 use duemq_management::queues;
 use duemq_management::replay::{self, ReplayReport, Selection as Which};
 
+use super::losses::Stock;
 use super::{contents, deaths, links};
 use crate::failure::{Failure, Result};
 use crate::listing::PAGE_SIZE;
@@ -29,7 +31,8 @@ async fn browse(visit: Arc<Visit>) -> Result<Page> {
     let slice = browsing::list(&visit.api, &visit.who, &visit.vhost, name, &query).await?;
     let ready = queues::get(&visit.api, &visit.who, &visit.vhost, name).await?.queue.depth.messages_ready;
     let causes: Vec<_> = slice.items.iter().map(|item| deaths::cause(&visit, name, item)).collect();
-    let has_dead = causes.iter().any(Option::is_some);
+    let has_dead = slice.items.iter().any(|item| deaths::is_dead(name, item));
+    let may_replay = has_dead && visit.rights.allow_some(Right::Write);
     let row = |(item, cause): (&QueuedMessage, Option<Inline>)| {
         let open = visit.href("/message", &[("name", name), ("position", &item.position)]);
         vec![
@@ -59,7 +62,7 @@ async fn browse(visit: Arc<Visit>) -> Result<Page> {
         Empty::new("No messages are ready", "Those that a consumer holds, or that wait for a retry, are not shown.")
             .action("Back to the queue", visit.about("/queue", name));
     let mut table = Table::new(columns, slice.items.iter().zip(causes).map(row), empty);
-    let buttons = has_dead.then_some(("Replay selected", "/messages/replay", Tone::Neutral)).into_iter();
+    let buttons = may_replay.then_some(("Replay selected", "/messages/replay", Tone::Neutral)).into_iter();
     let buttons = buttons.chain([("Discard selected", "/messages/discard", Tone::Bad)]).collect();
     table.selection = Some(Selection { subject: visit.kept(&["name"]), buttons });
     visit.turn_pages(&mut table, slice.next.as_deref());
@@ -70,7 +73,7 @@ async fn browse(visit: Arc<Visit>) -> Result<Page> {
         "· Looking does not consume or reorder them.".into(),
     ]);
     let (mut page, all) = (Page::new(name, lead), |path| visit.href(path, &[("name", name), ("all", "1")]));
-    if has_dead {
+    if may_replay {
         page = page.action("Replay all", all("/messages/replay"), Tone::Accent);
     }
     if ready > 0 {
@@ -87,9 +90,12 @@ async fn inspect(visit: Arc<Visit>) -> Result<Page> {
     let (page, path) = (Page::new("Message", lead), deaths::path(&visit, name, &item));
     let properties = contents::properties(&message.properties, path.is_some());
     let page = match path {
-        Some(path) => page
-            .action("Replay", this("/messages/replay"), Tone::Accent)
-            .with(Card::new("Why it is here", path).width(Width::Half)),
+        Some(path) => {
+            let is_dead = deaths::is_dead(name, &item);
+            let may_replay = is_dead && visit.rights.allow_some(Right::Write);
+            page.action_if(may_replay, "Replay", this("/messages/replay"), Tone::Accent)
+                .with(Card::new(if is_dead { "Why it is here" } else { "Where it has been" }, path).width(Width::Half))
+        }
         None => {
             let facts = Facts::default()
                 .with("Exchange", visit.exchange_link(&message.exchange))
@@ -115,7 +121,7 @@ fn chosen(visit: &Visit) -> Result<Which> {
 async fn how_many(visit: &Visit) -> Result<String> {
     let ready = queues::get(&visit.api, &visit.who, &visit.vhost, visit.name()).await?.queue.depth.messages_ready;
     Ok(match chosen(visit)? {
-        Which::All => format!("all messages (now {})", format::count(ready)),
+        Which::All => format!("all ready messages (now {})", format::count(ready)),
         Which::Positions(picked) => format::counted(picked.len() as u64, "message"),
     })
 }
@@ -155,7 +161,12 @@ async fn ask_discard(visit: Arc<Visit>) -> Result<Form> {
         "and not dead-lettered. This cannot be undone.".into(),
     ];
     let form = Form::confirm(format!("Discard {}?", how_many(&visit).await?), "Discard", outcome);
-    Ok(form.back(visit.about("/messages", visit.name())))
+    let mut rest = Stock::of([&queues::get(&visit.api, &visit.who, &visit.vhost, visit.name()).await?.queue]);
+    rest.ready = 0;
+    let rest = rest.in_words().filter(|_| visit.query.is_set("all"));
+    let rest =
+        rest.map(|rest| format!("This leaves {rest} in the queue. A purge takes all that no consumer has.").into());
+    Ok(form.warnings(rest).back(visit.about("/messages", visit.name())))
 }
 
 async fn discard(visit: Arc<Visit>) -> Result<Done> {

@@ -1,5 +1,6 @@
 //! The sections of the menu, and their pages.
 
+mod account;
 mod agenda;
 mod bindings;
 mod connections;
@@ -9,14 +10,20 @@ mod deaths;
 mod definitions;
 mod exchanges;
 mod flow;
+mod limits;
 mod links;
+mod losses;
 mod messages;
 mod overview;
 mod permissions;
 mod policies;
+mod policy_effects;
 mod publishing;
+mod queue_forms;
 mod queues;
+mod schedule_forms;
 mod schedules;
+mod search;
 mod shovels;
 mod timeline;
 mod topology;
@@ -24,10 +31,12 @@ mod users;
 mod vhosts;
 
 use axum::http::StatusCode;
+use duemq_core::Rights;
 use duemq_management::Role;
 
 use crate::failure::Failure;
 use crate::routes::Routes;
+use crate::view::Inline;
 use crate::visit::Visit;
 
 /// In the order of the menu.
@@ -45,6 +54,11 @@ pub static SECTIONS: &[Section] = &[
     vhosts::SECTION,
     definitions::SECTION,
 ];
+
+/// With those that the menu does not list.
+pub fn all() -> impl Iterator<Item = &'static Section> {
+    SECTIONS.iter().chain([&account::SECTION])
+}
 
 const BROKER: Option<&str> = Some("Broker");
 const ADMINISTRATION: Option<&str> = Some("Administration");
@@ -69,11 +83,23 @@ impl Section {
             format!("Your tags do not give you access to {}.", self.label.to_lowercase())
         } else if self.needs_vhost && visit.vhost.is_empty() {
             "You have no permissions in any virtual host.".to_owned()
-        } else if self.needs_vhost && !visit.vhosts.contains(&visit.vhost) {
-            format!("There is no virtual host {:?} in which you have permissions.", visit.vhost)
+        } else if let Some(asked) = visit.query.given("vhost").filter(|it| self.needs_vhost && *it != visit.vhost) {
+            format!(
+                "There is no virtual host {asked:?} in which you have permissions. The menu leads to {:?}.",
+                visit.vhost
+            )
         } else {
             return None;
         };
         Some(Failure::new(StatusCode::FORBIDDEN, text))
+    }
+
+    /// Why an administrator finds no buttons here.
+    pub fn caveat(&self, visit: &Visit) -> Option<Inline> {
+        let is_shut_out =
+            matches!(visit.rights, Rights::None) && visit.who.has(Role::Administrator) && !visit.vhost.is_empty();
+        let link = Inline::link("Set your permissions", visit.about("/permission", visit.who.name()?));
+        let text = "You have no permissions in this virtual host, so you can neither read messages nor declare here.";
+        (self.needs_vhost && is_shut_out).then(|| Inline::words([text.into(), link]))
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use duemq_core::Right;
 use duemq_management::node::{self, NodeView};
 use duemq_management::overview::{self, Overview};
 use duemq_management::rates::{self, Sample};
@@ -12,7 +13,7 @@ use super::Section;
 use crate::failure::Result;
 use crate::view::chart::{Chart, Series, Unit};
 use crate::view::{Card, Column, Empty, Html, Inline, Page, Table, Tabs, Tile, Tiles, Tone, Width, format, notice};
-use crate::visit::Visit;
+use crate::visit::{Visit, address};
 
 pub const SECTION: Section = Section {
     label: "Overview",
@@ -30,6 +31,7 @@ const WINDOWS: [(&str, u64); 3] = [("2 min", 2), ("10 min", 10), ("1 hour", 60)]
 const LATE_MS: f64 = 100.0;
 /// Lateness is judged over this many of the latest samples, which make a minute.
 const RECENT_SAMPLES: usize = 30;
+const MOST_NOTICES: usize = 10;
 
 async fn show(visit: Arc<Visit>) -> Result<Page> {
     let overview = overview::get(&visit.api, &visit.who).await?;
@@ -62,14 +64,14 @@ fn alarms(visit: &Visit, overview: &Overview) -> Vec<Html> {
             "Disk alarm: publishers are blocked. Free some space, or consume or purge messages.",
         ));
     }
-    if overview.messages_undeliverable > 0 {
-        let text = format!("{} had nowhere to go.", format::counted(overview.messages_undeliverable, "message"));
-        alarms.push(notice(
-            Tone::Warn,
-            Inline::words([text.into(), Inline::link("See why", visit.href("/dead-letters", &[]))]),
-        ));
-    }
-    if overview.object_totals.queues == 0 && overview.messages_delayed == 0 {
+    alarms.extend(overview.undeliverable_by_vhost.iter().take(MOST_NOTICES).map(|(vhost, count)| {
+        let text = format!("{} had nowhere to go in the virtual host", format::counted(*count, "message"));
+        let why = Inline::link("See why", address("/dead-letters", [("vhost", vhost.as_str())]));
+        let words = [text.into(), Inline::code(vhost)].into_iter().chain(visit.vhosts.contains(vhost).then_some(why));
+        notice(Tone::Warn, Inline::words(words))
+    }));
+    if overview.object_totals.queues == 0 && overview.messages_delayed == 0 && visit.rights.allow_some(Right::Configure)
+    {
         let declare = Inline::link("declare a queue", visit.href("/queues/new", &[]));
         let advice = "There are no queues yet. Connect any AMQP 0-9-1 client, or";
         alarms.push(notice(Tone::Accent, Inline::words([advice.into(), declare, "to try things out here.".into()])));
@@ -85,6 +87,7 @@ fn tiles(overview: &Overview, history: Option<&[Sample]>) -> Tiles {
             Some(ms) => {
                 Tile::new("Timer lateness", format::milliseconds(ms), "worst p99, last minute").warn_if(ms > LATE_MS)
             }
+            None if history.is_empty() => Tile::new("Timer lateness", "–", "not measured yet"),
             None => Tile::new("Timer lateness", "–", "nothing due last minute"),
         }
     });

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use duemq_management::policies::{self, NewPolicy, PolicyKind, PolicyView};
-use duemq_management::{Role, login};
+use duemq_management::{Role, login, policy_effects as effects};
 
-use super::{BROKER, Section, links};
+use super::{BROKER, Section, links, policy_effects};
 use crate::failure::Result;
 use crate::routes::{Done, done};
 use crate::view::form::{Field, Form};
@@ -36,10 +36,6 @@ fn kind(visit: &Visit) -> PolicyKind {
     if visit.query.is_set("operator") { PolicyKind::Operator } else { PolicyKind::Ordinary }
 }
 
-fn role(kind: PolicyKind) -> Role {
-    if kind == PolicyKind::Operator { Role::Administrator } else { Role::Policymaker }
-}
-
 async fn list(visit: Arc<Visit>) -> Result<Page> {
     let mut all = Vec::new();
     for kind in [PolicyKind::Ordinary, PolicyKind::Operator] {
@@ -50,6 +46,10 @@ async fn list(visit: Arc<Visit>) -> Result<Page> {
                 .map(|policy| (kind, policy)),
         );
     }
+    let reach = match all.is_empty() {
+        true => Default::default(),
+        false => effects::reach(&visit.api, &visit.who, &visit.vhost).await?,
+    };
     let row = |(kind, PolicyView { name, policy, .. }): &(PolicyKind, PolicyView)| {
         let is_operator = *kind == PolicyKind::Operator;
         let href = |path| visit.href(path, &[("name", name), ("operator", if is_operator { "1" } else { "" })]);
@@ -59,11 +59,11 @@ async fn list(visit: Arc<Visit>) -> Result<Page> {
         ];
         vec![
             Inline::words([Inline::name(name), links::flags([(is_operator, "operator")])]),
-            Inline::code(&policy.pattern),
-            policy.apply_to.replace('_', " ").into(),
+            Inline::lines([Inline::code(&policy.pattern), Inline::muted(policy.apply_to.replace('_', " "))]),
+            policy_effects::reach(&visit, reach.get(&(is_operator, name.clone()))),
             links::pairs(&policy.definition),
             policy.priority.to_string().into(),
-            Inline::words(actions.into_iter().filter(|_| visit.who.has(role(*kind)))),
+            Inline::words(actions.into_iter().filter(|_| visit.who.has(kind.role()))),
         ]
     };
     let texts = ["Name", "Pattern", "Applies to", "Definition"].map(Column::text);
@@ -75,27 +75,30 @@ async fn list(visit: Arc<Visit>) -> Result<Page> {
     let card = visit.list("policy", &visit.page_of(all, |(_, policy)| policy.name.clone())?, columns, row, empty);
     let mut page =
         Page::new("Policies", "Of those that match a name, the one with the highest priority applies").with(card);
-    if visit.who.has(role(PolicyKind::Operator)) {
+    if visit.who.has(PolicyKind::Operator.role()) {
         page = page.action("New operator policy", visit.href("/policy", &[("operator", "1")]), Tone::Neutral);
     }
-    if visit.who.has(role(PolicyKind::Ordinary)) {
+    if visit.who.has(PolicyKind::Ordinary.role()) {
         page = page.action("New policy", visit.href("/policy", &[]), Tone::Accent);
     }
     Ok(page)
 }
 
 async fn ask(visit: Arc<Visit>) -> Result<Form> {
-    login::authorize(&visit.api, &visit.who, role(kind(&visit))).await?;
+    login::authorize(&visit.api, &visit.who, kind(&visit).role()).await?;
     let (mut fields, mut title) = (vec![Field::text("name", "Name").required()], "New policy");
     let [mut pattern, mut subject, mut priority, mut definition]: [String; 4] = Default::default();
     if let Some(name) = visit.query.given("name") {
         let it = policies::get(&visit.api, &visit.who, kind(&visit), &visit.vhost, name).await?.policy;
-        (pattern, subject, priority, definition) =
-            (it.pattern, it.apply_to, it.priority.to_string(), format!("{:#}", it.definition));
+        pattern = if it.pattern.is_empty() { ".*".into() } else { it.pattern };
+        (subject, priority, definition) = (it.apply_to, it.priority.to_string(), links::to_edit(&it.definition));
         (fields, title) = (Vec::new(), "Edit policy");
     }
     fields.extend([
-        Field::text("pattern", "Pattern").initial(pattern).hint(r"A regular expression for names, such as ^orders\."),
+        Field::text("pattern", "Pattern")
+            .required()
+            .initial(pattern)
+            .hint(r"A regular expression for names, such as ^orders\. or .* for all."),
         Field::select("subject", "Applies to", &SUBJECTS).initial(subject),
         Field::text("priority", "Priority").initial(priority).hint("0 if empty."),
         Field::area("definition", "Definition", 6)
@@ -113,19 +116,28 @@ async fn set(visit: Arc<Visit>) -> Result<Done> {
         policies::get(&visit.api, &visit.who, kind(&visit), &visit.vhost, sent.get("name")).await.is_ok(),
     )?;
     let policy = NewPolicy {
-        pattern: sent.get("pattern").into(),
+        pattern: sent.required("pattern", "a pattern, or .* for every name")?.into(),
         apply_to: sent.get("subject").into(),
         priority: sent.number("priority")?.unwrap_or(0),
         definition: sent.object("definition")?.into(),
     };
+    let preview = effects::preview(&visit.api, &visit.who, kind(&visit), &visit.vhost, name, Some(&policy)).await?;
+    let is_idle = policy_effects::preview(&visit, &preview).map(|card| visit.review(card)).transpose()?.is_none();
     policies::set(&visit.api, &visit.who, kind(&visit), &visit.vhost, name, policy).await?;
-    done(visit.href("/policies", &[]), "The policy was saved.")
+    let text = if is_idle { "The policy was saved. It applies to nothing yet." } else { "The policy was saved." };
+    done(visit.href("/policies", &[]), text).map(|done| done.warn_if(is_idle))
 }
 
 async fn ask_delete(visit: Arc<Visit>) -> Result<Form> {
     let name = policies::get(&visit.api, &visit.who, kind(&visit), &visit.vhost, visit.name()).await?.name;
-    let outcome = ["Queues and exchanges lose the settings that".into(), Inline::code(name), "gives them.".into()];
-    Ok(Form::confirm("Delete this policy?", "Delete", outcome).back(visit.href("/policies", &[])))
+    let preview = effects::preview(&visit.api, &visit.who, kind(&visit), &visit.vhost, &name, None).await?;
+    let outcome = [
+        "Queues and exchanges lose the settings that".into(),
+        Inline::code(name),
+        "gives them, and the next policy that matches takes its place.".into(),
+    ];
+    let form = Form::confirm("Delete this policy?", "Delete", outcome);
+    Ok(form.with_all(policy_effects::preview(&visit, &preview)).back(visit.href("/policies", &[])))
 }
 
 async fn delete(visit: Arc<Visit>) -> Result<Done> {

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use duemq_management::messages::{self, Encoding, NewMessage};
 use serde_json::json;
 
-use super::links::exchange_name;
+use super::links::{exchange_name, to_edit};
 use crate::failure::{Failure, Result};
 use crate::input::{Input, Problem};
 use crate::routes::{Done, done};
@@ -17,16 +19,28 @@ pub fn address_fields(visit: &Visit) -> [Field; 2] {
         Field::text("exchange", "Exchange")
             .initial(exchange_name(visit.query.get("exchange")))
             .hint("amq.default routes to the queue that the routing key names."),
-        Field::text("key", "Routing key").initial(visit.query.get("queue")),
+        Field::text("key", "Routing key").known_as(&["routing_key"]).initial(visit.query.get("queue")),
     ]
 }
 
-pub fn content_fields() -> [Field; 4] {
+/// Filled in with a message.
+pub fn content_fields(message: NewMessage) -> [Field; 4] {
+    let NewMessage { mut payload, payload_encoding, mut properties, .. } = message;
+    let headers = properties.as_object_mut().and_then(|all| all.remove("headers")).unwrap_or_default();
+    // A text area would not give these characters back as they were.
+    let is_fragile = payload_encoding == Encoding::String && payload.contains(['\r', '\0']);
+    if is_fragile {
+        payload = BASE64_STANDARD.encode(payload);
+    }
+    let is_binary = is_fragile || payload_encoding == Encoding::Base64;
     [
-        Field::area("payload", "Payload", 6),
-        Field::checkbox("base64", "The payload is binary, written in base64", false),
-        Field::area("headers", "Headers", 2).hint(r#"A JSON object, such as {"tenant": "acme"}."#),
+        Field::area("payload", "Payload", 6).initial(payload),
+        Field::checkbox("base64", "The payload is binary, written in base64", is_binary),
+        Field::area("headers", "Headers", 2)
+            .initial(to_edit(&headers))
+            .hint(r#"A JSON object, such as {"tenant": "acme"}."#),
         Field::area("properties", "Properties", 2)
+            .initial(to_edit(&properties))
             .hint(r#"A JSON object, such as {"content_type": "application/json", "priority": 5}."#),
     ]
 }
@@ -63,7 +77,7 @@ fn origin(visit: &Visit) -> String {
 }
 
 pub async fn ask(visit: Arc<Visit>) -> Result<Form> {
-    let fields: Vec<_> = address_fields(&visit).into_iter().chain(content_fields()).collect();
+    let fields: Vec<_> = address_fields(&visit).into_iter().chain(content_fields(NewMessage::default())).collect();
     Ok(Form::new("Publish a message", "Publish", fields).back(origin(&visit)))
 }
 

@@ -1,17 +1,17 @@
-//! Queues: list, inspect, declare, purge and delete.
+//! The list of queues, and the page of one.
 
 use std::sync::Arc;
 
+use duemq_core::{Right, has_effect};
 use duemq_management::bindings::BindingFilter;
-use duemq_management::queues::{self, DeleteOnly, NewQueue, QueueView, Setting};
-use duemq_management::{MessageStats, Role};
+use duemq_management::queues::{self, QueueView, Setting};
+use duemq_management::{MessageStats, Role, policy_effects};
 use serde_json::Value;
 
-use super::{Section, bindings, connections, links, messages, publishing};
+use super::{Section, bindings, connections, links, messages, publishing, queue_forms};
 use crate::failure::Result;
-use crate::routes::{Done, done};
-use crate::view::form::{Field, Form};
-use crate::view::{Card, Column, Empty, Html, Inline, Page, Table, Tile, Tiles, Tone, format};
+use crate::listing::PAGE_SIZE;
+use crate::view::{Card, Column, Empty, Html, Inline, Page, Table, Tile, Tiles, Tone, format, notice};
 use crate::visit::Visit;
 
 pub const SECTION: Section = Section {
@@ -22,13 +22,11 @@ pub const SECTION: Section = Section {
     role: Role::Management,
     needs_vhost: true,
     routes: |routes| {
-        messages::routes(routes)
-            .page("/queues", list)
-            .page("/queue", show)
-            .form("/queues/new", ask_new, declare)
-            .form("/queue/purge", ask_purge, purge)
-            .form("/queue/delete", ask_delete, delete)
-            .form("/publish", publishing::ask, publishing::publish)
+        messages::routes(queue_forms::routes(routes)).page("/queues", list).page("/queue", show).form(
+            "/publish",
+            publishing::ask,
+            publishing::publish,
+        )
     },
 };
 
@@ -78,11 +76,16 @@ async fn list(visit: Arc<Visit>) -> Result<Page> {
             Inline::muted(format::bytes(queue.message_bytes)),
         ]
     };
-    let new = visit.href("/queues/new", &[]);
-    let empty = Empty::new("No queues yet", "Clients declare their own, or you can declare one here.")
-        .action("Declare a queue", new.clone());
+    let (new, may) = (visit.href("/queues/new", &[]), visit.rights.allow_some(Right::Configure));
+    let empty = Empty::new("No queues yet", "Clients declare their own, or you can declare one here.").action_if(
+        may,
+        "Declare a queue",
+        new.clone(),
+    );
     let card = visit.list("queue", &page, columns, row, empty);
-    Ok(Page::new("Queues", "Sort by Ready to find a backlog").action("New queue", new, Tone::Accent).live([card]))
+    Ok(Page::new("Queues", "Sort by Ready to find a backlog")
+        .action_if(may, "New queue", new, Tone::Accent)
+        .live([card]))
 }
 
 fn tiles(queue: &QueueView) -> Tiles {
@@ -153,6 +156,20 @@ fn settings(visit: &Visit, queue: &QueueView) -> Card {
     Card::new("Settings", table)
 }
 
+/// What somebody may take to be in effect, and is not.
+fn without_effect(visit: &Visit, queue: &QueueView, passed_over: Vec<(String, String)>) -> Vec<Html> {
+    let is_idle = |name: &str| name != "x-queue-type" && !name.strip_prefix("x-").is_some_and(has_effect);
+    let arguments = links::entries(&queue.arguments).filter(|(name, _)| is_idle(name)).map(|(name, _)| {
+        let text = "has no effect in DueMQ. If it should have one, check its spelling.";
+        notice(Tone::Warn, Inline::words(["The argument".into(), Inline::code(name), text.into()]))
+    });
+    let policies = passed_over.into_iter().map(|(name, reason)| {
+        let text = format!("matches this name, but is passed over: {reason}.");
+        notice(Tone::Neutral, Inline::words(["The policy".into(), visit.policy_link(&name), text.into()]))
+    });
+    arguments.take(PAGE_SIZE).chain(policies.take(PAGE_SIZE)).collect()
+}
+
 async fn show(visit: Arc<Visit>) -> Result<Page> {
     let (name, href) = (visit.name(), |path| visit.about(path, visit.name()));
     let detail = queues::get(&visit.api, &visit.who, &visit.vhost, name).await?;
@@ -160,88 +177,22 @@ async fn show(visit: Arc<Visit>) -> Result<Page> {
         duemq_management::bindings::list_of(&visit.api, &visit.who, &visit.vhost, BindingFilter::ToQueue(name.into()))
             .await?;
     let bind = visit.href("/bindings/new", &[("queue", name)]);
+    let passed_over = policy_effects::passed_over(&visit.api, &visit.who, &visit.vhost, name).await?;
+    let may = |right| visit.may_use_queue(right, name);
+    let may_bind = may(Right::Write) && visit.rights.allow_some(Right::Read);
     Ok(Page::new(name, Inline::words(["Queue".into(), features(&detail.queue)]))
-        .action("Browse messages", href("/messages"), Tone::Accent)
-        .action("Publish", visit.href("/publish", &[("queue", name)]), Tone::Neutral)
+        .action_if(may(Right::Read), "Browse messages", href("/messages"), Tone::Accent)
+        .action_if(
+            visit.may_use_exchange(Right::Write, ""),
+            "Publish",
+            visit.href("/publish", &[("queue", name)]),
+            Tone::Neutral,
+        )
         .action("Topology", visit.href("/topology", &[("around", name)]), Tone::Neutral)
-        .action("Purge", href("/queue/purge"), Tone::Bad)
-        .action("Delete", href("/queue/delete"), Tone::Bad)
+        .action_if(may(Right::Read), "Purge", href("/queue/purge"), Tone::Bad)
+        .action_if(may(Right::Configure), "Delete", href("/queue/delete"), Tone::Bad)
         .live::<Html>([tiles(&detail.queue).into(), settings(&visit, &detail.queue).into()])
-        .with(bindings::list(&visit, inbound)?.tool(Inline::Button("Add a binding", bind, Tone::Neutral)))
+        .with_all(without_effect(&visit, &detail.queue, passed_over))
+        .with(bindings::list(&visit, inbound)?.action_if(may_bind, "Add a binding", bind))
         .live([connections::first_consumers(&visit, &detail.consumer_details)]))
-}
-
-async fn ask_new(visit: Arc<Visit>) -> Result<Form> {
-    let fields = [
-        Field::text("name", "Name").required().initial(visit.name()),
-        Field::select(
-            "type",
-            "Type",
-            &[("", "The virtual host's default"), ("classic", "Classic"), ("quorum", "Quorum")],
-        ),
-        Field::checkbox("durable", "Durable: it survives a restart", true),
-        Field::checkbox("auto_delete", "Delete it when its last consumer leaves", false),
-        Field::text("ttl", "Message TTL").hint("How long a message may wait, such as 30s or 15m. No limit if empty."),
-        Field::text("length", "Maximum length").hint("In messages. No limit if empty."),
-        Field::text("target", "Dead-letter exchange")
-            .hint("Gets what expires, overflows or is rejected. amq.default is the default exchange."),
-        Field::text("key", "Dead-letter routing key").hint("Each message keeps its own if this is empty."),
-        Field::area("arguments", "Other arguments", 2).hint(r#"A JSON object, such as {"x-max-priority": 5}."#),
-    ];
-    Ok(Form::new("New queue", "Declare queue", fields).back(visit.href("/queues", &[])))
-}
-
-async fn declare(visit: Arc<Visit>) -> Result<Done> {
-    let sent = &visit.sent;
-    let (name, mut arguments) = (sent.required("name", "a name")?, sent.object("arguments")?);
-    let target = sent.given("target").map(|name| if name == duemq_core::DEFAULT_EXCHANGE { "" } else { name });
-    let given = [
-        ("x-queue-type", sent.given("type").map(Value::from)),
-        ("x-message-ttl", sent.span("ttl")?.map(Value::from)),
-        ("x-max-length", sent.number::<u64>("length")?.map(Value::from)),
-        ("x-dead-letter-exchange", target.map(Value::from)),
-        ("x-dead-letter-routing-key", sent.given("key").map(Value::from)),
-    ];
-    arguments.extend(given.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))));
-    let queue = NewQueue {
-        durable: sent.is_set("durable"),
-        auto_delete: sent.is_set("auto_delete"),
-        arguments: arguments.into(),
-    };
-    let is_new = queues::declare(&visit.api, &visit.who, &visit.vhost, name, queue).await?;
-    done(
-        visit.about("/queue", name),
-        if is_new { "The queue was declared." } else { "This queue exists already, with the same settings." },
-    )
-}
-
-async fn ask_purge(visit: Arc<Visit>) -> Result<Form> {
-    let queue = queues::get(&visit.api, &visit.who, &visit.vhost, visit.name()).await?.queue;
-    let waiting = format::counted(queue.depth.messages_ready + queue.messages_delayed, "waiting message");
-    let outcome = [
-        Inline::code(visit.name()),
-        format!("loses {waiting}. Nothing is dead-lettered. This cannot be undone.").into(),
-    ];
-    Ok(Form::confirm("Purge this queue?", "Purge", outcome).back(visit.about("/queue", visit.name())))
-}
-
-async fn purge(visit: Arc<Visit>) -> Result<Done> {
-    let count = queues::purge(&visit.api, &visit.who, &visit.vhost, visit.name()).await?;
-    done(visit.about("/queue", visit.name()), format!("Purged {}.", format::counted(count, "message")))
-}
-
-async fn ask_delete(visit: Arc<Visit>) -> Result<Form> {
-    let queue = queues::get(&visit.api, &visit.who, &visit.vhost, visit.name()).await?.queue;
-    let (messages, consumers) =
-        (format::counted(queue.depth.messages, "message"), format::counted(queue.consumers as u64, "consumer"));
-    let outcome = [
-        Inline::code(visit.name()),
-        format!("goes, with its {messages}, its {consumers} and its bindings. This cannot be undone.").into(),
-    ];
-    Ok(Form::confirm("Delete this queue?", "Delete", outcome).back(visit.about("/queue", visit.name())))
-}
-
-async fn delete(visit: Arc<Visit>) -> Result<Done> {
-    queues::delete(&visit.api, &visit.who, &visit.vhost, visit.name(), DeleteOnly::default()).await?;
-    done(visit.href("/queues", &[]), "The queue was deleted.")
 }

@@ -1,12 +1,14 @@
-//! Shovels: their state, and adding, restarting and deleting one.
+//! Shovels: their state, and adding, editing, restarting and deleting one.
 
 use std::sync::Arc;
 
 use duemq_management::{Role, parameters};
-use duemq_shovel::{COMPONENT, ShovelStatus};
+use duemq_shovel::{COMPONENT, ShovelStatus, Uri};
+use serde_json::json;
 
-use super::{ADMINISTRATION, Section};
+use super::{ADMINISTRATION, Section, links};
 use crate::failure::Result;
+use crate::input::Problem;
 use crate::routes::{Done, done};
 use crate::view::form::{Field, Form};
 use crate::view::{Column, Empty, Inline, Page, Tone};
@@ -20,7 +22,7 @@ pub const SECTION: Section = Section {
     role: Role::Policymaker,
     needs_vhost: true,
     routes: |routes| {
-        let routes = routes.page("/shovels", list).form("/shovel", ask, add);
+        let routes = routes.page("/shovels", list).form("/shovel", ask, set);
         routes.form("/shovel/restart", ask_restart, restart).form("/shovel/delete", ask_delete, delete)
     },
 };
@@ -31,7 +33,10 @@ fn end(uri: &str, queue: &Option<String>, exchange: &Option<String>) -> Inline {
         (_, Some(exchange)) => Inline::words(["exchange".into(), Inline::name(exchange)]),
         _ => "each message's own exchange".into(),
     };
-    Inline::lines([place, Inline::muted(Inline::name(if uri == "amqp://" { "this broker" } else { uri }))])
+    Inline::lines([
+        place,
+        Inline::muted(Inline::name(if uri == "amqp://" { "amqp:// (the virtual host /)" } else { uri })),
+    ])
 }
 
 fn state(shovel: &ShovelStatus) -> Inline {
@@ -59,6 +64,7 @@ async fn list(visit: Arc<Visit>) -> Result<Page> {
             Inline::count(it.forwarded),
             Inline::count(it.set_aside),
             Inline::words([
+                Inline::Button("Edit", visit.about("/shovel", &it.name), Tone::Neutral),
                 Inline::Button("Restart", visit.about("/shovel/restart", &it.name), Tone::Neutral),
                 Inline::Button("Delete", visit.about("/shovel/delete", &it.name), Tone::Bad),
             ]),
@@ -73,30 +79,58 @@ async fn list(visit: Arc<Visit>) -> Result<Page> {
     Ok(page.action("New shovel", visit.href("/shovel", &[]), Tone::Accent).live([card]))
 }
 
+/// The keys that have a field of their own.
+const KEYS: [&str; 5] = ["src-uri", "src-queue", "dest-uri", "dest-queue", "dest-exchange"];
+
 async fn ask(visit: Arc<Visit>) -> Result<Form> {
-    const URI: &str = "amqp:// is this broker's virtual host /, amqp:///shop another of them, \
-                       and amqps://user:password@host/vhost another broker.";
-    // A URI may have a password in it, which a refused form must not send back.
-    let fields = [
-        Field::text("name", "Name").required(),
-        Field::password("src-uri", "Source URI").required().autocomplete("off").hint(URI),
-        Field::text("src-queue", "Source queue").required(),
-        Field::password("dest-uri", "Destination URI").required().autocomplete("off"),
-        Field::text("dest-queue", "Destination queue"),
-        Field::text("dest-exchange", "Destination exchange").hint("In place of a queue. Routing keys are kept."),
-        Field::area("more", "Further keys", 3).hint(r#"As JSON, such as {"src-delete-after": "queue-length"}"#),
-    ];
-    Ok(Form::new("New shovel", "Add shovel", fields).back(visit.href("/shovels", &[])))
+    let own = Uri::local(&visit.vhost);
+    let (title, submit, mut fields, mut value) = match visit.query.given("name") {
+        Some(name) => {
+            let stored = parameters::get(&visit.api, &visit.who, COMPONENT, &visit.vhost, name).await?;
+            ("Edit shovel", "Save shovel", Vec::new(), stored.value)
+        }
+        None => {
+            let name = Field::text("name", "Name").required();
+            ("New shovel", "Add shovel", vec![name], json!({"src-uri": own, "dest-uri": own}))
+        }
+    };
+    // An empty name and a list of URIs cannot be written in a field, and stay among the further keys.
+    let mut field = |key: &'static [&'static str], label| {
+        let text = value[key[0]].as_str().unwrap_or_default().to_owned();
+        value.as_object_mut().filter(|_| !text.is_empty()).map(|all| all.remove(key[0]));
+        Field::text(key[0], label).known_as(key).initial(text)
+    };
+    let uris = format!("{own} is this virtual host, and amqps://user:password@host/vhost another broker.");
+    fields.extend([
+        field(&KEYS[..1], "Source URI").masked(Uri::without_password).hint(uris),
+        field(&KEYS[1..2], "Source queue"),
+        field(&KEYS[2..3], "Destination URI").masked(Uri::without_password),
+        field(&KEYS[3..4], "Destination queue"),
+        field(&KEYS[4..], "Destination exchange").hint("In place of a queue. Routing keys are kept."),
+    ]);
+    let more = Field::area("more", "Further keys", 3).initial(links::to_edit(&value));
+    fields.push(more.hint(r#"As JSON, such as {"src-delete-after": "queue-length"}"#));
+    let lead = visit.query.given("name").map(|name| {
+        let text = match visit.who.has(Role::Administrator) {
+            true => "restarts with your permissions. A URI that stays as it is keeps its password.",
+            false => "restarts with your permissions. Give each password again in place of ****.",
+        };
+        Inline::words([Inline::code(name), text.into()])
+    });
+    Ok(Form::new(title, submit, fields).lead(lead.unwrap_or_default()).back(visit.href("/shovels", &[])))
 }
 
-async fn add(visit: Arc<Visit>) -> Result<Done> {
+async fn set(visit: Arc<Visit>) -> Result<Done> {
     let name = visit.name_or_new(all(&visit).await?.iter().any(|shovel| shovel.name == visit.sent.get("name")))?;
     let mut definition = visit.sent.object("more")?;
-    for key in ["src-uri", "src-queue", "dest-uri", "dest-queue", "dest-exchange"] {
+    for key in KEYS {
         definition.extend(visit.sent.given(key).map(|value| (key.into(), value.into())));
     }
+    if !definition.contains_key("src-exchange") && !definition.contains_key("src-queue") {
+        return Err(Problem::at("src-queue", "Enter a source queue.").into());
+    }
     parameters::set(&visit.api, &visit.who, COMPONENT, &visit.vhost, name, &definition.into()).await?;
-    done(visit.href("/shovels", &[]), "The shovel was added.")
+    done(visit.href("/shovels", &[]), "The shovel was saved.")
 }
 
 async fn ask_restart(visit: Arc<Visit>) -> Result<Form> {

@@ -1,7 +1,8 @@
-//! What falls due when: a chart, the schedules in due order, and a search by id.
+//! What falls due when: a chart, and the schedules in due order.
 
 use std::sync::Arc;
 
+use duemq_core::Right;
 use duemq_management::exchanges::ExchangeView;
 use duemq_management::schedules::{ScheduleView, SchedulesQuery};
 use duemq_management::timeline::{self, TimelineQuery};
@@ -9,10 +10,10 @@ use duemq_management::{Error, Role};
 
 use super::agenda::{self, Agenda};
 use super::links::exchange_name;
-use super::{Section, schedules};
+use super::{Section, schedule_forms, schedules, search};
 use crate::failure::Result;
 use crate::view::chart::Chart;
-use crate::view::{Card, Column, Empty, Html, Inline, Page, Search, Show, Table, Tabs, Tone, Width, format, notice};
+use crate::view::{Card, Column, Empty, Html, Inline, Page, Show, Table, Tabs, Tone, Width, format, notice};
 use crate::visit::Visit;
 
 pub const SECTION: Section = Section {
@@ -22,7 +23,9 @@ pub const SECTION: Section = Section {
     path: "/timeline",
     role: Role::Management,
     needs_vhost: true,
-    routes: |routes| schedules::routes(routes.page("/timeline", show).page("/timeline/find", find)),
+    routes: |routes| {
+        schedules::routes(schedule_forms::routes(routes)).page("/timeline", show).other("/timeline/find", search::find)
+    },
 };
 
 /// A label, its name in an address, the milliseconds in a bar, and the number of bars.
@@ -35,7 +38,7 @@ const WINDOWS: [(&str, &str, u64, u64); 4] = [
 const HOLDERS_SHOWN: usize = 5;
 
 async fn show(visit: Arc<Visit>) -> Result<Page> {
-    let (exchange, holders) = (visit.query.given("exchange"), agenda::holders(&visit).await?);
+    let (exchange, holders) = (visit.query.given("exchange"), agenda::holders(&visit, Some(&visit.vhost)).await?);
     let (from, to) = (visit.query.number("from")?, visit.query.number("to")?);
     let range =
         SchedulesQuery { from, to, cursor: visit.query.given("cursor").map(String::from), ..Default::default() };
@@ -43,7 +46,8 @@ async fn show(visit: Arc<Visit>) -> Result<Page> {
         Some(exchange) => agenda::of_one(&visit, exchange, range).await?,
         None => agenda::of_all(&visit, &holders, range).await?,
     };
-    let mut list = Card::new("In due order", table(&visit, &agenda));
+    let left_out = timeline::left_out(&visit.api, &visit.who, &visit.vhost).await?;
+    let mut list = Card::new("In due order", table(&visit, &agenda, left_out > 0));
     if let Some((from, to)) = from.zip(to) {
         let [from, to] = [from, to].map(|time| Inline::time(time, Show::Full));
         let all = Inline::link("Show all times", visit.here(&[("from", ""), ("to", ""), ("cursor", "")]));
@@ -66,17 +70,14 @@ async fn show(visit: Arc<Visit>) -> Result<Page> {
         None => "Delayed and scheduled messages that are not due yet".into(),
     };
     let new = visit.href("/schedules/new", &[("exchange", exchange.unwrap_or_default())]);
-    let page = Page::new("Timeline", lead).tool(search(&visit)).action("New schedule", new, Tone::Accent);
-    let top = [chart(&visit).await?, holder_list(&visit, &holders).into()];
+    let page = Page::new("Timeline", lead).tool(search::field(&visit));
+    let page = page.action_if(visit.rights.allow_some(Right::Write), "New schedule", new, Tone::Accent);
+    let top =
+        [chart(&visit, if exchange.is_some() { 0 } else { left_out }).await?, holder_list(&visit, &holders).into()];
     Ok(page.live(top).live(unfinished.chain([list.into()])))
 }
 
-fn search(visit: &Visit) -> Search {
-    let (kept, value) = (visit.kept(&[]), visit.query.get("id").to_owned());
-    Search { path: "/timeline/find", kept, name: "id", value, label: "Schedule id", submit: "Find" }
-}
-
-async fn chart(visit: &Visit) -> Result<Html> {
+async fn chart(visit: &Visit, left_out: u64) -> Result<Html> {
     let (_, window, step, bars) =
         WINDOWS.into_iter().find(|it| it.1 == visit.query.get("window")).unwrap_or(WINDOWS[1]);
     let query = TimelineQuery { from: None, step: Some(step), buckets: Some(bars) };
@@ -87,20 +88,30 @@ async fn chart(visit: &Visit) -> Result<Html> {
             }
             timeline => timeline?,
         };
-    let chart = Chart::bars(timeline.from..timeline.from + step * bars, "In all", &timeline.counts, |bar| {
+    let name = if left_out > 0 { "Counted here" } else { "Due in this time" };
+    let chart = Chart::bars(timeline.from..timeline.from + step * bars, name, &timeline.counts, |bar| {
         visit.here(&[("from", &bar.start.to_string()), ("to", &(bar.end - 1).to_string()), ("cursor", "")])
     });
     let tabs = WINDOWS.map(|(label, own, ..)| (label, visit.here(&[("window", own)]), own == window));
-    let card =
-        Card::new(format!("Due in the next {window}"), chart).note(format!("Each bar is {}", format::span(step)));
+    let mut note = format!("Each bar is {}", format::span(step));
+    if left_out > 0 {
+        let count = format::counted(left_out, "message");
+        note += &format!(". It leaves out {count} at exchanges of which you may read only a part, or nothing.");
+    }
+    let card = Card::new(format!("Due in the next {window}"), chart).note(note);
     Ok(card.tool(Tabs(tabs.into())).width(Width::TwoThirds).into())
 }
 
 fn holder_list(visit: &Visit, holders: &[ExchangeView]) -> Card {
-    let rows = holders.iter().take(HOLDERS_SHOWN).map(|holder| {
+    let names: Vec<_> = holders.iter().take(HOLDERS_SHOWN).map(|holder| exchange_name(&holder.name)).collect();
+    let rows = holders.iter().zip(format::distinct(&names, 24)).map(|(holder, label)| {
         let name = exchange_name(&holder.name);
+        let may_read = holder.name.is_empty() || visit.may_use_exchange(Right::Read, name);
         let only = visit.href("/timeline", &[("exchange", name), ("window", visit.query.get("window"))]);
-        vec![Inline::link(format::shortened(name, 24), only), Inline::count(holder.messages_delayed)]
+        vec![
+            if may_read { Inline::link(label, only) } else { Inline::name(label) },
+            Inline::count(holder.messages_delayed),
+        ]
     });
     let empty = Empty::new("None", "Any exchange can hold a message.");
     let card = Card::new("By exchange", Table::new([Column::text("Exchange"), Column::number("Held")], rows, empty));
@@ -110,11 +121,10 @@ fn holder_list(visit: &Visit, holders: &[ExchangeView]) -> Card {
     card.note(Inline::words([total.into()].into_iter().chain(more))).width(Width::Third)
 }
 
-fn table(visit: &Visit, agenda: &Agenda) -> Table {
+fn table(visit: &Visit, agenda: &Agenda, is_partial: bool) -> Table {
     let row = |(exchange, item): &(String, ScheduleView)| {
-        let href = |path| visit.href(path, &[("exchange", exchange), ("id", &item.id)]);
         vec![
-            Inline::link(schedules::label(&item.id), href("/schedule")),
+            Inline::link(schedules::label(&item.id), schedules::href(visit, "/schedule", exchange, item)),
             Inline::time(item.due, Show::Countdown),
             Inline::muted(Inline::time(item.due, Show::Full)),
             visit.exchange_link(exchange),
@@ -124,6 +134,8 @@ fn table(visit: &Visit, agenda: &Agenda) -> Table {
     };
     let empty = if visit.query.is_set("from") || visit.query.is_set("cursor") {
         Empty::new("Nothing more is due here", "What was here has fired, or was moved or cancelled.")
+    } else if is_partial {
+        Empty::new("Nothing that you may read", "Your permissions hide the schedules that there are.")
     } else {
         let header = Inline::code("x-opt-delivery-delay");
         Empty::new(
@@ -134,33 +146,14 @@ fn table(visit: &Visit, agenda: &Agenda) -> Table {
                 "to any exchange, or create a schedule here.".into(),
             ]),
         )
-        .action("Create a schedule", visit.href("/schedules/new", &[]))
+        .action_if(
+            visit.rights.allow_some(Right::Write),
+            "Create a schedule",
+            visit.href("/schedules/new", &[]),
+        )
     };
     let columns = ["Id", "Due", "At", "Exchange", "Routing key", "Repeats"].map(Column::text);
     let mut table = Table::new(columns, agenda.items.iter().map(row), empty);
     visit.turn_pages(&mut table, agenda.next.as_deref());
     table
-}
-
-/// An id is unique only within an exchange, so there may be several.
-async fn find(visit: Arc<Visit>) -> Result<Page> {
-    let (id, mut found) = (visit.query.get("id"), Agenda::default());
-    for holder in agenda::holders(&visit).await? {
-        let exchange = exchange_name(&holder.name);
-        // Space around a pasted id is most likely not a part of it.
-        for id in [id].into_iter().chain(Some(id.trim()).filter(|trimmed| *trimmed != id)) {
-            match duemq_management::schedules::get(&visit.api, &visit.who, &visit.vhost, exchange, id).await {
-                Ok(detail) => found.items.push((exchange.to_owned(), detail.schedule)),
-                Err(Error::Missing(_) | Error::Forbidden(_) | Error::NotFound(_)) => {}
-                Err(error) => return Err(error.into()),
-            }
-        }
-    }
-    let page =
-        Page::new("Find a schedule", Inline::words(["With the id".into(), Inline::code(id)])).tool(search(&visit));
-    Ok(match found.items.as_slice() {
-        [] => page.with(notice(Tone::Warn, "No exchange that you may read holds a message with exactly this id. It has fired, was cancelled, or was never scheduled.")),
-        [(exchange, only)] => schedules::page(&visit, exchange, &only.id).await?,
-        _ => page.with(Card::new("At several exchanges", table(&visit, &found))),
-    })
 }

@@ -3,13 +3,13 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use duemq_core::Right;
 use duemq_management::Role;
 use duemq_management::queues::QueueView;
 use duemq_wire::printable;
 use serde_json::Value;
 
 use super::flow::{Fault, Flow, Outlet, Place, Survey, Way, spread};
-use super::links::exchange_name;
 use super::queues::setting;
 use super::{Section, exchanges};
 use crate::failure::Result;
@@ -81,19 +81,14 @@ async fn show(visit: Arc<Visit>) -> Result<Page> {
     })
 }
 
-fn name<'a>(place: Place<'a>) -> &'a str {
-    let (Place::Exchange(name) | Place::Queue(name)) = place;
-    exchange_name(name)
-}
-
 /// What has exactly this name, or else the first that has it as a part.
 fn starts<'a>(flow: &Flow<'a>, wanted: &str) -> Vec<Place<'a>> {
     let all =
         || flow.exchanges.keys().map(|it| Place::Exchange(it)).chain(flow.queues.keys().map(|it| Place::Queue(it)));
     let (exact, part) =
-        (all().filter(|place| name(*place) == wanted).collect::<Vec<_>>(), wanted.trim().to_lowercase());
+        (all().filter(|place| place.name() == wanted).collect::<Vec<_>>(), wanted.trim().to_lowercase());
     if exact.is_empty() {
-        all().filter(|place| name(*place).to_lowercase().contains(&part)).min().into_iter().collect()
+        all().filter(|place| place.name().to_lowercase().contains(&part)).min().into_iter().collect()
     } else {
         exact
     }
@@ -152,7 +147,12 @@ fn node(visit: &Visit, flow: &Flow, place: Place) -> Node {
         Place::Queue(_) => (NodeKind::Missing, vec!["missing queue".into()], None),
         Place::Exchange(_) => (NodeKind::Missing, vec!["missing exchange".into()], None),
     };
-    Node { kind, name: printable(name(place).as_bytes()), notes, href: path.map(|path| visit.about(path, name(place))) }
+    Node {
+        kind,
+        name: printable(place.name().as_bytes()),
+        notes,
+        href: path.map(|path| visit.about(path, place.name())),
+    }
 }
 
 fn picture<'a>(visit: &Visit, flow: &Flow<'a>, places: &[Place<'a>]) -> Card {
@@ -166,6 +166,7 @@ fn picture<'a>(visit: &Visit, flow: &Flow<'a>, places: &[Place<'a>]) -> Card {
             (Way::Alternate, _) => ("if unroutable".into(), Tone::Neutral),
             (Way::DeadLetter, count) => match fault(*from) {
                 Some(Fault::NoRoute(_)) => ("no route".into(), Tone::Bad),
+                Some(Fault::Loop) => ("only back".into(), Tone::Bad),
                 fault => {
                     (if count == 0 { "dead letters".into() } else { key }, fault.map_or(Tone::Warn, |_| Tone::Bad))
                 }
@@ -179,7 +180,7 @@ fn picture<'a>(visit: &Visit, flow: &Flow<'a>, places: &[Place<'a>]) -> Card {
         neighbours.filter(|place| !index.contains_key(place)).count() + edges.len().saturating_sub(MOST_ARROWS);
     edges.truncate(MOST_ARROWS);
     let graph = Graph::new(places.iter().map(|place| node(visit, flow, *place)).collect(), &edges);
-    let card = Card::new(format!("Around {}", format::shortened(&printable(name(places[0]).as_bytes()), 60)), graph);
+    let card = Card::new(format!("Around {}", format::shortened(&printable(places[0].name().as_bytes()), 60)), graph);
     if hidden == 0 {
         card
     } else {
@@ -190,45 +191,43 @@ fn picture<'a>(visit: &Visit, flow: &Flow<'a>, places: &[Place<'a>]) -> Card {
     }
 }
 
+/// What is wrong, and the button that mends it.
+fn explain(visit: &Visit, exchange: &str, fault: Fault) -> [Inline; 2] {
+    let badge = |text| Inline::badge(text, Tone::Bad);
+    let bind = |key| {
+        let is_allowed = !exchange.is_empty() && visit.may_use_exchange(Right::Read, exchange);
+        let href = visit.href("/bindings/new", &[("exchange", exchange), ("key", key)]);
+        Inline::button_if(is_allowed && visit.rights.allow_some(Right::Write), "Add a binding", href, Tone::Neutral)
+    };
+    match fault {
+        Fault::NoExchange => {
+            let (is_allowed, href) =
+                (visit.may_use_exchange(Right::Configure, exchange), visit.about("/exchanges/new", exchange));
+            let problem = Inline::words([badge("Missing"), "There is no exchange".into(), Inline::code(exchange)]);
+            [problem, Inline::button_if(is_allowed, "Declare it", href, Tone::Neutral)]
+        }
+        Fault::NoRoute(key) => {
+            let (what, key) = (key.map_or("anything".into(), Inline::code), key.unwrap_or_default());
+            let problem =
+                Inline::words([badge("No route"), visit.exchange_link(exchange), "has no queue for".into(), what]);
+            let is_allowed = visit.may_use_queue(Right::Configure, key);
+            let declare =
+                Inline::button_if(is_allowed, "Declare the queue", visit.about("/queues/new", key), Tone::Neutral);
+            [problem, if exchange.is_empty() { declare } else { bind(key) }]
+        }
+        Fault::Loop => {
+            let text =
+                "leads only back to this queue. What is rejected returns at once, and the rest is undeliverable.";
+            [Inline::words([badge("Loop"), visit.exchange_link(exchange), text.into()]), bind("")]
+        }
+    }
+}
+
 /// The dead-letter settings that lead nowhere, among those that are `wanted`.
 pub fn faults(visit: &Visit, flow: &Flow, wanted: impl Fn(&Outlet) -> bool) -> Option<Card> {
     let faulty: Vec<_> = flow.outlets.iter().filter(|it| wanted(it)).filter_map(|it| Some((it, it.fault?))).collect();
     let rows = faulty.iter().take(MOST_FAULTS).map(|(Outlet { queue, exchange, .. }, fault)| {
-        let (problem, remedy) = match fault {
-            Fault::NoExchange => (
-                Inline::words([
-                    Inline::badge("Missing", Tone::Bad),
-                    "There is no exchange".into(),
-                    Inline::code(exchange),
-                ]),
-                Inline::Button("Declare it", visit.about("/exchanges/new", exchange), Tone::Neutral),
-            ),
-            Fault::NoRoute(key) => {
-                let what = key.map_or("anything".into(), Inline::code);
-                let remedy = match *exchange {
-                    "" => Inline::Button(
-                        "Declare the queue",
-                        visit.about("/queues/new", key.unwrap_or_default()),
-                        Tone::Neutral,
-                    ),
-                    name => Inline::Button(
-                        "Add a binding",
-                        visit.href("/bindings/new", &[("exchange", name), ("key", key.unwrap_or_default())]),
-                        Tone::Neutral,
-                    ),
-                };
-                (
-                    Inline::words([
-                        Inline::badge("No route", Tone::Bad),
-                        visit.exchange_link(exchange),
-                        "has no queue for".into(),
-                        what,
-                    ]),
-                    remedy,
-                )
-            }
-        };
-        vec![visit.queue_link(&queue.name), problem, remedy]
+        [visit.queue_link(&queue.name)].into_iter().chain(explain(visit, exchange, *fault)).collect()
     });
     let table = Table::new([Column::text("Queue"), Column::text("Problem"), Column::ACTIONS], rows, Empty::new("", ""));
     let cut = if faulty.len() > MOST_FAULTS { format!(" These are the first {MOST_FAULTS}.") } else { String::new() };

@@ -3,15 +3,17 @@
 use std::sync::Arc;
 
 use duemq_management::Role;
+use duemq_management::limits::Limit;
 use duemq_management::users::{self, NewUser, UserView};
 use duemq_wire::printable;
 
-use super::{ADMINISTRATION, Section, permissions};
+use super::account::read_password;
+use super::{ADMINISTRATION, Section, limits, permissions};
 use crate::failure::Result;
-use crate::input::Problem;
+use crate::input::{Input, Problem};
 use crate::routes::{Done, done};
 use crate::view::form::{Field, Form};
-use crate::view::{Column, Empty, Inline, Page, Tone, format};
+use crate::view::{Card, Column, Empty, Facts, Inline, Page, Tone, format};
 use crate::visit::Visit;
 
 pub const SECTION: Section = Section {
@@ -22,11 +24,12 @@ pub const SECTION: Section = Section {
     role: Role::Administrator,
     needs_vhost: false,
     routes: |routes| {
-        permissions::routes(routes).page("/users", list).page("/user", show).form("/user/edit", ask, set).form(
-            "/user/delete",
-            ask_delete,
-            delete,
-        )
+        permissions::routes(routes)
+            .page("/users", list)
+            .page("/user", show)
+            .form("/user/edit", ask, set)
+            .form("/user/limits", limits::ask_of_user, limits::set_of_user)
+            .form("/user/delete", ask_delete, delete)
     },
 };
 
@@ -58,38 +61,58 @@ async fn list(visit: Arc<Visit>) -> Result<Page> {
 
 async fn show(visit: Arc<Visit>) -> Result<Page> {
     let user = users::get(&visit.api, &visit.who, visit.name()).await?;
+    let limits =
+        Card::new("Limits", Facts::default().with("At most", limits::summary(Limit::OF_USER, Some(&user.limits))));
     Ok(Page::new(&user.name, Inline::words(["User".into(), tags(&user)]))
         .action("Change password or tags", visit.about("/user/edit", &user.name), Tone::Neutral)
         .action("Delete", visit.about("/user/delete", &user.name), Tone::Bad)
-        .with_all(permissions::cards(&visit).await?))
+        .with_all(permissions::cards(&visit).await?)
+        .with(limits.tool(Inline::Button("Set limits", visit.about("/user/limits", &user.name), Tone::Neutral))))
+}
+
+/// Each with what it opens.
+const TAGS: [(&str, &str); 5] = [
+    ("management", "The console and the API, for the user's own virtual hosts. An application needs no tag."),
+    ("policymaker", "Also policies and shovels."),
+    ("monitoring", "Also all connections, charts and nodes."),
+    ("administrator", "Everything, users and permissions included."),
+    ("impersonator", "Publishing with another user's name as user_id."),
+];
+
+fn tag_fields(own: &[String]) -> impl Iterator<Item = Field> {
+    let others: Vec<_> = own.iter().map(String::as_str).filter(|tag| TAGS.iter().all(|it| it.0 != *tag)).collect();
+    let others = Field::text("tags", "Other tags").initial(others.join(", "));
+    let choices = TAGS.map(|(tag, hint)| Field::checkbox(tag, tag, own.iter().any(|it| it == tag)).hint(hint));
+    choices.into_iter().chain([others.hint("With commas between them. They mean nothing to DueMQ.")])
+}
+
+fn read_tags(sent: &Input) -> Result<Vec<String>> {
+    let is_known = |word: &&str| TAGS.iter().any(|(tag, _)| tag.eq_ignore_ascii_case(word));
+    if let Some(tag) = sent.get("tags").split([',', ' ', ';']).find(is_known) {
+        return Err(Problem::at("tags", format!("Take “{tag}” out of the other tags, and tick it above.")).into());
+    }
+    let others = sent.get("tags").split(',').map(str::trim).filter(|tag| !tag.is_empty());
+    Ok(TAGS.iter().map(|it| it.0).filter(|tag| sent.is_set(tag)).chain(others).map(String::from).collect())
 }
 
 async fn ask(visit: Arc<Visit>) -> Result<Form> {
-    let (password, again) = (Field::password("password", "Password"), Field::password("again", "Password again"));
-    let tags = Field::text("tags", "Tags").hint(
-        "With commas between them: management, policymaker, monitoring or administrator. An application needs none.",
-    );
+    let (password, again) =
+        (Field::password("password", "Password"), Field::password("password_again", "Password again"));
     let Some(name) = visit.query.given("name") else {
-        let fields = [Field::text("name", "Name").required(), password.required(), again.required(), tags];
+        let mut fields = vec![Field::text("name", "Name").required(), password.required(), again.required()];
+        fields.extend(tag_fields(&[]));
         return Ok(Form::new("New user", "Add user", fields).back(visit.href("/users", &[])));
     };
-    let user = users::get(&visit.api, &visit.who, name).await?;
-    let fields = [
-        password.hint("Leave it empty to keep the present one. A new one signs the user out."),
-        again,
-        tags.initial(user.tags.join(", ")),
-    ];
+    let mut fields =
+        vec![password.hint("Leave it empty to keep the present one. A new one signs the user out."), again];
+    fields.extend(tag_fields(&users::get(&visit.api, &visit.who, name).await?.tags));
     Ok(Form::new("Change a user", "Save user", fields).lead(Inline::name(name)).back(visit.about("/user", name)))
 }
 
 async fn set(visit: Arc<Visit>) -> Result<Done> {
     let sent = &visit.sent;
     let name = visit.name_or_new(users::get(&visit.api, &visit.who, sent.get("name")).await.is_ok())?;
-    if sent.get("password") != sent.get("again") {
-        return Err(Problem::at("password", "The two passwords differ. Enter them again.").into());
-    }
-    let tags = sent.get("tags").split(',').map(str::trim).filter(|tag| !tag.is_empty()).map(String::from).collect();
-    let user = NewUser { password: sent.given("password").map(String::from), tags: Some(tags), ..NewUser::default() };
+    let user = NewUser { password: read_password(sent)?, tags: Some(read_tags(sent)?), ..NewUser::default() };
     users::set(&visit.api, &visit.who, name, user).await?;
     done(visit.about("/user", name), "The user was saved.")
 }

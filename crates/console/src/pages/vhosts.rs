@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use duemq_management::Role;
+use duemq_management::limits::{Limit, of_vhosts};
 use duemq_management::vhosts::{self, NewVhost, VhostView};
+use duemq_management::{ListQuery, Role, exchanges, queues};
 
-use super::{ADMINISTRATION, Section};
+use super::losses::Stock;
+use super::{ADMINISTRATION, Section, limits};
 use crate::failure::Result;
 use crate::routes::{Done, done};
 use crate::view::form::{Field, Form};
@@ -19,28 +21,41 @@ pub const SECTION: Section = Section {
     path: "/vhosts",
     role: Role::Administrator,
     needs_vhost: false,
-    routes: |routes| routes.page("/vhosts", list).form("/vhost", ask, set).form("/vhost/delete", ask_delete, delete),
+    routes: |routes| {
+        let routes = routes.page("/vhosts", list).form("/vhost", ask, set).form("/vhost/delete", ask_delete, delete);
+        routes.form("/vhost/limits", limits::ask_of_vhost, limits::set_of_vhost)
+    },
 };
 
 async fn list(visit: Arc<Visit>) -> Result<Page> {
     let page = visit.page_of(vhosts::list(&visit.api, &visit.who).await?, |vhost| vhost.name.clone())?;
+    let limited = of_vhosts(&visit.api, &visit.who, None).await?;
     let row = |it: &VhostView| {
         let href = |path| visit.about(path, &it.name);
         vec![
             Inline::link(&it.name, address("/queues", [("vhost", it.name.as_str())])),
             Inline::name(&it.about.description),
             it.about.default_queue_type.into(),
+            limits::summary(Limit::OF_VHOST, limited.iter().find(|own| own.vhost == it.name).map(|own| &own.value)),
             Inline::count(it.depth.messages_ready),
             Inline::count(it.depth.messages_unacknowledged),
             Inline::words([
                 Inline::Button("Edit", href("/vhost"), Tone::Neutral),
-                Inline::Button("Delete", href("/vhost/delete"), Tone::Bad),
+                Inline::Button("Limits", href("/vhost/limits"), Tone::Neutral),
+                Inline::button_if(!it.about.protected_from_deletion, "Delete", href("/vhost/delete"), Tone::Bad),
             ]),
         ]
     };
     let (text, number) = (Column::text, Column::number);
-    let columns =
-        [text("Name"), text("Description"), text("Queue type"), number("Ready"), number("Unacked"), Column::ACTIONS];
+    let columns = [
+        text("Name"),
+        text("Description"),
+        text("Queue type"),
+        text("Limits"),
+        number("Ready"),
+        number("Unacked"),
+        Column::ACTIONS,
+    ];
     let card = visit.list(
         "virtual host",
         &page,
@@ -79,10 +94,14 @@ async fn set(visit: Arc<Visit>) -> Result<Done> {
 }
 
 async fn ask_delete(visit: Arc<Visit>) -> Result<Form> {
-    let messages =
-        format::counted(vhosts::get(&visit.api, &visit.who, visit.name()).await?.depth.messages, "queued message");
+    let (who, vhost, all) = (&visit.who, Some(visit.name()), ListQuery::default());
+    let queues = queues::list(&visit.api, who, vhost, &all).await?.items;
+    let held = exchanges::list(&visit.api, who, vhost, &all).await?.items.iter().map(|it| it.messages_delayed).sum();
     let loss = format!(
-        "goes, with its {messages} and all its schedules, queues, exchanges and policies. This cannot be undone."
+        "goes, with {}, {} and all its exchanges, policies and shovels. The queues hold {}. This cannot be undone.",
+        format::counted(queues.len() as u64, "queue"),
+        format::counted(held, "schedule"),
+        Stock::of(&queues).in_words().unwrap_or("no message".into()),
     );
     Ok(Form::confirm("Delete this virtual host?", "Delete", [Inline::code(visit.name()), loss.into()])
         .back(visit.href("/vhosts", &[])))
@@ -90,5 +109,5 @@ async fn ask_delete(visit: Arc<Visit>) -> Result<Form> {
 
 async fn delete(visit: Arc<Visit>) -> Result<Done> {
     vhosts::delete(&visit.api, &visit.who, visit.name()).await?;
-    done("/vhosts".into(), "The virtual host was deleted.")
+    done(visit.href("/vhosts", &[]), "The virtual host was deleted.")
 }

@@ -49,6 +49,7 @@ pub struct Series {
 /// An upright strip of a chart, with what it says when pointed at.
 struct Slot {
     title: String,
+    start: Inline,
     href: Option<String>,
 }
 
@@ -136,6 +137,7 @@ impl Chart {
         });
         let slot = |(start, count)| Slot {
             title: format::counted(count, "message"),
+            start: Inline::time(start, Show::Full),
             href: (count > 0).then(|| href(start..start + step)),
         };
         Self { legend: vec![(name, format::count(counts.iter().sum()))], slots: bars().map(slot).collect(), ..chart }

@@ -16,6 +16,33 @@ pub fn shortened(text: &str, most: usize) -> String {
     end.map_or_else(|| text.to_owned(), |end| format!("{}…", &text[..end]))
 }
 
+/// Like [`shortened`] for each name. One that would then look like another loses its middle and not its end.
+pub fn distinct(names: &[&str], most: usize) -> Vec<String> {
+    const HEAD: usize = 6;
+    let rivals = |labels: &[String], at: usize| -> Vec<&str> {
+        (0..names.len()).filter(|it| labels[*it] == labels[at] && names[*it] != names[at]).map(|it| names[it]).collect()
+    };
+    let cut: Vec<_> = names.iter().map(|name| shortened(name, most)).collect();
+    let label = |(at, name): (usize, &&str)| {
+        let common = |other: &str| name.bytes().zip(other.bytes()).take_while(|(a, b)| a == b).count();
+        let Some(alike) = rivals(&cut, at).into_iter().map(common).min() else { return cut[at].clone() };
+        let alike = name.floor_char_boundary(alike);
+        let word = name[..alike].rfind(|it: char| it.is_ascii_punctuation()).map_or(0, |before| before + 1);
+        let start = word.max(name.floor_char_boundary(alike.saturating_sub(HEAD)));
+        shortened(name, HEAD) + &shortened(&name[start..], most.saturating_sub(HEAD))
+    };
+    let labels: Vec<_> = names.iter().enumerate().map(label).collect();
+    (0..names.len()).map(|at| if rivals(&labels, at).is_empty() { &labels[at] } else { names[at] }.to_owned()).collect()
+}
+
+/// "a", "a and b", "a, b and c".
+pub fn listed(parts: &[String]) -> String {
+    match parts {
+        [first @ .., last] if !first.is_empty() => format!("{} and {last}", first.join(", ")),
+        _ => parts.concat(),
+    }
+}
+
 pub fn count(count: u64) -> String {
     count.separate_with_commas()
 }
@@ -64,6 +91,11 @@ pub fn span(mut ms: u64) -> String {
     parts.reduce(|all, part| format!("{all} {part}")).unwrap_or_else(|| "0 ms".to_owned())
 }
 
+/// A span as a form takes it back.
+pub fn span_to_edit(ms: u64) -> String {
+    span(ms).replace(',', "")
+}
+
 /// A measured time.
 pub fn milliseconds(ms: f64) -> String {
     if ms < 1000.0 { format!("{} ms", compact(ms)) } else { format!("{} s", compact(ms / 1000.0)) }
@@ -89,6 +121,14 @@ mod tests {
     fn a_name_is_cut_by_its_width() {
         assert_eq!(shortened("订单订单", 5), "订单…");
         assert_eq!(shortened("order", 5), "order");
+    }
+
+    #[test]
+    fn long_names_keep_the_part_in_which_they_differ() {
+        let names = ["com.example.shop.production.orders", "com.example.shop.production.mail", "short"];
+        assert_eq!(distinct(&names, 24), ["com.ex…orders", "com.ex…mail", "short"]);
+        let names = ["a-long-start-1-and-a-long-end-a", "a-long-start-1-and-a-long-end-b", "a-long-start-2"];
+        assert_eq!(distinct(&names, 10), [names[0], names[1], "a-long…2"]);
     }
 
     #[test]

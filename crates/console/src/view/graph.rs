@@ -51,14 +51,10 @@ pub struct Node {
 }
 
 impl Node {
-    fn short_name(&self) -> String {
-        format::shortened(&self.name, NAME_COLUMNS)
-    }
-
     /// The server has no fonts, so this is an estimate.
-    fn size(&self) -> Point {
+    fn size(&self, label: &str) -> Point {
         let notes = self.notes.iter().map(|note| note.width() as f64 * 6.0);
-        let width = notes.fold(self.short_name().width() as f64 * 7.6, f64::max);
+        let width = notes.fold(label.width() as f64 * 7.6, f64::max);
         Point::new((width + 26.0).round(), 33.0 + 15.0 * self.notes.len() as f64)
     }
 }
@@ -83,8 +79,8 @@ struct Curve {
 pub struct Graph {
     width: f64,
     height: f64,
-    /// Each with its upper left corner and its size.
-    boxes: Vec<(Node, Point, Point)>,
+    /// Each with its label, its upper left corner and its size.
+    boxes: Vec<(Node, String, Point, Point)>,
     curves: Vec<Curve>,
     labels: Vec<(Point, String)>,
 }
@@ -99,20 +95,22 @@ impl Graph {
         let mut layout = VisualGraph::new(Orientation::LeftToRight);
         let look = StyleAttr { font_size: 7, ..StyleAttr::simple() };
         // An element's orientation is that of its contents, across the graph's.
-        let element =
-            |node: &Node| Element::create(ShapeKind::new_box(""), look.clone(), Orientation::TopToBottom, node.size());
-        let handles: Vec<_> = nodes.iter().map(|node| layout.add_node(element(node))).collect();
+        let element = |size| Element::create(ShapeKind::new_box(""), look.clone(), Orientation::TopToBottom, size);
+        let names = format::distinct(&nodes.iter().map(|node| &*node.name).collect::<Vec<_>>(), NAME_COLUMNS);
+        let keys = format::distinct(&edges.iter().map(|edge| &*edge.label).collect::<Vec<_>>(), LABEL_COLUMNS);
+        let handles: Vec<_> =
+            nodes.iter().zip(&names).map(|(it, name)| layout.add_node(element(it.size(name)))).collect();
         for (index, edge) in edges.iter().enumerate() {
             // With a label each, two arrows between the same boxes do not cover each other.
-            let text = format!(" {}", format::shortened(&edge.label, LABEL_COLUMNS));
+            let text = format!(" {}", keys[index]);
             let arrow = Arrow { text, look: look.clone(), properties: Some(index.to_string()), ..Arrow::default() };
             layout.add_edge(arrow, handles[edge.from], handles[edge.to]);
         }
         layout.do_it(false, false, false, &mut canvas);
-        for (node, handle) in nodes.into_iter().zip(handles) {
+        for ((node, name), handle) in nodes.into_iter().zip(names).zip(handles) {
             let (corner, far) = layout.pos(handle).bbox(false);
             canvas.reach(far);
-            canvas.graph.boxes.push((node, corner, far.sub(corner)));
+            canvas.graph.boxes.push((node, name, corner, far.sub(corner)));
         }
         canvas.graph
     }
@@ -200,7 +198,7 @@ mod tests {
             let edges: Vec<_> = ends.iter().map(|&(from, to)| Edge { from, to, label: "key".into(), tone: Tone::Warn }).collect();
             let graph = Graph::new((0..8).map(|_| node("orders")).collect(), &edges);
             prop_assert_eq!((graph.curves.len(), graph.labels.len()), (ends.len(), ends.len()));
-            prop_assert!(graph.boxes.iter().all(|(_, corner, _)| corner.x >= 0.0 && corner.y >= 0.0));
+            prop_assert!(graph.boxes.iter().all(|(_, _, corner, _)| corner.x >= 0.0 && corner.y >= 0.0));
         }
     }
 }

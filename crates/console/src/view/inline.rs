@@ -38,6 +38,8 @@ impl fmt::Display for Tone {
 #[derive(Clone, Copy, Debug)]
 pub enum Show {
     Full,
+    /// With the day of the week.
+    Weekday,
     Second,
     Minute,
     Day,
@@ -48,6 +50,7 @@ impl Show {
     fn name(self) -> &'static str {
         match self {
             Self::Full => "full",
+            Self::Weekday => "weekday",
             Self::Second => "second",
             Self::Minute => "minute",
             Self::Day => "day",
@@ -58,6 +61,7 @@ impl Show {
     fn pattern(self) -> &'static str {
         match self {
             Self::Full | Self::Countdown => "%F %T",
+            Self::Weekday => "%a %F %T",
             Self::Second => "%T",
             Self::Minute => "%R",
             Self::Day => "%b %-d",
@@ -119,6 +123,11 @@ impl Inline {
 
     pub fn link(text: impl AsRef<[u8]>, href: String) -> Self {
         Self::Link(printable(text), href)
+    }
+
+    /// Nothing, for a user who may not press it.
+    pub fn button_if(is_allowed: bool, text: &'static str, href: String, tone: Tone) -> Self {
+        if is_allowed { Self::Button(text, href, tone) } else { Self::default() }
     }
 
     pub fn badge(text: impl Into<String>, tone: Tone) -> Self {

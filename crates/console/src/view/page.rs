@@ -23,6 +23,17 @@ impl Page {
         self.tool(Inline::Button(text, href, tone))
     }
 
+    /// A button is offered only to a user who may press it.
+    pub fn action_if(self, is_allowed: bool, text: &'static str, href: String, tone: Tone) -> Self {
+        if is_allowed { self.action(text, href, tone) } else { self }
+    }
+
+    /// Puts a warning above all blocks.
+    pub fn warned(mut self, warning: Option<Inline>) -> Self {
+        self.blocks.splice(..0, warning.map(|text| notice(Tone::Warn, text)));
+        self
+    }
+
     /// Stands beside the title.
     pub fn tool(mut self, tool: impl Into<Html>) -> Self {
         self.actions.push(tool.into());
@@ -67,16 +78,17 @@ struct Document<'a> {
 }
 
 /// What a page says about the action that led to it.
-pub type Flash = (Tone, String);
+pub type Flash = (Tone, Inline);
 
 pub struct Frame {
     pub user: String,
+    /// Where they change their password, if the broker has one for them.
+    pub account: Option<String>,
     pub token: String,
     pub vhost: String,
-    pub vhosts: Vec<String>,
+    /// Each with the address of this section in it.
+    pub vhosts: Vec<(String, String)>,
     pub home: String,
-    /// Where a change of vhost leads.
-    pub section: &'static str,
     pub entries: Vec<MenuEntry>,
 }
 
@@ -117,6 +129,10 @@ impl Card {
     pub fn tool(mut self, tool: impl Into<Html>) -> Self {
         self.tools.push(tool.into());
         self
+    }
+
+    pub fn action_if(self, is_allowed: bool, text: &'static str, href: String) -> Self {
+        if is_allowed { self.tool(Inline::Button(text, href, Tone::Neutral)) } else { self }
     }
 
     pub fn width(self, width: Width) -> Self {
@@ -171,6 +187,10 @@ impl Facts {
     pub fn with(mut self, name: &str, value: impl Into<Inline>) -> Self {
         self.0.push((name.into(), value.into()));
         self
+    }
+
+    pub fn with_some(self, name: &str, value: Option<impl Into<Inline>>) -> Self {
+        value.into_iter().fold(self, |facts, value| facts.with(name, value))
     }
 }
 

@@ -49,6 +49,10 @@ impl Empty {
     pub fn action(self, text: &'static str, href: String) -> Self {
         Self { action: Some(Inline::Button(text, href, Tone::Neutral)), ..self }
     }
+
+    pub fn action_if(self, is_allowed: bool, text: &'static str, href: String) -> Self {
+        if is_allowed { self.action(text, href) } else { self }
+    }
 }
 
 /// Buttons that take the picked rows, and the parameters that say whose rows they are, to another page.

@@ -47,6 +47,9 @@ pub struct Policy {
     /// all, exchanges, queues, classic_queues or quorum_queues
     #[arg(long, default_value = "all")]
     apply_to: String,
+    /// Change nothing, and list the queues that it would apply to, with what they would lose
+    #[arg(long)]
+    dry_run: bool,
 }
 
 /// The value may hold a password, so the error does not quote it.
@@ -57,16 +60,25 @@ pub(super) fn parse(text: &str) -> anyhow::Result<Value> {
 
 impl Policy {
     fn set(self, session: &Session, path: &str, kind: &str) -> anyhow::Result<()> {
-        let (Self { name, pattern, definition, priority, apply_to }, vhost) = (self, session.vhost());
+        let (Self { name, pattern, definition, priority, apply_to, dry_run }, vhost) = (self, session.vhost());
+        let verb = if dry_run { "Previewing" } else { "Setting" };
         session.output.inform(format!(
-            "Setting {kind} \"{name}\" for pattern \"{pattern}\" to \"{}\" with priority \"{priority}\" \
+            "{verb} {kind} \"{name}\" for pattern \"{pattern}\" to \"{}\" with priority \"{priority}\" \
              for vhost \"{vhost}\" ...",
             definition.replace(['\r', '\n'], " ")
         ))?;
         let body =
             json!({"pattern": pattern, "definition": parse(&definition)?, "priority": priority, "apply-to": apply_to});
         session.require_vhost(Exit::Unavailable)?;
-        session.client.put(&[path, vhost, &name], body).send().map(drop)
+        if !dry_run {
+            return session.client.put(&[path, vhost, &name], body).send().map(drop);
+        }
+        let preview = session.client.post(&[path, vhost, &name, "preview"]).body(body.to_string()).send()?;
+        session.output.inform(format!(
+            "Queues: {}. Exchanges: {}. Messages dropped at once: {}, and dead-lettered: {}.",
+            preview["queue_count"], preview["exchange_count"], preview["dropped"], preview["dead_lettered"]
+        ))?;
+        session.list(&preview["queues"], &["name", "policy_before", "messages_ready", "dropped", "dead_lettered"])
     }
 }
 

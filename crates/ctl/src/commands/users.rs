@@ -109,7 +109,13 @@ impl Command {
             Self::ChangePassword(Login { username, password }) => {
                 let password = complete(password)?;
                 output.inform(format!("Changing password for user \"{username}\" ..."))?;
-                amend(session, &username, json!({"password": password}))?;
+                match client.password_of(&username) {
+                    Some(current) => {
+                        let change = json!({"current_password": current, "password": password});
+                        client.put(&["whoami", "password"], change).send()?;
+                    }
+                    None => amend(session, &username, json!({"password": password}))?,
+                }
             }
             Self::ClearPassword { username } => {
                 output.inform(format!("Clearing password for user \"{username}\" ..."))?;

@@ -32,6 +32,8 @@ pub(super) struct File {
     pub exchanges: Vec<Entry<Durable<NewExchange>>>,
     pub queues: Vec<Entry<Durable<QueueEntry>>>,
     pub bindings: Vec<BindingEntry>,
+    /// In the export of one vhost.
+    pub original_vhost_name: Option<String>,
     #[serde(flatten)]
     other: Map<String, Value>,
 }

@@ -15,7 +15,7 @@ use crate::bindings::DestinationType;
 use crate::error::invalid;
 use crate::policies::Subjects;
 use crate::slices::{Budget, blocking};
-use crate::users::CheckedUser;
+use crate::users::{CheckedUser, keep_an_administrator};
 use crate::vhosts::NewVhost;
 use crate::{
     Attempt, Deed, Error, Identity, Management, Result, Role, Scope, UserCommand, parameters, permissions, policies,
@@ -209,6 +209,9 @@ impl UserCommand for ImportDefinitions {
 
     fn run(&mut self, broker: &mut Broker, scope: &Scope) -> Attempt<ImportReport> {
         self.dry_run.go_on(broker.core(), &self.plan)?;
+        if self.carried_out == 0 {
+            keep_an_administrator(broker.core(), &scope.who, self.plan.users.iter().map(CheckedUser::standing))?;
+        }
         let mut budget = Budget::new(broker.core());
         for entry in self.plan.entries_from(self.carried_out) {
             budget.spend_steps(broker.core(), STEPS_OF_AN_ENTRY)?;

@@ -18,7 +18,7 @@ use crate::policies::{NewPolicy, PolicyKind};
 use crate::queues::NewQueue;
 use crate::users::{CheckedUser, NewUser};
 use crate::vhosts::NewVhost;
-use crate::{Error, Identity, Result, Settings, json, limits, parameters};
+use crate::{Component, Error, Identity, Result, Settings, json, limits, parameters};
 
 /// One thing to be made in a vhost.
 pub(super) enum Item {
@@ -70,17 +70,22 @@ impl Plan {
         if plan.target.is_none() {
             plan.add_global(&mut file, who)?;
         }
-        for Entry { name, vhost, rest: ParameterEntry { component, value, created_by } } in
+        for Entry { name, vhost, rest: ParameterEntry { component, mut value, created_by } } in
             std::mem::take(&mut file.parameters)
         {
-            plan.add("parameter", &name, vhost, |_| match settings.components.get(component.as_str()) {
-                _ if component == OPERATOR_POLICY => operator_policy(&name, value).map(Item::Policy),
-                _ if component == VHOST_LIMITS => {
+            let origin = vhost.as_deref().or(file.original_vhost_name.as_deref());
+            if let Some(known) = settings.components.get(component.as_str())
+                && !plan.fit(&**known, &name, origin, &mut value)?
+            {
+                continue;
+            }
+            plan.add("parameter", &name, vhost, |_| match component.as_str() {
+                OPERATOR_POLICY => operator_policy(&name, value).map(Item::Policy),
+                VHOST_LIMITS => {
                     let value = limits::checked_parameter(&name, &value)?;
                     parameters::checked(who, &component, &name, &value).map(Item::Parameter)
                 }
-                known => {
-                    known.map(|it| it.check(&value)).transpose().map_err(Error::Invalid)?;
+                _ => {
                     let parameter = parameters::checked(who, &component, &name, &value)?;
                     // A shovel must not gain the importer's permissions by an export and an import.
                     let user = created_by.or(parameter.user.clone());
@@ -98,6 +103,20 @@ impl Plan {
         }
         plan.add_topology(file)?;
         Ok(plan)
+    }
+
+    /// Checks a parameter, and makes it act on the vhost that it goes to. Returns whether it is to be imported.
+    fn fit(&mut self, component: &dyn Component, name: &str, origin: Option<&str>, value: &mut Value) -> Result<bool> {
+        about("parameter", name, component.check(value).map_err(Error::Invalid))?;
+        if let Some((from, to)) = origin.zip(self.target.as_deref()).filter(|(from, to)| from != to)
+            && let Err(reason) = component.relocate(value, from, to)
+        {
+            self.warnings.push(format!("parameter {name:?} is passed over: {reason}"));
+            return Ok(false);
+        }
+        let objection = self.target.as_deref().or(origin).and_then(|vhost| component.objection(vhost, value));
+        self.warnings.extend(objection.map(|text| format!("parameter {name:?} is imported, but {text}")));
+        Ok(true)
     }
 
     fn add(
