@@ -42,6 +42,7 @@ def routes(stage: Stage) -> list[Route]:
         r'name="pick" value="([\d-]+)"', Client(stage.admin).view("/messages", vhost=stage.vhost, name="q").text
     )[0]
     queue, exchange, schedule = {"name": "q"}, {"name": "e"}, {"exchange": "e", "id": "s"}
+    subjects = {"queue": queue, "exchange": exchange, "schedule": schedule}
     binding = {"source": "e", "destination": "q", "key": "k"}
     user, vhost = {"name": stage.add_user("")}, {"name": stage.add_vhost()}
     grant = {"in": vhost["name"], "exchange": "amq.topic", "read": "x"}
@@ -59,11 +60,15 @@ def routes(stage: Stage) -> list[Route]:
         Route("/schedules/new", form={"id": "new", "exchange": "e", "key": "k", "delay": "1h"}),
         Route("/schedule/move", schedule, form={"delay": "2h"}),
         Route("/schedule/edit", schedule, form={"key": "k", "when": "same"}),
+        *(Route(f"/{kind}/pause", {**it, "resume": "1"}, form={}) for kind, it in subjects.items()),
         Route("/schedule/cancel", schedule, form={}),
         Route("/schedule/fire", {**schedule, "id": "t"}, form={}),
         Route("/schedules/purge", exchange, form={}),
         Route("/publish", form={"key": "q"}),
-        *(Route(path, {**queue, "all": "1"}, form={}) for path in ["/messages/replay", "/messages/discard"]),
+        *(
+            Route(path, {**queue, "all": "1"}, form={})
+            for path in ["/messages/replay", "/messages/expire", "/messages/discard"]
+        ),
         Route("/bindings/new", form={**binding, "key": "new"}),
         Route("/binding/delete", binding, form={}),
         *(

@@ -17,7 +17,7 @@ def test_a_schedule_is_found_by_its_id_moved_and_fired(console: Console, stage: 
     stage.schedule("order-42", "orders")
     console.open("/timeline")
     expect(console.row("order-42")).to_contain_text("in 29 min")
-    expect(console.main.locator("figcaption")).to_have_text("Due in this time 1")
+    expect(console.main.locator("figcaption")).to_contain_text("Due in this time 1")
     console.fill({"Schedule id": " order-42 "})
     console.press("Find")
 
@@ -108,10 +108,13 @@ def test_a_refused_form_keeps_its_input_and_marks_the_field(console: Console, st
     assert stage.schedules() == []
 
 
-REPEATS = [{"every": 90_000_500}, {"cron": "0 9 1 1 *", "timezone": "America/Lima"}]
+REPEATS = [
+    {"every": 90_000_500, "count": 3, "occurrence": 2, "until": 4_102_444_800_500, "group": "g"},
+    {"cron": "0 9 1 1 *", "timezone": "America/Lima", "jitter": 600_000, "until": 4_102_444_800_000},
+]
 
 
-@pytest.mark.parametrize("when", [{"delay": 600_000}, *REPEATS])
+@pytest.mark.parametrize("when", [{"delay": 600_000, "paused": True}, *REPEATS])
 def test_an_edit_changes_only_what_was_changed(console: Console, stage: Stage, when: dict[str, object]) -> None:
     stage.queue("q")
     path, properties = ("schedules", stage.vhost, "amq.default", "s"), {"headers": {"a": 1}, "delivery_mode": 2}
@@ -167,7 +170,8 @@ def test_firing_a_repeat_adds_one_message(console: Console, stage: Stage, when: 
     console.open("/schedule", exchange="amq.default", id="s")
     console.confirm("Fire now")
     [after] = stage.schedules()
-    assert (stage.ready("q"), abs(after["due"] - before["due"]) <= 5) == (1, True)
+    assert (stage.ready("q"), after["occurrence"]) == (1, before["occurrence"] + 1)
+    assert abs(after["due"] - before["due"]) <= 5
 
 
 def test_a_schedule_that_fires_while_its_page_is_open_leads_to_its_queue(console: Console, stage: Stage) -> None:
@@ -177,6 +181,7 @@ def test_a_schedule_that_fires_while_its_page_is_open_leads_to_its_queue(console
     console.follow("s")
     api("PATCH", "schedules", stage.vhost, "amq.default", "s", delay=1)
     expect(console.main).to_contain_text("not pending")
+    expect(console.main.get_by_role("listitem")).to_contain_text(["released", "moved by guest"])
     assert console.buttons() == set()
     console.follow("orders")
     expect(console.page).to_have_title("orders · DueMQ")

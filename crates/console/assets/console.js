@@ -71,7 +71,8 @@ function isInUse(block) {
 /** What changes only when a page has become another, as that of a schedule that has fired. @param {Document} page */
 function outline(page) {
   const buttons = all(".heading .button", HTMLAnchorElement, page).map((button) => button.getAttribute("href"));
-  return [...buttons, ...all("[data-live]", HTMLElement, page).map((block) => block.id)].join();
+  const banners = all("[data-banner]", HTMLElement, page).map((banner) => banner.textContent);
+  return [...buttons, ...banners, ...all("[data-live]", HTMLElement, page).map((block) => block.id)].join();
 }
 
 /** Replaces the live blocks with fresh ones, except where the viewer is at work. */

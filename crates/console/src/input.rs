@@ -3,7 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::str::FromStr;
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Number, Value};
 
 /// Why a form was refused.
 #[derive(Debug)]
@@ -17,6 +17,11 @@ impl Problem {
     pub fn at(field: &'static str, text: impl Into<String>) -> Self {
         Self { field: Some(field), text: text.into() }
     }
+}
+
+fn parse_span(text: &str) -> Result<u64, String> {
+    let advice = "Give a number without commas and a unit, such as 500ms, 1.5s, 15m, 2h or 7d.";
+    duemq_calendar::parse_milliseconds(text).ok_or_else(|| format!("“{text}” is not a length of time. {advice}"))
 }
 
 #[derive(Clone, Default)]
@@ -94,15 +99,20 @@ impl Input {
         })
     }
 
+    pub fn decimal(&self, name: &'static str) -> Result<Option<Number>, Problem> {
+        self.parsed(name, |text| {
+            text.parse().map_err(|_| format!("“{text}” will not do here: enter a number, such as 10 or 0.5."))
+        })
+    }
+
     /// In milliseconds, rounded up so that nothing acts early.
     pub fn span(&self, name: &'static str) -> Result<Option<u64>, Problem> {
-        self.parsed(name, |text| {
-            duemq_calendar::parse_milliseconds(text).ok_or_else(|| {
-                format!(
-                    "“{text}” is not a length of time. Give a number without commas and a unit, such as 500ms, 1.5s, 15m, 2h or 7d."
-                )
-            })
-        })
+        self.parsed(name, parse_span)
+    }
+
+    /// With commas between them.
+    pub fn spans(&self, name: &'static str) -> Result<Option<Vec<u64>>, Problem> {
+        self.parsed(name, |text| text.split(',').map(str::trim).map(parse_span).collect())
     }
 
     /// An empty field is an empty object.

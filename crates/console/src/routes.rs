@@ -149,7 +149,7 @@ async fn serve<Work: Future<Output = Result<Answer>>>(
         Answer::Done(done) => conclude(&console, client, &session, done).await,
         Answer::Page(status, page) => {
             let flash = if is_background { None } else { console.sessions().swap_flash(&session.id, None) };
-            let page = page.warned(section.caveat(&visit));
+            let page = page.warned(section.caveat(&visit)).warned(pages::pausing::banner(&visit).await);
             respond(status, page.document(Some(frame::around(&visit, section, session.token)), flash))
         }
     }

@@ -267,7 +267,7 @@ pub(crate) fn release(
     let (id, deed) =
         (core.state.secret_hash(schedule.id.as_bytes()), Deed { kind, user, routing_key: Some(held.routing_key) });
     history::note(core, exchange, id, deed, core.clock.epoch_ms(), due);
-    if let Some((next, schedule)) = series::next_occurrence(core, exchange, timer, schedule) {
+    if let Some((next, schedule)) = series::next_occurrence(core, exchange, from, timer, schedule) {
         start_timers(core, Source::Outside, &[(exchange, next)], &Message { schedule: Some(schedule), ..held }, false);
     }
     Ok(())

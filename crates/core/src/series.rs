@@ -1,7 +1,7 @@
 //! When a message is due beyond what its delay says: its jitter, and a repeat's next occurrence.
 
 use duemq_calendar::{Cron, next_period};
-use duemq_state::{ExchangeId, Repeat, Schedule, Series, Span, Timer, TimerClock};
+use duemq_state::{ExchangeId, Repeat, Schedule, Series, Source, Span, Timer, TimerClock};
 
 use crate::core::Core;
 use crate::release::{DueTime, Holders, due_time};
@@ -28,25 +28,36 @@ pub(crate) fn add_jitter(core: &Core, most: Span, holders: &mut Holders, schedul
     }
 }
 
-/// What follows the occurrence that `last` was for, unless the repeat has ended. Those that were missed are skipped.
+/// When the occurrence after the one that `last` was for is due. Those that were missed are skipped.
+fn next_time(core: &mut Core, exchange: ExchangeId, last: Timer, schedule: Schedule) -> Option<DueTime> {
+    let (due, epoch_ms) = (last.key.major, core.clock.epoch_ms());
+    let date = match (schedule.repeat?, last.clock) {
+        (Repeat::Every { period }, TimerClock::Steady) => {
+            return Some(DueTime(TimerClock::Steady, next_period(due, period.0, core.clock.now().0)));
+        }
+        (Repeat::Every { period }, TimerClock::System) => next_period(due, period.0, epoch_ms),
+        (Repeat::Cron { expression, zone }, _) => {
+            let Span(offset) = schedule.series.offset;
+            Cron::stored(expression, zone).ok()?.next_after(epoch_ms.saturating_sub(offset))? + offset
+        }
+    };
+    Some(due_time(core, exchange, When::At(date)))
+}
+
+/// What follows the message that has left `from` for the timer `last`, unless the repeat has ended.
 pub(crate) fn next_occurrence<'a>(
     core: &mut Core,
     exchange: ExchangeId,
+    from: Source,
     last: Timer,
     schedule: Schedule<'a>,
 ) -> Option<(DueTime, Schedule<'a>)> {
-    let (repeat, series) = (schedule.repeat?, Series { sent: schedule.occurrence()?, ..schedule.series });
-    let (due, epoch_ms) = (last.key.major, core.clock.epoch_ms());
-    let date = match (repeat, last.clock) {
-        (Repeat::Every { period }, TimerClock::Steady) => Err(next_period(due, period.0, core.clock.now().0)),
-        (Repeat::Every { period }, TimerClock::System) => Ok(next_period(due, period.0, epoch_ms)),
-        (Repeat::Cron { expression, zone }, _) => {
-            let Span(offset) = series.offset;
-            Ok(Cron::stored(expression, zone).ok()?.next_after(epoch_ms.saturating_sub(offset))? + offset)
-        }
+    let series = Series { sent: schedule.occurrence()?, ..schedule.series };
+    let next = match from {
+        // Firing a repeat ahead of its time adds a message, and shifts nothing.
+        Source::Held { timer, .. } if !timer.is_paused => DueTime(timer.clock, timer.key.major),
+        _ => next_time(core, exchange, last, schedule)?,
     };
-    let next =
-        date.map_or_else(|moment| DueTime(TimerClock::Steady, moment), |date| due_time(core, exchange, When::At(date)));
     let has_ended = series.count.is_some_and(|count| series.sent >= count.get())
         || series.until.is_some_and(|until| core.clock.epoch_ms_on(next.0, next.1) > until.get());
     (!has_ended).then_some((next, Schedule { series, ..schedule }))

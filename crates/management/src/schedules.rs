@@ -411,7 +411,7 @@ pub struct HistoryEvent {
 }
 
 impl HistoryEvent {
-    fn of(Event { kind, at, due, user, .. }: Event) -> Self {
+    pub(crate) fn of(Event { kind, at, due, user, .. }: Event) -> Self {
         let event = match kind {
             EventKind::Released => "released",
             EventKind::Cancelled => "cancelled",

@@ -20,10 +20,10 @@ pub struct Agenda {
     pub unfinished: Vec<String>,
 }
 
-/// The exchanges that hold anything, the fullest first, in one vhost or in all.
-pub async fn holders(visit: &Visit, vhost: Option<&str>) -> Result<Vec<ExchangeView>> {
+/// The exchanges that hold anything, the fullest first.
+pub async fn holders(visit: &Visit) -> Result<Vec<ExchangeView>> {
     let query = ListQuery { sort: Some("messages_delayed".into()), sort_reverse: true, ..ListQuery::default() };
-    let mut all = exchanges::list(&visit.api, &visit.who, vhost, &query).await?.items;
+    let mut all = exchanges::list(&visit.api, &visit.who, Some(&visit.vhost), &query).await?.items;
     all.retain(|exchange| exchange.messages_delayed > 0);
     Ok(all)
 }
@@ -47,7 +47,7 @@ fn rest_of(exchange: &str, mark: Option<&Mark>, range: &SchedulesQuery) -> Sched
     let from = mark.map(|mark| mark.due.saturating_add((exchange <= mark.exchange).into())).or(range.from);
     let cursor =
         mark.filter(|mark| mark.exchange == exchange && !mark.cursor.is_empty()).map(|mark| mark.cursor.into());
-    SchedulesQuery { from, to: range.to, cursor, ..SchedulesQuery::default() }
+    SchedulesQuery { group: range.group.clone(), from, to: range.to, cursor, limit: None }
 }
 
 /// Up to `wanted` schedules, and the cursor for those after them.

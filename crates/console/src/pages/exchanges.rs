@@ -8,7 +8,7 @@ use duemq_management::bindings::BindingFilter;
 use duemq_management::exchanges::{self, ExchangeView, NewExchange};
 
 use super::flow::Place;
-use super::{BROKER, Section, bindings, links, losses};
+use super::{BROKER, Section, bindings, links, losses, pausing};
 use crate::failure::Result;
 use crate::routes::{Done, done};
 use crate::view::form::{Field, Form};
@@ -27,6 +27,7 @@ pub const SECTION: Section = Section {
             .page("/exchanges", list)
             .page("/exchange", show)
             .form("/exchanges/new", ask_new, declare)
+            .form("/exchange/pause", pausing::ask_exchange, pausing::set_exchange)
             .form("/exchange/delete", ask_delete, delete)
     },
 };
@@ -39,6 +40,7 @@ pub fn kind(exchange: &ExchangeView) -> String {
 
 fn features(exchange: &ExchangeView) -> Inline {
     links::flags([
+        (exchange.paused, "paused"),
         (!exchange.durable, "transient"),
         (exchange.auto_delete, "auto-delete"),
         (exchange.internal, "internal"),
@@ -98,6 +100,7 @@ async fn show(visit: Arc<Visit>) -> Result<Page> {
             exchange.alternate_exchange.as_deref().map_or("None".into(), |name| visit.exchange_link(name)),
         )
         .with_entries(links::entries(&exchange.arguments));
+    let (pause, pause_href) = pausing::button(exchange.paused, visit.about("/exchange/pause", name));
     let mut page =
         Page::new(name, Inline::words([format!("Exchange, {}", kind(&exchange)).into(), features(&exchange)]))
             .action_if(
@@ -106,6 +109,7 @@ async fn show(visit: Arc<Visit>) -> Result<Page> {
                 visit.href("/publish", &[("exchange", name)]),
                 Tone::Accent,
             )
+            .action_if(may(Right::Configure), pause, pause_href, Tone::Neutral)
             .with_all(ignored)
             .live([tiles])
             .with(Card::new("Settings", facts));

@@ -1,35 +1,49 @@
-//! The ready messages of a queue: browse, inspect, replay and discard.
+//! The ready messages of a queue: browse, search, inspect, replay, expire and discard.
 
 use std::sync::Arc;
 
 use axum::http::StatusCode;
 use duemq_core::Right;
 use duemq_management::browsing::{self, BrowseQuery, QueuedMessage};
-use duemq_management::queues;
+use duemq_management::queues::{self, QueueView};
 use duemq_management::replay::{self, ReplayReport, Selection as Which};
 
 use super::losses::Stock;
+use super::queues::setting;
 use super::{contents, deaths, links};
 use crate::failure::{Failure, Result};
 use crate::listing::PAGE_SIZE;
 use crate::routes::{Done, Routes, done};
 use crate::view::form::Form;
-use crate::view::{Card, Column, Empty, Facts, Inline, Page, Selection, Table, Tone, Width, format};
+use crate::view::{Card, Column, Empty, Facts, Inline, Page, Search, Selection, Table, Tone, Width, format};
 use crate::visit::Visit;
 
 pub fn routes(routes: Routes) -> Routes {
-    routes.page("/messages", browse).page("/message", inspect).form("/messages/replay", ask_replay, replay).form(
-        "/messages/discard",
-        ask_discard,
-        discard,
-    )
+    routes
+        .page("/messages", browse)
+        .page("/message", inspect)
+        .form("/messages/replay", ask_replay, replay)
+        .form("/messages/expire", ask_expire, expire)
+        .form("/messages/discard", ask_discard, discard)
+}
+
+/// As far as one can tell from outside: a message keeps the TTL that its queue had when it came.
+fn has_ttl(queue: &QueueView, item: &QueuedMessage) -> bool {
+    setting(queue, "message-ttl").is_some() || item.message.properties.get("expiration").is_some()
 }
 
 async fn browse(visit: Arc<Visit>) -> Result<Page> {
     let (name, cursor) = (visit.name(), visit.query.given("cursor").map(String::from));
-    let query = BrowseQuery { cursor, limit: Some(PAGE_SIZE), truncate: Some(contents::GLIMPSE_BYTES), search: None };
+    let search = visit.query.given("search").map(str::trim);
+    let query = BrowseQuery {
+        cursor,
+        limit: Some(PAGE_SIZE),
+        truncate: Some(contents::GLIMPSE_BYTES),
+        search: search.map(String::from),
+    };
     let slice = browsing::list(&visit.api, &visit.who, &visit.vhost, name, &query).await?;
-    let ready = queues::get(&visit.api, &visit.who, &visit.vhost, name).await?.queue.depth.messages_ready;
+    let queue = queues::get(&visit.api, &visit.who, &visit.vhost, name).await?.queue;
+    let (ready, has_ttl) = (queue.depth.messages_ready, slice.items.iter().any(|item| has_ttl(&queue, item)));
     let causes: Vec<_> = slice.items.iter().map(|item| deaths::cause(&visit, name, item)).collect();
     let has_dead = slice.items.iter().any(|item| deaths::is_dead(name, item));
     let may_replay = has_dead && visit.rights.allow_some(Right::Write);
@@ -61,10 +75,16 @@ async fn browse(visit: Arc<Visit>) -> Result<Page> {
     let empty =
         Empty::new("No messages are ready", "Those that a consumer holds, or that wait for a retry, are not shown.")
             .action("Back to the queue", visit.about("/queue", name));
+    let no_match = || Empty::new("Nothing matches", "The search needs the exact text, in the same case.");
+    let empty = search.map_or(empty, |_| no_match().action("Show all", visit.about("/messages", name)));
     let mut table = Table::new(columns, slice.items.iter().zip(causes).map(row), empty);
     let buttons = may_replay.then_some(("Replay selected", "/messages/replay", Tone::Neutral)).into_iter();
+    let buttons = buttons.chain(has_ttl.then_some(("Expire selected", "/messages/expire", Tone::Neutral)));
     let buttons = buttons.chain([("Discard selected", "/messages/discard", Tone::Bad)]).collect();
     table.selection = Some(Selection { subject: visit.kept(&["name"]), buttons });
+    if search.is_some() && slice.next.is_some() {
+        table.position = "Only a part of the queue has been searched. Next goes on.".into();
+    }
     visit.turn_pages(&mut table, slice.next.as_deref());
 
     let lead = Inline::words([
@@ -72,14 +92,23 @@ async fn browse(visit: Arc<Visit>) -> Result<Page> {
         visit.queue_link(name),
         "· Looking does not consume or reorder them.".into(),
     ]);
-    let (mut page, all) = (Page::new(name, lead), |path| visit.href(path, &[("name", name), ("all", "1")]));
-    if may_replay {
-        page = page.action("Replay all", all("/messages/replay"), Tone::Accent);
-    }
-    if ready > 0 {
-        page = page.action("Discard all", all("/messages/discard"), Tone::Bad);
-    }
-    Ok(page.with(Card::new(format!("{} ready", format::count(ready)), table).note("In the order of delivery")))
+    // "All" would mean more than the search shows.
+    let (is_whole, all) = (search.is_none(), |path| visit.href(path, &[("name", name), ("all", "1")]));
+    let (kept, value) = (visit.kept(&["name"]), search.unwrap_or_default().to_owned());
+    let field = Search {
+        path: "/messages",
+        kept,
+        name: "search",
+        value,
+        label: "Payload, key, id or header",
+        submit: "Search",
+    };
+    let note = if is_whole { "In the order of delivery" } else { "Only those that match, in the order of delivery" };
+    Ok(Page::new(name, lead)
+        .action_if(is_whole && may_replay, "Replay all", all("/messages/replay"), Tone::Accent)
+        .action_if(is_whole && has_ttl, "Expire all now", all("/messages/expire"), Tone::Neutral)
+        .action_if(is_whole && ready > 0, "Discard all", all("/messages/discard"), Tone::Bad)
+        .with(Card::new(format!("{} ready", format::count(ready)), table).note(note).tool(field)))
 }
 
 async fn inspect(visit: Arc<Visit>) -> Result<Page> {
@@ -104,7 +133,9 @@ async fn inspect(visit: Arc<Visit>) -> Result<Page> {
             page.with(Card::new("Route", facts).width(Width::Half))
         }
     };
+    let queue = queues::get(&visit.api, &visit.who, &visit.vhost, name).await?.queue;
     Ok(page
+        .action_if(has_ttl(&queue, &item), "Expire now", this("/messages/expire"), Tone::Neutral)
         .action("Discard", this("/messages/discard"), Tone::Bad)
         .with(properties.width(Width::Half))
         .with(contents::payload(&message.payload, message.payload_encoding, message.payload_bytes)))
@@ -152,6 +183,28 @@ async fn replay(visit: Arc<Visit>) -> Result<Done> {
     let report = replay::replay(&visit.api, &visit.who, &visit.vhost, visit.name(), chosen(&visit)?).await?;
     let stayed = report.no_origin + report.no_target + report.target_full + report.forbidden;
     done(visit.about("/messages", visit.name()), account(report)).map(|done| done.warn_if(stayed > 0))
+}
+
+async fn ask_expire(visit: Arc<Visit>) -> Result<Form> {
+    let queue = queues::get(&visit.api, &visit.who, &visit.vhost, visit.name()).await?.queue;
+    let outcome = ["Each that has a TTL leaves".into(), Inline::code(visit.name())];
+    let form = |fate: Vec<Inline>, many| {
+        Form::confirm(format!("Expire {many}?"), "Expire now", outcome.into_iter().chain(fate))
+    };
+    let form = match setting(&queue, "dead-letter-exchange").and_then(|it| it.as_str()) {
+        Some(name) => {
+            form(vec!["and is dead-lettered to".into(), visit.exchange_link(name)], how_many(&visit).await?).harmless()
+        }
+        None => {
+            form(vec!["and is lost, since this queue has no dead-letter exchange.".into()], how_many(&visit).await?)
+        }
+    };
+    Ok(form.back(visit.about("/messages", visit.name())))
+}
+
+async fn expire(visit: Arc<Visit>) -> Result<Done> {
+    let count = replay::expire(&visit.api, &visit.who, &visit.vhost, visit.name(), chosen(&visit)?).await?;
+    done(visit.about("/messages", visit.name()), format!("Expired {}.", format::counted(count, "message")))
 }
 
 async fn ask_discard(visit: Arc<Visit>) -> Result<Form> {

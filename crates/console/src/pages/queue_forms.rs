@@ -39,6 +39,12 @@ async fn ask_new(visit: Arc<Visit>) -> Result<Form> {
         Field::text("key", "Dead-letter routing key")
             .known_as(&["x-dead-letter-routing-key"])
             .hint("Each message keeps its own if this is empty."),
+        Field::text("rate", "Delivery rate")
+            .known_as(&["x-max-delivery-rate"])
+            .hint("The most messages a second, over all consumers, such as 50 or 0.5. No limit if empty."),
+        Field::text("steps", "Retry steps")
+            .known_as(&["x-delayed-retry-steps"])
+            .hint("The rest after each requeue, such as 15s, 15s, 5m. The requeue after the last is dead-lettered."),
         Field::area("arguments", "Other arguments", 2).hint(r#"A JSON object, such as {"x-max-priority": 5}."#),
     ];
     Ok(Form::new("New queue", "Declare queue", fields).back(visit.href("/queues", &[])))
@@ -52,6 +58,8 @@ async fn declare(visit: Arc<Visit>) -> Result<Done> {
         ("x-queue-type", sent.given("type").map(Value::from)),
         ("x-message-ttl", sent.span("ttl")?.map(Value::from)),
         ("x-max-length", sent.number::<u64>("length")?.map(Value::from)),
+        ("x-max-delivery-rate", sent.decimal("rate")?.map(Value::Number)),
+        ("x-delayed-retry-steps", sent.spans("steps")?.map(Value::from)),
         ("x-dead-letter-exchange", target.map(Value::from)),
         ("x-dead-letter-routing-key", sent.given("key").map(Value::from)),
     ];

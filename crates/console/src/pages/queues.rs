@@ -8,7 +8,7 @@ use duemq_management::queues::{self, QueueView, Setting};
 use duemq_management::{MessageStats, Role, policy_effects};
 use serde_json::Value;
 
-use super::{Section, bindings, connections, links, messages, publishing, queue_forms};
+use super::{Section, bindings, connections, links, messages, pausing, publishing, queue_forms};
 use crate::failure::Result;
 use crate::listing::PAGE_SIZE;
 use crate::view::{Card, Column, Empty, Html, Inline, Page, Table, Tile, Tiles, Tone, format, notice};
@@ -22,11 +22,11 @@ pub const SECTION: Section = Section {
     role: Role::Management,
     needs_vhost: true,
     routes: |routes| {
-        messages::routes(queue_forms::routes(routes)).page("/queues", list).page("/queue", show).form(
-            "/publish",
-            publishing::ask,
-            publishing::publish,
-        )
+        messages::routes(queue_forms::routes(routes))
+            .page("/queues", list)
+            .page("/queue", show)
+            .form("/queue/pause", pausing::ask_queue, pausing::set_queue)
+            .form("/publish", publishing::ask, publishing::publish)
     },
 };
 
@@ -37,15 +37,25 @@ pub fn setting<'q>(queue: &'q QueueView, key: &str) -> Option<&'q Value> {
     queue.effective_settings.get(key).map(|setting| &setting.value)
 }
 
+/// They may be a list, a text with commas, or one number.
+pub fn retry_steps(queue: &QueueView) -> Option<String> {
+    let text = setting(queue, "delayed-retry-steps")?.to_string();
+    let steps = text.split(|it: char| !it.is_ascii_digit()).filter_map(|ms| ms.parse().ok()).map(format::span);
+    Some(steps.collect::<Vec<_>>().join(" · "))
+}
+
 fn features(queue: &QueueView) -> Inline {
     let ttl = setting(queue, "message-ttl").and_then(Value::as_u64).map(|ttl| format!("TTL {}", format::span(ttl)));
     links::flags([
+        (queue.paused, "paused"),
         (queue.kind != "classic", queue.kind),
         (!queue.durable, "transient"),
         (queue.exclusive, "exclusive"),
         (queue.auto_delete, "auto-delete"),
         (ttl.is_some(), ttl.as_deref().unwrap_or_default()),
         (setting(queue, "max-length").or(setting(queue, "max-length-bytes")).is_some(), "limit"),
+        (setting(queue, "max-delivery-rate").is_some(), "rate limit"),
+        (retry_steps(queue).is_some(), "retry steps"),
         (setting(queue, "dead-letter-exchange").is_some(), "dead-letters"),
     ])
 }
@@ -128,10 +138,15 @@ fn tiles(queue: &QueueView) -> Tiles {
 fn settings(visit: &Visit, queue: &QueueView) -> Card {
     let row = |(key, Setting { value, origin }): (&String, &Setting)| {
         let shown = match (key.as_str(), value.as_u64(), value.as_str()) {
-            (key, Some(ms), _) if SPANS.contains(&key) => format::span(ms).into(),
             ("max-length", Some(count), _) => format::counted(count, "message").into(),
             ("max-length-bytes", Some(bytes), _) => format::bytes(bytes).into(),
+            ("max-delivery-rate", _, text) => format!("{} a second", text.unwrap_or(&value.to_string())).into(),
+            ("delayed-retry-steps", ..) => retry_steps(queue).unwrap_or_default().into(),
+            (key, ..) if key.starts_with("delayed-retry-") && retry_steps(queue).is_some() => {
+                Inline::muted("replaced by the retry steps")
+            }
             ("dead-letter-exchange", _, Some(name)) => visit.exchange_link(name),
+            (key, Some(ms), _) if SPANS.contains(&key) => format::span(ms).into(),
             _ => links::value(value),
         };
         let policy = match *origin {
@@ -179,6 +194,7 @@ async fn show(visit: Arc<Visit>) -> Result<Page> {
     let bind = visit.href("/bindings/new", &[("queue", name)]);
     let passed_over = policy_effects::passed_over(&visit.api, &visit.who, &visit.vhost, name).await?;
     let may = |right| visit.may_use_queue(right, name);
+    let (pause, pause_href) = pausing::button(detail.queue.paused, href("/queue/pause"));
     let may_bind = may(Right::Write) && visit.rights.allow_some(Right::Read);
     Ok(Page::new(name, Inline::words(["Queue".into(), features(&detail.queue)]))
         .action_if(may(Right::Read), "Browse messages", href("/messages"), Tone::Accent)
@@ -189,6 +205,7 @@ async fn show(visit: Arc<Visit>) -> Result<Page> {
             Tone::Neutral,
         )
         .action("Topology", visit.href("/topology", &[("around", name)]), Tone::Neutral)
+        .action_if(may(Right::Configure), pause, pause_href, Tone::Neutral)
         .action_if(may(Right::Read), "Purge", href("/queue/purge"), Tone::Bad)
         .action_if(may(Right::Configure), "Delete", href("/queue/delete"), Tone::Bad)
         .live::<Html>([tiles(&detail.queue).into(), settings(&visit, &detail.queue).into()])

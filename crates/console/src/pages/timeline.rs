@@ -9,11 +9,11 @@ use duemq_management::timeline::{self, TimelineQuery};
 use duemq_management::{Error, Role};
 
 use super::agenda::{self, Agenda};
-use super::links::exchange_name;
+use super::links::{exchange_name, flags};
 use super::{Section, schedule_forms, schedules, search};
 use crate::failure::Result;
 use crate::view::chart::Chart;
-use crate::view::{Card, Column, Empty, Html, Inline, Page, Show, Table, Tabs, Tone, Width, format, notice};
+use crate::view::{Card, Column, Empty, Html, Inline, Page, Search, Show, Table, Tabs, Tone, Width, format, notice};
 use crate::visit::Visit;
 
 pub const SECTION: Section = Section {
@@ -38,16 +38,25 @@ const WINDOWS: [(&str, &str, u64, u64); 4] = [
 const HOLDERS_SHOWN: usize = 5;
 
 async fn show(visit: Arc<Visit>) -> Result<Page> {
-    let (exchange, holders) = (visit.query.given("exchange"), agenda::holders(&visit, Some(&visit.vhost)).await?);
+    let (exchange, holders) = (visit.query.given("exchange"), agenda::holders(&visit).await?);
     let (from, to) = (visit.query.number("from")?, visit.query.number("to")?);
-    let range =
-        SchedulesQuery { from, to, cursor: visit.query.given("cursor").map(String::from), ..Default::default() };
+    let [group, cursor] = ["group", "cursor"].map(|name| visit.query.given(name).map(|it| it.to_owned()));
+    let (is_group, is_filtered) = (group.is_some(), group.is_some() || from.or(to).is_some());
+    let range = SchedulesQuery { group, from, to, cursor, limit: None };
     let agenda = match exchange {
         Some(exchange) => agenda::of_one(&visit, exchange, range).await?,
         None => agenda::of_all(&visit, &holders, range).await?,
     };
     let left_out = timeline::left_out(&visit.api, &visit.who, &visit.vhost).await?;
     let mut list = Card::new("In due order", table(&visit, &agenda, left_out > 0));
+    let (kept, value) = (visit.kept(&["exchange", "window", "from", "to"]), visit.query.get("group").to_owned());
+    list = list.tool(Search { path: "/timeline", kept, name: "group", value, label: "Group", submit: "Filter" });
+    if let Some(name) = exchange.filter(|_| is_filtered && !agenda.items.is_empty()) {
+        let filter = ["group", "from", "to"].map(|key| (key, visit.query.get(key)));
+        let href = visit.href("/schedules/purge", &[[("name", name)].as_slice(), &filter].concat());
+        list =
+            list.tool(Inline::button_if(visit.may_use_exchange(Right::Write, name), "Cancel these", href, Tone::Bad));
+    }
     if let Some((from, to)) = from.zip(to) {
         let [from, to] = [from, to].map(|time| Inline::time(time, Show::Full));
         let all = Inline::link("Show all times", visit.here(&[("from", ""), ("to", ""), ("cursor", "")]));
@@ -72,6 +81,10 @@ async fn show(visit: Arc<Visit>) -> Result<Page> {
     let new = visit.href("/schedules/new", &[("exchange", exchange.unwrap_or_default())]);
     let page = Page::new("Timeline", lead).tool(search::field(&visit));
     let page = page.action_if(visit.rights.allow_some(Right::Write), "New schedule", new, Tone::Accent);
+    // The chart and the sums know no groups.
+    if is_group {
+        return Ok(page.live(unfinished.chain([list.into()])));
+    }
     let top =
         [chart(&visit, if exchange.is_some() { 0 } else { left_out }).await?, holder_list(&visit, &holders).into()];
     Ok(page.live(top).live(unfinished.chain([list.into()])))
@@ -89,7 +102,8 @@ async fn chart(visit: &Visit, left_out: u64) -> Result<Html> {
             timeline => timeline?,
         };
     let name = if left_out > 0 { "Counted here" } else { "Due in this time" };
-    let chart = Chart::bars(timeline.from..timeline.from + step * bars, name, &timeline.counts, |bar| {
+    let series = [(name, "message", &*timeline.counts)];
+    let chart = Chart::bars(timeline.from..timeline.from + step * bars, &series, |bar| {
         visit.here(&[("from", &bar.start.to_string()), ("to", &(bar.end - 1).to_string()), ("cursor", "")])
     });
     let tabs = WINDOWS.map(|(label, own, ..)| (label, visit.here(&[("window", own)]), own == window));
@@ -125,15 +139,18 @@ fn table(visit: &Visit, agenda: &Agenda, is_partial: bool) -> Table {
     let row = |(exchange, item): &(String, ScheduleView)| {
         vec![
             Inline::link(schedules::label(&item.id), schedules::href(visit, "/schedule", exchange, item)),
-            Inline::time(item.due, Show::Countdown),
+            Inline::words([Inline::time(item.due, Show::Countdown), flags([(item.paused, "paused")])]),
             Inline::muted(Inline::time(item.due, Show::Full)),
             visit.exchange_link(exchange),
             Inline::code(&item.routing_key),
             schedules::repeat(item).unwrap_or_default(),
+            schedules::group_link(visit, exchange, item).unwrap_or_default(),
         ]
     };
     let empty = if visit.query.is_set("from") || visit.query.is_set("cursor") {
         Empty::new("Nothing more is due here", "What was here has fired, or was moved or cancelled.")
+    } else if visit.query.is_set("group") {
+        Empty::new("Nothing is pending in this group", "The filter needs the group's exact name.")
     } else if is_partial {
         Empty::new("Nothing that you may read", "Your permissions hide the schedules that there are.")
     } else {
@@ -152,7 +169,7 @@ fn table(visit: &Visit, agenda: &Agenda, is_partial: bool) -> Table {
             visit.href("/schedules/new", &[]),
         )
     };
-    let columns = ["Id", "Due", "At", "Exchange", "Routing key", "Repeats"].map(Column::text);
+    let columns = ["Id", "Due", "At", "Exchange", "Routing key", "Repeats", "Group"].map(Column::text);
     let mut table = Table::new(columns, agenda.items.iter().map(row), empty);
     visit.turn_pages(&mut table, agenda.next.as_deref());
     table

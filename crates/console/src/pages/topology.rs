@@ -10,7 +10,7 @@ use duemq_wire::printable;
 use serde_json::Value;
 
 use super::flow::{Fault, Flow, Outlet, Place, Survey, Way, spread};
-use super::queues::setting;
+use super::queues::{retry_steps, setting};
 use super::{Section, exchanges};
 use crate::failure::Result;
 use crate::view::graph::{Edge, Graph, Node, NodeKind};
@@ -129,7 +129,10 @@ fn queue_notes(queue: &QueueView) -> Vec<String> {
     let span = |key| setting(queue, key).and_then(Value::as_u64).map(format::span);
     let waits = [
         span("message-ttl").map(|ttl| format!("TTL {ttl}")),
-        span("delayed-retry-min").map(|least| format!("retry after {least}")),
+        retry_steps(queue)
+            .or(span("delayed-retry-min"))
+            .map(|rest| format!("retry after {}", format::shortened(&rest, 20))),
+        queue.paused.then(|| "paused".into()),
     ];
     waits.into_iter().flatten().chain([format!("{} ready", format::count(queue.depth.messages_ready))]).collect()
 }
@@ -142,7 +145,15 @@ fn node(visit: &Visit, flow: &Flow, place: Place) -> Node {
         Place::Exchange(name) if let Some(exchange) = flow.exchanges.get(name) => {
             let held =
                 (exchange.messages_delayed > 0).then(|| format!("holds {}", format::count(exchange.messages_delayed)));
-            (NodeKind::Exchange, [exchanges::kind(exchange)].into_iter().chain(held).collect(), Some("/exchange"))
+            (
+                NodeKind::Exchange,
+                [exchanges::kind(exchange)]
+                    .into_iter()
+                    .chain(held)
+                    .chain(exchange.paused.then(|| "paused".into()))
+                    .collect(),
+                Some("/exchange"),
+            )
         }
         Place::Queue(_) => (NodeKind::Missing, vec!["missing queue".into()], None),
         Place::Exchange(_) => (NodeKind::Missing, vec!["missing exchange".into()], None),

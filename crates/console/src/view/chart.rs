@@ -121,26 +121,34 @@ impl Chart {
         Self { legend: all.iter().map(|series| (series.name, latest(series))).collect(), ..chart }
     }
 
-    /// Counts in equal steps over these epoch milliseconds. `href` gives the address for a step.
-    pub fn bars(times: Range<u64>, name: &'static str, counts: &[u64], href: impl Fn(Range<u64>) -> String) -> Self {
-        let step = (times.end - times.start) / counts.len().max(1) as u64;
-        let bars = || (0..).map(|index| times.start + index * step).zip(counts.iter().copied());
-        let most = counts.iter().copied().max().unwrap_or(0) as f64;
+    /// Counts in equal steps over these epoch milliseconds, one series on top of the other. Each has a name and a
+    /// noun for what it counts. `href` gives the address for a step that has some of the first.
+    pub fn bars(times: Range<u64>, all: &[(&'static str, &str, &[u64])], href: impl Fn(Range<u64>) -> String) -> Self {
+        let steps = all.iter().map(|(.., counts)| counts.len()).min().unwrap_or(0);
+        let (step, counts) = ((times.end - times.start) / steps.max(1) as u64, |at| all.iter().map(move |it| it.2[at]));
+        let bars = || (0..steps).map(|at| (times.start + at as u64 * step, counts(at)));
+        let most = bars().map(|(_, counts)| counts.sum::<u64>()).max().unwrap_or(0) as f64;
         let chart = Self::new(&times, most, Unit::Count, |plot| {
             // One message beside a million must still be seen.
             let (gap, least) = (step as f64 * 0.12, round_top(most) / 80.0);
-            let bar = |(start, count): (u64, u64)| {
-                let corners = [(start as f64 + gap, 0.0), ((start + step) as f64 - gap, least.max(count as f64))];
-                Rectangle::new(corners, colour(0).filled())
-            };
-            plot.draw_series(bars().filter(|(_, count)| *count > 0).map(bar)).map(drop)
+            let pieces = bars().flat_map(|(start, counts)| {
+                counts.enumerate().filter(|(_, count)| *count > 0).scan(0.0, move |top, (series, count)| {
+                    let bottom = std::mem::replace(top, *top + least.max(count as f64));
+                    let corners = [(start as f64 + gap, bottom), ((start + step) as f64 - gap, *top)];
+                    Some(Rectangle::new(corners, colour(series).filled()))
+                })
+            });
+            plot.draw_series(pieces).map(drop)
         });
-        let slot = |(start, count)| Slot {
-            title: format::counted(count, "message"),
-            start: Inline::time(start, Show::Full),
-            href: (count > 0).then(|| href(start..start + step)),
-        };
-        Self { legend: vec![(name, format::count(counts.iter().sum()))], slots: bars().map(slot).collect(), ..chart }
+        let slots = bars().map(|(start, counts)| {
+            let counts: Vec<_> = counts.collect();
+            let parts = counts.iter().zip(all).enumerate().filter(|(series, (count, _))| *series == 0 || **count > 0);
+            let parts: Vec<_> = parts.map(|(_, (count, (_, noun, _)))| format::counted(*count, noun)).collect();
+            let href = (counts[0] > 0).then(|| href(start..start + step));
+            Slot { title: format::listed(&parts), start: Inline::time(start, Show::Full), href }
+        });
+        let legend = all.iter().map(|(name, _, counts)| (*name, format::count(counts.iter().sum())));
+        Self { legend: legend.collect(), slots: slots.collect(), ..chart }
     }
 }
 
@@ -155,7 +163,9 @@ mod tests {
 
     #[test]
     fn only_a_step_with_messages_has_a_bar_and_a_link() {
-        let chart = Chart::bars(1000..4000, "Due", &[1, 0, 900_000], |step| format!("/{}-{}", step.start, step.end));
+        let chart = Chart::bars(1000..4000, &[("Due", "message", &[1, 0, 900_000])], |step| {
+            format!("/{}-{}", step.start, step.end)
+        });
         let links: Vec<_> = chart.slots.iter().map(|slot| slot.href.as_deref()).collect();
         assert_eq!(links, [Some("/1000-2000"), None, Some("/3000-4000")]);
         assert_eq!(chart.drawing.matches("<rect").count(), 2);

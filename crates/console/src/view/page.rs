@@ -11,6 +11,7 @@ pub struct Page {
     title: String,
     lead: Inline,
     actions: Vec<Html>,
+    warnings: Vec<Inline>,
     blocks: Vec<Html>,
 }
 
@@ -30,7 +31,7 @@ impl Page {
 
     /// Puts a warning above all blocks.
     pub fn warned(mut self, warning: Option<Inline>) -> Self {
-        self.blocks.splice(..0, warning.map(|text| notice(Tone::Warn, text)));
+        self.warnings.extend(warning);
         self
     }
 

@@ -164,7 +164,8 @@ impl Model {
     pub(super) fn move_timer(&mut self, exchange: usize, place: usize, when: When) {
         let timer = self.take_timer(exchange, place);
         if when == When::Now && !timer.is_paused && !self.exchange(exchange).is_paused {
-            return self.release(exchange, Timer { due: Due::Moment(self.now), ..timer });
+            // A repeat keeps its time.
+            return self.send_held(exchange, timer).into_iter().for_each(|repeat| self.hold(exchange, repeat));
         }
         let due = self.due_at(if when == When::Now { When::After(0) } else { when });
         self.note(exchange, timer.name, EventKind::Moved);
@@ -177,18 +178,24 @@ impl Model {
         self.release(exchange, timer);
     }
 
-    pub(super) fn release(&mut self, exchange: usize, timer: Timer) {
+    /// Gives the timer back if it has more messages to send.
+    fn send_held(&mut self, exchange: usize, timer: Timer) -> Option<Timer> {
         let has_arrived = self.forward(self.route(exchange, timer.message.key), &timer.message, None, true);
         self.note(exchange, timer.name, if has_arrived { EventKind::Released } else { EventKind::Undeliverable });
         let count = timer.count.map(|count| count - 1);
+        (timer.repeat.is_some() && count != Some(0)).then_some(Timer { count, ..timer })
+    }
+
+    pub(super) fn release(&mut self, exchange: usize, timer: Timer) {
+        let Some(timer) = self.send_held(exchange, timer) else { return };
         let next = |due: u64, period: u64, now: u64| due + (now - due + 1).next_multiple_of(period);
-        let due = match (timer.repeat.filter(|_| count != Some(0)), timer.due) {
+        let due = match (timer.repeat, timer.due) {
             (None, _) => return,
             (Some(Repeat::Every(period)), Due::Moment(due)) => Due::Moment(next(due, period, self.now)),
             (Some(Repeat::Every(period)), Due::Date(due)) => Due::Date(next(due, period, self.date())),
             (Some(Repeat::Cron), _) => self.due_at(When::At(self.next_cron_date())),
         };
-        self.hold(exchange, Timer { due, count, ..timer });
+        self.hold(exchange, Timer { due, ..timer });
     }
 
     /// Passes on a message that has no publisher to go back to. Says whether any queue took it.
