@@ -12,7 +12,7 @@ pytest.register_assert_rewrite("harness", "conformance")
 
 from harness.duemq import BINARY, DueMQ, running  # noqa: E402
 
-SECONDS_PER_TEST = {"conformance": 60, "interop": 240}  # pytest.ini has the limit for the other suites
+SECONDS_PER_TEST = {"conformance": 60, "amqp10": 60, "interop": 240}  # pytest.ini has the limit for the other suites
 
 
 def pytest_addoption(parser):

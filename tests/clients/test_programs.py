@@ -16,6 +16,8 @@ PROGRAMS = {
     "java-delayed": [*JAVA, "DelayedExchange"],
     "node-ttl": ["node", "node/ttl-to-dead-letter.js"],
     "node-delayed": ["node", "node/delayed-exchange.js"],
+    "rhea": ["node", "node/order-timeout-amqp10.js"],
+    "python-amqp10": [sys.executable, "python/order_timeout_amqp10.py"],
     "go": [ROOT / "target/go-client"],
     "symfony": ["php", "php/messenger.php"],
     "dramatiq": [sys.executable, "python/dramatiq_actors.py"],

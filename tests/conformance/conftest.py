@@ -10,7 +10,7 @@ from conformance.checks import DEADLINE
 from conformance.wire import Wire
 
 
-def _clean_up(resource):
+def clean_up(resource):
     """The per-test timer is off after a failure, so clean-up needs a time limit of its own."""
     thread = threading.Thread(target=resource.close, daemon=True)
     thread.start()
@@ -22,7 +22,7 @@ def _clean_up(resource):
 def mq(shared_broker):
     client = Client()
     yield client
-    _clean_up(client)
+    clean_up(client)
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def wire(mq):
 def api(mq):
     client = Api(mq)
     yield client
-    _clean_up(client)
+    clean_up(client)
 
 
 @pytest.fixture
@@ -46,4 +46,4 @@ def other_vhost(api):
     client = Client(virtual_host=name)
     client.vhost = name
     yield client
-    _clean_up(client)
+    clean_up(client)

@@ -60,13 +60,6 @@ def test_the_login_of_a_shovels_local_end_is_not_open_to_clients(wire, response)
 
 
 @pytest.mark.beyond
-def test_amqp_1_0_is_answered_with_the_0_9_1_header(wire):
-    wire.sock.sendall(b"AMQP\x03\x01\x00\x00")
-    assert wire.reader.read(8) == b"AMQP\x00\x00\x09\x01"
-    assert wire.read_until_closed() == b""
-
-
-@pytest.mark.beyond
 def test_streams_are_refused_by_name(mq, wire):
     wire.open().send(spec.Queue.Declare(queue=mq.queue_name(), durable=True, arguments={"x-queue-type": "stream"}))
     assert "stream" in wire.expect_close(406, spec.Channel).reply_text

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use duemq_core::{Caller, IdMap, Moment, Refusal, VhostId, connections};
-use duemq_session::{Context, Ending, Flow, Protocol, Transport};
+use duemq_session::{Context, Ending, LookAhead, Protocol};
 use duemq_store::BatchIndex;
 use duemq_wire::{HEARTBEAT, Method, TableBuf, Value};
 
 use crate::channel::{self, Channel};
 use crate::exception::Exception;
-use crate::look_ahead::LookAhead;
 use crate::{deliveries, frames, handshake, settling};
 
 /// The class and method that caused an exception.
@@ -37,6 +36,8 @@ pub struct Connection {
     pub channel_max: u16,
     pub heartbeat: u16,
     pub(crate) phase: Phase,
+    /// Whether it takes and sends messages of AMQP 1.0 as they are stored, as a shovel within the broker may.
+    pub(crate) keeps_envelopes: bool,
     /// Once it has logged in. `None` is the operator.
     pub(crate) user: Option<Arc<str>>,
     /// While it is open in the core.
@@ -58,6 +59,7 @@ impl Default for Connection {
             channel_max: 0,
             heartbeat: 0,
             phase: Phase::AwaitingHeader,
+            keeps_envelopes: false,
             user: None,
             caller: None,
             channels: IdMap::default(),
@@ -79,15 +81,10 @@ impl Connection {
         self.caller.as_ref().map(|caller| caller.vhost)
     }
 
-    /// In RabbitMQ's words.
-    pub fn state_name(&self, transport: &Transport) -> &'static str {
-        match (self.phase, transport.flow()) {
-            (Phase::Running, Flow::Free) => "running",
-            (Phase::Running, Flow::Blocked) => "blocked",
-            (Phase::Running, Flow::Slowed) => "flow",
-            _ if transport.is_ending() => "closing",
-            _ => "starting",
-        }
+    /// Whether it has not even sent a protocol header.
+    #[inline]
+    pub fn is_new(&self) -> bool {
+        self.phase == Phase::AwaitingHeader
     }
 
     pub fn channels(&self) -> impl ExactSizeIterator<Item = (u16, &Channel)> {

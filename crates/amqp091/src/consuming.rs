@@ -3,9 +3,10 @@
 use duemq_core::consuming::{self, Subscription};
 use duemq_core::{Caller, Message, connections, shown};
 use duemq_session::Context;
-use duemq_wire::{Method, Value, write_content};
+use duemq_wire::{Method, Value};
 
 use crate::connection::Connection;
+use crate::deliveries::write_message;
 use crate::exception::{Result, fail};
 use crate::{REPLY_QUEUE, deliveries, saturated, settling};
 
@@ -101,7 +102,7 @@ pub(crate) fn get(
     let Message { exchange, routing_key, properties, body, .. } = Message::decode(&delivery.stored);
     context.writer.answer(delivery.after, |out| {
         Method::BasicGetOk { delivery_tag, redelivered, exchange, routing_key, message_count }.write_frame(number, out);
-        write_content(out, number, properties, body, frame_max);
+        write_message(out, number, properties, body, frame_max);
     });
     Ok(())
 }

@@ -2,9 +2,10 @@
 
 use bytes::Bytes;
 use duemq_core::{ConsumerId, Delivery, Message, Moment, Refusal, Sink, connections};
+use duemq_sections::BasicMessage;
 use duemq_session::{Context, Writer};
 use duemq_store::BatchIndex;
-use duemq_wire::{Method, write_content};
+use duemq_wire::{Method, Properties, write_content};
 
 use crate::channel::{Channel, Unacknowledged};
 use crate::connection::{Connection, Phase};
@@ -31,11 +32,21 @@ pub(crate) fn await_settling(channel: &mut Channel, writer: &mut Writer, deliver
     }
 }
 
+/// The content frames of a stored message, which is converted if it was published over AMQP 1.0.
+#[inline]
+pub(crate) fn write_message(out: &mut Vec<u8>, number: u16, properties: &[u8], body: &[u8], frame_max: u32) {
+    if Properties::have_envelope(properties) {
+        let converted = BasicMessage::of(properties, body);
+        return write_content(out, number, &converted.properties, &converted.body, frame_max);
+    }
+    write_content(out, number, properties, body, frame_max);
+}
+
 impl Sink for Framer<'_, '_> {
     #[inline]
     fn deliver(&mut self, group: u32, delivery: Delivery, acknowledges: bool) {
         let (number, frame_max) = (group as u16, self.connection.frame_max);
-        let channel = self.connection.channel(number);
+        let (keeps_envelopes, channel) = (self.connection.keeps_envelopes, self.connection.channel(number));
         let (delivery_tag, redelivered) = (channel.next_tag(), delivery.redelivered);
         if acknowledges {
             await_settling(channel, self.writer, &delivery, self.now);
@@ -45,7 +56,10 @@ impl Sink for Framer<'_, '_> {
         let out = self.writer.buffer(delivery.after);
         Method::BasicDeliver { consumer_tag, delivery_tag, redelivered, exchange, routing_key }
             .write_frame(number, out);
-        write_content(out, number, properties, body, frame_max);
+        match keeps_envelopes {
+            true => write_content(out, number, properties, body, frame_max),
+            false => write_message(out, number, properties, body, frame_max),
+        }
     }
 
     fn reply(&mut self, group: u32, stored: Bytes, after: BatchIndex) {
@@ -57,7 +71,7 @@ impl Sink for Framer<'_, '_> {
         let out = self.writer.buffer(after);
         Method::BasicDeliver { consumer_tag, delivery_tag, redelivered: false, exchange, routing_key }
             .write_frame(number, out);
-        write_content(out, number, properties, body, frame_max);
+        write_message(out, number, properties, body, frame_max);
     }
 
     fn cancelled(&mut self, group: u32, consumer: ConsumerId) {

@@ -2,13 +2,14 @@
 
 use duemq_core::Caller;
 use duemq_core::consuming::Outcome;
-use duemq_core::publishing::Publication;
+use duemq_core::publishing::{Publication, prefetch};
 use duemq_session::Context;
 use duemq_wire::{Frame, FrameKind, Method};
 
 use crate::channel::{self, ChannelState};
 use crate::connection::{Cause, Connection, NO_CAUSE, Phase};
 use crate::exception::{Halt, Result, fail};
+use crate::incoming::publish_at;
 use crate::settling::{self, Tags};
 use crate::{handshake, methods, publishing};
 
@@ -47,8 +48,10 @@ pub(crate) fn receive(connection: &mut Connection, context: &mut Context, input:
     publishing::flush_confirms(connection, context);
     let consumed = input.len() - rest.len();
     if let Some(caller) = caller.filter(|_| context.transport().waits_for_read()) {
-        let place = context.transport().bytes_received + consumed as u64;
-        connection.look_ahead.go_on(context, &caller, rest, place, connection.frame_max);
+        connection.look_ahead.go_on(context, rest, consumed, |core, unseen| {
+            let (publication, length) = publish_at(unseen, connection.frame_max)?;
+            Some((prefetch(core, &caller, publication), length))
+        });
     }
     consumed
 }

@@ -41,7 +41,7 @@ pub(crate) fn greet(connection: &mut Connection, context: &mut Context, header: 
         let (name, header) = (context.transport().name(), header.escape_ascii());
         tracing::info!(
             connection = name,
-            "closing a connection: it began with '{header}', and DueMQ speaks only AMQP 0-9-1"
+            "closing a connection: it began with '{header}', and DueMQ speaks AMQP 0-9-1 and 1.0"
         );
         connection.end(context, Ending::Flush);
         return context.writer.answer(BatchIndex::default(), |out| out.extend_from_slice(&PROTOCOL_HEADER));
@@ -49,13 +49,8 @@ pub(crate) fn greet(connection: &mut Connection, context: &mut Context, header: 
     let capabilities =
         CAPABILITIES.into_iter().fold(TableBuf::default(), |all, name| all.with(name, Value::Bool(true)));
     let config = context.core.config();
-    let properties = TableBuf::default()
-        .with("capabilities", Value::Table(capabilities.as_table()))
-        .with("cluster_name", Value::Text(config.cluster_name.as_bytes()))
-        .with("product", Value::Text(config.product.as_bytes()))
-        .with("version", Value::Text(config.version.as_bytes()))
-        .with("platform", Value::Text(b"DueMQ (Rust)"))
-        .with("duemq_version", Value::Text(env!("CARGO_PKG_VERSION").as_bytes()));
+    let mut properties = TableBuf::default().with("capabilities", Value::Table(capabilities.as_table()));
+    config.server_properties().into_iter().for_each(|(name, text)| properties.push(name, Value::Text(text.as_bytes())));
     (connection.phase, connection.frame_max) = (Phase::AwaitingStartOk, config.logins.initial_frame_max);
     let mechanisms = login::mechanisms(context).join(" ");
     let (server_properties, mechanisms, locales) = (properties.as_table(), mechanisms.as_bytes(), b"en_US");
@@ -76,6 +71,8 @@ pub(crate) fn handle(connection: &mut Connection, context: &mut Context, method:
         (Phase::AwaitingCloseOk, _) => {}
         (Phase::AwaitingStartOk, Method::ConnectionStartOk { client_properties, mechanism, response, .. }) => {
             connection.client_properties = client_properties.into();
+            connection.keeps_envelopes =
+                context.transport().endpoints.are_in_process() && connection.understands("envelopes");
             let started = login::start(context, mechanism, response);
             connection.mechanism = started.map_err(|refusal| exception!(CommandInvalid, "{refusal}"))?;
             connection.phase = Phase::Authenticating;

@@ -3,7 +3,7 @@
 use duemq_core::Core;
 use duemq_core::publishing::{OwnedPublication, Publication, check_body_size};
 use duemq_session::Context;
-use duemq_wire::{ContentHeader, Frame, FrameKind};
+use duemq_wire::{ContentHeader, Frame, FrameKind, Method};
 
 use crate::exception::{Result, fail};
 
@@ -21,6 +21,16 @@ pub(crate) fn whole_content(input: &[u8], channel: u16, frame_max: u32) -> Optio
     let body = next(&input[first.wire_len()..], FrameKind::Body)
         .filter(|body| body.payload.len() as u64 == header.body_size)?;
     Some((header.properties, body.payload, first.wire_len() + body.wire_len()))
+}
+
+/// The whole publish at the start of `input`, and its length.
+pub(crate) fn publish_at(input: &[u8], frame_max: u32) -> Option<(Publication<'_>, usize)> {
+    let frame = Frame::parse(input, frame_max).ok()?.filter(|frame| frame.kind == FrameKind::Method)?;
+    let Method::BasicPublish { exchange, routing_key, mandatory, .. } = Method::decode(frame.payload).ok()? else {
+        return None;
+    };
+    let (properties, body, length) = whole_content(&input[frame.wire_len()..], frame.channel, frame_max)?;
+    Some((Publication { exchange, routing_key, properties, body, mandatory }, frame.wire_len() + length))
 }
 
 /// A publication whose content frames are still coming.

@@ -8,7 +8,6 @@ mod exception;
 mod frames;
 mod handshake;
 mod incoming;
-mod look_ahead;
 mod methods;
 mod publishing;
 mod settling;

@@ -64,7 +64,11 @@ fn accept(
     number: u16,
     publication: Publication,
 ) -> Result {
-    let (properties, channel) = (Properties::parse(publication.properties)?, connection.channel(number));
+    let properties = Properties::parse(publication.properties)?;
+    if properties.envelope.is_some() && !connection.keeps_envelopes {
+        fail!(FrameError, "the property flags name a fifteenth property, which class basic does not have");
+    }
+    let channel = connection.channel(number);
     if properties.reply_to == Some(REPLY_QUEUE) {
         let addressed = address_request(channel, properties)?;
         return accept(connection, context, caller, number, Publication { properties: &addressed, ..publication });

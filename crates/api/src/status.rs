@@ -11,6 +11,7 @@ use axum::routing::{MethodFilter, get};
 use duemq_management::connections::{self, ConnectionFilter};
 use duemq_management::health::{self, HealthCheck};
 use duemq_management::metrics::{self, Scrape};
+use duemq_management::sessions;
 use duemq_management::{
     Error, Identity, Management, Result, Role, channels, cluster, features, login, node, overview, parameters, rates,
 };
@@ -243,6 +244,15 @@ fn add_connections(routes: &mut Routes) {
         let reason = c.headers.get("x-reason").map(|reason| String::from_utf8_lossy(reason.as_bytes()));
         let reason = reason.as_deref().unwrap_or("Closed via management plugin");
         connections::close(&c.ops, &c.who, filter(&c.path), reason).await.map(drop)
+    });
+    routes.get(
+        "/connections/{connection}/sessions",
+        "An AMQP 1.0 connection's sessions and links",
+        |c: Call| async move { sessions::of_connection(&c.ops, &c.who, &c.path["connection"]).await.map(Json) },
+    );
+    let lists = "/links /vhosts/{vhost}/links /connections/{connection}/links";
+    routes.get(lists, "The links of AMQP 1.0 connections", |c: Call| async move {
+        sessions::links(&c.ops, &c.who, filter(&c.path), &c.list).await
     });
     let lists = "/channels /vhosts/{vhost}/channels /connections/{connection}/channels";
     routes.get(

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use duemq_amqp091::Connection;
 use duemq_core::{ClockReading, ConnectionId, Core, Refusal, RefusalKind};
 use duemq_session::{Event, Login, Received, Sessions, Verdict, Visitor};
 use duemq_store::{Backup, Folder, Loaded, ReadId, StoreError};
+
+use crate::connection::Connection;
 
 pub struct Broker {
     core: Core,

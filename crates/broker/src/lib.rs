@@ -4,10 +4,12 @@
 //! reaches it with a [`Query`] or a [`Command`].
 
 mod broker;
+mod connection;
 mod lifecycle;
 mod request;
 
 pub use broker::Broker;
+pub use connection::Connection;
 pub use duemq_session::{Endpoints, Event, Flow, Login, PeerCertificate, Received, Verdict, Visitor};
 pub use lifecycle::{DismissClients, IsNew, Stop};
 pub use request::{Command, Query};

@@ -334,7 +334,7 @@ impl<'a> Access<'a> {
         refuse!(Forbidden, "{} access to topic '{}' in {what} refused for user '{user}'", right.name(), shown(key))
     }
 
-    pub(crate) fn check_user_id(self, claimed: &[u8]) -> Result<()> {
+    pub fn check_user_id(self, claimed: &[u8]) -> Result<()> {
         match self.caller.user.as_deref().filter(|user| user.as_bytes() != claimed && !self.has_tag("impersonator")) {
             Some(user) => {
                 let (claimed, user) = (shown(claimed), shown(user.as_bytes()));

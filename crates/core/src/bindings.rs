@@ -77,6 +77,22 @@ pub fn unbind(core: &mut Core, caller: &Caller, request: BindingRequest) -> Resu
     Ok(true)
 }
 
+/// The bindings with these ends and this key, whatever their arguments.
+pub fn between(core: &Core, caller: &Caller, source: &[u8], destination: Resource, key: &[u8]) -> Vec<Arc<Binding>> {
+    let first = || {
+        let vhost = core.access(caller).vhost().ok()?;
+        let destination = match destination {
+            Resource::Queue(name) => Destination::Queue(*vhost.queues.get(name)?),
+            Resource::Exchange(name) => Destination::Exchange(*vhost.exchanges.get(name)?),
+        };
+        let (source, routing_key) = (*vhost.exchanges.get(source)?, key.to_vec());
+        Some(Binding { source, destination, routing_key, arguments: TableBuf::default() })
+    };
+    let Some(first) = first() else { return Vec::new() };
+    let following = core.catalog().exchanges()[&first.source].bindings.range::<Binding, _>(&first..);
+    following.take_while(|it| it.destination == first.destination && it.routing_key == key).cloned().collect()
+}
+
 fn exists(core: &Core, binding: &Binding) -> bool {
     core.catalog().exchanges()[&binding.source].bindings.contains(binding)
 }

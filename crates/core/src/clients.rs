@@ -28,6 +28,8 @@ pub struct Delivery {
     /// For [`crate::Message::decode`].
     pub stored: Bytes,
     pub redelivered: bool,
+    /// How many of its earlier deliveries have failed.
+    pub failures: u32,
     /// The client must not see it before this batch is committed.
     pub after: BatchIndex,
     /// How long the client may take to settle it.
@@ -48,6 +50,10 @@ pub trait Sink {
     fn evicted(&mut self, reason: Refusal);
     /// Deliveries that are already out may have another timeout.
     fn timeouts_changed(&mut self);
+    /// The group's consumer has had all that its credit allowed and its queue had. See [`crate::consuming::set_credit`].
+    fn drained(&mut self, _group: u32, _available: u64) {}
+    /// A queue that the group watches is deleted. See [`crate::connections::watch`].
+    fn queue_deleted(&mut self, _group: u32) {}
 }
 
 pub(crate) enum Notice {
@@ -57,6 +63,8 @@ pub(crate) enum Notice {
     Revoked { group: u32, reason: Refusal },
     Evicted { reason: Refusal },
     TimeoutsChanged,
+    Drained { group: u32, available: u64 },
+    QueueDeleted { group: u32 },
 }
 
 /// What keeps a consumer from its turn.
@@ -66,6 +74,7 @@ pub(crate) enum Waiting {
     /// Another one is the single active consumer.
     Activation,
     OwnPrefetch,
+    Credit,
     /// The prefetch of its group, or its connection's output.
     Shared,
 }
@@ -86,6 +95,8 @@ pub struct Consumer {
     pub timeout: Option<Span>,
     /// What `prefetch` was when it subscribed.
     pub(crate) first_prefetch: u16,
+    /// How many more deliveries it may get, whatever it settles. Without a limit it is too many to run out.
+    pub(crate) credit: u64,
     pub(crate) priority: i64,
     pub(crate) waiting: Waiting,
     pub(crate) is_in_round: bool,
@@ -161,6 +172,8 @@ pub(crate) struct Clients {
     pub all: IdMap<ConnectionId, Box<Client>>,
     pub consumers: IdMap<ConsumerId, Consumer>,
     pub requesters: NameMap<Requester>,
+    /// The groups that are to hear of a queue's deletion.
+    pub watchers: BTreeSet<(QueueId, ConnectionId, u32)>,
     /// Those whose outbox may have something.
     pub notified: VecDeque<ConnectionId>,
     pub last_consumer: u64,
@@ -227,6 +240,7 @@ impl Clients {
             _ if consumer.prefetch > 0 && consumer.unacknowledged >= consumer.prefetch.into() => {
                 (Waiting::OwnPrefetch, None)
             }
+            _ if consumer.credit == 0 => (Waiting::Credit, None),
             _ if client.unsent >= limit => (Waiting::Shared, Some(&mut client.stalled)),
             Some(shared) if shared.in_flight >= shared.limit => (Waiting::Shared, Some(&mut shared.stalled)),
             _ => return Some(Turn { consumer: id, acknowledges: consumer.acknowledges }),
@@ -247,6 +261,7 @@ impl Clients {
         let consumer = self.consumers.get_mut(&id).expect("the consumer exists");
         self.deliveries += 1;
         consumer.last_served = self.deliveries;
+        consumer.credit -= 1;
         consumer.unacknowledged += u32::from(acknowledges);
         (delivery.receipt.consumer, delivery.timeout) = (Some(id), consumer.timeout.or(delivery.timeout));
         let (connection, group, bytes) = (consumer.connection, consumer.group, delivery.stored.len());

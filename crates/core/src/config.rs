@@ -53,6 +53,17 @@ impl Default for Config {
 impl Config {
     pub const DEFAULT_MEMORY: u64 = 256 << 20;
 
+    /// What the broker tells a client about itself.
+    pub fn server_properties(&self) -> [(&'static str, &str); 5] {
+        [
+            ("cluster_name", &self.cluster_name),
+            ("product", &self.product),
+            ("version", &self.version),
+            ("platform", "DueMQ (Rust)"),
+            ("duemq_version", env!("CARGO_PKG_VERSION")),
+        ]
+    }
+
     /// With caches and buffers for a broker that is to use this much memory.
     pub fn with_memory(self, bytes: u64) -> Self {
         Self { sizes: Sizes::for_memory(bytes), output_bytes: (bytes / 8) as usize, ..self }

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use duemq_state::{Editor, Message, Name, User, Vhost, VhostId};
+use duemq_state::{Editor, Message, Name, QueueId, User, Vhost, VhostId};
 use duemq_store::BatchIndex;
 
 use crate::access::{Caller, Resource, Right};
@@ -115,6 +115,8 @@ pub fn drain(core: &mut Core, id: ConnectionId, sink: &mut impl Sink) {
             Notice::Revoked { group, reason } => sink.revoked(group, reason),
             Notice::Evicted { reason } => sink.evicted(reason),
             Notice::TimeoutsChanged => sink.timeouts_changed(),
+            Notice::Drained { group, available } => sink.drained(group, available),
+            Notice::QueueDeleted { group } => sink.queue_deleted(group),
         }
     }
     client.outbox_bytes = 0;
@@ -139,6 +141,22 @@ pub fn set_unsent(core: &mut Core, id: ConnectionId, bytes: usize) {
     if !client.stalled.is_empty() && unsent < core.clients.output_limit() {
         let stalled = std::mem::take(&mut core.clients.get(id).stalled);
         consuming::resume_rivals(core, stalled);
+    }
+}
+
+/// Has a group of the connection told when the queue is deleted. It must [`unwatch`] before the connection closes.
+pub fn watch(core: &mut Core, queue: QueueId, connection: ConnectionId, group: u32) {
+    core.clients.watchers.insert((queue, connection, group));
+}
+
+pub fn unwatch(core: &mut Core, queue: QueueId, connection: ConnectionId, group: u32) {
+    core.clients.watchers.remove(&(queue, connection, group));
+}
+
+pub(crate) fn tell_watchers(core: &mut Core, queue: QueueId) {
+    let all = (queue, ConnectionId(0), 0)..=(queue, ConnectionId(u64::MAX), u32::MAX);
+    for (_, connection, group) in core.clients.watchers.extract_if(all, |_| true).collect::<Vec<_>>() {
+        core.clients.notify(connection, Notice::QueueDeleted { group }, 0);
     }
 }
 

@@ -13,6 +13,8 @@ pub struct ConsumerSet {
     pub(crate) chosen: Option<ConsumerId>,
     /// Those who may be able to take a message, by priority. One that has left is dropped when its turn comes.
     rounds: BTreeMap<Reverse<i64>, VecDeque<ConsumerId>>,
+    /// Those who are to hear when there is nothing more for them.
+    pub(crate) draining: BTreeSet<ConsumerId>,
     /// How many have left since the rounds were last weeded.
     departures: usize,
 }
@@ -38,6 +40,7 @@ impl ConsumerSet {
 
     pub(crate) fn remove(&mut self, id: ConsumerId, priority: i64) {
         self.all.remove(&(Reverse(priority), id));
+        self.draining.remove(&id);
         self.departures += 1;
         if self.departures > self.all.len() {
             self.departures = 0;

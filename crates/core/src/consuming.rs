@@ -78,6 +78,7 @@ pub fn subscribe(core: &mut Core, caller: &Caller, request: Subscription) -> Res
         unacknowledged: 0,
         timeout: timeout.and_then(|ms| u64::try_from(ms).ok()).map(Span),
         first_prefetch: prefetch,
+        credit: u64::MAX,
         priority,
         waiting: Waiting::Activation,
         is_in_round: false,
@@ -184,6 +185,43 @@ pub fn stretch_prefetch(core: &mut Core, id: ConsumerId, count: u16) {
     }
 }
 
+/// Lets a consumer have so many more deliveries. With `drain`, it loses what credit is left once its queue has
+/// nothing more for it, and hears of that in [`crate::Sink::drained`].
+pub fn set_credit(core: &mut Core, id: ConsumerId, credit: u32, drain: bool) {
+    let Some(consumer) = core.clients.consumers.get_mut(&id) else { return };
+    consumer.credit = credit.into();
+    let (queue, draining) = (consumer.queue, &mut core.queues.get(consumer.queue).consumers.draining);
+    if drain {
+        draining.insert(id);
+        core.queues.mark_ready(queue);
+    } else {
+        draining.remove(&id);
+    }
+    if credit > 0 {
+        resume(core, id, Waiting::Credit);
+    }
+}
+
+/// For a queue that has delivered what it can. A consumer that only waits for room in its output goes on draining.
+#[inline]
+pub(crate) fn finish_drains(core: &mut Core, queue: QueueId) {
+    let live = core.queues.get(queue);
+    if live.consumers.draining.is_empty() || live.returning > 0 {
+        return;
+    }
+    let available = core.state.backlog(queue).counts().ready.messages;
+    live.consumers.draining.retain(|id| {
+        let consumer = core.clients.consumers.get_mut(id).expect("the consumer exists");
+        let goes_on = consumer.waiting == Waiting::Shared && consumer.credit > 0 && available > 0;
+        if !goes_on {
+            consumer.credit = 0;
+            let (connection, group) = (consumer.connection, consumer.group);
+            core.clients.notify(connection, Notice::Drained { group, available }, 0);
+        }
+        goes_on
+    });
+}
+
 /// Limits what the consumers of a group may have unacknowledged together, of which they have `in_flight` now.
 /// 0 means no limit.
 pub fn set_shared_prefetch(core: &mut Core, connection: ConnectionId, group: u32, limit: u32, in_flight: u32) {
@@ -240,7 +278,12 @@ pub fn prepare_to_settle(core: &mut Core, receipt: Receipt, outcome: Outcome) ->
 
 /// Settles any number of deliveries whose consumers are gone, in slices if they are many.
 pub fn abandon(core: &mut Core, receipts: Vec<Receipt>) {
-    returning::begin(core, receipts, Outcome::Fail);
+    abandon_as(core, receipts, Outcome::Fail);
+}
+
+/// Like [`abandon`], for deliveries that need not count as failed.
+pub fn abandon_as(core: &mut Core, receipts: Vec<Receipt>, outcome: Outcome) {
+    returning::begin(core, receipts, outcome);
 }
 
 #[inline]

@@ -70,7 +70,7 @@ fn send(
     let Scratch { route, editor, table, arrays: [keys, history] } = scratch;
     let original = Message::decode(&stored);
     let before = original.parsed_properties();
-    let event = Event { queue: queue.name.as_bytes(), reason: death.reason, seconds: core.clock.epoch_ms() / 1000 };
+    let event = Event { queue: queue.name.as_bytes(), reason: death.reason, epoch_ms: core.clock.epoch_ms() };
     event.write_history(&original, &before, table, keys, history);
     event.write_properties(&original, &before, history.as_array(), target.routing_key.is_some(), editor);
     let (raw, headers) = editor.edited();

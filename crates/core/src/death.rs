@@ -10,7 +10,7 @@ const LAST_DEATH: [&str; 3] = ["x-last-death-queue", "x-last-death-reason", "x-l
 pub(crate) struct Event<'a> {
     pub queue: &'a [u8],
     pub reason: DeathReason,
-    pub seconds: u64,
+    pub epoch_ms: u64,
 }
 
 impl Event<'_> {
@@ -32,7 +32,7 @@ impl Event<'_> {
             |past: &Table| text(*past, "queue") == self.queue && text(*past, "reason") == self.reason.name().as_bytes();
         entry.clear();
         if let Some(past) = entries(earlier).find(is_same) {
-            for (name, value) in past.iter() {
+            for (name, value) in past.iter().filter(|(name, _)| *name != b"last-time") {
                 entry
                     .push(name, if name == b"count" { Value::I64(value.as_integer().unwrap_or(0) + 1) } else { value });
             }
@@ -45,12 +45,19 @@ impl Event<'_> {
             entry.push("count", Value::I64(1));
             entry.push("reason", Value::Text(self.reason.name().as_bytes()));
             entry.push("queue", Value::Text(self.queue));
-            entry.push("time", Value::Timestamp(self.seconds));
+            entry.push("time", Value::Timestamp(self.epoch_ms / 1000));
             entry.push("exchange", Value::Text(message.exchange));
             entry.push("routing-keys", Value::Array(keys.as_array()));
             if let Some(ttl) = properties.expiration {
                 entry.push("original-expiration", Value::Text(ttl));
             }
+        }
+        // AMQP 1.0 tells these two, in milliseconds.
+        if properties.envelope.is_some() {
+            if entry.as_table().get("first-time").is_none() {
+                entry.push("first-time", Value::I64(self.epoch_ms as i64));
+            }
+            entry.push("last-time", Value::I64(self.epoch_ms as i64));
         }
         history.clear();
         history.push(Value::Table(entry.as_table()));

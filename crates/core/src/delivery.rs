@@ -9,7 +9,7 @@ use duemq_state::{
 use duemq_store::{Cold, Pressure};
 
 use crate::clients::Delivery;
-use crate::consuming::{Outcome, Receipt};
+use crate::consuming::{self, Outcome, Receipt};
 use crate::core::Core;
 use crate::dead_letter::{self, Death};
 use crate::settings::Overflow;
@@ -36,7 +36,7 @@ pub(crate) fn serve_ready(core: &mut Core) {
 /// Delivers what consumers can take, then drops what is over the limits.
 pub(crate) fn serve(core: &mut Core, id: QueueId, budget: &mut Budget) {
     match dispatch(core, id, budget).and_then(|is_done| Ok(is_done && shed(core, id, budget)?)) {
-        Ok(true) => {}
+        Ok(true) => consuming::finish_drains(core, id),
         Ok(false) => core.queues.mark_ready(id),
         Err(cold) => core.queues.park(id, cold),
     }
@@ -139,7 +139,8 @@ pub(crate) fn take(core: &mut Core, id: QueueId, acknowledges: bool) -> Result<O
     {
         stored = with_delivery_count(core, &stored, returns);
     }
-    Ok(Some(Delivery { receipt: Receipt { queue: id, position, consumer: None }, stored, redelivered, after, timeout }))
+    let (receipt, failures) = (Receipt { queue: id, position, consumer: None }, attempts.map_or(0, |it| it.failures));
+    Ok(Some(Delivery { receipt, stored, redelivered, failures, after, timeout }))
 }
 
 /// Dead letters take room, so on a full disk those at the head are set aside where they lie. Consumers can
@@ -180,7 +181,7 @@ fn with_delivery_count(core: &mut Core, stored: &[u8], returns: u32) -> Bytes {
 }
 
 /// Why the message leaves its queue with this outcome, unless it is acknowledged or requeued.
-fn death_by(core: &Core, Receipt { queue, position, .. }: Receipt, outcome: Outcome) -> Option<DeathReason> {
+pub(crate) fn death_by(core: &Core, Receipt { queue, position, .. }: Receipt, outcome: Outcome) -> Option<DeathReason> {
     let live = core.queue(queue)?;
     let returns = || u64::from(core.state.backlog(queue).unsettled(position).attempts.returns);
     match outcome {

@@ -17,6 +17,7 @@ pub mod durability;
 pub mod exchanges;
 pub mod history;
 pub mod limits;
+pub mod modifying;
 pub mod publishing;
 pub mod queues;
 pub mod repair;

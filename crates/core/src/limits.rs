@@ -200,7 +200,7 @@ pub(crate) fn check_channel(core: &Core, user: &str) -> Result<()> {
     )
 }
 
-pub(crate) fn check_queue(core: &Core, vhost: &Vhost, queue: &[u8]) -> Result<()> {
+pub fn check_queue(core: &Core, vhost: &Vhost, queue: &[u8]) -> Result<()> {
     let reached = vhost_limit(core, vhost.definition.id, Limit::Queues).filter(|most| queue_count(vhost) >= *most);
     let Some(most) = reached else { return Ok(()) };
     let (queue, vhost) = (shown(queue), shown(vhost.definition.name.as_bytes()));

@@ -14,6 +14,8 @@ use crate::live_queues::LiveQueue;
 use crate::work::Budget;
 use crate::{consuming, deadlines, delivery, exchanges, expiry, limits, topology};
 
+const GENERATED: &str = "amq.gen-";
+
 #[derive(Clone, Copy, Debug)]
 pub struct QueueRequest<'a> {
     /// The broker chooses one if this is empty.
@@ -100,21 +102,37 @@ pub fn readable(core: &Core, caller: &Caller, name: &[u8]) -> Result<QueueId> {
 
 /// Gives the queue, and whether it is new.
 pub fn declare(core: &mut Core, caller: &Caller, request: QueueRequest) -> Result<(QueueId, bool)> {
-    declare_if(core, caller, request, limits::check_queue)
+    declare_if(core, caller, request, GENERATED, limits::check_queue)
 }
 
 /// Like [`declare`], for an import that has judged all its queues together against the vhost's limit.
 pub fn import(core: &mut Core, caller: &Caller, request: QueueRequest) -> Result<(QueueId, bool)> {
-    declare_if(core, caller, request, |_, _, _| Ok(()))
+    declare_if(core, caller, request, GENERATED, |_, _, _| Ok(()))
 }
 
+/// An exclusive queue for a link, which is to [`delete_temporary`] it when it ends.
+pub fn declare_temporary(core: &mut Core, caller: &Caller) -> Result<QueueId> {
+    let request =
+        QueueRequest { name: b"", durable: true, exclusive: true, auto_delete: false, arguments: Table::EMPTY };
+    declare_if(core, caller, request, "amq.dyn-", limits::check_queue).map(|(id, _)| id)
+}
+
+/// It may be gone already.
+pub fn delete_temporary(core: &mut Core, id: QueueId) {
+    if core.queue(id).is_some() {
+        remove(core, id);
+    }
+}
+
+/// `prefix` starts the name, if the broker is to choose it.
 fn declare_if(
     core: &mut Core,
     caller: &Caller,
     request: QueueRequest,
+    prefix: &str,
     has_room: fn(&Core, &Vhost, &[u8]) -> Result<()>,
 ) -> Result<(QueueId, bool)> {
-    let generated = request.name.is_empty().then(|| core.generate_name("amq.gen-"));
+    let generated = request.name.is_empty().then(|| core.generate_name(prefix));
     let (name, access) = (generated.as_ref().map_or(request.name, String::as_bytes), core.access(caller));
     access.authorize(Right::Configure, Resource::Queue(name))?;
     let existing = optional(find(core, caller, name))?.map(|id| &*core.catalog().queues()[&id].definition);
@@ -250,6 +268,7 @@ pub fn delete(core: &mut Core, caller: &Caller, name: &[u8], only: DeleteOnly) -
 
 pub(crate) fn remove(core: &mut Core, id: QueueId) {
     consuming::dismiss_all(core, id);
+    crate::connections::tell_watchers(core, id);
     if let Some(owner) = core.queues.get(id).owner {
         core.clients.get(owner).exclusive_queues.remove(&id);
     }

@@ -3,6 +3,7 @@
 use std::io::{Cursor, Write};
 
 use duemq_fields::Value;
+use duemq_sections::BasicMessage;
 use duemq_state::Message;
 use memchr::memmem::Finder;
 
@@ -17,6 +18,8 @@ impl Search {
     /// Whether the text is in the body, the routing key, the message or correlation id, or a header's value.
     pub fn finds(&self, stored: &[u8]) -> bool {
         let message = Message::decode(stored);
+        let BasicMessage { properties, body } = &BasicMessage::of(message.properties, message.body);
+        let message = Message { properties, body, ..message };
         let properties = message.parsed_properties();
         let texts = [Some(message.body), Some(message.routing_key), properties.message_id, properties.correlation_id];
         texts.into_iter().flatten().any(|text| self.is_in(text))

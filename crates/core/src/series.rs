@@ -7,14 +7,19 @@ use crate::core::Core;
 use crate::release::{DueTime, Holders, due_time};
 use crate::timing::When;
 
+/// A time of up to `most` that no client can foresee. Each `lot` gives another.
+pub(crate) fn draw_jitter(core: &Core, lot: u64, most: Span) -> Span {
+    // No schedule id starts with this byte, since it is not UTF-8.
+    let mut input = [0xfe; 9];
+    input[1..].copy_from_slice(&lot.to_le_bytes());
+    Span(core.state.secret_hash(&input).minor % (most.0 + 1))
+}
+
 /// Makes a message later by a random time, the same for all its holders, but not later than its repeat may be.
 pub(crate) fn add_jitter(core: &Core, most: Span, holders: &mut Holders, schedule: Option<&mut Schedule>) {
     let until = schedule.as_ref().and_then(|schedule| schedule.series.until).map_or(u64::MAX, u64::from);
     let room = holders.iter().map(|(_, when)| until.saturating_sub(when.epoch_ms(core.clock.epoch_ms()))).min();
-    // No schedule id starts with this byte, since it is not UTF-8.
-    let mut input = [0xfe; 9];
-    input[1..].copy_from_slice(&core.state.next_serial().to_le_bytes());
-    let offset = core.state.secret_hash(&input).minor % (most.0.min(room.unwrap_or(0)) + 1);
+    let Span(offset) = draw_jitter(core, core.state.next_serial(), Span(most.0.min(room.unwrap_or(0))));
     for (_, when) in holders {
         *when = match *when {
             When::Now => When::After(Span(offset)),

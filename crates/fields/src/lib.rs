@@ -15,7 +15,7 @@ mod value;
 pub use error::FieldError;
 pub use owned::{ArrayBuf, TableBuf};
 pub use primitive::{Reader, Writer};
-pub use properties::Properties;
+pub use properties::{Envelope, Properties};
 pub use table::{Array, Entries, Items, MAX_NESTING, Table};
 pub use text::{is_unprintable, printable};
 pub use value::Value;

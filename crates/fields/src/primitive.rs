@@ -3,7 +3,7 @@
 //! `Reader` and `Writer` each have one function per field type of the specification, under the same name,
 //! so that a macro can declare a layout once for both directions.
 
-use crate::{FieldError, Table};
+use crate::{Envelope, FieldError, Table};
 
 /// The Rust type of a field type.
 #[macro_export]
@@ -16,6 +16,7 @@ macro_rules! field_type {
     (shortstr, $a:lifetime) => { &$a [u8] };
     (longstr, $a:lifetime) => { &$a [u8] };
     (table, $a:lifetime) => { $crate::Table<$a> };
+    (envelope, $a:lifetime) => { $crate::Envelope<$a> };
 }
 
 /// Takes fields from the front of a slice.
@@ -108,6 +109,11 @@ impl<'a> Reader<'a> {
     pub fn table(&mut self) -> Result<Table<'a>, FieldError> {
         Table::parse(self.longstr()?)
     }
+
+    #[inline]
+    pub fn envelope(&mut self) -> Result<Envelope<'a>, FieldError> {
+        Ok(Envelope { framing: self.octet()?, head: self.longstr()? })
+    }
 }
 
 /// Appends fields to a buffer.
@@ -179,5 +185,10 @@ impl<'o> Writer<'o> {
     #[inline]
     pub fn table(&mut self, table: Table<'_>) -> &mut Self {
         self.longstr(table.as_bytes())
+    }
+
+    #[inline]
+    pub fn envelope(&mut self, envelope: Envelope<'_>) -> &mut Self {
+        self.octet(envelope.framing).longstr(envelope.head)
     }
 }

@@ -2,8 +2,18 @@
 
 use crate::{FieldError, Reader, Writer, field_type};
 
-/// The flag for a fifteenth property, and the one that announces more flags.
-const UNUSED_FLAGS: u16 = 0b11;
+/// The flag that announces more flags.
+const UNUSED_FLAGS: u16 = 0b01;
+const ENVELOPE_FLAG: u8 = 0b10;
+
+/// What a message that was published over AMQP 1.0 needs beside its body, to come out as it came in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Envelope<'a> {
+    /// How the body lay in its sections.
+    pub framing: u8,
+    /// The message annotations, the properties and the application properties, as they were sent.
+    pub head: &'a [u8],
+}
 
 /// Declares the properties in wire order, each with its bit in the flags.
 macro_rules! properties {
@@ -59,4 +69,14 @@ properties! {
     4 user_id: shortstr,
     3 app_id: shortstr,
     2 cluster_id: shortstr,
+    /// The broker's own, in the place of a fifteenth property. No client of AMQP 0-9-1 sends or sees it.
+    1 envelope: envelope,
+}
+
+impl Properties<'_> {
+    /// From the flags of the raw form alone.
+    #[inline]
+    pub fn have_envelope(raw: &[u8]) -> bool {
+        raw.get(1).is_some_and(|flags| flags & ENVELOPE_FLAG != 0)
+    }
 }

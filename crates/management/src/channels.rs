@@ -166,6 +166,18 @@ struct ConsumerRow {
     arguments: TableBuf,
 }
 
+/// Those of a connection's channels or links.
+impl Copied for ConsumerId {
+    type Key = ConnectionId;
+
+    fn copy(broker: &Broker, id: ConnectionId, rows: &mut Vec<Self>) -> Option<()> {
+        let connection = &broker.sessions().get(id)?.protocol;
+        rows.extend(connection.channels().flat_map(|(_, channel)| channel.consumers()));
+        rows.extend(connection.sessions().flat_map(|session| session.links()).filter_map(|(_, link)| link.consumer()));
+        Some(())
+    }
+}
+
 impl Copied for ConsumerRow {
     type Key = ConsumerId;
 
@@ -174,7 +186,7 @@ impl Copied for ConsumerRow {
         let queue = broker.core().queue(it.queue)?;
         rows.push(Self {
             session: SessionRow::of(broker, broker.sessions().get(it.connection)?)?,
-            channel: it.group.try_into().ok()?,
+            channel: it.group as u16,
             tag: it.tag.clone(),
             queue: queue.definition.clone(),
             acknowledges: it.acknowledges,
@@ -250,8 +262,7 @@ pub async fn get(ops: &Management, who: &Identity, name: &str) -> Result<Channel
 
 pub async fn consumers(ops: &Management, who: &Identity, vhost: Option<&str>) -> Result<Vec<ConsumerView>> {
     let filter = vhost.map_or(ConnectionFilter::All, |vhost| ConnectionFilter::Vhost(vhost.into()));
-    let channels: Vec<ChannelRow> = connections::rows(ops, who, filter).await?;
-    let mut ids: Vec<_> = channels.into_iter().flat_map(|row| row.consumers).collect();
+    let mut ids: Vec<ConsumerId> = connections::rows(ops, who, filter).await?;
     ids.sort_unstable();
     consumer_views(ops, vhost, ids).await
 }

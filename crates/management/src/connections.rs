@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use duemq_amqp091::Connection;
-use duemq_broker::Broker;
+use duemq_broker::{Broker, Connection, in_either};
 use duemq_core::{ConnectionId, VhostDefinition};
 use duemq_fields::TableBuf;
 use duemq_session::{Endpoints, Session};
@@ -38,6 +37,9 @@ pub struct ConnectionView {
     #[serde(rename = "type")]
     pub kind: &'static str,
     pub protocol: &'static str,
+    /// Only in AMQP 1.0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub container_id: Option<String>,
     pub host: String,
     pub port: u16,
     pub ssl: bool,
@@ -46,6 +48,7 @@ pub struct ConnectionView {
     pub peer_cert_issuer: Option<String>,
     pub peer_cert_validity: Option<String>,
     pub auth_mechanism: &'static str,
+    /// In AMQP 1.0, its sessions.
     pub channels: usize,
     pub channel_max: u16,
     pub frame_max: u32,
@@ -135,19 +138,14 @@ impl SessionRow {
         let vhost = broker.core().catalog().vhosts().get(&protocol.vhost()?)?.definition.clone();
         // A shovel that the operator has set logs in as nobody.
         let user = protocol.user().unwrap_or("none").into();
-        Some(Self {
-            id: transport.id,
-            endpoints: transport.endpoints,
-            vhost,
-            user,
-            state: protocol.state_name(transport),
-        })
+        Some(Self { id: transport.id, endpoints: transport.endpoints, vhost, user, state: transport.state_name() })
     }
 }
 
 struct ConnectionRow {
     session: SessionRow,
     name: String,
+    container_id: Option<String>,
     mechanism: &'static str,
     certificate: Option<Box<duemq_broker::PeerCertificate>>,
     channels: usize,
@@ -179,14 +177,19 @@ impl Copied for ConnectionRow {
         rows.push(Self {
             session: SessionRow::of(broker, session)?,
             name: String::new(),
-            mechanism: protocol.mechanism,
+            container_id: if let Connection::Amqp10(own) = protocol {
+                Some(json::text(&own.container_id))
+            } else {
+                None
+            },
+            mechanism: in_either!(protocol, own => own.mechanism),
+            channels: protocol.channel_count(),
+            channel_max: in_either!(protocol, own => own.channel_max),
+            frame_max: in_either!(protocol, own => own.frame_max),
+            heartbeat: in_either!(protocol, own => own.heartbeat),
             certificate: transport.certificate.clone(),
-            channels: protocol.channels().len(),
-            channel_max: protocol.channel_max,
-            frame_max: protocol.frame_max,
-            heartbeat: protocol.heartbeat,
             connected_at: transport.connected_at_epoch_ms,
-            client_properties: protocol.client_properties.clone(),
+            client_properties: in_either!(protocol, own => own.client_properties.clone()),
             octets: OctetCounts::of(transport),
             packets: Packets { recv_cnt: transport.reads, send_cnt: transport.writes, send_pend: transport.unsent() },
         });
@@ -205,7 +208,8 @@ impl ConnectionRow {
             node: node.into(),
             state,
             kind: "network",
-            protocol: "AMQP 0-9-1",
+            protocol: if self.container_id.is_some() { "AMQP 1-0" } else { "AMQP 0-9-1" },
+            container_id: self.container_id.clone(),
             host: endpoints.local.ip().to_string(),
             port: endpoints.local.port(),
             ssl: endpoints.tls,

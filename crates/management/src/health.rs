@@ -54,7 +54,7 @@ impl Health {
 /// RabbitMQ takes several names for each protocol.
 fn protocol(name: &str) -> String {
     match name.trim().to_lowercase().as_str() {
-        "amqp091" | "amqp0.9.1" | "amqp0-9-1" | "amqp0_9_1" => "amqp",
+        "amqp091" | "amqp0.9.1" | "amqp0-9-1" | "amqp0_9_1" | "amqp10" | "amqp1.0" | "amqp1-0" => "amqp",
         "amqps" | "amqp091s" | "amqp+tls" | "amqp+ssl" | "amqp/tls" => "amqp/ssl",
         "http_api" | "management" | "ui" | "prometheus" | "http/prometheus" => "http",
         other => other,

@@ -100,7 +100,7 @@ impl Identity {
         self.has(Role::Administrator) || self.principal().enters(vhost)
     }
 
-    pub(crate) fn sees_connection(&self, connection: &duemq_amqp091::Connection) -> bool {
+    pub(crate) fn sees_connection(&self, connection: &duemq_broker::Connection) -> bool {
         connection.vhost().is_some() && (self.has(Role::Monitoring) || connection.user() == self.name())
     }
 

@@ -36,6 +36,7 @@ pub mod routing;
 pub mod schedule_lines;
 pub mod schedule_search;
 pub mod schedules;
+pub mod sessions;
 pub mod timeline;
 pub mod users;
 pub mod vhosts;

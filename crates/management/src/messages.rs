@@ -9,6 +9,7 @@ use duemq_broker::{Broker, Query};
 use duemq_core::consuming::Outcome;
 use duemq_core::publishing::{OwnedPublication, Published};
 use duemq_core::{Core, Delivery, DiskState, Message, consuming, publishing};
+use duemq_sections::BasicMessage;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -83,6 +84,8 @@ pub struct MessageView {
 impl MessageView {
     pub(crate) fn of(stored: &[u8], encoding: Encoding, truncate: Option<usize>) -> Self {
         let message = Message::decode(stored);
+        let BasicMessage { properties, body } = &BasicMessage::of(message.properties, message.body);
+        let message = Message { properties, body, ..message };
         let end = truncate.unwrap_or(usize::MAX).min(message.body.len());
         let (payload, payload_encoding) = match (encoding, str::from_utf8(message.body)) {
             (Encoding::String, Ok(text)) => (text[..text.floor_char_boundary(end)].to_owned(), Encoding::String),

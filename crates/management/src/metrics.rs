@@ -194,13 +194,14 @@ impl Exposition {
     }
 
     #[rustfmt::skip]
-    fn gauges(&self) -> [(&'static str, &'static str, u64); 19] {
+    fn gauges(&self) -> [(&'static str, &'static str, u64); 20] {
         let (node, queues) = (&self.node, self.queues.iter());
         let consumers = queues.clone().map(|it| it.consumers as u64).sum();
         let undeliverable = queues.filter(|it| it.definition.name == UNDELIVERABLE_QUEUE);
         [
             ("rabbitmq_connections", "Open connections", node.sockets_used as u64),
             ("rabbitmq_channels", "Open channels", self.statistics.sessions.channels as u64),
+            ("duemq_links", "Open links of AMQP 1.0", self.statistics.sessions.links.open as u64),
             ("rabbitmq_consumers", "Consumers", consumers),
             ("rabbitmq_global_consumers", "Consumers", consumers),
             ("rabbitmq_global_publishers", "Channels that have published", self.statistics.sessions.publishers),
@@ -219,6 +220,25 @@ impl Exposition {
             ("duemq_schedule_history_bytes", "Bytes of that history in run files", self.statistics.history_bytes),
             ("duemq_undeliverable_messages", "Messages in amq.undeliverable", undeliverable.map(|it| it.counts.ready.messages).sum()),
         ]
+    }
+
+    /// How much of one of the global counters is AMQP 1.0's.
+    fn share_of_links(&self, counter: &str) -> u64 {
+        let links = &self.statistics.sessions.links;
+        match counter {
+            "received" => links.published,
+            "received_confirm" => links.published_for_confirm,
+            "confirmed" => links.confirmed,
+            "routed" => links.routed,
+            "unroutable_dropped" => links.unroutable_dropped,
+            "unroutable_returned" => links.unroutable_returned,
+            "delivered" => links.delivered.total(),
+            "delivered_consume_auto_ack" => links.delivered.consumed[0],
+            "delivered_consume_manual_ack" => links.delivered.consumed[1],
+            "redelivered" => links.redelivered,
+            "acknowledged" => links.acknowledged,
+            _ => 0,
+        }
     }
 
     #[rustfmt::skip]
@@ -284,10 +304,13 @@ impl Collector for Exposition {
             }
             for (name, help, value) in self.counters() {
                 let mut encoder = out.encode_descriptor(name, help, None, Counter)?;
-                match name.starts_with("rabbitmq_global_") {
-                    true => number(encoder.encode_family(&PROTOCOL)?, Counter, value)?,
-                    false => number(encoder, Counter, value)?,
-                }
+                let Some(name) = name.strip_prefix("rabbitmq_global_messages_") else {
+                    number(encoder, Counter, value)?;
+                    continue;
+                };
+                let share = self.share_of_links(name);
+                number(encoder.encode_family(&PROTOCOL)?, Counter, value.saturating_sub(share))?;
+                number(encoder.encode_family(&[("protocol", "amqp10")])?, Counter, share)?;
             }
             self.paused(&mut out)?;
             self.members.iter().try_for_each(|status| members(&mut out, status))?;

@@ -149,7 +149,7 @@ impl UserQuery for ReadOutline {
     fn answer(self, broker: &Broker, scope: &Scope) -> Result<Outline> {
         let seen = broker.sessions().iter().filter(|session| scope.who.sees_connection(&session.protocol));
         let (connections, channels) =
-            seen.fold((0, 0), |(connections, channels), it| (connections + 1, channels + it.protocol.channels().len()));
+            seen.fold((0, 0), |(connections, channels), it| (connections + 1, channels + it.protocol.channel_count()));
         Ok(Outline { vitals: Vitals::of(broker), is_monitor: scope.who.has(Role::Monitoring), connections, channels })
     }
 }

@@ -317,7 +317,8 @@ impl UserQuery for FindQueue {
 /// As in RabbitMQ, it takes no permission to read the queue.
 async fn head_timestamp(ops: &Management, vhost: &str, name: &str) -> Option<u64> {
     let (_, head) = Excerpt::new(1, 1).read(ops, &Identity::Operator, vhost, name, None).await.ok()?.messages.pop()?;
-    duemq_core::Message::decode(&head.stored).parsed_properties().timestamp
+    let basic = duemq_sections::BasicMessage::of(duemq_core::Message::decode(&head.stored).properties, &[]);
+    duemq_fields::Properties::parse(&basic.properties).ok()?.timestamp
 }
 
 pub async fn get(ops: &Management, who: &Identity, vhost: &str, name: &str) -> Result<QueueDetail> {

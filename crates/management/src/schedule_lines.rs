@@ -143,7 +143,9 @@ impl<'a> Line<'a> {
         let headers = Some(headers.as_table()).filter(|table| table.iter().next().is_some());
         let mut properties = Properties { headers, ..stored };
         let texts = json::text_properties(&mut properties).map(|(_, text)| text.map(Field::Text));
-        match texts.into_iter().flatten().chain(headers.map(Field::Table)).all(survives_json) {
+        match stored.envelope.is_none()
+            && texts.into_iter().flatten().chain(headers.map(Field::Table)).all(survives_json)
+        {
             true => line.properties = Some(json::from_properties(properties)),
             false => {
                 let mut raw = Vec::new();
@@ -191,6 +193,9 @@ impl<'a> Line<'a> {
             json::push_field(headers, name, &value)?;
         }
         let body = self.payload_encoding.unwrap_or_default().decode(self.payload)?;
+        if given.envelope.is_some_and(|envelope| !duemq_sections::is_sound(envelope, &body)) {
+            invalid!("'raw_properties' and 'payload' do not make an AMQP 1.0 message");
+        }
         let terms = Terms { number, mandatory: self.mandatory.unwrap_or(mandatory), handle, progress };
         slice.push(terms, &self.routing_key, Properties { headers: Some(headers.as_table()), ..given }, &body);
         Ok(())

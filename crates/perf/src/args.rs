@@ -23,7 +23,7 @@ pub struct Args {
     #[arg(long, conflicts_with = "workloads")]
     all: bool,
 
-    /// A running broker; repeat the flag to compare several with the first
+    /// A running broker; repeat the flag to compare several with the first; amqp10:// carries the load over AMQP 1.0
     #[arg(long = "broker", value_name = "[NAME=]URL", default_value = "amqp://127.0.0.1:5672")]
     #[arg(env = "DUEMQ_PERF_BROKER", hide_env_values = true)]
     pub(crate) brokers: Vec<Secret>,

@@ -1,4 +1,4 @@
-//! `duemq perf`: a load generator for any AMQP 0-9-1 broker.
+//! `duemq perf`: a load generator for any AMQP 0-9-1 broker, which can also carry its load over AMQP 1.0.
 //!
 //! - `args`, `workload` and `overrides` say what to run.
 //! - `trial` runs one workload once against one broker, in steps of `load` over the connections of `client`.

@@ -50,6 +50,14 @@ impl Topology {
         if self.routing == Routing::Direct && !self.timing.is_delay() { "" } else { &self.prefix }
     }
 
+    /// Where a message with this routing key goes in AMQP 1.0. Neither needs an escape.
+    pub fn address(&self, key: &str) -> String {
+        match self.exchange() {
+            "" => format!("/queues/{key}"),
+            exchange => format!("/exchanges/{exchange}/{key}"),
+        }
+    }
+
     pub fn targets(&self) -> u32 {
         match self.routing {
             Routing::Topic { bindings, .. } => bindings,

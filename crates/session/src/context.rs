@@ -51,6 +51,16 @@ impl Writer<'_> {
         self.transport.next_timeout = self.transport.next_timeout.min(moment);
     }
 
+    /// What the protocol keeps back because the client has no room for it. It counts like output that is not sent.
+    pub fn withheld_bytes(&mut self) -> &mut usize {
+        &mut self.transport.withheld_bytes
+    }
+
+    #[inline]
+    pub fn counts(&mut self) -> &mut SessionCounts {
+        &mut self.hub.counts
+    }
+
     pub(crate) fn resume(&mut self) {
         if self.transport.pause.take().is_some() {
             self.hub.events.push_back(Event::Resume(self.transport.id));
@@ -70,7 +80,7 @@ impl<'a> Context<'a> {
 
     #[inline]
     pub fn counts(&mut self) -> &mut SessionCounts {
-        &mut self.writer.hub.counts
+        self.writer.counts()
     }
 
     #[inline]
@@ -122,7 +132,15 @@ impl<'a> Context<'a> {
 
     /// The handshake is over. 0 turns heartbeats off.
     pub fn open(&mut self, heartbeat_seconds: u16) {
-        self.writer.transport.stage = Stage::Open { heartbeat_seconds };
+        self.open_unevenly(heartbeat_seconds, None);
+    }
+
+    /// Like [`Self::open`], for a client that bears silence for no longer than a time of its own.
+    pub fn open_unevenly(&mut self, heartbeat_seconds: u16, client_limit: Option<Span>) {
+        // Two ticks may pass between two frames.
+        let ticks = [u64::from(heartbeat_seconds) * 500, client_limit.map_or(0, |limit| limit.0 / 3)];
+        let tick = ticks.into_iter().filter(|ms| *ms > 0).min().map(Span);
+        self.writer.transport.stage = Stage::Open { heartbeat_seconds, tick };
         self.writer.transport.schedule_heartbeat(self.core.clock().now());
     }
 

@@ -30,6 +30,7 @@ pub struct SessionCounts {
     /// Publishes that ask for a confirm.
     pub published_for_confirm: u64,
     pub confirmed: u64,
+    pub links: crate::LinkCounts,
 }
 
 #[derive(Default)]

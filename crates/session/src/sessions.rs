@@ -69,6 +69,7 @@ impl<P: Protocol> Sessions<P> {
     /// Forgets all connections without a word to the core, which has forgotten them too. Ids are not used again.
     pub fn clear(&mut self) {
         let mut counts = SessionCounts { channels: 0, publishers: 0, ..self.hub.counts };
+        counts.links.open = 0;
         (counts.connections_closed, counts.channels_closed) = (counts.connections_opened, counts.channels_opened);
         *self = Self { last_id: self.last_id, hub: Hub { counts, ..Hub::default() }, ..Self::default() };
     }
@@ -82,7 +83,7 @@ impl<P: Protocol> Sessions<P> {
             self.disconnect(core, id);
             self.hub.events.push_back(Event::Close(id));
         } else {
-            connections::set_unsent(core, id, transport.output.len());
+            connections::set_unsent(core, id, transport.output.len() + transport.withheld_bytes);
             let next = transport.next_wake();
             self.hub.timers.set(id, &mut transport.wake, next);
         }

@@ -22,7 +22,11 @@ pub enum Ending {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stage {
     Handshake,
-    Open { heartbeat_seconds: u16 },
+    /// A `tick` is half a heartbeat at most.
+    Open {
+        heartbeat_seconds: u16,
+        tick: Option<Span>,
+    },
     Ending(Ending),
 }
 
@@ -79,8 +83,9 @@ pub struct Transport {
     pub(crate) listed: Listed,
     /// Its share of the bytes in half-received messages and open transactions.
     pub(crate) pending_bytes: u64,
+    pub(crate) withheld_bytes: usize,
     pub(crate) has_sent: bool,
-    pub(crate) silent_ticks: u8,
+    pub(crate) silent_ticks: u32,
     /// The next heartbeat tick, or the end of the time for the handshake or for closing.
     pub(crate) next_tick: Moment,
     /// When a delivery may run into its consumer timeout.
@@ -112,6 +117,7 @@ impl Transport {
             output: Output::default(),
             listed: Listed::default(),
             pending_bytes: 0,
+            withheld_bytes: 0,
             has_sent: false,
             silent_ticks: 0,
             next_tick: handshake_ends,
@@ -140,10 +146,20 @@ impl Transport {
         }
     }
 
-    /// A tick is half a heartbeat.
+    /// In RabbitMQ's words.
+    pub fn state_name(&self) -> &'static str {
+        match (self.stage, self.flow()) {
+            (Stage::Handshake, _) => "starting",
+            (Stage::Ending(_), _) => "closing",
+            (_, Flow::Free) => "running",
+            (_, Flow::Blocked) => "blocked",
+            (_, Flow::Slowed) => "flow",
+        }
+    }
+
     pub(crate) fn schedule_heartbeat(&mut self, now: Moment) {
-        if let Stage::Open { heartbeat_seconds: seconds } = self.stage {
-            self.next_tick = if seconds == 0 { Moment::NEVER } else { now.after(Span(u64::from(seconds) * 500)) };
+        if let Stage::Open { tick, .. } = self.stage {
+            self.next_tick = tick.map_or(Moment::NEVER, |tick| now.after(tick));
         }
     }
 

@@ -8,7 +8,7 @@ use crate::protocol::Protocol;
 use crate::transport::{Ending, Pause, Stage};
 
 /// Ticks are counted, not time, so that a pause of the broker drops nobody.
-const MOST_SILENT_TICKS: u8 = 4;
+const MOST_SILENT_HEARTBEATS: u64 = 2;
 
 /// Acts on the connection's earliest timer, which is due.
 pub(crate) fn wake(protocol: &mut impl Protocol, context: &mut Context) {
@@ -23,15 +23,17 @@ pub(crate) fn wake(protocol: &mut impl Protocol, context: &mut Context) {
 
 fn tick(protocol: &mut impl Protocol, context: &mut Context) {
     let (now, transport) = (context.now(), &mut *context.writer.transport);
-    let Stage::Open { heartbeat_seconds } = transport.stage else {
+    let Stage::Open { heartbeat_seconds, tick } = transport.stage else {
         if !transport.is_ending() {
             tracing::info!(connection = transport.name(), "closing a connection: its handshake took too long");
         }
         return context.end(Ending::Drop);
     };
     // What a client sends while the broker holds it back is not read, so its silence means nothing.
-    transport.silent_ticks += u8::from(matches!(transport.pause, None | Some(Pause::Answers)));
-    if transport.silent_ticks > MOST_SILENT_TICKS {
+    transport.silent_ticks +=
+        u32::from(heartbeat_seconds > 0 && matches!(transport.pause, None | Some(Pause::Answers)));
+    let silent_ms = u64::from(transport.silent_ticks) * tick.map_or(0, |tick| tick.0);
+    if silent_ms > MOST_SILENT_HEARTBEATS * 1000 * u64::from(heartbeat_seconds) {
         let connection = transport.name();
         tracing::warn!(connection, "closing a connection: missed heartbeats, timeout {heartbeat_seconds} s");
         return context.end(Ending::Drop);

@@ -90,7 +90,8 @@ impl Link {
         let capabilities =
             ["authentication_failure_close", "consumer_cancel_notify", "connection.blocked", "basic.nack"]
                 .into_iter()
-                .fold(TableBuf::default(), |all, name| all.with(name, Value::Bool(true)));
+                .fold(TableBuf::default(), |all, name| all.with(name, Value::Bool(true)))
+                .with("envelopes", Value::Bool(uri.keeps_envelopes));
         let properties = TableBuf::default()
             .with("product", Value::Text(b"DueMQ"))
             .with("connection_name", Value::Text(name.as_bytes()))

@@ -166,6 +166,6 @@ fn overwritten<'a>(original: Properties<'a>, changes: Properties<'a>) -> Propert
         user_id: changes.user_id.or(original.user_id),
         app_id: changes.app_id.or(original.app_id),
         cluster_id: changes.cluster_id.or(original.cluster_id),
-        headers: original.headers,
+        ..original
     }
 }

@@ -115,7 +115,7 @@ impl Client {
         let mut bytes = Vec::new();
         ClientHandshake::write_pipelined(login, &mut bytes);
         client.write(node, &bytes);
-        if node.broker.sessions().get(client.0).is_some_and(|session| session.protocol.channels().len() == 1) {
+        if node.broker.sessions().get(client.0).is_some_and(|session| session.protocol.channel_count() == 1) {
             client.read(node);
         }
         client

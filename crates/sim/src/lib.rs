@@ -10,6 +10,7 @@ mod disk;
 mod faults;
 pub mod forgery;
 pub mod fuzzing;
+mod link_client;
 mod model;
 mod node;
 mod replicas;
@@ -21,6 +22,7 @@ mod workload;
 
 pub use client::{Client, Letter, Reply};
 pub use disk::{Disk, Syncs};
+pub use link_client::{Heard, LinkClient, annotations, sections};
 pub use node::{Node, START};
 pub use simulation::{Failure, Options, Sabotage, simulate};
 pub use totals::Totals;

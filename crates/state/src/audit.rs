@@ -40,6 +40,7 @@ impl State {
                 level.arrivals.from(level.floor()).to_vec().encode().hash(&mut hasher);
                 hash_entries(self.messages_in(backlog, level), &mut hasher)?;
             }
+            backlog.annotations.iter().for_each(|(position, annotations)| (position.0, annotations).hash(&mut hasher));
             if let Some(pending) = &backlog.dead_letters {
                 pending.counters.encode().hash(&mut hasher);
                 hash_entries(self.entries(pending.lane), &mut hasher)?;

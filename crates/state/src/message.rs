@@ -117,9 +117,12 @@ pub fn without_bcc(stored: Bytes) -> Bytes {
     if !message.has_bcc {
         return stored;
     }
-    // With no more room than it needs, and not a whole chunk.
-    let mut arena = Arena { chunk: BytesMut::with_capacity(stored.len().min(MOST_SHARING_BYTES)), ..Arena::default() };
-    arena.store(&message.without_bcc(&mut Editor::default()))
+    restored(&message.without_bcc(&mut Editor::default()))
+}
+
+/// The stored form of a message from a queue, with no more room than it needs, and not a whole chunk.
+pub(crate) fn restored(message: &Message) -> Bytes {
+    [&message.head(), message.exchange, message.routing_key, message.properties, message.body].concat().into()
 }
 
 /// Bytes in a message's body, which limits count, and in its whole stored form.

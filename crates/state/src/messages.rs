@@ -144,6 +144,10 @@ impl Messages {
                 self.backlogs.get_mut(&queue).expect("a page has its queue").restore_page(priority, page, &deliveries);
             }
             Image::History(periods) => self.history.periods = periods,
+            Image::Annotations(queue, position, annotations) => {
+                let backlog = self.backlogs.get_mut(&queue).expect("annotations have their queue");
+                backlog.annotations.restore(position, &annotations);
+            }
             _ => {}
         }
     }

@@ -36,6 +36,12 @@ pub enum Record {
         state: DeliveryState,
         attempts: Attempts,
     },
+    /// An unsettled message has these annotations from now on, in the place of any that it was given before.
+    Annotate {
+        queue: QueueId,
+        position: Position,
+        annotations: Bytes,
+    },
     /// Messages below this position, in its priority, may reach consumers from now on.
     Offer {
         queue: QueueId,

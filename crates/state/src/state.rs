@@ -90,6 +90,9 @@ impl Contents {
             Record::SetState { queue, position, state, attempts } => {
                 messages.change_backlog(queue).set_state(position, state, attempts);
             }
+            Record::Annotate { queue, position, annotations } => {
+                messages.change_backlog(queue).annotations.set(position, &annotations);
+            }
             Record::Offer { queue, below } => messages.change_backlog(queue).offer(below),
             Record::Suspect { queue } => messages.change_backlog(queue).suspect(),
             Record::PurgeQueue { queue } => messages.change_backlog(queue).purge(lanes),

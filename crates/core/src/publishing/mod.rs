@@ -13,7 +13,7 @@ use duemq_store::BatchIndex;
 use self::plan::{Decision, Namesake, Plan, Stored};
 use self::request::Request;
 pub(crate) use self::request::clash;
-pub use self::request::{OwnedPublication, Publication, check_body_size};
+pub use self::request::{OwnedPublication, Publication, check_body_size, check_exchange};
 pub use self::transaction::Transaction;
 use crate::access::Caller;
 use crate::core::{Core, Scratch};

@@ -1,10 +1,10 @@
 //! A publication as a protocol hands it over, and once it is read and authorized.
 
 use duemq_fields::{Properties, TableBuf};
-use duemq_state::{Editor, ExchangeId, Message};
+use duemq_state::{Editor, ExchangeDefinition, ExchangeId, Message};
 use duemq_store::Key;
 
-use crate::access::{Caller, Resource, Right};
+use crate::access::{Access, Caller, Resource, Right};
 use crate::arrival::Arrival;
 use crate::core::Core;
 use crate::error::{Refusal, Result, refusal, refuse, shown};
@@ -64,6 +64,21 @@ pub fn check_body_size(core: &Core, size: u64) -> Result<()> {
     }
 }
 
+/// Finds an exchange that the caller may publish to, and that is not internal.
+#[inline(always)]
+fn entry<'a>(access: Access<'a>, name: &[u8]) -> Result<&'a ExchangeDefinition> {
+    let definition = access.exchange(access.writable_exchange(name)?);
+    if definition.internal {
+        refuse!(Forbidden, "cannot publish to internal {}", access.describe(Resource::Exchange(name)));
+    }
+    Ok(definition)
+}
+
+/// Refuses an exchange that every publish of the caller's would be refused at.
+pub fn check_exchange(core: &Core, caller: &Caller, name: &[u8]) -> Result<()> {
+    entry(core.access(caller), name).map(drop)
+}
+
 pub(crate) fn clash(id: &str, routing_key: &[u8]) -> Refusal {
     let (id, key) = (shown(id.as_bytes()), shown(routing_key));
     refusal!(Invalid, "schedule id '{id}' is pending on the default exchange with another routing key than '{key}'")
@@ -100,11 +115,8 @@ impl<'a> Request<'a> {
         check_body_size(core, body.len() as u64)?;
         check_routing_key(routing_key)?;
         let (access, epoch_ms) = (core.access(caller), core.clock.epoch_ms());
-        let exchange = access.writable_exchange(name)?;
-        let definition = access.exchange(exchange);
-        if definition.internal {
-            refuse!(Forbidden, "cannot publish to internal {}", access.describe(Resource::Exchange(name)));
-        }
+        let definition = entry(access, name)?;
+        let exchange = definition.id;
         if let Some(claimed) = properties.user_id {
             access.check_user_id(claimed)?;
         }

@@ -8,7 +8,8 @@ mod topic;
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use duemq_fields::{Table, Value};
+use duemq_fields::{Properties, Table, Value};
+use duemq_sections::BasicMessage;
 use duemq_state::{
     BCC, Catalog, Destination, ExchangeDefinition, ExchangeId, IdMap, Moment, Name, Policy, QueueId, State,
     UNDELIVERABLE_QUEUE, Vhost,
@@ -151,6 +152,14 @@ impl<'a> Address<'a> {
         Ok(address)
     }
 
+    /// For an exchange that looks at more of an AMQP 1.0 message than its keys.
+    #[inline(never)]
+    fn converted<T>(&self, route: impl FnOnce(&Address) -> T) -> T {
+        let properties = &BasicMessage::of(self.properties, &[]).properties;
+        let headers = Properties::parse(properties).ok().and_then(|it| it.headers).unwrap_or_default();
+        route(&Address { properties, headers, keys: self.keys.iter().copied().collect(), ..*self })
+    }
+
     /// For a message whose headers were checked when it was published.
     #[inline]
     pub fn of_stored(routing_key: &'a [u8], properties: &'a [u8], headers: Option<Table<'a>>) -> Self {
@@ -233,7 +242,10 @@ pub(crate) fn walk<E>(
             continue;
         }
         let lot = address.lot.unwrap_or(router.walks) ^ id.0.rotate_left(40);
-        let compared = exchange.index.route(address, lot, &mut route.found);
+        let compared = match Properties::have_envelope(address.properties) && !exchange.index.goes_by_key() {
+            true => address.converted(|address| exchange.index.route(address, lot, &mut route.found)),
+            false => exchange.index.route(address, lot, &mut route.found),
+        };
         *work += (compared + route.found.len()) as u64 / 8;
         if route.found.is_empty() {
             route.to_visit.extend(exchange.alternate.as_ref().and_then(|name| vhost().exchanges.get(name)));

@@ -27,6 +27,8 @@ pub enum Command {
     ListBindings(Columns),
     /// List connections
     ListConnections(Columns),
+    /// List the links of AMQP 1.0 connections
+    ListLinks(Columns),
     /// List channels
     ListChannels(Columns),
     /// List consumers
@@ -81,7 +83,14 @@ const CONNECTIONS: Listing = Listing {
     usual: "user peer_host peer_port state",
     others: "pid=name name port host ssl ssl_protocol ssl_key_exchange ssl_cipher ssl_hash peer_cert_subject \
         peer_cert_issuer peer_cert_validity channels protocol auth_mechanism vhost timeout frame_max channel_max \
-        client_properties recv_oct recv_cnt send_oct send_cnt send_pend connected_at node user_provided_name",
+        client_properties recv_oct recv_cnt send_oct send_cnt send_pend connected_at node user_provided_name \
+        container_id",
+};
+const LINKS: Listing = Listing {
+    path: "links",
+    is_by_vhost: false,
+    usual: "connection=connection_name channel=channel_number name=link_name role address credit",
+    others: "vhost handle snd_settle_mode delivery_count max_message_size",
 };
 const CHANNELS: Listing = Listing {
     path: "channels",
@@ -122,6 +131,7 @@ impl Command {
             Self::ListExchanges(columns) => (EXCHANGES, columns, format!("exchanges for vhost {vhost} ")),
             Self::ListBindings(columns) => (BINDINGS, columns, format!("bindings for vhost {vhost}")),
             Self::ListConnections(columns) => (CONNECTIONS, columns, "connections ".into()),
+            Self::ListLinks(columns) => (LINKS, columns, "links ".into()),
             Self::ListChannels(columns) => (CHANNELS, columns, "channels ".into()),
             Self::ListConsumers(columns) => (CONSUMERS, columns, format!("consumers in vhost {vhost} ")),
             Self::ListVhosts(columns) => (VHOSTS, columns, "vhosts ".into()),

@@ -30,6 +30,8 @@ pub struct Broker {
     /// Host and port.
     pub address: String,
     pub tls: Option<Tls>,
+    /// Whether publishers and consumers speak AMQP 1.0. All else is done in 0-9-1, on the same port.
+    pub uses_links: bool,
     pub vhost: Vec<u8>,
     /// The response of the PLAIN mechanism.
     pub login: Vec<u8>,
@@ -60,13 +62,17 @@ impl Broker {
     pub fn parse(spec: &str) -> Result<Self> {
         let named = spec.split_once('=').filter(|(name, _)| !name.contains([':', '@']));
         let url = Url::parse(named.map_or(spec, |(_, url)| url))?;
-        ensure!(matches!(url.scheme(), "amqp" | "amqps"), "it does not start with amqp:// or amqps://");
+        let (scheme, uses_links) = url.scheme().strip_suffix("10").map_or((url.scheme(), false), |rest| (rest, true));
+        ensure!(
+            matches!(scheme, "amqp" | "amqps"),
+            "it does not start with amqp://, amqps://, amqp10:// or amqps10://"
+        );
         ensure!(
             url.query().is_none() && url.fragment().is_none() && !url.path().contains('@'),
             "the characters / ? # @ in a password or vhost must be percent-encoded"
         );
         let host = url.host_str().context("it has no host")?;
-        let tls = (url.scheme() == "amqps").then(|| Tls::new(host)).transpose()?;
+        let tls = (scheme == "amqps").then(|| Tls::new(host)).transpose()?;
         let address = format!("{host}:{}", url.port().unwrap_or(if tls.is_some() { 5671 } else { 5672 }));
         let name = named.map_or(address.as_str(), |(name, _)| name.trim()).to_owned();
         ensure!(!name.is_empty(), "the name before = is empty");
@@ -78,7 +84,7 @@ impl Broker {
         let password = decode(url.password().unwrap_or_default(), "guest");
         let vhost = decode(url.path().strip_prefix('/').unwrap_or_default(), "/");
         ensure!(vhost.len() <= 255, "the vhost is longer than 255 bytes");
-        Ok(Self { name, address, tls, vhost, login: [Vec::new(), user, password].join(&0), pid: None })
+        Ok(Self { name, address, tls, uses_links, vhost, login: [Vec::new(), user, password].join(&0), pid: None })
     }
 }
 

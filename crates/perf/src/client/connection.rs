@@ -23,7 +23,9 @@ pub const HEARTBEAT_SECONDS: u16 = 60;
 
 pub struct Connection {
     socket: Socket,
-    inbox: Inbox,
+    pub(super) inbox: Inbox,
+    /// Whether it speaks AMQP 1.0, with one session in the place of the channel.
+    has_session: bool,
     /// Bytes to write, of which the first `flushed` are out.
     pub outbox: Vec<u8>,
     flushed: usize,
@@ -39,10 +41,20 @@ pub struct Connection {
 impl Connection {
     /// Connects, logs in and opens the channel. `timeout` bounds each wait for the broker.
     pub fn open(broker: &Broker, heartbeat_seconds: u16, timeout: Duration) -> Result<Self> {
+        Self::open_in(false, broker, heartbeat_seconds, timeout)
+    }
+
+    /// For a publisher or a consumer, which speaks the protocol that the broker's URL names.
+    pub fn open_for_load(broker: &Broker, timeout: Duration) -> Result<Self> {
+        Self::open_in(broker.uses_links, broker, HEARTBEAT_SECONDS, timeout)
+    }
+
+    fn open_in(has_session: bool, broker: &Broker, heartbeat_seconds: u16, timeout: Duration) -> Result<Self> {
         let open = || -> Result<Self> {
             let mut connection = Self {
                 socket: Socket::connect(&broker.address, broker.tls.as_ref(), timeout)?,
                 inbox: Inbox::new(),
+                has_session,
                 outbox: Vec::new(),
                 flushed: 0,
                 frame_max: FRAME_MAX,
@@ -52,7 +64,11 @@ impl Connection {
                 writable: true,
                 hung_up: false,
             };
-            connection.handshake(broker, heartbeat_seconds)?;
+            if has_session {
+                connection.begin_session(broker)
+            } else {
+                connection.handshake(broker, heartbeat_seconds)
+            }?;
             Ok(connection)
         };
         open().with_context(|| format!("cannot connect to {}", broker.address))
@@ -100,9 +116,7 @@ impl Connection {
 
     /// Writes what is queued, and skips frames until `pick` takes a method.
     pub fn await_method<T>(&mut self, pick: impl Fn(Method<'_>) -> Option<T>) -> Result<T> {
-        self.socket.write_all(&self.outbox[self.flushed..]).and_then(|()| self.socket.flush()).map_err(name_timeout)?;
-        self.outbox.clear();
-        self.flushed = 0;
+        self.write_all()?;
         loop {
             while let Some(frame) = self.inbox.next_frame().context("the answer is not AMQP 0-9-1")? {
                 if frame.kind == FrameKind::Method {
@@ -113,16 +127,30 @@ impl Connection {
                     }
                 }
             }
-            match self.inbox.fill(&mut self.socket) {
-                Err(error) if error.kind() != ErrorKind::Interrupted => return Err(name_timeout(error).into()),
-                _ => {}
-            }
+            self.await_input()?;
+        }
+    }
+
+    pub(super) fn write_all(&mut self) -> Result<()> {
+        self.socket.write_all(&self.outbox[self.flushed..]).and_then(|()| self.socket.flush()).map_err(name_timeout)?;
+        self.outbox.clear();
+        self.flushed = 0;
+        Ok(())
+    }
+
+    pub(super) fn await_input(&mut self) -> Result<()> {
+        match self.inbox.fill(&mut self.socket) {
+            Err(error) if error.kind() != ErrorKind::Interrupted => Err(name_timeout(error).into()),
+            _ => Ok(()),
         }
     }
 
     /// Closes politely, after whatever is queued.
     pub fn close(mut self) -> Result<()> {
         self.socket.set_blocking(true)?;
+        if self.has_session {
+            return self.close_session();
+        }
         self.close_channel()?;
         let reply_code = ReplyCode::Success.code();
         Method::ConnectionClose { reply_code, reply_text: b"", class_id: 0, method_id: 0 }
@@ -219,7 +247,7 @@ impl Connection {
         let due = !self.heartbeat.is_zero() && now - self.last_beat >= self.heartbeat / 3;
         if due {
             self.last_beat = now;
-            self.outbox.extend_from_slice(&HEARTBEAT);
+            self.outbox.extend_from_slice(if self.has_session { &duemq_wire10::HEARTBEAT } else { &HEARTBEAT });
             self.flush()?;
         }
         Ok(due)

@@ -43,6 +43,18 @@ impl Inbox {
         self.end == self.bytes.len()
     }
 
+    /// Passes a protocol header of AMQP 1.0, which is not a frame, and gives it.
+    pub fn next_header(&mut self) -> Option<[u8; 8]> {
+        self.bytes[self.start..self.end].first_chunk().copied().inspect(|_| self.start += 8)
+    }
+
+    #[inline]
+    pub fn next_session_frame(&mut self) -> Result<Option<duemq_wire10::Frame<'_>>, duemq_wire10::FrameError> {
+        let frame = duemq_wire10::Frame::parse(&self.bytes[self.start..self.end], FRAME_MAX)?;
+        self.start += frame.map_or(0, |frame| frame.wire_len);
+        Ok(frame)
+    }
+
     #[inline]
     pub fn next_frame(&mut self) -> Result<Option<Frame<'_>>, WireError> {
         let frame = Frame::parse(&self.bytes[self.start..self.end], FRAME_MAX)?;

@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
-use duemq_wire::{Frame, FrameKind, Method, Properties, TableBuf, Value, write_content};
+use duemq_sections::{Binary, Encoder, Header, MessageProperties, Symbol, Text, code};
+use duemq_wire::{Frame, FrameKind, Method, Properties, Table, TableBuf, Value, write_content};
+use duemq_wire10::{Transfer, begin_frame, end_frame};
 
 use super::ids::Ids;
 use super::ledger::Stamp;
-use crate::client::CHANNEL;
+use crate::client::{CHANNEL, SESSION};
 use crate::shape::{Shape, Timing};
 use crate::topology::{TARGET_DIGITS, Topology};
 
@@ -27,6 +29,14 @@ pub enum Cargo {
     Cancels(Ids),
 }
 
+#[derive(Clone, Copy)]
+pub enum Framing {
+    /// AMQP 0-9-1.
+    Content { frame_max: u32 },
+    /// AMQP 1.0, with one frame for each message.
+    Transfers,
+}
+
 /// What differs from message to message.
 #[derive(Clone, Copy)]
 pub struct Patch {
@@ -36,6 +46,7 @@ pub struct Patch {
     pub target: u32,
     pub wait_ms: u64,
     pub priority: u8,
+    pub delivery_id: u32,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -47,6 +58,10 @@ enum Field {
     ScheduleId,
     Group,
     Stamp,
+    /// These three are only in a transfer.
+    DeliveryId,
+    DeliveryTag,
+    Ttl,
 }
 
 /// Where each field lies within a message, if it has that field.
@@ -58,13 +73,16 @@ struct Offsets {
     schedule_id: Option<usize>,
     group: Option<usize>,
     stamp: Option<usize>,
+    /// Of the delivery id and the tag.
+    delivery: Option<(usize, usize)>,
+    ttl: Option<usize>,
 }
 
 struct Template<'a> {
     shape: &'a Shape,
     topology: &'a Topology,
     cargo: Cargo,
-    frame_max: u32,
+    framing: Framing,
 }
 
 impl Template<'_> {
@@ -106,6 +124,10 @@ impl Template<'_> {
             None if cancels => {}
             None => headers.push(STAMP_HEADER, Value::Bytes(&[fill(Field::Stamp); Stamp::LEN])),
         }
+        let routing_key = &[self.topology.key_stem().as_bytes(), &[fill(Field::Target); TARGET_DIGITS]].concat();
+        let Framing::Content { frame_max } = self.framing else {
+            return self.encode_transfer(fill, headers.as_table(), routing_key, body, out);
+        };
         let expiration = vec![fill(Field::Expiration); self.expiration_digits()];
         let mut properties = Vec::new();
         Properties {
@@ -117,11 +139,44 @@ impl Template<'_> {
         }
         .write(&mut properties);
 
-        let routing_key = &[self.topology.key_stem().as_bytes(), &[fill(Field::Target); TARGET_DIGITS]].concat();
         let exchange = self.topology.exchange().as_bytes();
         // A mandatory cancel comes back if it finds nothing to cancel.
         Method::BasicPublish { exchange, routing_key, mandatory: cancels, immediate: false }.write_frame(CHANNEL, out);
-        write_content(out, CHANNEL, &properties, body, self.frame_max);
+        write_content(out, CHANNEL, &properties, body, frame_max);
+    }
+
+    /// The headers that start with `x-` become annotations, and the others application properties.
+    fn encode_transfer(&self, fill: impl Fn(Field) -> u8, headers: Table, key: &[u8], body: &[u8], out: &mut Vec<u8>) {
+        let (number, tag) = (|field| u32::from_be_bytes([fill(field); 4]), [fill(Field::DeliveryTag); 4]);
+        let transfer = Transfer {
+            delivery_id: Some(number(Field::DeliveryId)),
+            delivery_tag: Some(Binary(&tag)),
+            message_format: Some(0),
+            settled: Some(false),
+            ..Transfer::default()
+        };
+        let start = begin_frame(out, SESSION, transfer);
+        let priority = (self.shape.priorities > 0).then(|| fill(Field::Priority));
+        let ttl = (self.expiration_digits() > 0).then(|| number(Field::Ttl));
+        let (annotations, others): (Vec<_>, Vec<_>) = headers.iter().partition(|(name, _)| name.starts_with(b"x-"));
+        let mut sections = Encoder::new(out);
+        sections.put(Header { durable: true, priority, ttl, ..Header::default() });
+        if !annotations.is_empty() {
+            let fill = |map: &mut Encoder| annotations.iter().for_each(|(name, it)| _ = map.put(Symbol(name)).put(*it));
+            sections.descriptor(code::MESSAGE_ANNOTATIONS).map(fill);
+        }
+        if self.topology.targets() > 1 {
+            let address = self.topology.address(&String::from_utf8_lossy(key));
+            sections.put(MessageProperties { to: Some(Text(address.as_bytes())), ..MessageProperties::default() });
+        }
+        if !others.is_empty() {
+            let fill = |map: &mut Encoder| others.iter().for_each(|(name, it)| _ = map.put(Text(name)).put(*it));
+            sections.descriptor(code::APPLICATION_PROPERTIES).map(fill);
+        }
+        // With a size of four bytes for any body, so that the stamp is always at the same place.
+        sections.descriptor(code::DATA);
+        out.extend([&[0xb0][..], &(body.len() as u32).to_be_bytes(), body].concat());
+        end_frame(out, start);
     }
 
     /// The size of body number `index`. Steps of the golden ratio cover a range evenly with however few bodies.
@@ -150,13 +205,19 @@ impl Template<'_> {
             schedule_id: find(Field::ScheduleId),
             group: find(Field::Group),
             stamp: find(Field::Stamp),
+            delivery: find(Field::DeliveryId).zip(find(Field::DeliveryTag)),
+            ttl: find(Field::Ttl),
         }
     }
 }
 
-/// Where the payloads of a message's body frames lie, each of which ends one byte before its frame.
-fn body_ranges(message: &[u8], frame_max: u32) -> Vec<Range<usize>> {
+/// Where a message's body lies. The payload of a body frame ends one byte before its frame.
+fn body_ranges(message: &[u8], body_len: usize, framing: Framing) -> Vec<Range<usize>> {
     let (mut ranges, mut end) = (Vec::new(), 0);
+    let Framing::Content { frame_max } = framing else {
+        ranges.push(message.len() - body_len..message.len());
+        return ranges;
+    };
     while let Ok(Some(frame)) = Frame::parse(&message[end..], frame_max) {
         end += frame.wire_len();
         if frame.kind == FrameKind::Body {
@@ -187,8 +248,8 @@ pub struct Batch {
 
 impl Batch {
     /// Encodes at least one message, each with its own random body. If they are of one size, `most` are enough.
-    pub fn new(shape: &Shape, topology: &Topology, cargo: Cargo, frame_max: u32, most: u64) -> Self {
-        let template = Template { shape, topology, cargo, frame_max };
+    pub fn new(shape: &Shape, topology: &Topology, cargo: Cargo, framing: Framing, most: u64) -> Self {
+        let template = Template { shape, topology, cargo, framing };
         let rotates = shape.size_spread > 0;
         let least = if rotates { SIZES_OF_A_RANGE } else { 1 };
         let (mut bytes, mut slots) = (Vec::new(), Vec::new());
@@ -196,7 +257,7 @@ impl Batch {
             let (start, mut body) = (bytes.len(), vec![0; template.body_len(slots.len())]);
             fastrand::fill(&mut body);
             template.encode(None, &mut body, &mut bytes);
-            let fresh = if shape.fresh_bodies { body_ranges(&bytes[start..], frame_max) } else { Vec::new() };
+            let fresh = if shape.fresh_bodies { body_ranges(&bytes[start..], body.len(), framing) } else { Vec::new() };
             slots.push(Slot { bytes: start..bytes.len(), fresh });
         }
         let (offsets, expiration_digits) = (template.offsets(template.body_len(0)), template.expiration_digits());
@@ -241,6 +302,13 @@ impl Batch {
             if let Some(at) = self.offsets.expiration {
                 write_digits::<10>(&mut message[at..at + self.expiration_digits], patch.wait_ms);
             }
+            if let Some((id_at, tag_at)) = self.offsets.delivery {
+                message[id_at..id_at + 4].copy_from_slice(&patch.delivery_id.to_be_bytes());
+                message[tag_at..tag_at + 4].copy_from_slice(&patch.delivery_id.to_be_bytes());
+            }
+            if let Some(at) = self.offsets.ttl {
+                message[at..at + 4].copy_from_slice(&patch.wait_ms.try_into().unwrap_or(u32::MAX).to_be_bytes());
+            }
             if let Some(at) = self.offsets.priority {
                 message[at] = patch.priority;
             }
@@ -273,12 +341,20 @@ mod tests {
     const SPAN: Span = Span { min_ms: 0, max_ms: 3_000 };
 
     fn patch(serial: u64) -> Patch {
-        Patch { stamp: Stamp { serial, due_ns: 77 }, id: 0xabc, group: 0, target: 42, wait_ms: 250, priority: 3 }
+        Patch {
+            stamp: Stamp { serial, due_ns: 77 },
+            id: 0xabc,
+            group: 0,
+            target: 42,
+            wait_ms: 250,
+            priority: 3,
+            delivery_id: 0,
+        }
     }
 
     /// Patches two messages, and hands the second one's key, properties and body to `check`.
     fn second_message(shape: &Shape, cargo: Cargo, check: impl FnOnce(&[u8], Properties<'_>, &[u8])) {
-        let mut batch = Batch::new(shape, &Topology::new(shape), cargo, 4_096, 2);
+        let mut batch = Batch::new(shape, &Topology::new(shape), cargo, Framing::Content { frame_max: 4_096 }, 2);
         let length = batch.slots[0].bytes.len();
         let mut rest = &batch.fill(2, patch)[length..];
         let mut payloads = Vec::new();
@@ -328,9 +404,10 @@ mod tests {
     #[test]
     fn fresh_bodies_differ_from_write_to_write_in_every_frame() {
         let shape = Shape { size: 9_000, fresh_bodies: true, ..Shape::default() };
-        let mut batch = Batch::new(&shape, &Topology::new(&shape), Cargo::Messages, 4_096, 1);
+        let mut batch =
+            Batch::new(&shape, &Topology::new(&shape), Cargo::Messages, Framing::Content { frame_max: 4_096 }, 1);
         let [first, second] = [(); 2].map(|()| batch.fill(1, patch).to_vec());
-        let ranges = body_ranges(&second, 4_096);
+        let ranges = body_ranges(&second, 9_000, Framing::Content { frame_max: 4_096 });
         assert_eq!(ranges.iter().map(Range::len).sum::<usize>(), 9_000);
         assert!(ranges.into_iter().all(|range| first[range.clone()] != second[range]));
     }
@@ -338,11 +415,12 @@ mod tests {
     #[test]
     fn single_writes_cover_a_range_of_sizes() {
         let shape = Shape { size: 1_000, size_spread: 7_000, ..Shape::default() };
-        let mut batch = Batch::new(&shape, &Topology::new(&shape), Cargo::Messages, 16_384, 1);
+        let mut batch =
+            Batch::new(&shape, &Topology::new(&shape), Cargo::Messages, Framing::Content { frame_max: 16_384 }, 1);
         let mut thousands = std::collections::BTreeSet::new();
         for _ in 0..20 {
             let message = batch.fill(1, patch).to_vec();
-            thousands.insert(body_ranges(&message, 16_384)[0].len() / 1_000);
+            thousands.insert(body_ranges(&message, 0, Framing::Content { frame_max: 16_384 })[0].len() / 1_000);
             assert_eq!(batch.take(10), (1, &message[10..]));
         }
         assert!(thousands.into_iter().eq(1..8));

@@ -15,6 +15,13 @@ impl Confirms {
         self.floor + self.above.len() as u64
     }
 
+    pub fn confirm_range(&mut self, tags: std::ops::RangeInclusive<u64>) {
+        match *tags.start() <= self.floor + 1 {
+            true => self.confirm(*tags.end(), true),
+            false => tags.for_each(|tag| self.confirm(tag, false)),
+        }
+    }
+
     #[inline]
     pub fn confirm(&mut self, tag: u64, multiple: bool) {
         if multiple || tag == self.floor + 1 {

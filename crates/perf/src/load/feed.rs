@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::batch::{Batch, Cargo, Patch};
+use super::batch::{Batch, Cargo, Framing, Patch};
 use super::ids::Ids;
 use super::ledger::{Ledger, Stamp};
 use super::progress::Progress;
@@ -74,12 +74,12 @@ pub struct Feed {
 
 impl Feed {
     /// Encodes the batch, and then starts the clock of the quota.
-    pub fn new(shape: &Shape, topology: &Topology, cargo: Cargo, frame_max: u32, ledger: &Ledger) -> Self {
+    pub fn new(shape: &Shape, topology: &Topology, cargo: Cargo, framing: Framing, ledger: &Ledger) -> Self {
         // One write takes a quarter of all that may be in flight, so that the broker can sync one part while it reads
         // the next and the generator can consume in between.
         let in_flight = if shape.transaction > 0 { shape.transaction } else { shape.window };
         let per_write = in_flight.saturating_mul(shape.publishers().into()).div_ceil(4);
-        let batch = Batch::new(shape, topology, cargo, frame_max, per_write);
+        let batch = Batch::new(shape, topology, cargo, framing, per_write);
         let start_ns = ledger.now_ns();
         Self {
             quota: Quota::new(shape, start_ns),
@@ -133,7 +133,15 @@ impl Feed {
             let priority = if self.priorities == 0 { 0 } else { self.random.u8(..=self.priorities) };
             let stamp = Stamp { serial: ledger.sent + index, due_ns: now_ns + wait_ms * MILLI_NS };
             let group = number.checked_div(self.group_size).map_or(0, |group| Ids::From(0).nth(group));
-            Patch { stamp, id, group, target: share.nth(turn + index), wait_ms, priority }
+            Patch {
+                stamp,
+                id,
+                group,
+                target: share.nth(turn + index),
+                wait_ms,
+                priority,
+                delivery_id: (turn + index) as u32,
+            }
         });
         let written = connection.write_direct(bytes)?;
         let (begun, unwritten) = self.batch.take(written);

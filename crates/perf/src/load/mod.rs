@@ -6,6 +6,7 @@ mod consumer;
 mod feed;
 mod ids;
 mod ledger;
+mod links;
 mod progress;
 mod publisher;
 mod pulse;

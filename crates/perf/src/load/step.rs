@@ -6,14 +6,15 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use mio::{Events, Poll, Token};
 
-use super::batch::Cargo;
+use super::batch::{Cargo, Framing};
 use super::consumer::{Consumer, subscribe};
 use super::feed::Feed;
 use super::ledger::Ledger;
+use super::links::{self, LinkConsumer, LinkPublisher};
 use super::progress::Mark;
 use super::publisher::Publisher;
 use super::pulse::{self, Pulse};
-use crate::client::{Broker, Connection, HEARTBEAT_SECONDS};
+use crate::client::{Broker, Connection};
 use crate::monitor::{CpuTimes, Monitor, TICK};
 use crate::results::abbreviate;
 use crate::shape::{Limit, Shape, Timing};
@@ -51,6 +52,8 @@ pub struct Outcome {
 enum Role {
     Publisher(Publisher),
     Consumer(Consumer),
+    LinkPublisher(LinkPublisher),
+    LinkConsumer(LinkConsumer),
     Pulse(Pulse),
 }
 
@@ -69,13 +72,14 @@ impl Step<'_> {
             client.connection.register(poll.registry(), Token(index))?;
         }
         let frame_max = clients.iter().map(|client| client.connection.frame_max).min().unwrap_or_default();
+        let framing = if self.broker.uses_links { Framing::Transfers } else { Framing::Content { frame_max } };
         let cpu_before = monitor.cpu_times();
         let feed = match self.roles {
-            Roles::Publish(cargo) => Feed::new(self.shape, self.topology, cargo, frame_max, ledger),
-            Roles::Both => Feed::new(self.shape, self.topology, Cargo::Messages, frame_max, ledger),
+            Roles::Publish(cargo) => Feed::new(self.shape, self.topology, cargo, framing, ledger),
+            Roles::Both => Feed::new(self.shape, self.topology, Cargo::Messages, framing, ledger),
             Roles::Consume => {
                 let nothing = Shape { limit: Limit::count(0), size: 0, size_spread: 0, ..self.shape.clone() };
-                Feed::new(&nothing, self.topology, Cargo::Messages, frame_max, ledger)
+                Feed::new(&nothing, self.topology, Cargo::Messages, framing, ledger)
             }
         };
         let mut pump =
@@ -111,14 +115,28 @@ impl Step<'_> {
         Connection::open(self.broker, heartbeat_seconds, self.shape.timeout)
     }
 
+    fn open_for_load(&self, monitor: &mut Monitor) -> Result<Connection> {
+        monitor.tick(|| "connecting".to_owned())?;
+        let connection = Connection::open_for_load(self.broker, self.shape.timeout)?;
+        if self.broker.uses_links {
+            links::check_shape(self.shape, connection.frame_max)?;
+        }
+        Ok(connection)
+    }
+
     fn connect(&self, ledger: &Ledger, monitor: &mut Monitor) -> Result<Vec<Client>> {
         let shape = self.shape;
         let consumers = if self.consumes() { shape.consumers() } else { 0 };
         let publishers = if self.roles == Roles::Consume { 0 } else { shape.publishers() };
         let mut clients = Vec::new();
         for number in 0..consumers {
-            let mut connection = self.open(HEARTBEAT_SECONDS, monitor)?;
+            let mut connection = self.open_for_load(monitor)?;
             let queues = Share::new(number, consumers, shape.queues);
+            if self.broker.uses_links {
+                let consumer = LinkConsumer::start(&mut connection, shape, self.topology, queues)?;
+                clients.push(Client { connection, role: Role::LinkConsumer(consumer) });
+                continue;
+            }
             let consumer = Consumer::start(&mut connection, shape, self.topology, queues)?;
             // Draining starts with the clock. Otherwise the consumers are in place before the first publish.
             if self.roles == Roles::Both && !shape.get {
@@ -127,10 +145,13 @@ impl Step<'_> {
             clients.push(Client { connection, role: Role::Consumer(consumer) });
         }
         for number in 0..publishers {
-            let mut connection = self.open(HEARTBEAT_SECONDS, monitor)?;
+            let mut connection = self.open_for_load(monitor)?;
             let targets = Share::new(number, publishers, self.topology.targets());
-            let publisher = Publisher::start(&mut connection, shape, targets)?;
-            clients.push(Client { connection, role: Role::Publisher(publisher) });
+            let role = match self.broker.uses_links {
+                true => Role::LinkPublisher(LinkPublisher::start(&mut connection, shape, self.topology, targets)?),
+                false => Role::Publisher(Publisher::start(&mut connection, shape, targets)?),
+            };
+            clients.push(Client { connection, role });
         }
         if matches!(shape.timing, Timing::Storm(_)) {
             let connection = self.open(pulse::INTERVAL_SECONDS, monitor)?;
@@ -236,6 +257,8 @@ impl Pump<'_> {
                     busy |= publisher.turn(connection, &mut self.feed, ledger, self.step.topology)?;
                 }
                 Role::Consumer(consumer) => consumer.turn(connection, ledger)?,
+                Role::LinkPublisher(publisher) => busy |= publisher.turn(connection, &mut self.feed, ledger)?,
+                Role::LinkConsumer(consumer) => consumer.turn(connection, ledger)?,
                 Role::Pulse(pulse) => {
                     if connection.is_readable() && connection.read_heartbeats()? {
                         pulse.hear(ledger.now_ns());

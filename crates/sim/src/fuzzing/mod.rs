@@ -1,9 +1,11 @@
 //! The bodies of the fuzz targets that need a broker. They are here so that `cargo test` runs them too.
 
 mod methods;
+mod performatives;
 mod session;
 mod stored;
 
+pub use self::performatives::{damaged_message, message};
 pub use self::session::session;
 pub use self::stored::{stored_files, stored_records};
 

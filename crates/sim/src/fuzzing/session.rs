@@ -9,11 +9,15 @@ use duemq_wire::{Method, PROTOCOL_HEADER};
 use super::Script;
 use super::methods::{ARGUMENTS, EXCHANGES, QUEUES};
 use crate::client::Client;
+use crate::link_client::LinkClient;
 use crate::node::Node;
 use crate::replicas::{checked_digest, replica_of};
 use crate::salvage;
 
 const CHANNELS: [u16; 2] = [1, 2];
+/// So many clients speak AMQP 0-9-1, and the others AMQP 1.0.
+const BASIC_CLIENTS: u8 = 3;
+const CLIENTS: usize = 5;
 
 /// Plays a script against a new broker, which it gives back after a restart.
 pub fn session(script: &[u8]) -> Node {
@@ -26,13 +30,16 @@ pub fn session(script: &[u8]) -> Node {
         (config.sizes.memtable, config.sizes.batch) = (8 << 10, 4 << 10);
         config.sizes.cache = 1 << 10;
     }
-    let (mut node, mut clients) = (Node::new(config), [None; 3]);
+    let (mut node, mut clients) = (Node::new(config), [None; CLIENTS]);
     node.batches = Some(Vec::new());
     while !script.0.is_empty() {
-        let slot = &mut clients[usize::from(script.byte() % 3)];
+        let number = script.byte() % CLIENTS as u8;
+        let (slot, uses_links) = (&mut clients[usize::from(number)], number >= BASIC_CLIENTS);
+        let connect = if uses_links { connect_with_links } else { connect };
         let client = slot.filter(|client: &Client| node.broker.sessions().get(client.0).is_some());
         let client = *slot.insert(client.unwrap_or_else(|| connect(&mut node, &mut script)));
         match script.byte() {
+            0..200 if uses_links => talk_on_links(&mut node, LinkClient(client), &mut script),
             0..200 => talk(&mut node, client, &mut script),
             200..240 => pass_time(&mut node, &mut script),
             240..250 => operate(&mut node, &mut script),
@@ -41,13 +48,14 @@ pub fn session(script: &[u8]) -> Node {
             253 => {
                 node.core_mut().set_space(Space { free: script.pick(&[1 << 30, 1 << 30, 1 << 17, 0]), total: 1 << 20 })
             }
-            _ => (node, clients) = (node.restart(|_| ()), [None; 3]),
+            _ => (node, clients) = (node.restart(|_| ()), [None; CLIENTS]),
         }
     }
     clients.into_iter().flatten().for_each(|client| client.vanish(&mut node));
     node.settle();
     let (sessions, core) = (node.broker.sessions(), node.core());
     assert_eq!((sessions.len(), sessions.counts().channels, core.consumer_count()), (0, 0, 0));
+    assert_eq!((sessions.counts().links.open, sessions.counts().publishers), (0, 0));
     assert!(core.catalog().queues().keys().all(|id| core.state().backlog(*id).counts().unacknowledged.messages == 0));
     compare_with_replica(&mut node);
     salvage::compare_with_recovery(&node.disk, node.core().config().sizes);
@@ -85,15 +93,7 @@ fn talk(node: &mut Node, client: Client, script: &mut Script) {
         true => script.write_publish(channel, &mut bytes),
         false => script.write_method(channel, &mut bytes),
     }
-    let at = usize::from(script.byte()) % bytes.len();
-    match script.byte() {
-        255 => bytes[at] = script.byte(),
-        254 => bytes.truncate(at),
-        253 => bytes = script.bytes(64).to_vec(),
-        200.. => client.write(node, bytes.drain(..at).as_slice()),
-        _ => {}
-    }
-    client.write(node, &bytes);
+    write_badly(node, client, script, bytes);
     // Most clients mend what was closed, so that they get further.
     for reply in if script.one_in(8) { Vec::new() } else { client.read(node) } {
         match reply.method() {
@@ -105,6 +105,34 @@ fn talk(node: &mut Node, client: Client, script: &mut Script) {
             _ => {}
         }
     }
+}
+
+fn connect_with_links(node: &mut Node, script: &mut Script) -> Client {
+    let client = LinkClient::connect(node, script.pick(&[None, Some(512)]));
+    script.attach_all(node, client);
+    client.0
+}
+
+fn talk_on_links(node: &mut Node, client: LinkClient, script: &mut Script) {
+    let mut bytes = Vec::new();
+    script.write_performative(node.epoch_ms(), &mut bytes);
+    write_badly(node, client.0, script, bytes);
+    for heard in if script.one_in(8) { Vec::new() } else { client.read(node) } {
+        script.mend(node, client, &heard);
+    }
+}
+
+/// Now and then it changes, cuts or splits what it writes.
+fn write_badly(node: &mut Node, client: Client, script: &mut Script, mut bytes: Vec<u8>) {
+    let at = usize::from(script.byte()) % bytes.len();
+    match script.byte() {
+        255 => bytes[at] = script.byte(),
+        254 => bytes.truncate(at),
+        253 => bytes = script.bytes(64).to_vec(),
+        200.. => client.write(node, bytes.drain(..at).as_slice()),
+        _ => {}
+    }
+    client.write(node, &bytes);
 }
 
 fn pass_time(node: &mut Node, script: &mut Script) {

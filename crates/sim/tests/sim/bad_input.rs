@@ -2,7 +2,7 @@
 
 use std::panic::catch_unwind;
 
-use duemq_sim::fuzzing::{session, stored_files, stored_records};
+use duemq_sim::fuzzing::{damaged_message, session, stored_files, stored_records};
 use fastrand::Rng;
 
 fn noise(seed: u64, length: usize) -> Vec<u8> {
@@ -15,6 +15,13 @@ fn noise(seed: u64, length: usize) -> Vec<u8> {
 fn no_order_of_methods_panics_the_broker_or_leaves_anything_behind() {
     for seed in 0..150 {
         assert!(catch_unwind(|| _ = session(&noise(seed, 8000))).is_ok(), "seed {seed} failed");
+    }
+}
+
+#[test]
+fn whatever_is_read_as_an_amqp_1_0_message_comes_out_as_one() {
+    for seed in 0..5000 {
+        assert!(catch_unwind(|| damaged_message(&noise(seed, 26))).is_ok(), "seed {seed} failed");
     }
 }
 

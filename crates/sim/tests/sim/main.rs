@@ -5,6 +5,7 @@ mod cluster_log;
 mod disk;
 mod leader;
 mod limits;
+mod links;
 mod overload;
 mod rates;
 mod seeds;

@@ -131,6 +131,7 @@ impl Backlog {
         level.counters.stored -= u64::from(unsettled.size.stored);
         level.trim(lanes);
         self.unindex(position, &unsettled);
+        self.annotations.remove(position);
     }
 
     pub(super) fn index(&mut self, position: Position, unsettled: &Unsettled) {
@@ -204,6 +205,9 @@ impl Backlog {
             level.counters.stored = level.unsettled.iter().map(|(_, it)| u64::from(it.size.stored)).sum();
             level.trim(lanes);
         }
+        let mut annotations = std::mem::take(&mut self.annotations);
+        annotations.retain(|at| self.level(at.priority()).unsettled.get(at.sequence()).is_some());
+        self.annotations = annotations;
         self.counts.ready = Tally::default();
         self.fresh = 0;
         if let Some(expiries) = self.expiries {

@@ -29,6 +29,7 @@ impl Backlog {
             level.unsettled = Default::default();
             level.touch_saved_pages();
         }
+        self.annotations.retain(|_| false);
         self.save_pages(queue, images);
         images.push(Image::Backlog(queue, None));
     }
@@ -38,6 +39,9 @@ impl Backlog {
             let (priority, pages) = (level.counters.priority, level.take_changed_pages().into_iter());
             images.extend(pages.map(|(page, deliveries)| Image::Unsettled { queue, priority, page, deliveries }));
         }
+        images.extend(
+            self.annotations.take_changes().map(|(at, annotations)| Image::Annotations(queue, at, annotations)),
+        );
     }
 
     pub(crate) fn image(&self) -> BacklogImage {

@@ -4,6 +4,7 @@
 //! Any other gets one in the `expiries` lane. All expire in one order, so a single key, that lane's floor,
 //! says which messages in the middle of the queue are gone.
 
+pub(crate) mod annotations;
 mod arrivals;
 mod changes;
 mod image;
@@ -50,6 +51,7 @@ pub struct Backlog {
     pub(crate) levels: Vec<Level>,
     pub(crate) expiries: Option<LaneId>,
     pub(crate) dead_letters: Option<Box<DeadLetters>>,
+    pub(crate) annotations: annotations::Annotations,
     /// The alarms of unsettled messages.
     alarms: BTreeSet<(Moment, Position)>,
     counts: Counts,
@@ -109,6 +111,16 @@ impl Backlog {
     #[inline]
     pub fn unsettled(&self, position: Position) -> Unsettled {
         *self.level(position.priority()).unsettled.get(position.sequence()).expect("the message is unsettled")
+    }
+
+    /// What consumers have added to an unsettled message: one encoded map.
+    pub fn annotations_of(&self, position: Position) -> Option<&[u8]> {
+        self.annotations.get(position).map(|annotations| &annotations[..])
+    }
+
+    /// The memory that those of all its messages take.
+    pub fn annotation_bytes(&self) -> usize {
+        self.annotations.memory()
     }
 
     /// By priority, then in the order of arrival.

@@ -3,6 +3,7 @@
 use bytes::{Buf, Bytes};
 use duemq_store::{Cold, Entry, Key, Lanes};
 
+use super::annotations::annotated;
 use super::{Backlog, DeliveryState, Due, Level, Position, Queued, WHOLE_MESSAGE};
 use crate::ids::QueueId;
 use crate::message::Size;
@@ -42,7 +43,7 @@ impl BacklogReader<'_> {
                     // The outcome is of no interest yet.
                     level.requeued.iter().take(32).for_each(|next| _ = level.requeued_at(self.lanes, *next));
                 }
-                queued.map(Some)
+                queued.map(|queued| Some(self.with_annotations(queued)))
             }
             None => level.first(self.lanes, expired_below).map(Some),
         }
@@ -51,7 +52,12 @@ impl BacklogReader<'_> {
     /// The bytes of a message that is known to be here.
     pub fn stored(&mut self, position: Position) -> Result<Bytes, Cold> {
         let lane = self.backlog.level(position.priority()).lane;
-        Ok(self.lanes.get(lane, position.key())?.expect("the lane has every message").value)
+        let stored = self.lanes.get(lane, position.key())?.expect("the lane has every message").value;
+        Ok(annotated(stored, self.backlog.annotations.get(position)))
+    }
+
+    fn with_annotations(&self, queued: Queued) -> Queued {
+        Queued { stored: annotated(queued.stored, self.backlog.annotations.get(queued.position)), ..queued }
     }
 
     /// The message at a position, if it is ready, and how it would leave from there.
@@ -62,7 +68,7 @@ impl BacklogReader<'_> {
         if position.sequence() < level.counters.cursor {
             let is_ready = level.requeued.contains(&position.sequence());
             let queued = is_ready.then(|| level.requeued_at(self.lanes, position.sequence())).transpose()?;
-            return Ok(queued.map(|queued| (queued, Source::Unsettled { queue, position })));
+            return Ok(queued.map(|queued| (self.with_annotations(queued), Source::Unsettled { queue, position })));
         }
         let entry = self.lanes.get(level.lane, position.key())?;
         let Some(entry) = entry.filter(|entry| level.counters.is_alive(entry.head(), expired_below)) else {

@@ -2,15 +2,18 @@
 
 use std::collections::VecDeque;
 
+use bytes::Bytes;
 use duemq_store::{Entry, Key, Lanes, Scan, StoreError};
 
+use super::annotations::annotated;
 use super::{Backlog, Level, LevelCounters, Position, Queued, Unsettled};
 
 struct LevelScan {
     counters: LevelCounters,
     /// The first fresh message is not below this.
     head: u64,
-    requeued: VecDeque<(u64, Unsettled)>,
+    /// With their annotations.
+    requeued: VecDeque<(u64, (Unsettled, Option<Bytes>))>,
     /// The first requeued message that was left out.
     next_requeued: Option<u64>,
     entries: Scan,
@@ -36,7 +39,7 @@ impl BacklogScan {
                 break;
             }
             let from = is_first.map_or(0, |after| after.sequence() + 1);
-            scan.levels.push_back(LevelScan::new(level, lanes, from, expired_below, left as usize));
+            scan.levels.push_back(LevelScan::new(backlog, level, lanes, from, expired_below, left as usize));
             if is_first.is_none() {
                 left = left.saturating_sub(level.counters.fresh + level.requeued.len() as u64);
             }
@@ -72,9 +75,12 @@ impl Iterator for BacklogScan {
 }
 
 impl LevelScan {
-    fn new(level: &Level, lanes: &Lanes, from: u64, expired_below: Key, most: usize) -> Self {
+    fn new(backlog: &Backlog, level: &Level, lanes: &Lanes, from: u64, expired_below: Key, most: usize) -> Self {
         let (counters, mut sequences) = (level.counters, level.requeued.range(from..).copied());
-        let copy = |sequence| (sequence, *level.unsettled.get(sequence).expect("a requeued one is unsettled"));
+        let copy = |sequence| {
+            let position = counters.position(sequence);
+            (sequence, (backlog.unsettled(position), backlog.annotations.get(position).cloned()))
+        };
         let requeued: VecDeque<_> = sequences.by_ref().take(most).map(copy).collect();
         let head = if counters.fresh == 0 { counters.tail } else { level.head.max(from) };
         let is_wanted = |entry: &Entry| match entry.key.major {
@@ -88,10 +94,10 @@ impl LevelScan {
     }
 
     fn next_message(&mut self, expired_below: Key) -> Result<Option<Queued>, StoreError> {
-        if let Some(&(sequence, Unsettled { attempts, .. })) = self.requeued.front() {
+        if let Some(&(sequence, (Unsettled { attempts, .. }, _))) = self.requeued.front() {
             self.entries.skip_to(Key::new(sequence, 0));
-            let Some(entry) = self.entries.next_entry()? else { return Ok(None) };
-            self.requeued.pop_front();
+            let Some(mut entry) = self.entries.next_entry()? else { return Ok(None) };
+            entry.value = annotated(entry.value, self.requeued.pop_front().and_then(|(_, (_, own))| own).as_ref());
             return Ok(Some(Queued { redelivered: true, attempts: Some(attempts), ..self.counters.queued(entry) }));
         }
         self.entries.skip_to(Key::new(self.head, 0));

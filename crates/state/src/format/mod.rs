@@ -45,6 +45,7 @@ stored_enum!(Record {
     20 => Event { prefix, event },
     21 => ClosePeriod {},
     22 => ForgetPeriod {},
+    23 => Annotate { queue, position, annotations },
 } earlier v1::record);
 
 stored_enum!(Source {

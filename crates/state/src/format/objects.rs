@@ -5,7 +5,7 @@ use duemq_store::{LaneId, Object, StoreError};
 
 use super::codec::{Input, Stored, stored_struct};
 use super::schedules::HeldImage;
-use crate::backlog::{Counts, DeadLetterCounters, LevelCounters, Mark, Unsettled};
+use crate::backlog::{Counts, DeadLetterCounters, LevelCounters, Mark, Position, Unsettled};
 use crate::definition::Definition;
 use crate::history::Periods;
 use crate::ids::{ExchangeId, QueueId};
@@ -73,6 +73,8 @@ pub(crate) enum Image {
     },
     Held(ExchangeId, Option<HeldImage>),
     History(Periods),
+    /// Of an unsettled message.
+    Annotations(QueueId, Position, Bytes),
 }
 
 impl Image {
@@ -96,6 +98,10 @@ impl Image {
                 (4u8, (*queue, *priority)).put(&mut key);
                 key.extend(page.to_be_bytes());
                 (!deliveries.is_empty()).then(|| deliveries.encode())
+            }
+            Self::Annotations(queue, position, annotations) => {
+                (7u8, (*queue, *position)).put(&mut key);
+                Some(annotations.to_vec())
             }
             Self::Held(exchange, image) => {
                 (5u8, *exchange).put(&mut key);
@@ -124,6 +130,7 @@ impl Image {
                 },
                 5 => Self::Held(rest.take()?, Some(Stored::decode(value)?)),
                 6 => Self::History(Stored::decode(value)?),
+                7 => Self::Annotations(rest.take()?, rest.take()?, value.clone()),
                 _ => return None,
             })
         };

@@ -47,6 +47,7 @@ fn records_keep_their_bytes() {
     assert_stored(Record::PassTimer { exchange, timer: TIMER }, &[15, 2, 1, 6, 172, 2]);
     assert_stored(Record::SkipIds { last: 7 }, &[16, 7]);
     assert_stored(Record::PauseQueue { queue, is_paused: true }, &[17, 1, 1]);
+    assert_stored(Record::Annotate { queue, position, annotations: Bytes::from_static(&[7]) }, &[23, 1, 3, 1, 7]);
     assert!(record_at(&Bytes::from_static(&[99, 1]), 0).is_err());
 }
 
@@ -271,7 +272,7 @@ fn the_objects_of_a_checkpoint_keep_their_bytes() {
     let deliveries = vec![(1030, Unsettled { size: SIZE, deadline: Moment(6), state: DEAD, attempts: ATTEMPTS })];
     let clock = StoredClock { latest: Moment(3), offset_micros: 2 };
     let [.., (binding, _)] = definitions();
-    let golden: [(Image, &[u8], &[u8]); 6] = [
+    let golden: [(Image, &[u8], &[u8]); 7] = [
         (Image::Globals(Globals { last_id: 1, next_serial: 2, clock, secret: None }), &[1], &[1, 2, 3, 4, 0]),
         (
             Image::Definition { definition: binding, is_removed: true },
@@ -294,6 +295,7 @@ fn the_objects_of_a_checkpoint_keep_their_bytes() {
             &[1, 134, 8, 4, 5, 6, 3, 9, 3, 7, 8],
         ),
         (Image::Held(EXCHANGE, Some(held)), &[5, 2], &[1, 2, 3, 4, 5, 6, 7, 8, 9]),
+        (Image::Annotations(QUEUE, AT, Bytes::from_static(&[7])), &[7, 1, 3], &[7]),
     ];
     for (image, key, value) in golden {
         let object = image.object();

@@ -29,6 +29,8 @@ pub(super) struct Ledger {
     /// Arrivals since. The bytes are missing if they came from a timer that is lost.
     pub logged: BTreeMap<u64, (Target, Option<Bytes>)>,
     pub unsettled: BTreeMap<u64, (DeliveryState, Attempts)>,
+    /// What consumers have added to those.
+    pub annotations: BTreeMap<u64, Bytes>,
     /// Consumers may have seen the messages below this.
     pub offered: u64,
     /// Those of the checkpoint and all since. None has to end, since what it covers stays cancelled.
@@ -55,7 +57,9 @@ pub(super) fn of_checkpoint(messages: &Messages) -> BTreeMap<u64, BTreeMap<Part,
             let all = ledger(counters.fresh + unsettled.len() as u64, counters.tail);
             let unsettled = unsettled.iter().map(|(number, it)| (number, (it.state, it.attempts))).collect();
             let offered = counters.offered.max(counters.suspect);
-            parts.insert(Part::Level(counters.priority), Ledger { unsettled, offered, ..all });
+            let own = backlog.annotations.iter().filter(|(at, _)| at.priority() == counters.priority);
+            let annotations = own.map(|(at, annotations)| (at.sequence(), annotations.clone())).collect();
+            parts.insert(Part::Level(counters.priority), Ledger { unsettled, annotations, offered, ..all });
         }
         let pending = backlog.dead_letters.as_ref().map(|it| ledger(it.counters.count, it.counters.tail));
         parts.extend(pending.map(|pending| (Part::DeadLetters, pending)));

@@ -13,6 +13,7 @@ use bytes::Bytes;
 use duemq_store::{Damage, Entry, Folder, LaneId, Salvage, Scan, StoreError, stop};
 
 use self::ledger::{Ledger, Part};
+use crate::backlog::annotations::annotated;
 use crate::backlog::{Attempts, DeathReason, DeliveryState};
 use crate::catalog::Catalog;
 use crate::definition::DEFAULT_EXCHANGE;
@@ -204,6 +205,7 @@ impl Remains {
                 let is_doubtful = tombstone_is_lost || ledger.is_doubtful(number, target, id.is_some());
                 let may_have_been_delivered = number < ledger.offered || self.last_id_at_gap.is_some();
                 let state = ledger.unsettled.get(&number).copied();
+                let message = annotated(message, ledger.annotations.get(&number));
                 save(Saved { target, message, state, may_have_been_delivered, is_doubtful })
             };
             let mut found = 0;

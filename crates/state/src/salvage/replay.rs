@@ -52,6 +52,12 @@ impl Remains {
                 self.set_state(queue, position, DeliveryState::Unacknowledged, Attempts::default());
             }
             Record::SetState { queue, position, state, attempts } => self.set_state(queue, position, state, attempts),
+            Record::Annotate { queue, position, annotations } => {
+                let ledger = self.ledger(queue.0, Part::Level(position.priority()));
+                if let Some(ledger) = ledger.filter(|ledger| ledger.knows(position.sequence())) {
+                    ledger.annotations.insert(position.sequence(), annotations);
+                }
+            }
             Record::Offer { queue, below } => {
                 if let Some(ledger) = self.ledger(queue.0, Part::Level(below.priority())) {
                     ledger.offered = below.sequence();

@@ -1,0 +1,1 @@
+"""What clients of AMQP 1.0 see."""

@@ -1,0 +1,162 @@
+"""What DueMQ does with messages of AMQP 1.0 that RabbitMQ does not, and what it refuses."""
+
+import time
+import uuid
+
+import pytest
+from proton import Delivery, Link, timestamp
+
+from conformance.amqp10.encoding import (
+    ANNOTATIONS,
+    APP_PROPERTIES,
+    PROPERTIES,
+    VALUE,
+    exchange_at,
+    queue_at,
+    section,
+    symbols,
+)
+from conformance.amqp10.links import refused
+from conformance.amqp10.peer import each_queue_type
+from conformance.checks import HOUR, has, not_early, now
+
+pytestmark = pytest.mark.beyond
+
+ID = uuid.UUID("0f1e2d3c-4b5a-4978-8796-a5b4c3d2e1f0")
+BARE = section(PROPERTIES, [ID, None, None, "a subject"]) + section(APP_PROPERTIES, {"shop": "north-7"})
+BARE += section(VALUE, {"order": 4711})
+
+
+def in_ms(ms):
+    return timestamp(int(time.time() * 1000) + 1 + ms)
+
+
+@each_queue_type
+@pytest.mark.parametrize("protocol", ["1.0", "0-9-1"])
+def test_modified_rests_a_message_and_keeps_its_annotations_on_every_queue_type(mq, amqp, kind, protocol):
+    q = mq.queue(kind)
+    (amqp if protocol == "1.0" else mq).send(q, "m")
+    receiver = amqp.consume(q)
+    first, start = receiver.take(), now()
+    first.modify({"x-opt-delivery-time": in_ms(400), "x-opt-error": "busy"}, failed=True)
+    second = receiver.take()
+    not_early(start, second.at, 400)
+    assert "x-opt-delivery-time" not in second.annotations
+    start = now()
+    second.modify({"x-opt-delivery-delay": 300, "x-opt-step": 2})
+    third = receiver.take()
+    not_early(start, third.at, 300)
+    has(third.annotations, **{"x-opt-error": "busy", "x-opt-step": 2})
+    assert (third.history, third.bare) == ((False, 1), first.bare)
+    receiver.close()
+    has(mq.take(q).headers, **{"x-opt-error": "busy", "x-opt-step": 2})
+
+
+def test_unreadable_time_rejects_a_message_and_ends_a_receivers_link(mq, amqp):
+    q = mq.queue()
+    sender = amqp.sender(queue_at(q))
+    bad = sender.post("bad", {"x-opt-delivery-time": "soon"})
+    assert sender.outcomes(bad, sender.post("good")) == ["rejected", "accepted"]
+    assert "x-opt-delivery-time" in bad.remote.condition.description
+    receiver = amqp.consume(q)
+    receiver.take().modify({"x-opt-delivery-time": "soon"})
+    with refused("link", "amqp:precondition-failed"):
+        receiver.wait_closed()
+    mq.holds(q, "good")
+
+
+def test_instructions_give_way_to_x_scheduled_and_other_annotations_keep_their_types(mq, amqp):
+    q, kept = mq.queue(), {"x-opt-trace": ID, "x-opt-seen": timestamp(1_700_000_000_123), "plain": 1}
+    amqp.send(q, annotations={"x-schedule-id": ID, **kept, "x-opt-delivery-time": in_ms(200)})
+    annotations = amqp.consume(q).take().annotations
+    assert set(annotations) == {*kept, "x-scheduled", "x-exchange", "x-routing-key"}
+    has(annotations, **kept)
+    assert (annotations["x-scheduled"]["id"], type(annotations["x-opt-seen"])) == (str(ID), timestamp)
+
+
+def test_groups_ends_and_once_work_as_annotations(mq, amqp):
+    ex = mq.exchange("fanout")
+    sender, receiver = amqp.sender(exchange_at(ex)), amqp.consume(mq.bound(ex))
+    for name in "ab":
+        sender.send("cancelled", {"x-schedule-id": name, "x-schedule-group": "ann", "x-opt-delivery-delay": HOUR})
+    assert [sender.send("", {"x-schedule-cancel-group": "ann"}) for _ in range(2)] == ["accepted", "released"]
+    for _ in range(2):
+        assert sender.send("once", {"x-schedule-id": "c", "x-schedule-mode": "once"}) == "accepted"
+    repeat = {"x-schedule-every": 100, "x-schedule-count": 2, "x-schedule-until": in_ms(HOUR)}
+    sender.send("twice", {"x-schedule-id": "d", "x-opt-delivery-jitter": 10, **repeat})
+    got = [(m.text, m.annotations["x-scheduled"].get("occurrence")) for m in receiver.exactly(3)]
+    assert got == [("once", None), ("twice", 1), ("twice", 2)]
+
+
+def test_x_delay_works_on_a_delayed_exchange(mq, amqp):
+    ex = mq.delayed()
+    receiver, start = amqp.consume(mq.bound(ex, "k")), now()
+    amqp.sender(exchange_at(ex, "k")).send("m", {"x-delay": 300})
+    not_early(start, receiver.take().at, 300)
+    assert receiver.got[0].annotations["x-delay"] == -300
+
+
+def test_receiver_that_settles_second_is_answered(mq, amqp):
+    q = mq.queue()
+    amqp.send(q)
+    receiver = amqp.consume(q)
+    delivery = receiver.take().delivery
+    delivery.update(Delivery.ACCEPTED)
+    receiver.until(lambda: delivery.settled, "the broker to settle")
+    receiver.close()
+    mq.holds(q)
+
+
+def test_first_address_format_is_refused_by_name(mq, amqp):
+    q = mq.queue()
+    for attach, address in ((amqp.sender, f"/queue/{q}"), (amqp.sender, q), (amqp.receiver, f"/amq/queue/{q}")):
+        with refused("link", "amqp:invalid-field"):
+            attach(address)
+    status, text = amqp.manage("PUT", queue_at(mq.queue_name()), {"arguments": {"x-queue-type": "stream"}})
+    assert status == 409 and "stream" in text
+
+
+def test_message_is_browsed_searched_and_replayed_unchanged(mq, api, amqp):
+    q, dead = mq.with_dlx()
+    amqp.send(q, BARE, "other")
+    receiver = amqp.consume(q, credit=2)
+    receiver.take().modify({"x-opt-error": "no stock"}, undeliverable=True)
+    receiver.take().reject()
+    mq.wait_count(dead, 2)
+    for text in ("north-7", str(ID), "no stock"):
+        (found,) = api.get("queues", "/", dead, "messages", search=text)["items"]
+    has(found["properties"], message_id=f"urn:uuid:{ID}", type="amqp-1.0")
+    api.ok("POST", ("queues", "/", dead, "replay"), {"positions": [found["position"]]})
+    receiver.link.flow(1)
+    assert receiver.take().bare == BARE
+
+
+def test_schedule_is_exported_and_imported_unchanged(mq, api, amqp):
+    first, second = mq.exchange("fanout"), mq.exchange("fanout")
+    mq.bound(first)
+    receiver = amqp.consume(mq.bound(second))
+    annotations = {"x-schedule-id": "a", "x-opt-delivery-delay": HOUR, "x-opt-trace": ID}
+    assert amqp.sender(exchange_at(first)).send(section(ANNOTATIONS, symbols(annotations)) + BARE) == "accepted"
+    lines = api.request("GET", ("schedule-lines", "/", first)).content
+    api.ok("POST", ("schedule-lines", "/", second), data=lines)
+    api.ok("PATCH", ("schedules", "/", second, "a"), {"delay": 0})
+    got = receiver.take()
+    assert (got.bare, got.annotations["x-opt-trace"]) == (BARE, ID)
+
+
+def test_shovel_within_the_broker_moves_a_message_unchanged(mq, api, amqp):
+    source, target = mq.queue(), mq.queue()
+    amqp.send(source, BARE)
+    value = {"src-uri": "amqp://", "src-queue": source, "dest-uri": "amqp://", "dest-queue": target}
+    api.ok("PUT", api.own("parameters", "shovel", "/", mq.name("shovel")), {"value": value})
+    assert amqp.consume(target).take().bare == BARE
+
+
+def test_links_and_their_consumers_are_listed(mq, api, amqp):
+    q = mq.queue()
+    amqp.sender(queue_at(q), name=f"to {q}", mode=Link.SND_SETTLED)
+    amqp.consume(q, credit=3, name=f"from {q}")
+    links = {link["role"]: link for link in api.get("links") if link["address"] == queue_at(q)}
+    has(links["sender"], link_name=f"to {q}", snd_settle_mode="settled", vhost="/")
+    has(links["receiver"], link_name=f"from {q}", snd_settle_mode="unsettled")
+    assert [it["consumer_tag"] for it in api.get("consumers") if it["queue"]["name"] == q] == [f"from {q}"]
