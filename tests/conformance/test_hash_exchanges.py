@@ -235,5 +235,5 @@ def test_keys_keep_their_queues_after_a_restart_on_a_new_leader_and_in_any_order
 @pytest.mark.beyond
 @pytest.mark.parametrize("kind", ["consistent", "modulus"])
 def test_the_load_generator_routes_by_hash(start, kind):
-    done = run_duemq("perf", "--uri", start().url, "flow", "--hash", kind, "--queues=4", "--count=500")
+    done = run_duemq("perf", "--broker", start().url, "flow", "--hash", kind, "--queues=4", "--count=500")
     assert done.returncode == 0, done.stdout

@@ -121,3 +121,23 @@ def test_a_guest_with_a_password_of_its_own_is_carried(old_rabbit, duemq):
     old_rabbit.answers["definitions"] = {"users": [{"name": "guest", "password_hash": password_hash, "tags": []}]}
     run(migrate_command(old_rabbit, duemq, user="ops"))
     assert duemq.api("GET", "users", "guest", user="ops")["tags"] == []
+
+
+def test_limits_and_hash_exchanges_are_carried_from_an_older_export(duemq, old_rabbit):
+    limits = {"vhost": "v", "component": "vhost-limits", "name": "limits", "value": [["max-queues", 1]]}
+    shards = {"vhost": "v", "name": "x", "type": "x-consistent-hash", "durable": True, "auto_delete": False}
+    binding = {"vhost": "v", "source": "x", "destination": "a", "destination_type": "queue", "routing_key": "5"}
+    old_rabbit.answers["definitions"] = {
+        "vhosts": [{"name": "v"}],
+        "users": [{"name": "ann", "password_hash": "", "tags": [], "limits": {"max-channels": 7}}],
+        "parameters": [limits],
+        "queues": [queue("a"), queue("b")],
+        "exchanges": [{**shards, "internal": False, "arguments": {"hash-header": "customer"}}],
+        "bindings": [{**binding, "arguments": {}}],
+    }
+    for _ in range(2):
+        run(migrate_command(old_rabbit, duemq))
+    assert duemq.api("GET", "vhost-limits") == [{"vhost": "v", "value": {"max-queues": 1}}]
+    assert duemq.api("GET", "user-limits") == [{"user": "ann", "value": {"max-channels": 7}}]
+    duemq.publish("v", "x", "", ["m"])
+    assert [duemq.count("v", name) for name in "ab"] == [1, 0]
