@@ -28,6 +28,7 @@ pub use backlog::{
 };
 pub use catalog::{Catalog, Change, Exchange, Parameters, Queue, Vhost};
 pub use definition::*;
+pub use format::record_ends;
 pub use held::{
     Cancellation, CancellationId, Cancellations, Held, HeldReader, Names, Pending, Secret, Selected, Selection,
     SelectionCursor, Timer, TimerClock, Track,

@@ -75,7 +75,9 @@ impl Simulation<'_> {
         match self.options.sabotage {
             Some(Sabotage::DropRecords) => forgery::edit_last_batch(&self.node.disk, Vec::clear),
             Some(Sabotage::SplitRecords) => {
-                forgery::edit_last_batch(&self.node.disk, |all| all.truncate(self.rng.usize(1..=all.len())));
+                forgery::edit_last_batch(&self.node.disk, |all| {
+                    all.truncate(self.rng.choice(duemq_state::record_ends(all)).unwrap_or(0))
+                });
             }
             _ => {}
         }

@@ -108,3 +108,9 @@ pub(crate) fn record_at(batch: &Bytes, offset: usize) -> Result<(Record, usize),
     let unknown = || StoreError::damaged("the log", format!("a batch has an unknown record at byte {offset}"));
     Ok((input.take().ok_or_else(unknown)?, batch.len() - input.rest.len()))
 }
+
+/// The offset behind each whole record of a batch, for tools that take one apart.
+pub fn record_ends(batch: &[u8]) -> Vec<usize> {
+    let mut input = Input { rest: batch, owner: None };
+    std::iter::from_fn(|| input.take::<Record>().map(|_| batch.len() - input.rest.len())).collect()
+}
