@@ -44,8 +44,10 @@ def routes(api: Api) -> list[tuple[str, str]]:
 
 def body_for(route: tuple[str, str]) -> dict[str, object]:
     """Of `BODY`, DueMQ's own endpoints get only the fields that they know."""
-    if route[1].endswith(("/replay", "/discard")):
+    if route[1].endswith(("/replay", "/discard", "/expire")):
         return {"all": True}
+    if route[1].endswith(("/pause", "/resume")):
+        return {}
     if route[1].endswith("/authenticate"):
         return {"password": "p"}
     if route[1].startswith("/api/schedules"):
