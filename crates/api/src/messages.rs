@@ -142,7 +142,7 @@ fn add_schedules(routes: &mut Routes) {
         exchanges::set_paused(&c.ops, &c.who, &c.path["vhost"], &c.path["exchange"], false).await
     });
     let timelines = "/timeline /timeline/{vhost} /timeline/{vhost}/{exchange}";
-    routes.get(timelines, "How many held messages fall due when", |c: Call<Query<TimelineQuery>>| async move {
+    routes.get(timelines, "When held messages fall due and TTLs run out", |c: Call<Query<TimelineQuery>>| async move {
         timeline::get(&c.ops, &c.who, c.path.get("vhost"), c.path.get("exchange"), c.query.0).await.map(Json)
     });
 }

@@ -39,6 +39,7 @@ mod death;
 mod delivery;
 mod error;
 mod expiry;
+mod forecast;
 mod group_page;
 mod lifecycle;
 mod live_queues;
@@ -80,6 +81,7 @@ pub use duemq_state::{
 };
 pub use duemq_token::Token;
 pub use error::{Error, Refusal, RefusalKind, Wait, shown};
+pub use forecast::TtlCensus;
 pub use live_queues::{LiveQueue, QueueTraffic};
 pub use login_rules::{LoginRules, Mechanism};
 pub use policies::{Obstacle, Policies, Subject};

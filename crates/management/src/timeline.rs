@@ -1,10 +1,10 @@
-//! How many held messages fall due when.
+//! How many held messages fall due when, and how many TTLs run out.
 
 use std::collections::HashSet;
 
 use duemq_broker::Broker;
 use duemq_core::schedules::ScheduleCensus;
-use duemq_core::{ExchangeId, LiveExchange};
+use duemq_core::{ExchangeId, LiveExchange, LiveQueue, Resource, Right, Span, TtlCensus};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
@@ -35,6 +35,10 @@ pub struct Timeline {
     pub step: u64,
     /// The held messages that fall due in each step.
     pub counts: Vec<u64>,
+    /// The messages whose TTL runs out in each step, in queues that have a dead-letter exchange.
+    pub expiries: Vec<u64>,
+    /// Whether `expiries` is partly from a sample, because there are too many messages with mixed TTLs to read.
+    pub expiries_estimated: bool,
 }
 
 /// The time in epoch milliseconds, and the exchange that is named, or else all that hold messages.
@@ -79,7 +83,42 @@ impl UserQuery for BeginCount {
     }
 }
 
-/// Counts what falls due at one exchange, or at all whose schedules the caller may read. No message is read.
+struct BeginTtlCensus {
+    from: u64,
+    step: Span,
+    buckets: usize,
+}
+
+impl UserQuery for BeginTtlCensus {
+    type Answer = TtlCensus;
+
+    fn answer(self, broker: &Broker, scope: &Scope) -> Result<TtlCensus> {
+        let queues = scope.vhosts(broker.core())?.into_iter().flat_map(|vhost| vhost.queues.values().copied());
+        Ok(TtlCensus::new(broker.core(), queues, self.from, self.step, self.buckets))
+    }
+}
+
+struct CopyTtls {
+    census: TtlCensus,
+    /// Only queues that dead-letter to this one count.
+    exchange: Option<String>,
+}
+
+impl UserQuery for CopyTtls {
+    type Answer = TtlCensus;
+
+    fn answer(mut self, broker: &Broker, scope: &Scope) -> Result<TtlCensus> {
+        self.census.copy_slice(broker.core(), |LiveQueue { definition, settings, .. }| {
+            let (caller, queue) = (scope.who.caller_in(definition.vhost), Resource::Queue(definition.name.as_bytes()));
+            let is_chosen = |target: &[u8]| self.exchange.as_deref().is_none_or(|name| wire_name(name) == target);
+            settings.dead_lettering.as_ref().is_some_and(|it| is_chosen(&it.exchange))
+                && broker.core().access(&caller).authorize(Right::Read, queue).is_ok()
+        });
+        Ok(self.census)
+    }
+}
+
+/// Counts what falls due at one exchange or expires into it, or else at all that the caller may read.
 pub async fn get(
     ops: &Management,
     who: &Identity,
@@ -87,7 +126,8 @@ pub async fn get(
     exchange: Option<&str>,
     query: TimelineQuery,
 ) -> Result<Timeline> {
-    let (now, holders) = ops.query(who, vhost, ListHolders { exchange: vhost.and(exchange).map(String::from) }).await?;
+    let exchange = vhost.and(exchange).map(String::from);
+    let (now, holders) = ops.query(who, vhost, ListHolders { exchange: exchange.clone() }).await?;
     let (from, step, buckets) = (query.from.unwrap_or(now), query.step.unwrap_or(60_000), query.buckets.unwrap_or(60));
     let end = step.checked_mul(buckets).and_then(|span| from.checked_add(span)).filter(|end| *end < 1 << 53);
     if step == 0 || !(1..=MOST_BUCKETS).contains(&buckets) || end.is_none() {
@@ -99,7 +139,12 @@ pub async fn get(
         let census = ops.query(who, vhost, BeginCount { exchanges: slice.to_vec(), bounds }).await?;
         counts.iter_mut().zip(blocking(|| Ok(census.finish()?)).await?).for_each(|(sum, count)| *sum += count);
     }
-    Ok(Timeline { from, step, counts })
+    let mut ttls = ops.query(who, vhost, BeginTtlCensus { from, step: Span(step), buckets: counts.len() }).await?;
+    while !ttls.is_done() {
+        let mut census = ops.query(who, vhost, CopyTtls { census: ttls, exchange: exchange.clone() }).await?;
+        ttls = blocking(move || Ok(census.count_slice().map(|()| census)?)).await?;
+    }
+    Ok(Timeline { from, step, counts, expiries: ttls.forecast.counts, expiries_estimated: ttls.forecast.is_estimated })
 }
 
 struct CountLeftOut;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use duemq_core::schedules::{self, GroupListing, ScheduleQuery, Scheduled};
-use duemq_core::{Event, Queued, UNDELIVERABLE_QUEUE, browsing, history};
+use duemq_core::{Event, Queued, Span, TtlCensus, UNDELIVERABLE_QUEUE, browsing, history};
 use duemq_state::Backlog;
 use duemq_wire::{Method, Value};
 
@@ -132,6 +132,7 @@ pub fn compare_contents(node: &mut Node, model: &Model, page: usize) {
         for (real, wanted) in listed.iter().zip(queue.ready()) {
             assert!(wanted.redelivered.allows(real.redelivered), "{DIFFERS}: redelivered is wrong for {wanted:?}");
         }
+        compare_ttls(node, model, at, Span(1 + 37 * page.min(100) as u64));
     }
     model.exchanges().for_each(|(at, _)| compare_timers(node, model, at, page));
     model.exchanges().for_each(|(at, _)| compare_groups(node, model, at, page));
@@ -144,6 +145,21 @@ pub fn compare_contents(node: &mut Node, model: &Model, page: usize) {
         wanted.sort_unstable();
         assert_eq!(real, wanted, "{DIFFERS}: undeliverable messages");
     }
+}
+
+fn compare_ttls(node: &Node, model: &Model, at: usize, step: Span) {
+    let mut wanted = vec![0; 50];
+    let mut census =
+        TtlCensus::new(node.core(), node.queue_id(QUEUES[at]).into_iter(), model.date(), step, wanted.len());
+    while !census.is_done() {
+        census.copy_slice(node.core(), |_| true);
+        census.count_slice().expect("the runs are intact");
+    }
+    let entries = model.queues[at].iter().flat_map(|queue| &queue.entries);
+    for entry in entries.filter(|entry| !matches!(entry.state, EntryState::Delivered { .. })) {
+        wanted.get_mut(((entry.deadline - model.now) / step.0) as usize).into_iter().for_each(|count| *count += 1);
+    }
+    assert_eq!(census.forecast.counts, wanted, "{DIFFERS}: when TTLs run out in {}", QUEUES[at]);
 }
 
 fn compare_timers(node: &mut Node, model: &Model, at: usize, page: usize) {

@@ -23,8 +23,8 @@ mod time;
 mod window;
 
 pub use backlog::{
-    Attempts, Backlog, BacklogReader, BacklogScan, Counts, DeathReason, DeliveryState, Due, LevelCounters, Position,
-    Queued, Tally, Unsettled,
+    Attempts, Backlog, BacklogReader, BacklogScan, Counts, DeathReason, DeliveryState, Due, Forecast, ForecastPart,
+    LevelCounters, Position, Queued, Tally, Unsettled,
 };
 pub use catalog::{Catalog, Change, Exchange, Parameters, Queue, Vhost};
 pub use definition::*;

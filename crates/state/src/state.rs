@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use duemq_store::{BatchIndex, Census, Cold, Entry, Key, Lanes, Object, Scan, Store, StoreError};
 
-use crate::backlog::{Backlog, BacklogReader, BacklogScan, Position};
+use crate::backlog::{Backlog, BacklogReader, BacklogScan, ForecastPart, Position};
 use crate::catalog::{Catalog, Change};
 use crate::definition::Definition;
 use crate::format::{self, Globals, Image, Stored};
@@ -267,6 +267,11 @@ impl State {
     /// The ready messages after a position: `most` of them, or a few less.
     pub fn scan_backlog(&self, queue: QueueId, after: Option<Position>, most: usize) -> BacklogScan {
         BacklogScan::new(self.backlog(queue), &self.store.lanes, after, most)
+    }
+
+    /// The deadlines of one priority from a position on. It looks at `most` of the messages that are in memory.
+    pub fn scan_deadlines(&self, queue: QueueId, from: Position, most: usize) -> ForecastPart {
+        ForecastPart::new(self.backlog(queue), &self.store.lanes, from, most)
     }
 
     /// `None` if the exchange has never held a message.

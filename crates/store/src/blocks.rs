@@ -59,6 +59,8 @@ pub struct Cold(pub ReadId);
 #[derive(Default)]
 pub(crate) struct Waiting {
     index_blocks: HashMap<ReadId, Bytes>,
+    /// Its reader jumps, so reading ahead would be wasted.
+    pub is_sparse: bool,
 }
 
 impl Blocks for Waiting {
@@ -78,7 +80,9 @@ impl Blocks for Waiting {
     }
 
     fn read_ahead(&mut self, file: &Arc<RunFile>, range: Range<u64>) {
-        file.handle.read_ahead(range);
+        if !self.is_sparse {
+            file.handle.read_ahead(range);
+        }
     }
 }
 

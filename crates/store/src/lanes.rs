@@ -196,6 +196,11 @@ impl Lanes {
         })
     }
 
+    /// If not, it may still have nothing above its floor.
+    pub fn is_empty(&self, id: LaneId) -> bool {
+        self.lane(id).is_empty()
+    }
+
     /// Whether any of the lane's entries may come from a block, which their values then keep in memory.
     #[inline]
     pub fn has_extents(&self, id: LaneId) -> bool {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::blocks::Waiting;
-use crate::entry::{Entry, Key};
+use crate::entry::{Entry, Head, Key};
 use crate::error::Result;
 use crate::extent::Extent;
 use crate::lanes::{LaneId, Lanes};
@@ -62,11 +62,24 @@ impl Scan {
         self.from = self.from.max(key);
     }
 
-    pub fn next_entry(&mut self) -> Result<Option<Entry>> {
+    /// From now on, entries with an earlier deadline may be left out.
+    pub fn skip_deadlines_before(&mut self, alive_at: u64) {
+        self.alive_at = self.alive_at.max(alive_at);
+    }
+
+    /// Says that most of the lane will be skipped, so that nothing is read ahead.
+    pub fn expect_jumps(&mut self) {
+        self.blocks.is_sparse = true;
+    }
+
+    /// The next entry without its value. The scan stays where it is.
+    pub fn peek(&mut self) -> Result<Option<Head>> {
         let head = self.reader.peek(self.from, self.alive_at, &mut self.blocks)?;
-        let Some(head) = head.filter(|head| self.horizon.is_none_or(|horizon| head.key < horizon)) else {
-            return Ok(None);
-        };
+        Ok(head.filter(|head| self.horizon.is_none_or(|horizon| head.key < horizon)))
+    }
+
+    pub fn next_entry(&mut self) -> Result<Option<Entry>> {
+        let Some(head) = self.peek()? else { return Ok(None) };
         self.from = head.key.next();
         self.reader.entry(&mut self.blocks).map(Some)
     }

@@ -7,6 +7,7 @@
 pub(crate) mod annotations;
 mod arrivals;
 mod changes;
+mod forecast;
 mod image;
 mod level;
 mod reader;
@@ -18,6 +19,7 @@ use std::collections::BTreeSet;
 use duemq_store::{Key, LaneId, Lanes};
 
 pub(crate) use self::arrivals::{Arrivals, Mark};
+pub use self::forecast::{Forecast, ForecastPart};
 pub(crate) use self::level::Level;
 pub use self::level::LevelCounters;
 pub use self::reader::BacklogReader;
