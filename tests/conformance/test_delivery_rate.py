@@ -60,3 +60,14 @@ def test_a_bad_rate_is_refused(mq, rate):
 def test_a_bad_policy_is_refused_by_name(mq, api, definition):
     answer = api.request("PUT", api.own("policies", "/", mq.name()), {"pattern": "^$", "definition": definition})
     assert answer.status_code == 400 and next(iter(definition)) in answer.text
+
+
+@pytest.mark.http
+def test_a_policy_is_in_effect_on_every_queue_of_a_large_vhost_once_it_is_confirmed(api):
+    vhost = api.vhost()
+    queues = [{"name": f"q{n}", "durable": True, "auto_delete": False, "arguments": {}} for n in range(3000)]
+    api.ok("POST", ("definitions", vhost), {"queues": queues})
+    for verb, status, expected in [("PUT", 201, "gentle"), ("DELETE", 204, None)]:
+        policy = {"pattern": "^q", "definition": {"max-delivery-rate": 5}}
+        assert api.status(verb, ("policies", vhost, "gentle"), policy) == status
+        assert {queue.get("policy") for queue in api.get("queues", vhost, columns="policy")} == {expected}

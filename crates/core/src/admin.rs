@@ -167,3 +167,9 @@ fn review_connections(core: &mut Core, changed: &Definition) {
         _ => {}
     }
 }
+
+/// In a large vhost, a policy takes some turns to reach every queue. Ask this before a change of policies, so that
+/// they do not pile up, and after it, before saying that it is done.
+pub fn await_policies(core: &Core) -> Result<(), Wait> {
+    if core.policy_changes.is_empty() { Ok(()) } else { Err(Wait::Turn) }
+}

@@ -14,6 +14,7 @@ use crate::config::Config;
 use crate::limits::Usage;
 use crate::live_queues::{LiveQueue, LiveQueues};
 use crate::pacing::Pacing;
+use crate::policy_changes::{self, PolicyChanges};
 use crate::returning::Returning;
 use crate::routing::{LiveExchange, Route, Router};
 use crate::statistics::Statistics;
@@ -46,6 +47,7 @@ pub struct Core {
     pub(crate) cancelling: Cancelling,
     pub(crate) upkeep: Upkeep,
     pub(crate) pacing: Pacing,
+    pub(crate) policy_changes: PolicyChanges,
     pub(crate) statistics: Statistics,
     pub(crate) reads: VecDeque<PendingRead>,
     pub(crate) arena: Arena,
@@ -70,6 +72,7 @@ impl Core {
             returning: Returning::default(),
             cancelling: Cancelling::default(),
             pacing: Pacing::default(),
+            policy_changes: PolicyChanges::new(),
             statistics: Statistics::default(),
             reads: VecDeque::new(),
             arena: Arena::default(),
@@ -157,6 +160,7 @@ impl Core {
             storage::with_urgent_reads(self, deadlines::act);
             returning::go_on(self);
             cancelling::sweep(self);
+            policy_changes::go_on(self);
             delivery::serve_ready(self);
         }
         storage::keep_house(self);
@@ -168,6 +172,7 @@ impl Core {
             || self.clients.has_notices()
             || self.returning.may_go_on()
             || cancelling::may_sweep(self)
+            || !self.policy_changes.is_empty()
         {
             return Duration::ZERO;
         }

@@ -46,6 +46,7 @@ mod live_queues;
 mod login_rules;
 mod pacing;
 mod policies;
+mod policy_changes;
 mod principal;
 mod rate;
 mod release;

@@ -193,19 +193,18 @@ impl LiveQueues {
         queue
     }
 
-    /// Gives the queues that are affected, and whether the consumer timeout of any has changed.
-    pub fn apply_policy(&mut self, vhost: &Vhost, policy: &Arc<Policy>, is_set: bool) -> (Vec<QueueId>, bool) {
-        let (mut changed, mut has_new_timeout, timeout) = (Vec::new(), false, self.consumer_timeout);
-        for id in vhost.queues.values() {
-            let Some(LiveQueue { definition, policies, settings, .. }) = self.find_mut(*id) else { continue };
-            if policies.choose_again(vhost, Subject::Queue(definition), policy, is_set) {
-                let before = std::mem::replace(settings, QueueSettings::new(definition, policies, timeout));
-                has_new_timeout |= before.consumer_timeout != settings.consumer_timeout;
-                changed.push(*id);
-            }
-        }
-        changed.sort_unstable();
-        (changed, has_new_timeout)
+    /// After one policy was set or removed. If the queue exists and is affected, gives its settings from before.
+    pub fn apply_policy(
+        &mut self,
+        id: QueueId,
+        vhost: &Vhost,
+        policy: &Arc<Policy>,
+        is_set: bool,
+    ) -> Option<QueueSettings> {
+        let timeout = self.consumer_timeout;
+        let LiveQueue { definition, policies, settings, .. } = self.find_mut(id)?;
+        let is_affected = policies.choose_again(vhost, Subject::Queue(definition), policy, is_set);
+        is_affected.then(|| std::mem::replace(settings, QueueSettings::new(definition, policies, timeout)))
     }
 
     /// Has the queue served before the turn ends, if it still exists.

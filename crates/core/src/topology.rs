@@ -1,13 +1,10 @@
 //! Changes definitions, and keeps in step what is derived from them: routing indexes and the policies in effect.
 
-use std::sync::Arc;
-
-use duemq_state::{Change, Definition, Moment, Policy, Record};
+use duemq_state::{Change, Definition, Moment, Record};
 
 use crate::core::Core;
 use crate::timers::Sleeper;
-use crate::upkeep::Role;
-use crate::{connections, deadlines};
+use crate::{deadlines, policy_changes};
 
 /// Logs and applies a record about definitions. Answers wait for it if it `is_durable`.
 pub(crate) fn change(core: &mut Core, record: Record, is_durable: bool) {
@@ -61,30 +58,11 @@ fn index(core: &mut Core, Change { definition, is_removed }: Change) {
         }
         (Definition::Binding(binding), false) => core.router.get(binding.source).index.add(&binding, catalog),
         (Definition::Binding(binding), true) => core.router.get(binding.source).index.remove(&binding),
-        (Definition::Policy(policy), _) => apply_policy(core, &policy, !is_removed),
+        (Definition::Policy(policy), _) => policy_changes::begin(core, policy, !is_removed),
         (Definition::Parameter(parameter), _) => core.usage.follow(&parameter, !is_removed),
         (Definition::Permission(_) | Definition::TopicPermission(_) | Definition::User(_), _) => {
             core.cancelling.forget_clearances();
         }
         _ => {}
-    }
-}
-
-fn apply_policy(core: &mut Core, policy: &Arc<Policy>, is_set: bool) {
-    let Some(vhost) = core.state.catalog().vhosts().get(&policy.vhost) else { return };
-    core.work += (vhost.queues.len() + vhost.exchanges.len()) as u64;
-    core.router.apply_policy(vhost, policy, is_set);
-    let (changed, has_new_timeout) = core.queues.apply_policy(vhost, policy, is_set);
-    if core.upkeep.role == Role::Replica {
-        return;
-    }
-    let now = core.clock.now();
-    for id in changed {
-        core.queues.get(id).last_used = now;
-        deadlines::wake_queue_by(core, id, now);
-        core.queues.mark_ready(id);
-    }
-    if has_new_timeout {
-        connections::announce_new_timeouts(core, policy.vhost);
     }
 }

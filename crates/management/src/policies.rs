@@ -172,9 +172,24 @@ pub async fn get(ops: &Management, who: &Identity, kind: PolicyKind, vhost: &str
     all.into_iter().find(|policy| policy.name == name).ok_or_else(|| Error::missing("policy", name))
 }
 
+/// Makes a change once, however often its command runs, and gives its `outcome` when it has reached every queue.
+fn take_effect(
+    core: &mut Core,
+    outcome: &mut Option<bool>,
+    change: impl FnOnce(&mut Core) -> Result<bool>,
+) -> Attempt<bool> {
+    admin::await_policies(core)?;
+    let outcome = match *outcome {
+        Some(outcome) => outcome,
+        None => *outcome.insert(change(core)?),
+    };
+    Ok(admin::await_policies(core).map(|()| outcome)?)
+}
+
 struct SetPolicy {
     kind: PolicyKind,
     policy: Policy,
+    is_new: Option<bool>,
 }
 
 impl UserCommand for SetPolicy {
@@ -185,11 +200,13 @@ impl UserCommand for SetPolicy {
     }
 
     fn run(&mut self, broker: &mut Broker, scope: &Scope) -> Attempt<bool> {
-        let vhost = scope.vhost(broker.core())?;
-        guard_undeliverable(&scope.who, &self.policy)?;
-        guard_existing(vhost, &scope.who, self.kind, &self.policy.name)?;
-        let vhost = vhost.definition.id;
-        Ok(store(broker.core_mut(), vhost, &self.policy)?)
+        take_effect(broker.core_mut(), &mut self.is_new, |core| {
+            let vhost = scope.vhost(core)?;
+            guard_undeliverable(&scope.who, &self.policy)?;
+            guard_existing(vhost, &scope.who, self.kind, &self.policy.name)?;
+            let vhost = vhost.definition.id;
+            store(core, vhost, &self.policy)
+        })
     }
 
     fn deed(&self, _: &bool, _: &Scope) -> Option<Deed> {
@@ -211,12 +228,13 @@ pub async fn set(
     authorize(ops, who, kind.role()).await?;
     let (policy, subjects) = (policy.checked(name, kind)?, Subjects::of(ops, who, vhost).await?);
     let policy = blocking(move || subjects.check_cost(&policy.pattern).map(|()| policy)).await?;
-    ops.command(who, Some(vhost), SetPolicy { kind, policy }).await
+    ops.command(who, Some(vhost), SetPolicy { kind, policy, is_new: None }).await
 }
 
 struct ClearPolicy {
     kind: PolicyKind,
     name: String,
+    was_there: Option<bool>,
 }
 
 impl UserCommand for ClearPolicy {
@@ -227,10 +245,12 @@ impl UserCommand for ClearPolicy {
     }
 
     fn run(&mut self, broker: &mut Broker, scope: &Scope) -> Attempt<bool> {
-        let vhost = scope.vhost(broker.core())?;
-        guard_existing(vhost, &scope.who, self.kind, &self.name)?;
-        let vhost = vhost.definition.id;
-        Ok(admin::clear_policy(broker.core_mut(), vhost, self.kind.is_operator(), &self.name))
+        take_effect(broker.core_mut(), &mut self.was_there, |core| {
+            let vhost = scope.vhost(core)?;
+            guard_existing(vhost, &scope.who, self.kind, &self.name)?;
+            let vhost = vhost.definition.id;
+            Ok(admin::clear_policy(core, vhost, self.kind.is_operator(), &self.name))
+        })
     }
 
     fn deed(&self, was_there: &bool, _: &Scope) -> Option<Deed> {
@@ -240,5 +260,9 @@ impl UserCommand for ClearPolicy {
 }
 
 pub async fn clear(ops: &Management, who: &Identity, kind: PolicyKind, vhost: &str, name: &str) -> Result<()> {
-    found(ops.command(who, Some(vhost), ClearPolicy { kind, name: name.into() }).await?, "policy", name)
+    found(
+        ops.command(who, Some(vhost), ClearPolicy { kind, name: name.into(), was_there: None }).await?,
+        "policy",
+        name,
+    )
 }

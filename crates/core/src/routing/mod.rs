@@ -95,14 +95,12 @@ impl Router {
         self.exchanges.remove(&id);
     }
 
-    pub fn apply_policy(&mut self, vhost: &Vhost, policy: &Arc<Policy>, is_set: bool) {
-        for id in vhost.exchanges.values() {
-            if let Some(LiveExchange { definition, policies, alternate, .. }) =
-                self.exchanges.get_mut(id).map(|it| &mut **it)
-                && policies.choose_again(vhost, Subject::Exchange(definition), policy, is_set)
-            {
-                *alternate = alternate_of(definition, policies);
-            }
+    pub fn apply_policy(&mut self, id: ExchangeId, vhost: &Vhost, policy: &Arc<Policy>, is_set: bool) {
+        if let Some(LiveExchange { definition, policies, alternate, .. }) =
+            self.exchanges.get_mut(&id).map(|it| &mut **it)
+            && policies.choose_again(vhost, Subject::Exchange(definition), policy, is_set)
+        {
+            *alternate = alternate_of(definition, policies);
         }
     }
 

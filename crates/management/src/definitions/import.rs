@@ -214,12 +214,14 @@ impl UserCommand for ImportDefinitions {
         }
         let mut budget = Budget::new(broker.core());
         for entry in self.plan.entries_from(self.carried_out) {
+            admin::await_policies(broker.core())?;
             budget.spend_steps(broker.core(), STEPS_OF_AN_ENTRY)?;
             if let Err(error) = entry.carry_out(broker.core_mut(), &scope.who, &mut self.report) {
                 self.report.warnings.push(format!("an entry is passed over after a change during the import: {error}"));
             }
             self.carried_out += 1;
         }
+        admin::await_policies(broker.core())?;
         Ok(std::mem::take(&mut self.report))
     }
 

@@ -1,8 +1,8 @@
 //! A turn's work is bounded, however much one request asks for.
 
-use duemq_core::{Config, Limits};
+use duemq_core::{ApplyTo, Config, Limits, Policy, admin};
 use duemq_sim::{Client, Letter, Node};
-use duemq_wire::Method;
+use duemq_wire::{Method, Table, TableBuf, Value};
 
 use crate::stage::*;
 
@@ -60,4 +60,27 @@ fn a_transaction_counts_each_copy_against_its_limit() {
     assert!(matches!(commit(&mut stage, 2)[0].method(), Method::TxCommitOk));
     assert_refused(&commit(&mut stage, 3), 406, "limit of 5 messages");
     assert_eq!((stage.ready("q"), stage.ready("other")), (2, 2));
+}
+
+#[test]
+fn policies_reach_the_queues_of_a_large_vhost_in_slices_and_in_order() {
+    let mut stage = Stage::of(Node::new(Config::default()));
+    let names: Vec<_> = (0..2000).map(|number| format!("q{number}")).collect();
+    names.iter().for_each(|name| stage.client.send(&mut stage.node, declaration(name, true, Table::EMPTY)));
+    stage.replies();
+    let count_with = |stage: &Stage, length| {
+        let queues = names.iter().filter_map(|name| stage.node.core().queue(stage.node.queue_id(name)?));
+        queues.filter(|queue| queue.settings.max_length == Some(length)).count()
+    };
+    let vhost = stage.node.caller().vhost;
+    for priority in [1, 2] {
+        let (name, pattern) = (priority.to_string(), String::from("q").try_into().unwrap());
+        let definition = TableBuf::default().with("max-length", Value::I64(priority));
+        let policy = Policy { vhost, name, operator: false, pattern, apply_to: ApplyTo::Queues, priority, definition };
+        admin::set_policy(stage.node.core_mut(), policy).unwrap();
+    }
+    assert!(admin::clear_policy(stage.node.core_mut(), vhost, false, "2"));
+    assert!(count_with(&stage, 1) < names.len() && admin::await_policies(stage.node.core()).is_err());
+    stage.replies();
+    assert_eq!(count_with(&stage, 1), names.len());
 }

@@ -1,0 +1,69 @@
+//! Brings a policy that was set or removed to the queues and exchanges of its vhost. They may be very many, so
+//! that goes in slices, one change after the other.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use duemq_state::{Destination, Policy};
+
+use crate::core::Core;
+use crate::upkeep::Role;
+use crate::{connections, deadlines};
+
+/// The names that one turn matches against a pattern.
+const SLICE: usize = 512;
+
+pub(crate) type PolicyChanges = VecDeque<PolicyChange>;
+
+pub(crate) struct PolicyChange {
+    policy: Arc<Policy>,
+    is_set: bool,
+    /// Whatever is declared later chooses its policies then.
+    left: Vec<Destination>,
+    has_new_timeout: bool,
+}
+
+/// In a vhost of ordinary size, the policy is in effect when this returns.
+pub(crate) fn begin(core: &mut Core, policy: Arc<Policy>, is_set: bool) {
+    let Some(vhost) = core.state.catalog().vhosts().get(&policy.vhost) else { return };
+    let queues = vhost.queues.values().map(|id| Destination::Queue(*id));
+    let left = queues.chain(vhost.exchanges.values().map(|id| Destination::Exchange(*id))).collect();
+    core.policy_changes.push_back(PolicyChange { policy, is_set, left, has_new_timeout: false });
+    go_on(core);
+    // A replica keeps no timers waiting, and cannot slow its leader down.
+    while core.upkeep.role == Role::Replica && !core.policy_changes.is_empty() {
+        go_on(core);
+    }
+}
+
+pub(crate) fn go_on(core: &mut Core) {
+    let Some(mut change) = core.policy_changes.pop_front() else { return };
+    let mut slice = change.left.split_off(change.left.len().saturating_sub(SLICE));
+    slice.sort_unstable();
+    core.work += slice.len() as u64;
+    slice.into_iter().for_each(|subject| change.apply(core, subject));
+    if !change.left.is_empty() {
+        core.policy_changes.push_front(change);
+    } else if change.has_new_timeout {
+        connections::announce_new_timeouts(core, change.policy.vhost);
+    }
+}
+
+impl PolicyChange {
+    /// The subject, and its vhost, may be gone by now.
+    fn apply(&mut self, core: &mut Core, subject: Destination) {
+        let Some(vhost) = core.state.catalog().vhosts().get(&self.policy.vhost) else { return };
+        let id = match subject {
+            Destination::Exchange(id) => return core.router.apply_policy(id, vhost, &self.policy, self.is_set),
+            Destination::Queue(id) => id,
+        };
+        let Some(before) = core.queues.apply_policy(id, vhost, &self.policy, self.is_set) else { return };
+        if core.upkeep.role != Role::Replica {
+            let queue = core.queues.get(id);
+            self.has_new_timeout |= before.consumer_timeout != queue.settings.consumer_timeout;
+            queue.last_used = core.clock.now();
+            deadlines::wake_queue_by(core, id, core.clock.now());
+            core.queues.mark_ready(id);
+        }
+    }
+}
