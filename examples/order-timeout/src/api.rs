@@ -5,11 +5,11 @@ use std::sync::Arc;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::{delete, get, post};
 use axum::{Json, Router};
 use serde::Deserialize;
 
-use crate::orders::OrderId;
+use crate::orders::{CustomerId, OrderId};
 use crate::shop::{Placement, Shop};
 
 pub fn router(shop: Arc<Shop>) -> Router {
@@ -17,12 +17,14 @@ pub fn router(shop: Arc<Shop>) -> Router {
         .route("/seats", get(free_seats))
         .route("/orders/{id}", get(show_order).put(place_order))
         .route("/orders/{id}/payment-notice", post(payment_notice))
+        .route("/customers/{id}", delete(close_account))
         .with_state(shop)
 }
 
 #[derive(Deserialize)]
 struct NewOrder {
     seat: u32,
+    customer: Option<CustomerId>,
 }
 
 type Reply = Result<Response, Failure>;
@@ -33,7 +35,7 @@ async fn free_seats(State(shop): State<Arc<Shop>>) -> Reply {
 
 async fn place_order(State(shop): State<Arc<Shop>>, Path(id): Path<OrderId>, Json(new): Json<NewOrder>) -> Reply {
     let (seat, seats) = (new.seat, shop.settings.seats);
-    Ok(match shop.place(&id, seat).await? {
+    Ok(match shop.place(&id, seat, new.customer).await? {
         Placement::Placed(order) => (StatusCode::CREATED, Json(order)).into_response(),
         Placement::Repeated(order) => Json(order).into_response(),
         Placement::IdTaken => refuse(StatusCode::CONFLICT, format!("order {id} is for another seat: use a new id")),
@@ -53,6 +55,11 @@ async fn show_order(State(shop): State<Arc<Shop>>, Path(id): Path<OrderId>) -> R
 
 async fn payment_notice(State(shop): State<Arc<Shop>>, Path(id): Path<OrderId>) -> Reply {
     shop.check_payment(&id).await?;
+    Ok(StatusCode::NO_CONTENT.into_response())
+}
+
+async fn close_account(State(shop): State<Arc<Shop>>, Path(customer): Path<CustomerId>) -> Reply {
+    shop.close_account(&customer).await?;
     Ok(StatusCode::NO_CONTENT.into_response())
 }
 

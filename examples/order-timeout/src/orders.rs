@@ -20,10 +20,12 @@ const SCHEMA: &str = "
         seat       INTEGER NOT NULL,
         due_ms     INTEGER NOT NULL,
         status     TEXT NOT NULL CHECK (status IN ('unpaid', 'paid', 'cancelled')),
-        settled_by TEXT CHECK (settled_by IN ('notice', 'timer', 'sweep'))
+        settled_by TEXT CHECK (settled_by IN ('notice', 'timer', 'sweep', 'customer')),
+        customer   TEXT
     ) STRICT;
     CREATE UNIQUE INDEX IF NOT EXISTS taken_seats ON orders (seat) WHERE status != 'cancelled';
     CREATE INDEX IF NOT EXISTS unpaid_orders ON orders (due_ms) WHERE status = 'unpaid';
+    CREATE INDEX IF NOT EXISTS customers_orders ON orders (customer) WHERE status = 'unpaid';
 ";
 
 /// Chosen by the customer, so that placing an order can be retried. Safe in a URL, a header and a log.
@@ -35,9 +37,30 @@ impl TryFrom<String> for OrderId {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let valid = (1..=64).contains(&text.len()) && text.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-');
-        if valid { Ok(OrderId(text)) } else { Err("an order id is 1 to 64 ASCII letters, digits or hyphens") }
+        if is_plain(&text) { Ok(OrderId(text)) } else { Err("an order id is 1 to 64 ASCII letters, digits or hyphens") }
     }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct CustomerId(String);
+
+impl TryFrom<String> for CustomerId {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        is_plain(&text).then_some(CustomerId(text)).ok_or("a customer id is 1 to 64 ASCII letters, digits or hyphens")
+    }
+}
+
+impl CustomerId {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+fn is_plain(id: &str) -> bool {
+    (1..=64).contains(&id.len()) && id.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-')
 }
 
 impl std::fmt::Display for OrderId {
@@ -61,6 +84,8 @@ pub enum Trigger {
     Notice,
     Timer,
     Sweep,
+    /// They have closed their account.
+    Customer,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -82,11 +107,12 @@ impl Orders {
     }
 
     /// Adds an unpaid order. `None` if the id or the seat is taken.
-    pub async fn insert(&self, id: OrderId, seat: u32, due_ms: i64) -> Result<Option<Order>> {
-        let sql = "INSERT INTO orders VALUES (?, ?, ?, 'unpaid', NULL) ON CONFLICT DO NOTHING RETURNING *";
+    pub async fn insert(&self, id: OrderId, seat: u32, due_ms: i64, by: Option<CustomerId>) -> Result<Option<Order>> {
+        let sql = "INSERT INTO orders VALUES (?, ?, ?, 'unpaid', NULL, ?) ON CONFLICT DO NOTHING RETURNING *";
         // Reading every row runs the statement to its end, which is where a failed commit is reported.
         self.run(move |db| {
-            db.prepare_cached(sql)?.query_and_then(params![id.0, seat, due_ms], read_order)?.last().transpose()
+            let values = params![id.0, seat, due_ms, by.as_ref().map(CustomerId::as_str)];
+            db.prepare_cached(sql)?.query_and_then(values, read_order)?.last().transpose()
         })
         .await
     }
@@ -107,6 +133,11 @@ impl Orders {
     pub async fn overdue(&self, due_ms: i64, limit: u32) -> Result<Vec<Order>> {
         let sql = "SELECT * FROM orders WHERE status = 'unpaid' AND due_ms < ? ORDER BY due_ms LIMIT ?";
         self.run(move |db| db.prepare_cached(sql)?.query_and_then(params![due_ms, limit], read_order)?.collect()).await
+    }
+
+    pub async fn unpaid_of(&self, customer: CustomerId) -> Result<Vec<Order>> {
+        let sql = "SELECT * FROM orders WHERE status = 'unpaid' AND customer = ?";
+        self.run(move |db| db.prepare_cached(sql)?.query_and_then([customer.0], read_order)?.collect()).await
     }
 
     /// Which of the seats from 1 to `seats` can be ordered.

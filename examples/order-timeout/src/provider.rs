@@ -1,7 +1,8 @@
-//! A stand-in payment provider. It keeps its books in memory, and loses or repeats a notice on request.
+//! A stand-in payment provider. It keeps its books in memory, and loses or repeats a notice, or fails, on request.
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use anyhow::Result;
 use axum::extract::{Path, Query, State};
@@ -18,6 +19,8 @@ use crate::payments::{Payment, http_client};
 
 struct Provider {
     books: Mutex<HashMap<String, Payment>>,
+    /// How many more requests to close a payment are to fail.
+    failures: AtomicU32,
     http: Client,
     shop: Url,
 }
@@ -32,7 +35,8 @@ pub async fn serve(listener: TcpListener, shop: Url) -> Result<()> {
     let router = Router::new()
         .route("/payments/{id}", get(look_up).post(pay))
         .route("/payments/{id}/close", post(close))
-        .with_state(Arc::new(Provider { books: Mutex::default(), http: http_client()?, shop }));
+        .route("/failures/{count}", post(fail))
+        .with_state(Arc::new(Provider { books: Mutex::default(), failures: 0.into(), http: http_client()?, shop }));
     Ok(axum::serve(listener, router).await?)
 }
 
@@ -52,8 +56,15 @@ async fn look_up(State(provider): State<Arc<Provider>>, Path(id): Path<OrderId>)
     Json(provider.books.lock().await.get(&id.to_string()).copied().unwrap_or(Payment::Open))
 }
 
-async fn close(State(provider): State<Arc<Provider>>, Path(id): Path<OrderId>) -> Json<Payment> {
-    Json(provider.decide(&id, Payment::Closed).await)
+async fn close(State(provider): State<Arc<Provider>>, Path(id): Path<OrderId>) -> Result<Json<Payment>, StatusCode> {
+    match provider.failures.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)) {
+        Ok(_) => Err(StatusCode::SERVICE_UNAVAILABLE),
+        Err(_) => Ok(Json(provider.decide(&id, Payment::Closed).await)),
+    }
+}
+
+async fn fail(State(provider): State<Arc<Provider>>, Path(count): Path<u32>) {
+    provider.failures.store(count, Relaxed);
 }
 
 async fn pay(

@@ -36,6 +36,13 @@ pub struct Settings {
     pub sweep_every: Duration,
 }
 
+impl Settings {
+    /// Otherwise the broker may be RabbitMQ.
+    pub fn needs_duemq(&self) -> bool {
+        self.mechanism == Mechanism::Schedule || self.sweep == Sweep::Schedule
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Mechanism {
     /// A waiting queue with a TTL and a dead-letter exchange

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 
-use crate::orders::{Order, OrderId, Orders, Status, Trigger};
+use crate::orders::{CustomerId, Order, OrderId, Orders, Status, Trigger};
 use crate::payments::{Payment, Payments};
 use crate::settings::Settings;
 use crate::timers::Timers;
@@ -43,12 +43,12 @@ impl Shop {
     }
 
     /// Locks a seat and starts the time to pay.
-    pub async fn place(&self, id: &OrderId, seat: u32) -> Result<Placement> {
+    pub async fn place(&self, id: &OrderId, seat: u32, customer: Option<CustomerId>) -> Result<Placement> {
         if !(1..=self.settings.seats).contains(&seat) {
             return Ok(Placement::NoSuchSeat);
         }
         let due = Timestamp::now().checked_add(self.settings.timeout)?;
-        let Some(order) = self.orders.insert(id.clone(), seat, due.as_millisecond()).await? else {
+        let Some(order) = self.orders.insert(id.clone(), seat, due.as_millisecond(), customer.clone()).await? else {
             return Ok(match self.orders.get(id.clone()).await? {
                 Some(order) if order.seat == seat => Placement::Repeated(order),
                 Some(_) => Placement::IdTaken,
@@ -56,7 +56,7 @@ impl Shop {
             });
         };
         // The order is committed. A crash here, or a broker that is down, leaves it without a timer.
-        if let Err(error) = self.timers.start(id).await {
+        if let Err(error) = self.timers.start(id, customer.as_ref()).await {
             eprintln!("order {id} may have no timer, so it is left to the sweep: {error:#}");
         }
         Ok(Placement::Placed(order))
@@ -73,19 +73,28 @@ impl Shop {
         Ok(())
     }
 
-    /// Ends an order if it is unpaid and its time is up. After a failure it stays unpaid, and the sweep tries again.
-    pub async fn expire(&self, id: &OrderId, by: Trigger) {
-        if let Err(error) = self.try_expire(id, by).await {
-            eprintln!("order {id} is overdue and left to the sweep: {error:#}");
+    /// Ends all of a customer's unpaid orders now. One message takes back their timers.
+    pub async fn close_account(&self, customer: &CustomerId) -> Result<()> {
+        for order in self.orders.unpaid_of(customer.clone()).await? {
+            self.end(&order.id, Trigger::Customer).await?;
         }
+        if let Err(error) = self.timers.cancel_all_of(customer).await {
+            eprintln!("customer {} may keep timers, which will find nothing to do: {error:#}", customer.as_str());
+        }
+        Ok(())
     }
 
-    async fn try_expire(&self, id: &OrderId, by: Trigger) -> Result<()> {
+    /// Ends an order if it is unpaid and its time is up. After a failure it stays unpaid.
+    pub async fn expire(&self, id: &OrderId, by: Trigger) -> Result<()> {
         let now_ms = Timestamp::now().as_millisecond();
         let order = self.orders.get(id.clone()).await?;
         if !order.is_some_and(|order| order.status == Status::Unpaid && order.due_ms <= now_ms) {
             return Ok(());
         }
+        self.end(id, by).await
+    }
+
+    async fn end(&self, id: &OrderId, by: Trigger) -> Result<()> {
         let status = match self.payments.close(id).await? {
             Payment::Paid => Status::Paid,
             Payment::Closed => Status::Cancelled,
@@ -99,7 +108,11 @@ impl Shop {
         let cutoff = Timestamp::now().checked_sub(self.settings.sweep_every)?;
         let overdue = self.orders.overdue(cutoff.as_millisecond(), SWEEP_LIMIT).await?;
         stream::iter(&overdue)
-            .for_each_concurrent(SWEEP_CONCURRENCY, |order| self.expire(&order.id, Trigger::Sweep))
+            .for_each_concurrent(SWEEP_CONCURRENCY, |Order { id, .. }| async move {
+                if let Err(error) = self.expire(id, Trigger::Sweep).await {
+                    eprintln!("order {id} is overdue and left to the next sweep: {error:#}");
+                }
+            })
             .await;
         Ok(())
     }

@@ -11,12 +11,16 @@ use lapin::{BasicProperties, Channel, Connection, Consumer, ExchangeKind};
 use tokio::sync::RwLock;
 use tokio::time::timeout;
 
-use crate::orders::OrderId;
+use crate::orders::{CustomerId, OrderId};
 use crate::settings::{Mechanism, Settings, Sweep};
 
 pub const EXCHANGE: &str = "orders";
 const DELAYED_EXCHANGE: &str = "orders.delayed";
 const DUE_QUEUE: &str = "orders.due";
+const PARKED_QUEUE: &str = "orders.parked";
+
+/// Milliseconds until a timer comes again if the provider cannot be asked. After the last, it is parked.
+const RETRY_STEPS: &str = "1000,15000,30000,180000,600000";
 
 /// The routing key of a timer. Its body is the order id.
 pub const TIMEOUT_KEY: &str = "timeout";
@@ -68,7 +72,13 @@ impl Timers {
             channel.queue_bind(DUE_QUEUE.into(), exchange.into(), key.into(), Default::default(), table([]))
         };
         channel.exchange_declare(EXCHANGE.into(), ExchangeKind::Direct, durable, table([])).await?;
-        queue(DUE_QUEUE.into(), table([])).await?;
+        queue(PARKED_QUEUE.into(), table([])).await?;
+        let retries = table([
+            ("x-delayed-retry-steps", text(RETRY_STEPS)),
+            ("x-dead-letter-exchange", text("")),
+            ("x-dead-letter-routing-key", text(PARKED_QUEUE)),
+        ]);
+        queue(DUE_QUEUE.into(), retries).await?;
         bind(EXCHANGE, TIMEOUT_KEY).await?;
         bind(EXCHANGE, SWEEP_KEY).await?;
 
@@ -102,7 +112,7 @@ impl Timers {
     }
 
     /// Has the order's id delivered once the timeout has passed.
-    pub async fn start(&self, id: &OrderId) -> Result<()> {
+    pub async fn start(&self, id: &OrderId, customer: Option<&CustomerId>) -> Result<()> {
         let (body, delay) = (id.to_string(), millis(self.settings.timeout));
         match self.settings.mechanism {
             Mechanism::QueueTtl => self.publish("", &self.waiting_queue(), &body, BasicProperties::default()).await,
@@ -114,16 +124,27 @@ impl Timers {
                 self.publish(DELAYED_EXCHANGE, TIMEOUT_KEY, &body, headers([("x-delay", delay.into())])).await
             }
             Mechanism::Schedule => {
-                let schedule = headers([("x-schedule-id", schedule_id(id)), ("x-opt-delivery-delay", delay.into())]);
-                self.publish(EXCHANGE, TIMEOUT_KEY, &body, schedule).await
+                let mut schedule = table([("x-schedule-id", schedule_id(id)), ("x-opt-delivery-delay", delay.into())]);
+                if let Some(customer) = customer {
+                    schedule.insert("x-schedule-group".into(), text(customer.as_str()));
+                }
+                self.publish(EXCHANGE, TIMEOUT_KEY, &body, BasicProperties::default().with_headers(schedule)).await
             }
         }
     }
 
-    /// Only a schedule can be taken back. The other timers run out and find the order paid.
     pub async fn cancel(&self, id: &OrderId) -> Result<()> {
+        self.take_back("x-schedule-cancel", schedule_id(id)).await
+    }
+
+    pub async fn cancel_all_of(&self, customer: &CustomerId) -> Result<()> {
+        self.take_back("x-schedule-cancel-group", text(customer.as_str())).await
+    }
+
+    /// Only schedules can be taken back. The other timers run out and find their orders ended.
+    async fn take_back(&self, header: &str, name: AMQPValue) -> Result<()> {
         if self.settings.mechanism == Mechanism::Schedule {
-            self.publish(EXCHANGE, TIMEOUT_KEY, "", headers([("x-schedule-cancel", schedule_id(id))])).await?;
+            self.publish(EXCHANGE, TIMEOUT_KEY, "", headers([(header, name)])).await?;
         }
         Ok(())
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use futures_util::{TryStreamExt, future};
 use lapin::message::Delivery;
+use lapin::options::BasicNackOptions;
 use tokio::time::sleep;
 
 use crate::orders::{OrderId, Trigger};
@@ -48,7 +49,16 @@ async fn handle(shop: &Shop, delivery: Delivery) -> Result<()> {
         shop.sweep().await?;
     } else {
         match OrderId::try_from(String::from_utf8_lossy(&delivery.data).into_owned()) {
-            Ok(id) => shop.expire(&id, Trigger::Timer).await,
+            Ok(id) => {
+                if let Err(error) = shop.expire(&id, Trigger::Timer).await {
+                    eprintln!("order {id} is overdue and will be tried again: {error:#}");
+                    // Without retry steps the message would come straight back, so then it is left to the sweep.
+                    if shop.settings.needs_duemq() {
+                        delivery.nack(BasicNackOptions { requeue: true, ..Default::default() }).await?;
+                        return Ok(());
+                    }
+                }
+            }
             Err(reason) => eprintln!("dropping a message that names no order: {reason}"),
         }
     }

@@ -3,14 +3,16 @@
 mod process;
 mod stage;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 pub use process::Server;
+use reqwest::Method;
 pub use stage::{Customer, Stage};
 
 use crate::orders::{Order, Status, Trigger};
 use crate::settings::Mechanism;
+use crate::timers::EXCHANGE;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -58,8 +60,33 @@ pub async fn run(options: Options) -> Result<()> {
     try_seat_3().await?;
     customer.pay("D", 1).await?;
     say(describe(&customer.order("D").await?));
+
+    customer.place_as(Some("customer-7"), "E", 4).await?.context("the seat was taken")?;
+    say("order E locks seat 4, and its customer closes their account".into());
+    customer.close_account("customer-7").await?;
+    say(describe(&customer.order("E").await?));
+    if stage.broker.is_some() && options.mechanism == Mechanism::Schedule {
+        outage(&stage, say).await?;
+    }
     say(format!("free seats: {:?}", customer.free_seats().await?));
     stage.shop.kill().await
+}
+
+async fn outage(stage: &Stage, say: impl Fn(String)) -> Result<()> {
+    let switch = async |action| stage.operate(Method::PUT, &format!("exchanges/%2F/{EXCHANGE}/{action}")).await;
+    stage.fail_provider(u32::MAX).await?;
+    switch("pause").await?;
+    say("the provider is down, so an operator pauses all timeouts".into());
+    stage.customer.place("F", 4).await?.context("the seat was taken")?;
+    say("order F locks seat 4".into());
+    tokio::time::sleep(Duration::from_secs(4)).await;
+    say(describe(&stage.customer.order("F").await?));
+
+    stage.fail_provider(1).await?;
+    switch("resume").await?;
+    say("the timeouts are resumed, but the provider fails once more, so the timer rests for a second".into());
+    say(describe(&stage.customer.settled("F").await?));
+    Ok(())
 }
 
 fn describe(order: &Order) -> String {
@@ -69,9 +96,10 @@ fn describe(order: &Order) -> String {
         Status::Cancelled => "cancelled",
     };
     let cause = match order.settled_by {
-        None => "its timer is running",
+        None => "its timer has not fired",
         Some(Trigger::Notice) => "the provider sent a notice",
         Some(Trigger::Timer) => "its timer fired and the shop asked the provider",
+        Some(Trigger::Customer) => "the shop asked the provider at once",
         Some(Trigger::Sweep) => "the sweep found it and the shop asked the provider",
     };
     format!("order {} is {status}: {cause}", order.id)

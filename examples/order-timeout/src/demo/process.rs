@@ -20,13 +20,15 @@ pub struct Server {
     arguments: Vec<String>,
     child: Child,
     pub url: Url,
+    /// A broker's HTTP API.
+    pub second_url: Option<Url>,
 }
 
 impl Server {
     /// Starts a program on a free port and waits for its line `... is ready: URL`.
     pub async fn start(program: PathBuf, arguments: Vec<String>) -> Result<Server> {
-        let (child, url) = spawn(&program, &arguments, 0).await?;
-        Ok(Server { program, arguments, child, url })
+        let (child, url, second_url) = spawn(&program, &arguments, 0).await?;
+        Ok(Server { program, arguments, child, url, second_url })
     }
 
     /// Ends it without warning, like `kill -9`.
@@ -38,12 +40,12 @@ impl Server {
 
     pub async fn start_again(&mut self) -> Result<()> {
         let port = self.url.port().context("the server announced no port")?;
-        (self.child, self.url) = spawn(&self.program, &self.arguments, port).await?;
+        (self.child, self.url, self.second_url) = spawn(&self.program, &self.arguments, port).await?;
         Ok(())
     }
 }
 
-async fn spawn(program: &Path, arguments: &[String], port: u16) -> Result<(Child, Url)> {
+async fn spawn(program: &Path, arguments: &[String], port: u16) -> Result<(Child, Url, Option<Url>)> {
     let name = program.display();
     let mut command = Command::new(program);
     command.args(arguments).arg(format!("127.0.0.1:{port}")).stdout(Stdio::piped()).kill_on_drop(true);
@@ -58,12 +60,13 @@ async fn spawn(program: &Path, arguments: &[String], port: u16) -> Result<(Child
     let mut line = String::new();
     let mut output = BufReader::new(child.stdout.as_mut().context("no output to read")?);
     timeout(START_PATIENCE, output.read_line(&mut line)).await.with_context(|| format!("{name} did not start"))??;
-    let Some(url) = line.split_once(" is ready: ").and_then(|(_, urls)| urls.split_whitespace().next()) else {
+    let mut urls = line.split_once(" is ready: ").unwrap_or_default().1.split_whitespace();
+    let Some(url) = urls.next() else {
         child.kill().await?;
         relay.await?;
         bail!("{name} did not start; it printed {line:?}");
     };
-    Ok((child, url.parse()?))
+    Ok((child, url.parse()?, urls.next().map(str::parse).transpose()?))
 }
 
 /// The broker's program: `DUEMQ_BIN` if that is set, or else a build of this repository's.

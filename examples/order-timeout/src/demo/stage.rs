@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
-use reqwest::{Client, StatusCode, Url};
+use reqwest::{Client, Method, StatusCode, Url};
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
@@ -61,6 +61,21 @@ impl Stage {
         let customer = Customer { http: http_client()?, shop: shop.url.clone(), provider };
         Ok(Stage { shop, broker, customer, database, _data: data })
     }
+
+    /// Calls the HTTP API of the stage's own broker, as an operator would. An empty answer is null.
+    pub async fn operate(&self, method: Method, path: &str) -> Result<serde_json::Value> {
+        let api = self.broker.as_ref().and_then(|broker| broker.second_url.as_ref()).context("no broker of our own")?;
+        let request = self.customer.http.request(method, format!("{api}api/{path}")).basic_auth("guest", Some("guest"));
+        let answer = request.send().await?.error_for_status()?.bytes().await?;
+        Ok(if answer.is_empty() { serde_json::Value::Null } else { serde_json::from_slice(&answer)? })
+    }
+
+    /// Has the provider fail the next `count` times that the shop wants to close a payment.
+    pub async fn fail_provider(&self, count: u32) -> Result<()> {
+        let Customer { http, provider, .. } = &self.customer;
+        http.post(format!("{provider}failures/{count}")).send().await?.error_for_status()?;
+        Ok(())
+    }
 }
 
 pub struct Customer {
@@ -72,11 +87,20 @@ pub struct Customer {
 impl Customer {
     /// `None` if the seat is taken.
     pub async fn place(&self, id: &str, seat: u32) -> Result<Option<Order>> {
-        let request = self.http.put(format!("{}orders/{id}", self.shop)).json(&serde_json::json!({ "seat": seat }));
-        match request.send().await? {
+        self.place_as(None, id, seat).await
+    }
+
+    pub async fn place_as(&self, account: Option<&str>, id: &str, seat: u32) -> Result<Option<Order>> {
+        let order = serde_json::json!({ "seat": seat, "customer": account });
+        match self.http.put(format!("{}orders/{id}", self.shop)).json(&order).send().await? {
             reply if reply.status() == StatusCode::CONFLICT => Ok(None),
             reply => Ok(Some(reply.error_for_status()?.json().await?)),
         }
+    }
+
+    pub async fn close_account(&self, account: &str) -> Result<()> {
+        self.http.delete(format!("{}customers/{account}", self.shop)).send().await?.error_for_status()?;
+        Ok(())
     }
 
     /// Whether the provider took the money. If so, it sends the shop that many `notices`.

@@ -10,6 +10,7 @@ use order_timeout::demo::Stage;
 use order_timeout::orders::{Status, Trigger};
 use order_timeout::settings::Mechanism;
 use order_timeout::timers::{EXCHANGE, TIMEOUT_KEY};
+use reqwest::Method;
 use tokio::time::timeout;
 
 use crate::{SHOP, stage};
@@ -36,6 +37,9 @@ async fn the_demo_shows_orders_being_paid_and_expiring() -> Result<()> {
         "order C is cancelled: its timer fired",
         "a late payment for order C: refused",
         "order D asks for seat 3: locked",
+        "order E is cancelled",
+        "order F is unpaid",
+        "order F is cancelled: its timer fired",
         "free seats: [4]",
     ] {
         assert!(story.contains(line), "{line:?} is missing from\n{story}");
@@ -59,6 +63,32 @@ async fn payment_removes_the_schedule() -> Result<()> {
     stage.customer.place("unpaid", 2).await?;
     let first = timeout(Duration::from_secs(60), copies.next()).await?.context("the consumer ended")??;
     assert_eq!(first.data, b"unpaid");
+    Ok(())
+}
+
+#[tokio::test]
+async fn closing_an_account_ends_its_orders_and_their_timers_and_no_others() -> Result<()> {
+    let stage = stage(Mechanism::Schedule, &[]).await?;
+    for (account, id, seat) in [("leaves", "A", 1), ("leaves", "B", 2), ("stays", "C", 3)] {
+        stage.customer.place_as(Some(account), id, seat).await?;
+    }
+    stage.customer.pay("B", 0).await?;
+    stage.customer.close_account("leaves").await?;
+    assert_eq!(outcome(&stage, "A").await?, (Status::Cancelled, Trigger::Customer));
+    assert_eq!(outcome(&stage, "B").await?, (Status::Paid, Trigger::Customer));
+    let pending = stage.operate(Method::GET, &format!("schedules/%2F/{EXCHANGE}")).await?;
+    let ids: Vec<_> = pending["items"].as_array().context("no list")?.iter().map(|item| &item["id"]).collect();
+    assert_eq!(ids, ["sweep", "order-C"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_timer_rests_and_comes_again_if_the_provider_fails() -> Result<()> {
+    let stage = stage(Mechanism::Schedule, &["--timeout=100ms", "--sweep-every=1h"]).await?;
+    stage.fail_provider(1).await?;
+    let order = stage.customer.place("A", 1).await?.context("refused")?;
+    assert_eq!(outcome(&stage, "A").await?, (Status::Cancelled, Trigger::Timer));
+    assert!(jiff::Timestamp::now().as_millisecond() >= order.due_ms + 1000);
     Ok(())
 }
 
