@@ -175,23 +175,48 @@ impl ScheduleScan {
     }
 }
 
-/// A count of held messages by due time that is still to be finished.
+/// A count of held messages by due time. Call [`Self::copy_slice`] on the broker's thread and [`Self::count_slice`] on
+/// one that may wait for the disk, in turn, until it [is done](Self::is_done).
 pub struct ScheduleCensus {
-    buckets: usize,
-    lanes: Vec<Census>,
+    pub counts: Vec<u64>,
+    /// On each clock.
+    bounds: [Vec<Key>; 2],
+    /// Each with where to go on.
+    left: Vec<(ExchangeId, TimerClock, Key)>,
+    slice: Vec<Census>,
 }
 
 impl ScheduleCensus {
     pub(crate) fn new(core: &Core, exchanges: impl IntoIterator<Item = ExchangeId>, bounds: &[u64]) -> Self {
-        let count =
-            |id, on| core.state.count_timers(id, on, bounds.iter().map(|bound| key_at(&core.clock, on, *bound)));
-        let lanes = exchanges.into_iter().flat_map(|id| TimerClock::BOTH.map(|on| count(id, on))).flatten();
-        Self { buckets: bounds.len().saturating_sub(1), lanes: lanes.collect() }
+        Self {
+            counts: vec![0; bounds.len().saturating_sub(1)],
+            bounds: TimerClock::BOTH.map(|on| bounds.iter().map(|bound| key_at(&core.clock, on, *bound)).collect()),
+            left: exchanges.into_iter().flat_map(|id| TimerClock::BOTH.map(|on| (id, on, Key::MIN))).collect(),
+            slice: Vec::new(),
+        }
     }
 
-    pub fn finish(self) -> Result<Vec<u64>, StoreError> {
-        self.lanes.into_iter().try_fold(vec![0; self.buckets], |sums, lane| {
-            Ok(sums.iter().zip(lane.finish()?).map(|(a, b)| a + b).collect())
-        })
+    pub fn is_done(&self) -> bool {
+        self.left.is_empty() && self.slice.is_empty()
+    }
+
+    pub fn copy_slice(&mut self, core: &Core) {
+        let mut cost = 0;
+        while cost < Census::MOST_IN_MEMORY
+            && let Some((id, on, from)) = self.left.pop()
+        {
+            let bounds = self.bounds[on as usize].iter().map(|bound| from.max(*bound));
+            let census = core.state.count_timers(id, on, bounds);
+            cost += 1 + census.as_ref().map_or(0, |it| it.cost + self.counts.len());
+            self.left.extend(census.as_ref().and_then(|it| Some((id, on, it.horizon?))));
+            self.slice.extend(census);
+        }
+    }
+
+    pub fn count_slice(&mut self) -> Result<(), StoreError> {
+        for census in self.slice.drain(..) {
+            self.counts.iter_mut().zip(census.finish()?).for_each(|(sum, count)| *sum += count);
+        }
+        Ok(())
     }
 }

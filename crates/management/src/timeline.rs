@@ -14,8 +14,8 @@ use crate::slices::blocking;
 use crate::{Error, Identity, Management, Result, Scope, UserQuery};
 
 const MOST_BUCKETS: u64 = 1000;
-/// The buckets, of all exchanges together, whose count one query starts.
-const SLICE_BUCKETS: u64 = 4000;
+/// The exchanges for which one query checks the permission.
+const SLICE_EXCHANGES: usize = 500;
 
 /// Equal steps of time.
 #[derive(Clone, Copy, Debug, Default, Deserialize, IntoParams)]
@@ -83,6 +83,17 @@ impl UserQuery for BeginCount {
     }
 }
 
+struct CopyHeld(ScheduleCensus);
+
+impl UserQuery for CopyHeld {
+    type Answer = ScheduleCensus;
+
+    fn answer(mut self, broker: &Broker, _: &Scope) -> Result<ScheduleCensus> {
+        self.0.copy_slice(broker.core());
+        Ok(self.0)
+    }
+}
+
 struct BeginTtlCensus {
     from: u64,
     step: Span,
@@ -134,10 +145,14 @@ pub async fn get(
         invalid!("a timeline has 1 to {MOST_BUCKETS} buckets of 1 ms or more, not {buckets} of {step} from {from}");
     }
     let mut counts = vec![0; buckets as usize];
-    for slice in holders.chunks((SLICE_BUCKETS / buckets.max(60)) as usize) {
+    for slice in holders.chunks(SLICE_EXCHANGES) {
         let bounds = (0..=buckets).map(|bucket| from + bucket * step).collect();
-        let census = ops.query(who, vhost, BeginCount { exchanges: slice.to_vec(), bounds }).await?;
-        counts.iter_mut().zip(blocking(|| Ok(census.finish()?)).await?).for_each(|(sum, count)| *sum += count);
+        let mut held = ops.query(who, vhost, BeginCount { exchanges: slice.to_vec(), bounds }).await?;
+        while !held.is_done() {
+            let mut census = ops.query(who, vhost, CopyHeld(held)).await?;
+            held = blocking(move || Ok(census.count_slice().map(|()| census)?)).await?;
+        }
+        counts.iter_mut().zip(held.counts).for_each(|(sum, count)| *sum += count);
     }
     let mut ttls = ops.query(who, vhost, BeginTtlCensus { from, step: Span(step), buckets: counts.len() }).await?;
     while !ttls.is_done() {

@@ -192,9 +192,15 @@ fn compare_timers(node: &mut Node, model: &Model, at: usize, page: usize) {
         return;
     }
     let listed = Vec::from_iter(listed.into_iter().filter(|it| !it.is_paused));
-    let census = schedules::count(node.core(), [exchange], &bounds).finish().expect("the runs are intact");
+    let mut census = schedules::count(node.core(), [exchange], &bounds);
+    census.copy_slice(node.core());
+    census.count_slice().expect("the runs are intact");
     let counts = bounds.windows(2).map(|pair| listed.iter().filter(|it| (pair[0]..pair[1]).contains(&it.due)).count());
-    assert_eq!(census, counts.map(|count| count as u64).collect::<Vec<_>>(), "the census contradicts the listing");
+    assert_eq!(
+        census.counts,
+        counts.map(|count| count as u64).collect::<Vec<_>>(),
+        "the census contradicts the listing"
+    );
 }
 
 fn compare_groups(node: &mut Node, model: &Model, at: usize, limit: usize) {

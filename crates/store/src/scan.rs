@@ -99,16 +99,28 @@ pub struct Census {
     counts: Vec<i64>,
     frozen: Option<Arc<Memtable>>,
     extents: Vec<Arc<Extent>>,
+    /// It counts nothing from this key on, so another has to go on from there.
+    pub horizon: Option<Key>,
+    /// How many of the entries in memory it took to start.
+    pub cost: usize,
 }
 
 impl Census {
+    /// Starting one looks at no more of the entries in memory.
+    pub const MOST_IN_MEMORY: usize = 8192;
+
     /// Starts counting a lane's entries between each pair of neighbouring `bounds`, which must rise.
     pub fn new(lanes: &Lanes, id: LaneId, bounds: impl Iterator<Item = Key>) -> Self {
         let lane = lanes.lane(id);
-        let bounds: Vec<Key> = bounds.map(|bound| bound.max(lane.floor)).collect();
+        let mut bounds: Vec<Key> = bounds.map(|bound| bound.max(lane.floor)).collect();
+        let (first, last) = bounds.first().copied().zip(bounds.last().copied()).unwrap_or_default();
+        let mut inside = lane.active.iter_from(first).take_while(|entry| entry.key < last);
+        let cost = inside.by_ref().take(Self::MOST_IN_MEMORY).count();
+        let horizon = inside.next().map(|entry| entry.key);
+        bounds.iter_mut().for_each(|bound| *bound = horizon.unwrap_or(last).min(*bound));
         let mut counts = vec![0; bounds.len().saturating_sub(1)];
         Self::add_memtable(&lane.active, &bounds, &mut counts);
-        Self { bounds, counts, frozen: lane.frozen.clone(), extents: lane.extents.clone() }
+        Self { bounds, counts, frozen: lane.frozen.clone(), extents: lane.extents.clone(), horizon, cost }
     }
 
     fn add_memtable(memtable: &Memtable, bounds: &[Key], counts: &mut [i64]) {
@@ -124,7 +136,10 @@ impl Census {
         }
         let mut blocks = Waiting::default();
         for extent in &self.extents {
-            let ranks = self.bounds.iter().map(|bound| extent.rank(*bound, &mut blocks)).collect::<Result<Vec<_>>>()?;
+            let mut ranks = Vec::with_capacity(self.bounds.len());
+            for same in self.bounds.chunk_by(Key::eq) {
+                ranks.extend(std::iter::repeat_n(extent.rank(same[0], &mut blocks)?, same.len()));
+            }
             for (count, pair) in self.counts.iter_mut().zip(ranks.windows(2)) {
                 *count += pair[1] - pair[0];
             }

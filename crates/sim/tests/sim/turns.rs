@@ -1,6 +1,6 @@
 //! A turn's work is bounded, however much one request asks for.
 
-use duemq_core::{ApplyTo, Config, Limits, Policy, admin};
+use duemq_core::{ApplyTo, Config, Limits, Policy, admin, schedules};
 use duemq_sim::{Client, Letter, Node};
 use duemq_wire::{Method, Table, TableBuf, Value};
 
@@ -83,4 +83,24 @@ fn policies_reach_the_queues_of_a_large_vhost_in_slices_and_in_order() {
     assert!(count_with(&stage, 1) < names.len() && admin::await_policies(stage.node.core()).is_err());
     stage.replies();
     assert_eq!(count_with(&stage, 1), names.len());
+}
+
+#[test]
+fn many_timers_in_memory_are_counted_in_slices() {
+    let (mut stage, mut publishes) = (Stage::of(Node::new(Config::default())), Vec::new());
+    for number in 0..MANY {
+        let headers = TableBuf::default().with("x-opt-delivery-delay", millis(HOUR * (1 + number as u32 % 3)));
+        Letter { headers, ..Letter::to("q", b"") }.write(1, &mut publishes);
+    }
+    stage.client.write(&mut stage.node, &publishes);
+    stage.replies();
+    let core = stage.node.core();
+    let bounds = [0, 90, 200].map(|minutes| core.clock().epoch_ms() + minutes * 60_000);
+    let (mut census, mut slices) = (schedules::count(core, core.state().holders(), &bounds), 0);
+    while !census.is_done() {
+        census.copy_slice(core);
+        census.count_slice().unwrap();
+        slices += 1;
+    }
+    assert!(census.counts == [MANY / 3, 2 * MANY / 3] && slices > 2, "{:?} in {slices} slices", census.counts);
 }
