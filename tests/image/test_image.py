@@ -58,6 +58,8 @@ class Container(BrokerProcess):
 def root_filesystem():
     """Making one copies the whole image, so the tests share it, and write only to their mounts."""
     name = buildah("from", "--pull-never", IMAGE).strip()
+    # buildah 1.28 picks by chance between the image's volume and a mount at its path. `run` always mounts one.
+    buildah("config", "--volume=/var/lib/rabbitmq-", name)
     yield name
     buildah("rm", name)
 
@@ -69,6 +71,7 @@ def run(root_filesystem, cleanup, tmp_path):
         for source in mounts.values():
             source.exists() or source.mkdir()
         container = Container(root_filesystem, mounts, variables, list(command))
+        cleanup.callback(lambda: print(container.log()))
         cleanup.callback(lambda: container.kill())
         container.start()
         cleanup.callback(container.stop)
@@ -89,6 +92,7 @@ def test_it_runs_the_readmes_example_is_healthy_and_stops_gracefully(run):
     container.exec(*container.config["Healthcheck"]["Test"][1:])
     container.exec("rabbitmq-diagnostics", "-q", "check_port_connectivity")
     assert re.search(r"Uid:\s+999\s+999", Path(f"/proc/{container.pid}/status").read_text())
+    assert list(container.config["Volumes"]) == ["/var/lib/rabbitmq"]
     assert "rabbitmq_queues 1" in requests.get(f"http://{OUTSIDE}:15692/metrics").text
     container.exec("test", "-s", "/etc/ssl/certs/ca-certificates.crt")
     with pytest.raises(pika.exceptions.ProbableAuthenticationError):

@@ -34,7 +34,7 @@ def test_only_plugins_that_are_built_in_can_be_enabled(host):
     host.run("rabbitmq-plugins enable --offline rabbitmq_management rabbitmq_delayed_message_exchange")
     host.run("rabbitmq-plugins --offline enable rabbitmq_prometheus rabbitmq_consistent_hash_exchange")
     assert "does not have rabbitmq_mqtt;" in host.run("rabbitmq-plugins enable rabbitmq_shovel rabbitmq_mqtt", 70)
-    host.run("rabbitmq-plugins disable rabbitmq_mqtt")
+    host.run("rabbitmq-plugins enable rabbitmq_amqp1_0; rabbitmq-plugins disable rabbitmq_mqtt")
     host.run("rabbitmq-plugins disable rabbitmq_management", 70)
     assert host.run("rabbitmq-plugins list -q -e -m '^rabbitmq_shovel$'") == "rabbitmq_shovel\n"
 
@@ -107,7 +107,7 @@ def test_output_and_harmless_commands_are_rabbitmqctls(host):
         == host.run("rabbitmq-diagnostics server_version")
         != host.run("duemq ctl version")
     )
-    assert host.run("rabbitmqctl -s list_queues memory name") == "0\twork\n"
+    assert host.run("rabbitmqctl -s list_queues disk_reads name") == "0\twork\n"
     host.run("rabbitmqctl set_topic_permissions guest amq.topic a b; rabbitmqctl set_vhost_tags / x y")
     assert host.run("rabbitmqctl -q list_user_topic_permissions guest") == "/\tamq.topic\ta\tb\n"
     assert host.run("rabbitmqctl -s list_vhosts tags") == "[x, y]\n"

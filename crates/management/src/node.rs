@@ -15,16 +15,6 @@ use crate::overview::{ExchangeType, exchange_types};
 use crate::parameters::cluster_name_in;
 use crate::{Identity, Management, Result, Role, Scope, UserQuery};
 
-/// RabbitMQ's plugins whose work is built in, for scripts that check for them.
-const PLUGINS: [&str; 7] = [
-    "rabbitmq_consistent_hash_exchange",
-    "rabbitmq_delayed_message_exchange",
-    "rabbitmq_management",
-    "rabbitmq_prometheus",
-    "rabbitmq_random_exchange",
-    "rabbitmq_shovel",
-    "rabbitmq_shovel_management",
-];
 /// Clients fail to read a breakdown that lacks one of these.
 const ERLANG_MEMORY: &str = "allocated_unused atom binary code connection_channels connection_other connection_readers
     connection_writers metadata_store metadata_store_ets metrics mgmt_db mnesia msg_index other_ets other_proc plugins
@@ -158,7 +148,7 @@ pub(crate) fn view(ops: &Management, vitals: &Vitals) -> NodeView {
         db_dir: ops.settings.data_dir.display().to_string(),
         rates_mode: "basic",
         rabbitmq_version: vitals.config.version.clone(),
-        enabled_plugins: PLUGINS.into(),
+        enabled_plugins: ops.settings.plugins.into(),
         exchange_types: exchange_types(),
     }
 }

@@ -46,6 +46,8 @@ pub struct Settings {
     pub data_dir: PathBuf,
     /// Host names that are as good as `localhost`.
     pub allowed_hosts: Vec<String>,
+    /// RabbitMQ's plugins whose work is built in, for scripts that check for them.
+    pub plugins: &'static [&'static str],
     /// `None` on a single node.
     pub cluster: Option<Arc<dyn ClusterAdmin>>,
     pub components: BTreeMap<&'static str, Arc<dyn Component>>,

@@ -1,6 +1,6 @@
 //! The commands of rabbitmq-diagnostics. A check that fails exits with 69.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpStream};
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -168,9 +168,8 @@ fn connect_to_listeners(session: &Session, chosen: Option<IpAddr>) -> anyhow::Re
     let (node, mut ports) = (own_listeners(session)?, Vec::new());
     for listener in items(&node["listeners"]) {
         let own = match text(&listener["ip_address"]).parse()? {
-            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
             // A container often has no address in IPv6, not even on loopback.
-            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
+            own if IpAddr::is_unspecified(&own) => Ipv4Addr::LOCALHOST.into(),
             own => own,
         };
         let address = SocketAddr::new(chosen.unwrap_or(own), listener["port"].to_string().parse()?);

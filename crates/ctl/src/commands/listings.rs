@@ -120,8 +120,9 @@ const FEATURE_FLAGS: Listing = Listing {
 };
 
 /// The columns that scripts compute with. Where DueMQ counts nothing, they are 0.
-const COUNTS: &str = "memory messages_ready_ram messages_unacknowledged_ram messages_ram message_bytes_ram disk_reads
-    disk_writes recv_oct recv_cnt send_oct send_cnt send_pend messages_uncommitted acks_uncommitted messages_unconfirmed";
+const COUNTS: &str =
+    "messages_ready_ram messages_unacknowledged_ram messages_ram message_bytes_ram disk_reads disk_writes
+    recv_oct recv_cnt send_oct send_cnt send_pend messages_uncommitted acks_uncommitted messages_unconfirmed";
 
 impl Command {
     pub fn run(self, session: &Session) -> anyhow::Result<()> {

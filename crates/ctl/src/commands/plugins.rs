@@ -7,6 +7,7 @@ use crate::Exit;
 
 /// The plugins of RabbitMQ whose work DueMQ does.
 pub const BUILT_IN_PLUGINS: &[&str] = &[
+    "rabbitmq_amqp1_0",
     "rabbitmq_auth_backend_oauth2",
     "rabbitmq_auth_mechanism_ssl",
     "rabbitmq_consistent_hash_exchange",

@@ -29,10 +29,11 @@ pub fn management(
     let (node, data_dir) = (member.unwrap_or_else(|| format!("duemq@{host}")), settings.data_dir.clone());
     let components = [(duemq_shovel::COMPONENT, Arc::new(Shovels::start(handle.clone())) as _)].into();
     let cluster = cluster.map(|cluster| Arc::new(AdministeredCluster(cluster)) as _);
+    let plugins = duemq_ctl::BUILT_IN_PLUGINS;
     Management::start(
         handle,
         logins,
-        duemq_management::Settings { node, listeners, data_dir, allowed_hosts, cluster, components },
+        duemq_management::Settings { node, listeners, data_dir, allowed_hosts, plugins, cluster, components },
     )
 }
 
