@@ -6,6 +6,7 @@ from pathlib import Path
 import pika
 import pytest
 from playwright.sync_api import expect
+from proton.utils import BlockingConnection
 
 from browser.stage import PASSWORD, Console, Stage, api
 from harness.broker import shared
@@ -96,6 +97,18 @@ def test_a_consumer_leads_to_its_connection_which_can_be_closed(console: Console
     console.confirm("Close connection")
     with pytest.raises(pika.exceptions.ConnectionClosedByBroker, match="Closed in the console"):
         connection.sleep(30)
+
+
+def test_a_connection_of_amqp_1_0_shows_its_links(console: Console, stage: Stage) -> None:
+    stage.queue("orders")
+    url = shared().url.rsplit("/", 1)[0]
+    connection = BlockingConnection(url, virtual_host=f"vhost:{stage.vhost}", allowed_mechs="PLAIN")
+    connection.create_receiver("/queues/orders", name=stage.vhost)
+    console.open("/consumers", filter=stage.vhost)
+    console.row(stage.vhost).get_by_role("link").last.click()
+    expect(console.main).to_contain_text("AMQP 1-0")
+    expect(console.row("/queues/orders")).to_contain_text("receiver")
+    connection.close()
 
 
 def test_definitions_go_from_one_vhost_to_another_as_a_file(console: Console, stage: Stage, tmp_path: Path) -> None:

@@ -78,8 +78,10 @@ def main() -> None:
             assert send(timers, {"x-schedule-id": order, "x-opt-delivery-delay": TIMEOUT_MS})
         assert send(timers, {"x-schedule-cancel": "order-1"}), "the payment came too late"
 
+        worker = connection.consumer(rabbit.AddressHelper.queue_address(QUEUE), message_handler=Worker(due_ms))
         with contextlib.suppress(Done):
-            connection.consumer(rabbit.AddressHelper.queue_address(QUEUE), message_handler=Worker(due_ms)).run()
+            worker.run()
+        worker.close()
         assert not send(timers, {"x-schedule-cancel": "order-2"}), "a payment after the timeout must learn that"
         print("rabbitmq-amqp-python-client: one order was paid, and the other closed at the second attempt")
         management.delete_queue(QUEUE)

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use duemq_management::Role;
 use duemq_management::channels::{self, ChannelView, ConsumerView};
 use duemq_management::connections::{self, ConnectionFilter, ConnectionView};
+use duemq_management::sessions::{self, ListedLink};
 
 use super::{BROKER, Section, links};
 use crate::failure::Result;
@@ -72,7 +73,7 @@ async fn connections(visit: Arc<Visit>) -> Result<Page> {
             Inline::lines([connection_link(&visit, &it.peer.name, None)].into_iter().chain(given_name)),
             Inline::name(&it.user),
             Inline::name(&it.vhost),
-            Inline::words([state(it.state), links::flags([(it.ssl, "TLS")])]),
+            Inline::words([state(it.state), links::flags([(it.ssl, "TLS"), (it.container_id.is_some(), "AMQP 1.0")])]),
             Inline::time(it.connected_at, Show::Countdown),
             Inline::count(it.channels as u64),
             throughput(it.octets.recv_oct_details.rate),
@@ -89,8 +90,7 @@ async fn connections(visit: Arc<Visit>) -> Result<Page> {
         visit.sorting(Column::number("From it"), "recv_oct_details.rate"),
         visit.sorting(Column::number("To it"), "send_oct_details.rate"),
     ];
-    let empty =
-        Empty::new("No client is connected", "Point any AMQP 0-9-1 client at this broker, and it appears here.");
+    let empty = Empty::new("No client is connected", "Point any AMQP client at this broker, and it appears here.");
     Ok(list_page(&visit, "Connections", visit.list("connection", &page, columns, row, empty)))
 }
 
@@ -125,6 +125,29 @@ async fn channel_list(visit: &Visit, filter: ConnectionFilter) -> Result<Card> {
         columns,
         row,
         Empty::new("No channel is open", "A client opens one to publish or consume."),
+    ))
+}
+
+/// What a connection of AMQP 1.0 has in the place of channels.
+async fn link_list(visit: &Visit, filter: ConnectionFilter) -> Result<Card> {
+    let page = sessions::links(&visit.api, &visit.who, filter, &visit.list_query()?).await?;
+    let row = |it: &ListedLink| {
+        vec![
+            Inline::name(format::shortened(&it.link.link_name, 80)),
+            it.role.to_owned().into(),
+            if it.address.is_empty() { Inline::muted("In each message") } else { Inline::code(&it.address) },
+            it.snd_settle_mode.to_owned().into(),
+            Inline::count(it.channel_number.into()),
+            Inline::count(it.link.credit.into()),
+        ]
+    };
+    let columns = columns(&["Link", "Role", "Address", "Settling"], &["Session", "Credit"]);
+    Ok(visit.list(
+        "link",
+        &page,
+        columns,
+        row,
+        Empty::new("No link is attached", "A client attaches one to send or receive."),
     ))
 }
 
@@ -183,6 +206,7 @@ async fn show(visit: Arc<Visit>) -> Result<Page> {
     let it = connections::get(&visit.api, &visit.who, visit.name()).await?;
     let facts = Facts::default()
         .with("State", Inline::words([state(it.state), links::flags([(it.ssl, "TLS")])]))
+        .with("Protocol", it.protocol.to_owned())
         .with("User", Inline::name(&it.user))
         .with("Virtual host", Inline::name(&it.vhost))
         .with("Opened", Inline::moment(it.connected_at))
@@ -190,7 +214,9 @@ async fn show(visit: Arc<Visit>) -> Result<Page> {
         .with("From it", format::bytes(it.octets.recv_oct))
         .with("To it", format::bytes(it.octets.send_oct));
     let client = Facts::default().with_entries(links::entries(&it.client_properties));
-    let channels = channel_list(&visit, ConnectionFilter::Named(visit.name().into())).await?;
+    let own = ConnectionFilter::Named(visit.name().into());
+    let channels =
+        if it.container_id.is_some() { link_list(&visit, own).await } else { channel_list(&visit, own).await }?;
     let may_close = visit.who.has(Role::Administrator) || visit.who.name() == Some(&it.user);
     Ok(Page::new(&it.peer.name, "Connection")
         .action_if(may_close, "Close connection", visit.about("/connection/close", visit.name()), Tone::Bad)
