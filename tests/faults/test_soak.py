@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from harness.duemq import BINARY, MIB, run_duemq
+from harness.duemq import BINARY, MIB, DueMQ, run_duemq, running
 from harness.waiting import wait_until
 
 # These keep their queues for the whole soak.
@@ -32,9 +32,10 @@ ALLOWANCE = {"memory": 32 * MIB, "descriptors": 6, "disk": 96 * MIB}
 
 
 @pytest.mark.timeout(0)
-def test_memory_descriptors_and_disk_level_off(start, cleanup, pytestconfig):
+def test_memory_descriptors_and_disk_level_off(cleanup, tmp_path, pytestconfig):
     seconds, pause = pytestconfig.getoption("--soak-seconds"), pytestconfig.getoption("--soak-pause")
-    broker = start()
+    # The history of schedules must level off within the test too.
+    broker = cleanup.enter_context(running(DueMQ(tmp_path / "data", flags=["--schedule-history=5s"])))
     idle_descriptors = broker.descriptors()
     steady = []
     for shape in STEADY:

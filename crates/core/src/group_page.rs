@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use duemq_state::{ExchangeId, GroupScan, Message, Selection, Timer};
+use duemq_state::{Cancellations, ExchangeId, GroupScan, Message, Selection, Timer};
 use duemq_store::StoreError;
 
 use crate::access::{Caller, Visible};
@@ -23,6 +23,7 @@ type Place = [u64; 2];
 pub struct GroupListing {
     scan: Option<GroupScan>,
     selection: Selection,
+    cancellations: Cancellations,
     from: Place,
     limit: usize,
     clock: Clock,
@@ -48,6 +49,7 @@ impl GroupListing {
         Ok(Self {
             scan: selection.group.and_then(|group| core.state.scan_group(exchange, group)),
             selection,
+            cancellations: core.state.held(exchange).map(|held| held.cancellations().clone()).unwrap_or_default(),
             from: query.cursor.map(read_cursor).transpose()?.unwrap_or_default(),
             limit: query.limit,
             clock: core.clock.clone(),
@@ -59,7 +61,8 @@ impl GroupListing {
         for timer in self.scan.into_iter().flatten() {
             let timer = timer?;
             let place = [self.clock.epoch_ms_on(timer.clock, timer.key.major), timer.key.minor];
-            if place >= self.from && self.selection.includes(timer, self.selection.group) {
+            let is_pending = self.cancellations.covering(timer, self.selection.group).is_none();
+            if place >= self.from && is_pending && self.selection.includes(timer, self.selection.group) {
                 self.page.timers.insert(place, timer);
                 if self.page.timers.len() - 1 > self.limit {
                     self.page.timers.pop_last();

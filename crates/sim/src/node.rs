@@ -199,6 +199,8 @@ impl Node {
             match operation(self.core_mut(), &caller) {
                 Ok(outcome) => return Ok(outcome),
                 Err(Error::Refused(refusal)) => return Err(refusal),
+                // It may wait for a sweep, and that for a read.
+                Err(Error::Wait(Wait::Turn)) if self.finish_read() => {}
                 Err(Error::Wait(Wait::Turn)) => self.turn(),
                 Err(Error::Wait(Wait::Read(_))) => assert!(self.finish_read(), "an operation waits for no read"),
             }

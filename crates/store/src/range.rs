@@ -16,6 +16,8 @@ use crate::run_file::RunFile;
 
 /// A page takes no further leaf of an extent once it has this much from it.
 const EXTENT_BYTES: usize = 128 << 10;
+/// A page of so few entries is a look-up, for which nothing is read ahead.
+const FEW_ENTRIES: usize = 16;
 
 /// What is left to read of a range.
 pub struct RangeCursor {
@@ -93,6 +95,8 @@ impl RangeCursor {
             }
             match (bytes < EXTENT_BYTES).then(|| extent.seek(reached.next(), 0, blocks)) {
                 Some(Ok(found)) => next = found,
+                Some(Err(cold)) if page.most <= FEW_ENTRIES => return Err(cold),
+                // What it has is worth a page, and the next one will find its leaves.
                 Some(Err(_)) => {
                     let end = (place.end() + EXTENT_BYTES as u64).min(extent.layout.end());
                     blocks.read_ahead(&extent.file, place.end()..end);

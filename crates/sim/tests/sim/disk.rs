@@ -1,7 +1,7 @@
 //! What stays on the disk, and what happens when it fills.
 
-use duemq_core::{Limits, UNDELIVERABLE_QUEUE};
-use duemq_sim::{Client, Letter, Reply};
+use duemq_core::{Config, Limits, Span, UNDELIVERABLE_QUEUE};
+use duemq_sim::{Client, Letter, Node, Reply};
 use duemq_store::Space;
 use duemq_wire::{Method, Value};
 
@@ -47,23 +47,33 @@ fn undeliverable_messages_take_a_tenth_of_the_disk_and_the_oldest_go() {
 
 #[test]
 fn an_id_that_is_replaced_very_many_times_leaves_nothing_behind() {
-    let mut stage = Stage::new();
+    replace_again_and_again(Span::ZERO, 1000, 8 << 10);
+}
+
+#[test]
+fn the_history_of_such_an_id_stays_small_and_goes_with_its_age() {
+    replace_again_and_again(Span::DAY, 300, 24 << 10);
+}
+
+fn replace_again_and_again(schedule_history: Span, rounds: u64, limit: u64) {
+    let mut stage = Stage::of(Node::new(Config { schedule_history, ..Node::small_config() }));
     let named = |id, body| Letter::to("q", body).with("x-schedule-id", text(id));
     // An earlier timer keeps the fire cursor from passing the replaced ones.
     stage.publish(&named("guard", b"guard").with("x-opt-delivery-delay", millis(HOUR)));
     let mut most_bytes = 0;
-    for round in 0..1000 {
+    for round in 1..=rounds {
         let letter = named("session", b"session").with("x-opt-delivery-delay", millis(DAY));
         (0..30).for_each(|_| stage.client.publish(&mut stage.node, &letter));
         stage.node.settle();
         stage.node.core_mut().request_checkpoint();
-        stage.pass(if round < 999 { 100 * MS } else { SECOND });
+        stage.pass(if round < rounds { 100 * MS } else { SECOND });
         most_bytes = most_bytes.max(stage.node.core().state().store().run_bytes());
     }
-    assert!(most_bytes < 8 << 10, "runs grew to {most_bytes} bytes");
-    assert_eq!(stage.node.core().statistics().cancelled, 29_999);
+    assert!(most_bytes < limit, "runs grew to {most_bytes} bytes");
+    assert_eq!(stage.node.core().statistics().cancelled, 30 * rounds - 1);
     stage.pass(DAY);
     assert_eq!(stage.take_all("q"), ["guard", "session"]);
+    stage.pass(schedule_history.0 as u32 * MS + SECOND);
     stage.node.run_for(10 * SECOND);
     assert_eq!(run_count(&stage), 0);
 }

@@ -8,6 +8,7 @@ mod limits;
 mod links;
 mod overload;
 mod rates;
+mod schedules;
 mod seeds;
 mod stage;
 mod time;
