@@ -141,6 +141,19 @@ def test_a_user_who_is_barred_from_some_of_a_group_cancels_none_of_it(mq: Client
     assert ids(api, ex) == ["own.1", "foreign"]
 
 
+def test_a_listing_passes_the_hidden_members_of_a_large_group(mq: Client, api: Api) -> None:
+    ex, user, line = mq.exchange("topic"), api.new_user("management"), {"payload": "m", "delay": HOUR, "group": "g"}
+    api.grant("/", user[0])
+    api.ok("PUT", ("topic-permissions", "/", user[0]), {"exchange": ex, "write": "^own", "read": "^own"})
+    keys = ["own.1", *(f"foreign.{n}" for n in range(6000)), "own.2"]
+    lines = "".join(json.dumps({**line, "id": key, "routing_key": key, "mandatory": False}) + "\n" for key in keys)
+    api.ok("POST", ("schedule-lines", "/", ex), data=lines)
+    every, query = ("schedules", "/", ex), {"group": "g", "limit": 1}
+    first = api.ok("GET", every, params=query, auth=user)
+    second = api.ok("GET", every, params={**query, "cursor": first["next"]}, auth=user)
+    assert ([it["id"] for it in first["items"] + second["items"]], second["next"]) == (["own.1", "own.2"], None)
+
+
 @pytest.mark.parametrize(
     ("name", "headers"),
     [

@@ -96,3 +96,29 @@ def test_pausing_needs_configure_on_an_exchange_and_write_for_a_schedule(mq: Cli
     assert api.status("PUT", ("exchanges", "/", mq.name(), "pause")) == 404
     answer = api.request("PATCH", path, {"paused": "perhaps"})
     assert (answer.status_code, "paused" in answer.text) == (400, True)
+
+
+def test_an_overdue_schedule_that_is_put_back_or_imported_waits_out_the_pause(mq: Client, api: Api) -> None:
+    ex, copy = mq.exchange("fanout"), mq.exchange("fanout")
+    q, copied, path = mq.bound(ex), mq.bound(copy), ("schedules", "/", ex, "a")
+    for exchange in (ex, copy):
+        api.ok("PUT", ("exchanges", "/", exchange, "pause"))
+    mq.publish(ex, "", "overdue", headers={ID: "a", DELAY: 1})
+    shown = api.get(*path)
+    mq.until(lambda: epoch_ms() > shown["due"] + 10)
+    api.ok("PUT", path, shown)
+    api.ok("POST", ("schedule-lines", "/", copy), data=api.request("GET", ("schedule-lines", "/", ex)).text)
+    assert [api.get("schedules", "/", it, "a")["due"] for it in (ex, copy)] == [shown["due"]] * 2
+    api.ok("PUT", ("schedules", "/", ex, "b"), {"routing_key": "", "payload": "no delay", "delay": 0})
+    mq.holds(q, "no delay")
+    api.ok("PUT", ("exchanges", "/", copy, "resume"))
+    mq.holds(copied, "overdue")
+
+
+def test_a_paused_schedule_keeps_a_due_time_that_has_passed(mq: Client, api: Api) -> None:
+    ex, due = mq.exchange("fanout"), epoch_ms() - HOUR
+    q, path = mq.bound(ex), ("schedules", "/", ex, "a")
+    api.ok("PUT", path, {"routing_key": "", "payload": "m", "at": due, "paused": True})
+    has(api.get(*path), due=due, paused=True)
+    api.ok("PATCH", path, {"paused": False})
+    assert mq.holds(q, "m")[0].headers["x-scheduled"]["due"] == due

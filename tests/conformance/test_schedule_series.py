@@ -34,6 +34,34 @@ def test_a_repeat_has_no_occurrence_after_until(mq: Client, api: Api) -> None:
     assert len(dues) <= 3 and dues[0] >= first and dues[-1] <= first + 1000
 
 
+def test_until_goes_by_a_first_occurrence_that_x_delay_sets(mq: Client, api: Api) -> None:
+    ex, ends = mq.delayed("fanout"), {ID: "a", UNTIL: epoch_ms() + HOUR}
+    q = mq.bound(ex)
+    assert f"invalid {UNTIL} " in refusal(mq, ex, "", {**ends, EVERY: 1000, "x-delay": 2 * HOUR})
+    mq.publish(ex, "", headers={**ends, EVERY: 2 * HOUR, "x-delay": 10})
+    mq.holds(q, "m")
+    assert api.status("GET", ("schedules", "/", ex, "a")) == 404
+
+
+def test_a_repeat_cannot_be_moved_past_its_until(mq: Client, api: Api) -> None:
+    ex, until = mq.exchange(), epoch_ms() + 2 * HOUR
+    path = ("schedules", "/", ex, "a")
+    mq.publish(ex, "k", headers={ID: "a", EVERY: HOUR, UNTIL: until})
+    api.ok("PATCH", path, {"at": until})
+    for change in ({"at": until + 1}, {"delay": 3 * HOUR, "paused": True}):
+        answer = api.request("PATCH", path, change)
+        assert (answer.status_code, "until" in answer.text) == (400, True)
+    has(api.get(*path), due=until, paused=False)
+
+
+def test_a_jitter_offset_counts_for_the_first_occurrence_too(mq: Client, api: Api) -> None:
+    ex = mq.exchange("fanout")
+    mq.bound(ex)
+    path = ("schedules", "/", ex, "a")
+    api.ok("PUT", path, {"routing_key": "", "payload": "m", "cron": "0 0 1 1 *", "jitter_offset": 1234})
+    assert api.get(*path)["due"] % HOUR == 1234
+
+
 def test_jitter_spreads_messages_and_makes_none_earlier(mq: Client, api: Api) -> None:
     ex, ch, due = mq.exchange(), mq.channel(), epoch_ms() + HOUR
     ch.tx_select()

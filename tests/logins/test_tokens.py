@@ -61,6 +61,35 @@ def test_a_token_sees_the_schedules_that_its_scopes_cover(broker, provider):
         assert f'"{seen}"' in text and f'"{hidden}"' not in text, text
 
 
+def test_what_one_token_may_cancel_says_nothing_of_its_users_next(broker, provider):
+    """The broker remembers whom it has cleared for a large group, here by a commit that then fails."""
+
+    def cancel(scope, *groups):
+        with with_token(broker, provider.token(f"rabbitmq.write:*/amq.topic/{scope}")) as connection:
+            channel = connection.channel()
+            channel.tx_select()
+            for group in groups:
+                headers = {"x-schedule-cancel-group": group}
+                channel.basic_publish("amq.topic", "eu.own", b"", pika.BasicProperties(headers=headers))
+            channel.tx_commit()
+
+    members = [*(("eu.other", "large") for _ in range(200)), ("us.other", "barred")]
+    with broker.connect("/") as connection:
+        channel = connection.channel()
+        channel.tx_select()
+        for n, (key, group) in enumerate(members):
+            headers = {"x-schedule-id": n, "x-schedule-group": group, "x-opt-delivery-delay": 3_600_000}
+            channel.basic_publish("amq.topic", key, b"", pika.BasicProperties(headers=headers))
+        channel.tx_commit()
+    for _ in range(10):
+        with refused("us.other"):
+            cancel("eu.*", "large", "barred")
+        with refused("eu.other"):
+            cancel("eu.own", "large")
+    cancel("eu.*", "large")
+    assert broker.api("GET", "exchanges", "/", "amq.topic")["messages_delayed"] == 1
+
+
 def test_each_algorithm_works_and_only_with_its_own_key(serve, provider):
     provider.keys = {name: name for name in ["RS256", "RS384", "RS512", "PS256", "PS512", "ES256", "ES384", "EdDSA"]}
     broker = serve(*provider.flags)

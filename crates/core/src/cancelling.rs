@@ -4,6 +4,7 @@
 //! lanes in slices and writes their history. Whoever meets one of them before that takes it out then.
 
 use std::collections::VecDeque;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use duemq_state::{
@@ -11,6 +12,7 @@ use duemq_state::{
     State,
 };
 use duemq_store::{Cold, Key, Pressure, ReadId};
+use duemq_token::Token;
 
 use crate::access::Caller;
 use crate::core::Core;
@@ -29,12 +31,28 @@ struct Sweep {
     cursor: SelectionCursor,
 }
 
+/// The tokens of one user may allow different things, so each is told apart by its address. This keeps it there.
+struct ShownToken(Arc<Token>);
+
+impl PartialEq for ShownToken {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for ShownToken {}
+
+impl Hash for ShownToken {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.0).hash(state);
+    }
+}
+
 /// Who wants to cancel what.
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) struct Applicant {
     user: Option<Arc<str>>,
-    /// The tokens of one user may allow different things, so each is told apart by its address.
-    token: Option<usize>,
+    token: Option<ShownToken>,
     /// The exchange that they publish to, unless they come through the management.
     entry: Option<ExchangeId>,
     holder: ExchangeId,
@@ -43,17 +61,23 @@ pub(crate) struct Applicant {
 
 impl Applicant {
     pub fn new(caller: &Caller, entry: Option<ExchangeId>, holder: ExchangeId, selection: Selection) -> Self {
-        let token = caller.token.as_ref().map(|token| Arc::as_ptr(token).addr());
-        Self { user: caller.user.clone(), token, entry, holder, selection }
+        Self { user: caller.user.clone(), token: caller.token.clone().map(ShownToken), entry, holder, selection }
     }
+}
+
+/// How far an applicant has been checked against the members of a group.
+struct Clearance {
+    /// They may cancel all members with a lower serial number.
+    below: u64,
+    /// Whether they have not asked since the last [`drop_idle`].
+    is_idle: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct Cancelling {
     sweeps: VecDeque<Sweep>,
     waiting: Parked<Sweep>,
-    /// The serial number below which each may cancel all members of a group.
-    cleared: foldhash::HashMap<Applicant, (u64, bool)>,
+    cleared: foldhash::HashMap<Applicant, Clearance>,
 }
 
 impl Cancelling {
@@ -134,7 +158,7 @@ pub(crate) fn authorize_members(
     mut check: impl FnMut(&mut Core, &Selected) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let Applicant { holder: exchange, selection, .. } = applicant;
-    let mut serial = core.cancelling.cleared.remove(&applicant).map_or(0, |(serial, _)| serial);
+    let mut serial = core.cancelling.cleared.remove(&applicant).map_or(0, |clearance| clearance.below);
     let mut cursor = SelectionCursor::new(selection, serial);
     let mut check_page = |core: &mut Core| {
         let Some(mut held) = core.state.read_held(exchange) else { return Ok(()) };
@@ -157,7 +181,9 @@ pub(crate) fn authorize_members(
             core.state.read_held(exchange).and_then(|mut it| it.count(selection).ok()?.0) >= Some(PAGE as u64 / 2)
         }
     };
-    core.cancelling.cleared.extend(is_worth_keeping.then_some((applicant, (serial, false))));
+    core.cancelling
+        .cleared
+        .extend(is_worth_keeping.then_some((applicant, Clearance { below: serial, is_idle: false })));
     outcome
 }
 
@@ -222,5 +248,5 @@ fn sweep_page(core: &mut Core, Sweep { exchange, id, cursor }: &mut Sweep) -> Re
 /// Drops what was kept for requests that have not asked again since the last call.
 pub(crate) fn drop_idle(core: &mut Core) {
     core.state.drop_idle_surveys();
-    core.cancelling.cleared.retain(|_, (_, is_idle)| !std::mem::replace(is_idle, true));
+    core.cancelling.cleared.retain(|_, clearance| !std::mem::replace(&mut clearance.is_idle, true));
 }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use duemq_state::{Cancellations, ExchangeId, GroupScan, Message, Selection, Timer};
+use duemq_state::{Cancellations, ExchangeId, GroupScan, Selection, Timer};
 use duemq_store::StoreError;
 
 use crate::access::{Caller, Visible};
@@ -24,6 +24,7 @@ pub struct GroupListing {
     scan: Option<GroupScan>,
     selection: Selection,
     cancellations: Cancellations,
+    visible: Visible,
     from: Place,
     limit: usize,
     clock: Clock,
@@ -33,7 +34,6 @@ pub struct GroupListing {
 /// A page whose messages are still to be read.
 pub struct GroupPage {
     exchange: ExchangeId,
-    visible: Visible,
     /// With one more than the page shows, if there is one.
     timers: BTreeMap<Place, Timer>,
     left: usize,
@@ -50,19 +50,21 @@ impl GroupListing {
             scan: selection.group.and_then(|group| core.state.scan_group(exchange, group)),
             selection,
             cancellations: core.state.held(exchange).map(|held| held.cancellations().clone()).unwrap_or_default(),
+            visible,
             from: query.cursor.map(read_cursor).transpose()?.unwrap_or_default(),
             limit: query.limit,
             clock: core.clock.clone(),
-            page: GroupPage { exchange, visible, timers, left, items, bytes: 0 },
+            page: GroupPage { exchange, timers, left, items, bytes: 0 },
         })
     }
 
     pub fn choose(mut self) -> Result<GroupPage, StoreError> {
-        for timer in self.scan.into_iter().flatten() {
-            let timer = timer?;
+        for member in self.scan.into_iter().flatten() {
+            let (timer, routing_key) = member?;
             let place = [self.clock.epoch_ms_on(timer.clock, timer.key.major), timer.key.minor];
             let is_pending = self.cancellations.covering(timer, self.selection.group).is_none();
-            if place >= self.from && is_pending && self.selection.includes(timer, self.selection.group) {
+            let is_selected = place >= self.from && self.selection.includes(timer, self.selection.group);
+            if is_pending && is_selected && self.visible.includes(&routing_key) {
                 self.page.timers.insert(place, timer);
                 if self.page.timers.len() - 1 > self.limit {
                     self.page.timers.pop_last();
@@ -89,9 +91,7 @@ impl GroupPage {
                 self.timers.values().skip(1).take(READS_AHEAD).for_each(|timer| _ = held.message(*timer));
             })?;
             let bytes = stored.as_ref().map_or(0, |stored| stored.len());
-            let is_shown = |it: &bytes::Bytes| {
-                !held.is_cancelled(timer, it) && self.visible.includes(Message::decode(it).routing_key)
-            };
+            let is_shown = |it: &bytes::Bytes| !held.is_cancelled(timer, it);
             let item = stored.filter(is_shown).map(|stored| Scheduled::new(&clock, timer, stored, false));
             self.items.extend(item);
             self.timers.pop_first();

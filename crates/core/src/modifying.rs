@@ -21,7 +21,7 @@ pub fn settle(core: &mut Core, receipt: Receipt, outcome: Outcome, annotations: 
         return Ok(consuming::settle(core, receipt, outcome)?);
     }
     let headers = as_headers(annotations);
-    let Timing { when, jitter, .. } = Timing::read(headers.as_table(), core.clock.epoch_ms())?;
+    let Timing { when, jitter, .. } = Timing::read(headers.as_table(), core.clock.epoch_ms(), false)?;
     let stays = delivery::death_by(core, receipt, outcome).is_none();
     let merged = merge(core, receipt, annotations)?;
     consuming::prepare_to_settle(core, receipt, outcome)?;

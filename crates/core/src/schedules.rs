@@ -112,11 +112,21 @@ pub fn reschedule(core: &mut Core, caller: &Caller, exchange: &[u8], id: &str, w
     amend(core, caller, exchange, id, Amendment { when: Some(when), is_paused: None })
 }
 
+/// A repeat cannot be moved past its end. One that is overdue can always be fired.
+fn check_until(stored: &[u8], when: When, epoch_ms: u64) -> Result<()> {
+    let (until, due) = (Message::decode(stored).schedule.and_then(|it| it.series.until), when.epoch_ms(epoch_ms));
+    match until.filter(|until| when != When::Now && due > until.get()) {
+        Some(until) => refuse!(Invalid, "invalid due time {due}: the repeat's 'until' is {until}; replace it instead"),
+        None => Ok(()),
+    }
+}
+
 /// Moves, pauses or resumes a message. One that is due then is released, unless it or its exchange is paused. Returns
 /// whether it was pending.
 pub fn amend(core: &mut Core, caller: &Caller, exchange: &[u8], id: &str, change: Amendment) -> Result<bool, Error> {
     let (exchange, Some(found)) = find_own(core, caller, exchange, id)? else { return Ok(false) };
     let (Found { timer, ref stored, from }, now) = (found, core.clock.now().0);
+    change.when.map_or(Ok(()), |when| check_until(stored, when, core.clock.epoch_ms()))?;
     let is_paused = change.is_paused.unwrap_or(timer.is_paused);
     let present = if timer.clock == TimerClock::Steady { now } else { core.clock.epoch_ms() };
     let due = match change.when {

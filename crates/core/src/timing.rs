@@ -263,8 +263,9 @@ pub(crate) struct Timing<'a> {
 }
 
 impl<'a> Timing<'a> {
+    /// `is_delayed` says whether they come to an exchange that reads `x-delay`.
     #[inline]
-    pub fn read(headers: Table<'a>, epoch_ms: u64) -> Result<Self> {
+    pub fn read(headers: Table<'a>, epoch_ms: u64, is_delayed: bool) -> Result<Self> {
         let mut timing = Self::default();
         for (name, value) in headers.iter().filter(|(name, _)| name.starts_with(b"x-")) {
             if name == DELAY.as_bytes() {
@@ -273,7 +274,7 @@ impl<'a> Timing<'a> {
             timing.has_instructions |= is_instruction(name);
         }
         if timing.has_instructions {
-            timing.read_instructions(headers, epoch_ms)?;
+            timing.read_instructions(headers, epoch_ms, is_delayed)?;
         }
         Ok(timing)
     }
@@ -304,10 +305,21 @@ impl<'a> Timing<'a> {
         self.is_paused = is_paused;
         self.series.sent = occurrence.map_or(0, |occurrence| occurrence.get() - 1);
         self.series.offset = jitter_offset.unwrap_or_default();
+        if let Some(When::At(first)) = &mut self.first {
+            *first = (*first + self.series.offset.0).min(self.series.until.map_or(u64::MAX, u64::from));
+        }
         Ok(())
     }
 
-    fn read_instructions(&mut self, headers: Table<'a>, epoch_ms: u64) -> Result<()> {
+    /// Makes a delivery time that has passed mean that time, and not now, so that the message is held.
+    pub fn hold_if_overdue(&mut self, headers: Table, epoch_ms: u64) {
+        let time = headers.get(DELIVERY_TIME).and_then(|value| epoch_time(DELIVERY_TIME, value, epoch_ms).ok());
+        if let (Some(When::Now), Some(time @ 1..)) = (self.when, time) {
+            self.when = Some(When::At(time));
+        }
+    }
+
+    fn read_instructions(&mut self, headers: Table<'a>, epoch_ms: u64, is_delayed: bool) -> Result<()> {
         let mut given = Instructions::default();
         given.gather(headers)?;
         if given.cancel.or(given.cancel_group).is_some() {
@@ -330,7 +342,9 @@ impl<'a> Timing<'a> {
             Some((value, _)) => return Err(invalid("x-schedule-mode", value, "expected replace, keep or once")),
         };
         (self.repeat, self.first) = read_repeat(given.every, given.cron, given.zone, epoch_ms)?.unzip();
-        self.series = given.read_series(self.first.map(|first| self.when.unwrap_or(first)), epoch_ms)?;
+        let delay = self.delay.filter(|_| is_delayed && given.until.is_some());
+        let asked = delay.map(|value| When::from_delay(DELAY, value, epoch_ms)).transpose()?.or(self.when);
+        self.series = given.read_series(self.first.map(|first| asked.unwrap_or(first)), epoch_ms)?;
         if self.id.is_some() {
             return Ok(());
         }

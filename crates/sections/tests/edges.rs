@@ -54,7 +54,8 @@ fn value() -> impl Strategy<Value = Value> {
         prop_oneof![
             vec(inner.clone(), 0..4).prop_map(Value::List),
             // The reference lets the type of a key such as a timestamp spill over to its value.
-            vec((text().prop_map(Value::String), inner), 0..4).prop_map(|pairs| Value::Map(pairs.into_iter().collect())),
+            vec((text().prop_map(Value::String), inner), 0..4)
+                .prop_map(|pairs| Value::Map(pairs.into_iter().collect())),
             vec(text().prop_map(Value::String), 0..4).prop_map(|items| Value::Array(Array(items))),
             vec(any::<i16>().prop_map(Value::Short), 0..4).prop_map(|items| Value::Array(Array(items))),
             scalar().prop_map(described),

@@ -161,7 +161,7 @@ pub enum Replication {
 }
 
 /// For a thread that may wait for the disk.
-pub type GroupScan = Box<dyn Iterator<Item = Result<Timer, StoreError>> + Send>;
+pub type GroupScan = Box<dyn Iterator<Item = Result<(Timer, Bytes), StoreError>> + Send>;
 
 pub struct State {
     pub(crate) contents: Contents,
@@ -315,13 +315,14 @@ impl State {
         HistoryReader { history: &mut self.contents.messages.history, lanes: &mut self.store.lanes }
     }
 
-    /// The timers of a group in the order of their arrival, with those that a cancellation covers.
+    /// The timers and routing keys of a group in the order of their arrival, with those that a cancellation covers.
     pub fn scan_group(&self, exchange: ExchangeId, group: Key) -> Option<GroupScan> {
         let (held, lanes) = (self.held(exchange)?, &self.store.lanes);
         let (scan, is_pending) = (Scan::of_prefix(lanes, held.groups?, group.major), held.is_pending(lanes));
         let timer_of = move |entry: Entry| {
             let member = (!entry.is_tombstone()).then(|| Member::of(&entry))?;
-            (member.hash == group.minor && is_pending(member.timer)).then_some(member.timer)
+            let is_member = member.hash == group.minor && is_pending(member.timer);
+            is_member.then(|| (member.timer, entry.value.slice_ref(member.routing_key)))
         };
         Some(Box::new(scan.filter_map(move |entry| entry.map(timer_of).transpose())))
     }

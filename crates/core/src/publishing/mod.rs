@@ -59,7 +59,7 @@ pub fn publish_with(
     progress: Progress,
 ) -> Result<Published, Error> {
     let mut request = Request::parse(core, caller, publication)?;
-    request.timing.take_up(progress)?;
+    request.take_up(core, progress)?;
     publish_request(core, caller, &request)
 }
 
@@ -80,7 +80,7 @@ pub(crate) fn publish_schedule(
     is_taken: bool,
 ) -> Result<Option<Published>, Error> {
     let mut request = Request::parse(core, caller, publication)?;
-    request.timing.take_up(progress)?;
+    request.take_up(core, progress)?;
     if is_taken && request.timing.action.keeps() {
         return Ok(None);
     }

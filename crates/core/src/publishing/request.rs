@@ -11,7 +11,7 @@ use crate::error::{Refusal, Result, refusal, refuse, shown};
 use crate::history;
 use crate::release::{schedule_hashes, stamp_schedule};
 use crate::routing::{Address, check_routing_key};
-use crate::timing::{ScheduleAction, Timing, is_instruction};
+use crate::timing::{Progress, ScheduleAction, Timing, is_instruction};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Publication<'a> {
@@ -124,7 +124,7 @@ impl<'a> Request<'a> {
         address.keys.iter().try_for_each(|key| access.authorize_topic(Right::Write, definition, key))?;
         let has_bcc = address.has_bcc;
         let message = Message { exchange: name, routing_key, properties: raw, body, has_bcc, ..Message::default() };
-        let timing = Timing::read(address.headers, epoch_ms)?;
+        let timing = Timing::read(address.headers, epoch_ms, definition.delayed)?;
         let id = timing.id.as_deref().map(|id| schedule_hashes(core, id, routing_key));
         address.lot = id.map(|(id, _)| id.minor);
         let group = timing.group.as_deref().map(|group| core.state.secret_hash(group.as_bytes()));
@@ -136,6 +136,14 @@ impl<'a> Request<'a> {
         }
         let arrival = Arrival::read(&message, &properties)?;
         Ok(Self { message, properties, mandatory, exchange, address, timing, arrival, id, group, epoch_ms })
+    }
+
+    /// For a schedule that goes on from where it was. One that a pause has made overdue goes on waiting.
+    pub fn take_up(&mut self, core: &Core, progress: Progress) -> Result<()> {
+        if progress.is_paused || core.catalog().exchanges()[&self.exchange].definition.is_paused {
+            self.timing.hold_if_overdue(self.address.headers, self.epoch_ms);
+        }
+        self.timing.take_up(progress)
     }
 
     /// The message as it enters a queue without having been held.
