@@ -51,7 +51,7 @@ def routes(stage: Stage) -> list[Route]:
     policy = {"name": "new", "pattern": "^none$", "subject": "queues", "definition": '{"max-length": 2}'}
     administration = functools.partial(Route, tags=ADMINISTRATORS, in_vhost=False)
     return [
-        *(Route(path, in_vhost=False) for path in ["/", "/connections", "/channels", "/consumers"]),
+        *(Route(path, in_vhost=False) for path in ["/", "/connections", "/channels", "/links", "/consumers"]),
         *(Route(path) for path in ["/timeline", "/queues", "/dead-letters", "/topology", "/exchanges", "/policies"]),
         *(Route(path, schedule) for path in ["/schedule", "/schedules/preview"]),
         Route("/timeline/find", {"id": "unknown"}),

@@ -106,8 +106,13 @@ def test_a_connection_of_amqp_1_0_shows_its_links(console: Console, stage: Stage
     connection.create_receiver("/queues/orders", name=stage.vhost)
     console.open("/consumers", filter=stage.vhost)
     console.row(stage.vhost).get_by_role("link").last.click()
-    expect(console.main).to_contain_text("AMQP 1-0")
+    expect(console.main).to_contain_text("AMQP 1.0")
     expect(console.row("/queues/orders")).to_contain_text("receiver")
+    connection.create_sender("/exchanges/amq.topic/new")
+    console.open("/links", filter=stage.vhost)
+    expect(console.row("/exchanges/amq.topic/new")).to_contain_text("sender")
+    console.open("/connections", filter=stage.vhost)
+    expect(console.row(stage.vhost)).to_contain_text("AMQP 1.0")
     connection.close()
 
 
@@ -170,6 +175,6 @@ def test_connections_sort_by_rate_and_filter_by_name_user_and_vhost(console: Con
         console.follow("From it ↓")
         expect(console.main.locator("th[aria-sort=ascending]")).to_have_text("From it")
         for text, count in [(stage.vhost, 2), (stage.admin, 1), ("BILLING", 1)]:
-            console.fill({"Name, user or virtual host": text})
+            console.fill({"Name, user, vhost": text})
             console.press("Filter")
             expect(rows.filter(has_text=stage.vhost)).to_have_count(count)

@@ -94,6 +94,8 @@ def test_no_page_is_wider_than_a_phone(console: Console, stage: Stage) -> None:
     for path in [*SECTIONS, "/queue", "/messages", "/queue/delete", "/users", "/vhosts", "/definitions", "/publish"]:
         console.open(path, name=name)
         assert console.page.locator("html").evaluate("page => page.scrollWidth") <= 360, path
+    console.page.locator("summary").click()
+    expect(console.page.locator("details ul")).to_be_in_viewport(ratio=1)
 
 
 def test_charts_and_graphs_follow_the_theme(console: Console, stage: Stage) -> None:

@@ -94,6 +94,8 @@ def test_ttls_show_on_the_timeline_and_are_ended_early_and_the_dead_letters_sear
     stage.queue("dead")
     for number in range(3):
         stage.publish("waiting", f"order {number}", headers={"customer": f"c-{number}"})
+    console.open("/timeline")
+    expect(console.main.locator("figcaption")).to_contain_text("TTLs that run out 3")
     console.open("/messages", name="waiting")
     console.follow("Inspect")
     console.confirm("Expire now")
@@ -104,7 +106,7 @@ def test_ttls_show_on_the_timeline_and_are_ended_early_and_the_dead_letters_sear
     wait_until(lambda: stage.ready("dead") == 3)
 
     console.open("/messages", name="dead")
-    console.fill({"Payload, key, id or header": "c-1"})
+    console.fill({"Text in a message": "c-1"})
     console.press("Search")
     expect(console.main.locator("tbody tr")).to_contain_text(["order 1"])
     assert console.buttons() == {"Inspect"} and console.main.locator("tbody tr").count() == 1

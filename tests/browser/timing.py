@@ -16,12 +16,14 @@ PAGES = [
     "/",
     "/timeline",
     "/timeline?window=month",
-    "/timeline/find?id=order-42",
+    "/timeline/find?id=unknown",
+    "/schedule?exchange=tenants&id=order-42",
     "/queues",
     "/queues?sort=messages_ready&reverse=1",
     "/queues?sort=message_stats.publish_details.rate&reverse=1",
     "/queues?filter=0999",
     "/queue?name=tenant.05000",
+    "/queue/delete?name=tenant.05000",
     "/messages?name=tenant.05000",
     "/dead-letters",
     "/topology",
@@ -30,6 +32,7 @@ PAGES = [
     "/exchange?name=tenants",
     "/connections",
     "/channels",
+    "/links",
     "/consumers",
     "/policies",
     "/users",
@@ -52,6 +55,7 @@ def declare() -> None:
             for source, key, queue in routes
         ],
     )
+    api("PUT", "policies", "/", "cap", pattern="^tenant", definition={"max-length": 1_000_000})
     api("PUT", "schedules", "/", "tenants", "order-42", routing_key=QUEUES[0], payload="", delay=86_400_000)
 
 

@@ -75,13 +75,22 @@ function outline(page) {
   return [...buttons, ...banners, ...all("[data-live]", HTMLElement, page).map((block) => block.id)].join();
 }
 
-/** Replaces the live blocks with fresh ones, except where the viewer is at work. */
-async function refresh() {
+/** Takes over all of a fresh page but the notice that it is out of date. @param {Document} fresh @param {Element} stale */
+function become(fresh, stale) {
+  fresh.getElementById(stale.id)?.replaceWith(stale);
+  for (const part of ["main > .heading", "main > .blocks"]) {
+    document.querySelector(part)?.replaceWith(fresh.querySelector(part) ?? "");
+  }
+  showTimes();
+}
+
+/** Replaces the live blocks with fresh ones, except where the viewer is at work. @param {Element} stale */
+async function refresh(stale) {
   const response = await fetch(location.href, { ...BACKGROUND, signal: AbortSignal.timeout(PATIENCE_MS) });
   if (response.redirected) return location.reload();
   if (!response.ok) throw new Error(response.status === 404 ? "this no longer exists" : `the broker answers ${response.status}`);
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
-  if (outline(fresh) !== outline(document)) return location.reload();
+  if (outline(fresh) !== outline(document) && !all("main", HTMLElement).some(isInUse)) return become(fresh, stale);
   for (const block of all("[data-live]", HTMLElement)) {
     const next = fresh.getElementById(block.id);
     if (!next || isInUse(block)) continue;
@@ -103,7 +112,7 @@ function keepLive(pause, stale) {
   const step = async () => {
     try {
       if (!paused && !document.hidden) {
-        await refresh();
+        await refresh(stale);
         [stale.hidden, updated] = [true, new Date()];
       }
     } catch (error) {

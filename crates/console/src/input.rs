@@ -47,7 +47,7 @@ impl Input {
         let is_private = |name: &str| {
             name.contains("password")
                 || name.ends_with("uri")
-                || ["token", "once", "reviewed", "file", "text"].contains(&name)
+                || ["token", "once", "reviewed", "file", "text", "more"].contains(&name)
         };
         self.pairs().filter(move |(name, value)| !value.is_empty() && !is_private(name))
     }

@@ -73,7 +73,7 @@ impl Visit {
         }
         let (kept, value) = (self.kept(&["name", "sort", "reverse"]), self.query.get("filter").to_owned());
         let is_of_clients = matches!(noun, "connection" | "channel" | "consumer");
-        let label = if is_of_clients { "Name, user or virtual host" } else { "Filter by name" };
+        let label = if is_of_clients { "Name, user, vhost" } else { "Filter by name" };
         card.tool(Search { path: self.path, kept, name: "filter", value, label, submit: "Filter" })
     }
 

@@ -165,7 +165,8 @@ impl Row for ConnectionRow {
 
     fn labels(&self) -> Vec<&str> {
         let given = self.client_properties.as_table().get("connection_name").and_then(|name| name.as_text());
-        vec![&self.session.user, &self.session.vhost.name, given.and_then(|it| str::from_utf8(it).ok()).unwrap_or("")]
+        let given = given.and_then(|name| str::from_utf8(name).ok()).or(self.container_id.as_deref());
+        vec![&self.session.user, &self.session.vhost.name, given.unwrap_or_default()]
     }
 }
 

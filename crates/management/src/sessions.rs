@@ -144,6 +144,10 @@ impl Row for ListedLink {
     fn names(&self) -> (&str, &str) {
         (&self.vhost, &self.link.link_name)
     }
+
+    fn labels(&self) -> Vec<&str> {
+        vec![&self.vhost, &self.address]
+    }
 }
 
 impl Copied for ListedLink {

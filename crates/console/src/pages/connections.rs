@@ -1,4 +1,4 @@
-//! Connections, channels and consumers, in every vhost. A user sees their own, and a monitor sees all.
+//! Connections, channels, links and consumers, in every vhost. A user sees their own, and a monitor sees all.
 
 use std::sync::Arc;
 
@@ -26,6 +26,7 @@ pub const SECTION: Section = Section {
         routes
             .page("/connections", connections)
             .page("/channels", channels)
+            .page("/links", all_links)
             .page("/consumers", consumers)
             .page("/connection", show)
             .form("/connection/close", ask_close, close)
@@ -33,7 +34,8 @@ pub const SECTION: Section = Section {
 };
 
 fn list_page(visit: &Visit, title: &str, card: Card) -> Page {
-    let lists = [("Connections", "/connections"), ("Channels", "/channels"), ("Consumers", "/consumers")];
+    let lists =
+        [("Connections", "/connections"), ("Channels", "/channels"), ("Links", "/links"), ("Consumers", "/consumers")];
     let tabs = lists.map(|(label, path)| (label, visit.href(path, &[]), path == visit.path));
     let lead = if visit.who.has(Role::Monitoring) {
         "Of all users, in all virtual hosts"
@@ -67,8 +69,11 @@ fn throughput(bytes_per_second: f64) -> Inline {
 async fn connections(visit: Arc<Visit>) -> Result<Page> {
     let page = connections::list(&visit.api, &visit.who, ConnectionFilter::All, &visit.list_query()?).await?;
     let row = |it: &ConnectionView| {
-        let given_name =
-            it.user_provided_name.as_ref().map(|name| Inline::muted(Inline::name(format::shortened(name, 80))));
+        let given_name = it
+            .user_provided_name
+            .as_ref()
+            .or(it.container_id.as_ref())
+            .map(|name| Inline::muted(Inline::name(format::shortened(name, 80))));
         vec![
             Inline::lines([connection_link(&visit, &it.peer.name, None)].into_iter().chain(given_name)),
             Inline::name(&it.user),
@@ -128,31 +133,29 @@ async fn channel_list(visit: &Visit, filter: ConnectionFilter) -> Result<Card> {
     ))
 }
 
-/// What a connection of AMQP 1.0 has in the place of channels.
+async fn channels(visit: Arc<Visit>) -> Result<Page> {
+    Ok(list_page(&visit, "Channels", channel_list(&visit, ConnectionFilter::All).await?))
+}
+
 async fn link_list(visit: &Visit, filter: ConnectionFilter) -> Result<Card> {
     let page = sessions::links(&visit.api, &visit.who, filter, &visit.list_query()?).await?;
     let row = |it: &ListedLink| {
         vec![
             Inline::name(format::shortened(&it.link.link_name, 80)),
-            it.role.to_owned().into(),
-            if it.address.is_empty() { Inline::muted("In each message") } else { Inline::code(&it.address) },
-            it.snd_settle_mode.to_owned().into(),
-            Inline::count(it.channel_number.into()),
+            connection_link(visit, &it.connection_name, Some(it.channel_number)),
+            Inline::name(&it.vhost),
+            links::flags([(true, it.role), (true, it.snd_settle_mode)]),
+            if it.address.is_empty() { Inline::muted("each message's own") } else { Inline::code(&it.address) },
             Inline::count(it.link.credit.into()),
         ]
     };
-    let columns = columns(&["Link", "Role", "Address", "Settling"], &["Session", "Credit"]);
-    Ok(visit.list(
-        "link",
-        &page,
-        columns,
-        row,
-        Empty::new("No link is attached", "A client attaches one to send or receive."),
-    ))
+    let columns = columns(&["Name", "Session", "Virtual host", "The client is", "Address"], &["Credit"]);
+    let empty = Empty::new("No link is attached", "An AMQP 1.0 client attaches one to send or receive.");
+    Ok(visit.list("link", &page, columns, row, empty))
 }
 
-async fn channels(visit: Arc<Visit>) -> Result<Page> {
-    Ok(list_page(&visit, "Channels", channel_list(&visit, ConnectionFilter::All).await?))
+async fn all_links(visit: Arc<Visit>) -> Result<Page> {
+    Ok(list_page(&visit, "Links", link_list(&visit, ConnectionFilter::All).await?))
 }
 
 fn consumer_columns() -> Vec<Column> {
@@ -206,7 +209,8 @@ async fn show(visit: Arc<Visit>) -> Result<Page> {
     let it = connections::get(&visit.api, &visit.who, visit.name()).await?;
     let facts = Facts::default()
         .with("State", Inline::words([state(it.state), links::flags([(it.ssl, "TLS")])]))
-        .with("Protocol", it.protocol.to_owned())
+        .with("Protocol", if it.container_id.is_some() { "AMQP 1.0" } else { it.protocol })
+        .with_some("Container", it.container_id.as_ref().map(Inline::name))
         .with("User", Inline::name(&it.user))
         .with("Virtual host", Inline::name(&it.vhost))
         .with("Opened", Inline::moment(it.connected_at))
@@ -215,15 +219,15 @@ async fn show(visit: Arc<Visit>) -> Result<Page> {
         .with("To it", format::bytes(it.octets.send_oct));
     let client = Facts::default().with_entries(links::entries(&it.client_properties));
     let own = ConnectionFilter::Named(visit.name().into());
-    let channels =
-        if it.container_id.is_some() { link_list(&visit, own).await } else { channel_list(&visit, own).await }?;
+    let parts =
+        if it.container_id.is_some() { link_list(&visit, own).await? } else { channel_list(&visit, own).await? };
     let may_close = visit.who.has(Role::Administrator) || visit.who.name() == Some(&it.user);
     Ok(Page::new(&it.peer.name, "Connection")
         .action_if(may_close, "Close connection", visit.about("/connection/close", visit.name()), Tone::Bad)
         .live([
             Card::new("Connection", facts).width(Width::Half),
             Card::new("What the client says of itself", client).width(Width::Half),
-            channels,
+            parts,
         ]))
 }
 

@@ -18,14 +18,16 @@ fn tone(event: &HistoryEvent) -> Tone {
 /// For example "cancelled by ann" and the time.
 pub fn headline(event: &HistoryEvent) -> Inline {
     let user = event.user.iter().flat_map(|user| ["by".into(), Inline::name(user)]);
-    Inline::words([Inline::badge(event.event, tone(event))].into_iter().chain(user).chain([Inline::moment(event.at)]))
+    Inline::words(
+        [Inline::badge(event.event, tone(event))].into_iter().chain(user).chain(["·".into(), Inline::moment(event.at)]),
+    )
 }
 
 /// The latest first. `None` if there is none.
 pub async fn card(visit: &Visit, exchange: &str, id: &str) -> Result<Option<Card>> {
     let events = schedules::history(&visit.api, &visit.who, &visit.vhost, exchange, id).await?;
     let step = |event: &HistoryEvent| {
-        let due = ["Until then it was due".into(), Inline::time(event.due, Show::Full)];
+        let due = ["It was due".into(), Inline::time(event.due, Show::Full)];
         let lost = (event.event == "undeliverable")
             .then(|| Inline::link("It reached no queue: see the dead letters", visit.href("/dead-letters", &[])));
         (tone(event), headline(event), Inline::words(due.into_iter().chain(lost)))

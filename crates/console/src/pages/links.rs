@@ -33,6 +33,11 @@ pub fn some_of<'n>(names: impl ExactSizeIterator<Item = &'n str>, link: impl Fn(
     names.take(MOST_SHOWN).map(link).chain(more).collect()
 }
 
+/// Like [`some_of`], within a sentence.
+pub fn some_in_a_row<'n>(names: impl ExactSizeIterator<Item = &'n str>, link: impl Fn(&str) -> Inline) -> Inline {
+    Inline::words(some_of(names, link).into_iter().flat_map(|part| ["·".into(), part]).skip(1))
+}
+
 /// A badge for each flag that is set.
 pub fn flags<const N: usize>(flags: [(bool, &str); N]) -> Inline {
     Inline::words(flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, text)| Inline::badge(text, Tone::Neutral)))

@@ -43,7 +43,7 @@ impl Stock {
 }
 
 fn warning(start: &str, names: BTreeSet<&str>, link: impl Fn(&str) -> Inline, end: &str) -> Option<Inline> {
-    let words = [start.into()].into_iter().chain(links::some_of(names.iter().copied(), link)).chain([end.into()]);
+    let words = [start.into(), links::some_in_a_row(names.iter().copied(), link), end.into()];
     (!names.is_empty()).then(|| Inline::words(words))
 }
 

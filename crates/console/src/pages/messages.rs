@@ -95,14 +95,7 @@ async fn browse(visit: Arc<Visit>) -> Result<Page> {
     // "All" would mean more than the search shows.
     let (is_whole, all) = (search.is_none(), |path| visit.href(path, &[("name", name), ("all", "1")]));
     let (kept, value) = (visit.kept(&["name"]), search.unwrap_or_default().to_owned());
-    let field = Search {
-        path: "/messages",
-        kept,
-        name: "search",
-        value,
-        label: "Payload, key, id or header",
-        submit: "Search",
-    };
+    let field = Search { path: "/messages", kept, name: "search", value, label: "Text in a message", submit: "Search" };
     let note = if is_whole { "In the order of delivery" } else { "Only those that match, in the order of delivery" };
     Ok(Page::new(name, lead)
         .action_if(is_whole && may_replay, "Replay all", all("/messages/replay"), Tone::Accent)

@@ -73,7 +73,7 @@ fn alarms(visit: &Visit, overview: &Overview) -> Vec<Html> {
     if overview.object_totals.queues == 0 && overview.messages_delayed == 0 && visit.rights.allow_some(Right::Configure)
     {
         let declare = Inline::link("declare a queue", visit.href("/queues/new", &[]));
-        let advice = "There are no queues yet. Connect any AMQP 0-9-1 client, or";
+        let advice = "There are no queues yet. Connect any AMQP client, or";
         alarms.push(notice(Tone::Accent, Inline::words([advice.into(), declare, "to try things out here.".into()])));
     }
     alarms

@@ -90,7 +90,10 @@ async fn ask_edit(visit: Arc<Visit>) -> Result<Form> {
     fields.extend(timing_fields(Some(&schedule)));
     let message = NewMessage { payload, payload_encoding, properties, ..NewMessage::default() };
     fields.extend(publishing::content_fields(message));
-    Ok(Form::new("Edit a schedule", "Save schedule", fields).lead(due_now(&schedule)).back(back(&visit, &schedule)))
+    let text = "Saving stores the message as it is shown here: in AMQP 0-9-1, with the types of JSON and without a BCC \
+                header. To change only its time, move it.";
+    let form = Form::new("Edit a schedule", "Save schedule", fields).with_all([notice(Tone::Neutral, text)]);
+    Ok(form.lead(due_now(&schedule)).back(back(&visit, &schedule)))
 }
 
 async fn edit(visit: Arc<Visit>) -> Result<Done> {

@@ -103,7 +103,7 @@ async fn destinations(visit: &Visit, exchange: &str, key: &str) -> Result<Option
     let routes = routing::routes(&visit.api, &visit.who, &visit.vhost, vec![(exchange.into(), key.into())]).await?;
     Ok(routes.into_iter().next().flatten().map(|queues| match queues.is_empty() {
         true => Inline::badge("no queue", Tone::Warn),
-        false => Inline::words(links::some_of(queues.iter().map(String::as_str), |name| visit.queue_link(name))),
+        false => links::some_in_a_row(queues.iter().map(String::as_str), |name| visit.queue_link(name)),
     }))
 }
 

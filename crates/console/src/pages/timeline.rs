@@ -102,7 +102,8 @@ async fn chart(visit: &Visit, left_out: u64) -> Result<Html> {
             timeline => timeline?,
         };
     let name = if left_out > 0 { "Counted here" } else { "Due in this time" };
-    let series = [(name, "message", &*timeline.counts)];
+    let ttls = if timeline.expiries_estimated { "TTLs that run out, about" } else { "TTLs that run out" };
+    let series = [(name, "message", &*timeline.counts), (ttls, "TTL", &timeline.expiries)];
     let chart = Chart::bars(timeline.from..timeline.from + step * bars, &series, |bar| {
         visit.here(&[("from", &bar.start.to_string()), ("to", &(bar.end - 1).to_string()), ("cursor", "")])
     });

@@ -61,8 +61,7 @@ async fn list(visit: Arc<Visit>) -> Result<Page> {
 
 async fn show(visit: Arc<Visit>) -> Result<Page> {
     let user = users::get(&visit.api, &visit.who, visit.name()).await?;
-    let limits =
-        Card::new("Limits", Facts::default().with("At most", limits::summary(Limit::OF_USER, Some(&user.limits))));
+    let limits = Card::new("Limits", Facts::default().with("Now", limits::summary(Limit::OF_USER, Some(&user.limits))));
     Ok(Page::new(&user.name, Inline::words(["User".into(), tags(&user)]))
         .action("Change password or tags", visit.about("/user/edit", &user.name), Tone::Neutral)
         .action("Delete", visit.about("/user/delete", &user.name), Tone::Bad)
