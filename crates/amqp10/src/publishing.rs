@@ -34,11 +34,8 @@ impl Scratch {
         let (parsed, (exchange, routing_key)) = (sections.stored(&mut self.headers, &mut self.digits), to.route());
         self.properties.clear();
         parsed.write(&mut self.properties);
-        // A message that reaches nothing is released, which is what `mandatory` asks for.
-        (
-            Publication { exchange, routing_key, properties: &self.properties, body: sections.body, mandatory: true },
-            parsed,
-        )
+        let (properties, body) = (&self.properties, sections.body);
+        (Publication { exchange, routing_key, properties, body, mandatory: false }, parsed)
     }
 }
 
@@ -221,6 +218,7 @@ fn publish(
         fail!(Link, "invalid-field", "the annotation x-cc must be a list of strings");
     }
     let (publication, properties) = scratch.publication(sections, address);
+    // An unsettled message that reaches nothing is released, which is what `mandatory` asks for.
     let (publication, routed) =
         (Publication { mandatory: !is_settled, ..publication }, context.core.statistics().routed);
     let outcome = match publishing::publish_parsed(context.core, caller, publication, properties) {

@@ -193,7 +193,7 @@ impl<'a> Line<'a> {
             json::push_field(headers, name, &value)?;
         }
         let body = self.payload_encoding.unwrap_or_default().decode(self.payload)?;
-        if given.envelope.is_some_and(|envelope| !duemq_sections::is_sound(envelope, &body)) {
+        if !duemq_sections::is_sound(&given, &body) {
             invalid!("'raw_properties' and 'payload' do not make an AMQP 1.0 message");
         }
         let terms = Terms { number, mandatory: self.mandatory.unwrap_or(mandatory), handle, progress };

@@ -175,9 +175,11 @@ pub(crate) fn write_body(out: &mut Vec<u8>, framing: u8, body: &[u8]) {
     }
 }
 
-/// Whether a publish could have stored this envelope with this body. It is for those that come from a file.
-pub fn is_sound(envelope: Envelope, body: &[u8]) -> bool {
-    let has_head = Sections::split_head(envelope.head).is_ok_and(|(_, rest)| rest.is_empty());
-    has_head
-        && if envelope.framing == WHOLE_SECTIONS { check_body(body).is_ok() } else { envelope.framing | 0x10 == 0xb0 }
+/// Whether a publish could have stored these properties with this body. It is for those that come from a file.
+pub fn is_sound(stored: &Properties, body: &[u8]) -> bool {
+    let Some(Envelope { framing, head }) = stored.envelope else { return true };
+    // Consumers trust the user in the envelope, and the broker checks the one beside it.
+    let is_same_user = |sections: Sections| sections.properties.user_id.map(|Binary(user)| user) == stored.user_id;
+    let has_head = Sections::split_head(head).is_ok_and(|(sections, rest)| rest.is_empty() && is_same_user(sections));
+    has_head && if framing == WHOLE_SECTIONS { check_body(body).is_ok() } else { matches!(framing, 0xa0 | 0xb0) }
 }

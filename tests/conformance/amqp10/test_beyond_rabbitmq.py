@@ -1,5 +1,7 @@
 """What DueMQ does with messages of AMQP 1.0 that RabbitMQ does not, and what it refuses."""
 
+import base64
+import re
 import time
 import uuid
 
@@ -144,6 +146,17 @@ def test_schedule_is_exported_and_imported_unchanged(mq, api, amqp):
     assert (got.bare, got.annotations["x-opt-trace"]) == (BARE, ID)
 
 
+def test_import_refuses_an_envelope_that_names_another_user_than_was_checked(mq, api, amqp):
+    ex, me = mq.exchange("fanout"), amqp.conn.user.encode()
+    mq.bound(ex)
+    amqp.sender(exchange_at(ex)).send("m", {"x-schedule-id": "a", "x-opt-delivery-delay": HOUR}, user_id=me)
+    line = api.request("GET", ("schedule-lines", "/", ex)).json()
+    assert api.status("POST", ("schedule-lines", "/", ex), line) == 200
+    before, _, after = base64.b64decode(line["raw_properties"]).rpartition(me)
+    line["raw_properties"] = base64.b64encode(before + b"x" * len(me) + after).decode()
+    assert api.status("POST", ("schedule-lines", "/", ex), line) == 400
+
+
 def test_shovel_within_the_broker_moves_a_message_unchanged(mq, api, amqp):
     source, target = mq.queue(), mq.queue()
     amqp.send(source, BARE)
@@ -160,3 +173,40 @@ def test_links_and_their_consumers_are_listed(mq, api, amqp):
     has(links["sender"], link_name=f"to {q}", snd_settle_mode="settled", vhost="/")
     has(links["receiver"], link_name=f"from {q}", snd_settle_mode="unsettled")
     assert [it["consumer_tag"] for it in api.get("consumers") if it["queue"]["name"] == q] == [f"from {q}"]
+
+
+def test_sessions_count_against_a_users_channels_and_connections_against_a_vhosts(api, amqp):
+    vhost, login = api.vhost(), api.new_user()
+    api.grant(vhost, login[0])
+    api.ok("PUT", ("user-limits", login[0], "max-channels"), {"value": 1})
+    api.ok("PUT", ("vhost-limits", vhost, "max-connections"), {"value": 1})
+    peer = amqp.connect(login=login, hostname=f"vhost:{vhost}")
+    with refused("connection", "amqp:resource-limit-exceeded"):
+        amqp.dial(hostname=f"vhost:{vhost}").wait_closed()
+    peer.finish(peer.session())
+    peer.session()
+    with refused("connection", "amqp:resource-limit-exceeded"):
+        peer.session()
+
+
+def test_metrics_tell_the_protocols_apart(mq, api, amqp):
+    def accepted():
+        text = api.session.get(f"{api.base}/metrics", auth=api.auth).text
+        return int(re.search(r'^rabbitmq_global_messages_confirmed_total{protocol="amqp10"} (\d+)$', text, re.M)[1])
+
+    before = accepted()
+    amqp.send(mq.queue(), "a", "b")
+    assert accepted() >= before + 2
+
+
+def test_drain_of_a_paused_queue_ends_at_once_and_a_detach_frees_what_waits_for_the_window(mq, api, amqp):
+    q, peer = mq.queue(), amqp.connect(max_frame=1024)
+    amqp.send(q, *(letter * 5000 for letter in "abc"))
+    api.ok("PUT", ("queues", "/", q, "pause"))
+    assert amqp.consume(q, credit=0).drain(5) == []
+    api.ok("PUT", ("queues", "/", q, "resume"))
+    stalled = peer.consume(q, session=peer.session(window=2))
+    peer.receivers.remove(stalled)
+    amqp.until(lambda: mq.count(q) == 0, "the broker to take all three")
+    stalled.close()
+    assert [m.text[0] for m in amqp.consume(q).exactly(3)] == list("abc")

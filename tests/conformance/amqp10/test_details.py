@@ -188,3 +188,10 @@ def test_bad_frame_hurts_only_its_connection(mq, amqp, garbage):
     peer.sock.sendall(garbage)
     amqp.until(lambda: peer.conn.state & Endpoint.REMOTE_CLOSED or peer.transport.capacity() < 0, "the end")
     assert amqp.consume(q).take().text == "m"
+
+
+def test_queue_past_the_vhosts_limit_is_forbidden(api, amqp):
+    vhost = api.vhost()
+    api.ok("PUT", ("vhost-limits", vhost, "max-queues"), {"value": 1})
+    peer = amqp.connect(hostname=f"vhost:{vhost}")
+    assert [peer.manage("PUT", queue_at(name), {})[0] for name in "aab"] == [201, 200, 403]
