@@ -31,6 +31,7 @@ def private_key(algorithm: str, name: str = "") -> Any:
 class Provider:
     def __init__(self, authority: Authority) -> None:
         self.keys: dict[str, str] = {"first": "RS256"}  # the algorithm of each that is published
+        private_key("RS256", "first")  # or the test and a fetch may each make one, at the same time
         self.fetches: list[float] = []
         self.fault: tuple[int, bytes] | None = None  # what it answers instead
         self.answering = threading.Event()
