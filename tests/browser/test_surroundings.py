@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import pika
 import pytest
 from playwright.sync_api import expect
 
@@ -36,12 +35,9 @@ def test_the_overview_shows_an_outages_late_timers_and_that_the_broker_hangs(sta
     broker = start()
     console, stage = visit(broker)
     stage.queue("q")
-    due = time.time() + 2
-    timer = pika.BasicProperties(headers={"x-opt-delivery-time": int(due * 1000)})
-    with stage.connect() as connection:
-        connection.channel().basic_publish("", "q", b"", timer)
-    broker.stop()
-    wait_until(lambda: time.time() > due + 1)
+    stage.schedule("late", "q", delay=4000)
+    broker.kill()
+    time.sleep(4)
     broker.start()
     console, _ = visit(broker)
     expect(console.main.locator(".tiles > div", has_text="Timer lateness")).to_contain_text("worst p99")
