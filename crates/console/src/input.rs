@@ -20,7 +20,7 @@ impl Problem {
 }
 
 fn parse_span(text: &str) -> Result<u64, String> {
-    let advice = "Give a number without commas and a unit, such as 500ms, 1.5s, 15m, 2h or 7d.";
+    let advice = "Give a number without commas and a unit, such as 500ms, 30s, 15m, 1.5h or 7d.";
     duemq_calendar::parse_milliseconds(text).ok_or_else(|| format!("“{text}” is not a length of time. {advice}"))
 }
 
