@@ -41,6 +41,7 @@ mod run_file;
 mod runs;
 mod salvage;
 mod scan;
+mod scattered;
 mod sizes;
 mod store;
 pub mod varint;

@@ -1,18 +1,20 @@
 //! The entries of a lane that are not in a run file yet.
 
-use std::collections::btree_map::Entry::{Occupied, Vacant};
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasherDefault, Hasher};
+use std::hint::black_box;
 use std::sync::Arc;
 
 use slab::Slab;
 
 use crate::entry::{Entry, Key};
+use crate::scattered::Scattered;
 
 /// Memory that an entry takes beside its value, with the slack of its container.
 pub(crate) const ENTRY_OVERHEAD: usize = 104;
 /// A hash table may be less than half full.
 pub(crate) const HASHED_OVERHEAD: usize = 176;
+const CACHE_LINE: usize = 64;
 
 /// For keys that are hashes already.
 #[derive(Default)]
@@ -34,12 +36,12 @@ impl Hasher for Unmixed {
     }
 }
 
-/// Entries that come in key order, as all of a queue's and most timers do, skip the cost of the tree.
+/// Entries that come in key order, as all of a queue's and most timers do, skip the cost of sorting.
 #[derive(Default)]
 pub(crate) struct Memtable {
     ordered: VecDeque<Entry>,
-    /// Places in `slots`. The entries are apart, so that the tree is small enough to stay in the processor's cache.
-    scattered: BTreeMap<Key, u32>,
+    /// Places in `slots`. The entries are apart, so that the keys are few enough bytes to stay in the processor's cache.
+    scattered: Scattered,
     slots: Slab<Entry>,
     /// All entries of a lane with hashed keys. They are sorted only to be written, on the checkpoint's thread.
     hashed: HashMap<Key, Entry, BuildHasherDefault<Unmixed>>,
@@ -49,12 +51,12 @@ pub(crate) struct Memtable {
 impl Memtable {
     #[inline]
     pub fn len(&self) -> usize {
-        self.ordered.len() + self.scattered.len() + self.hashed.len()
+        self.ordered.len() + self.slots.len() + self.hashed.len()
     }
 
     pub fn memory(&self) -> usize {
         self.value_bytes
-            + (self.ordered.len() + self.scattered.len()) * ENTRY_OVERHEAD
+            + (self.ordered.len() + self.slots.len()) * ENTRY_OVERHEAD
             + self.hashed.len() * HASHED_OVERHEAD
     }
 
@@ -78,13 +80,10 @@ impl Memtable {
     /// Removes the entry with a unique key if it is here, and otherwise leaves a tombstone.
     pub fn remove_or_hide(&mut self, key: Key) {
         let at = self.position(key);
-        let removed = match self.scattered.entry(key) {
-            Occupied(slot) => Some(self.slots.remove(slot.remove() as usize)),
-            Vacant(_) if self.ordered.get(at).is_some_and(|entry| entry.key == key) => self.ordered.remove(at),
-            Vacant(slot) => {
-                slot.insert(self.slots.insert(Entry::tombstone(key)) as u32);
-                None
-            }
+        let removed = match self.scattered.remove(key) {
+            Some(slot) => Some(self.slots.remove(slot as usize)),
+            None if self.ordered.get(at).is_some_and(|entry| entry.key == key) => self.ordered.remove(at),
+            None => return self.put(Entry::tombstone(key)),
         };
         self.value_bytes -= removed.map_or(0, |entry| entry.value.len());
     }
@@ -107,14 +106,14 @@ impl Memtable {
         while let Some(entry) = self.ordered.pop_front_if(|entry| entry.key < floor) {
             self.value_bytes -= entry.value.len();
         }
-        while let Some(first) = self.scattered.first_entry().filter(|first| *first.key() < floor) {
-            self.value_bytes -= self.slots.remove(first.remove() as usize).value.len();
+        while let Some(slot) = self.scattered.pop_below(floor) {
+            self.value_bytes -= self.slots.remove(slot as usize).value.len();
         }
     }
 
     #[inline]
-    fn at(&self, slot: &u32) -> &Entry {
-        &self.slots[*slot as usize]
+    fn at(&self, slot: u32) -> &Entry {
+        &self.slots[slot as usize]
     }
 
     /// The index of the first ordered entry at or after `key`.
@@ -132,19 +131,13 @@ impl Memtable {
     #[inline]
     pub fn get(&self, key: Key) -> Option<&Entry> {
         let ordered = self.ordered.get(self.position(key)).filter(|entry| entry.key == key);
-        ordered.or_else(|| self.scattered.get(&key).map(|slot| self.at(slot))).or_else(|| self.hashed.get(&key))
+        ordered.or_else(|| self.scattered.get(key).map(|slot| self.at(slot))).or_else(|| self.hashed.get(&key))
     }
 
     /// The first entry at or after `from`. It is not for hashed keys.
     #[inline]
     pub fn seek(&self, from: Key) -> Option<&Entry> {
-        let ordered = self.ordered.get(self.position(from));
-        let scattered = match self.scattered.first_key_value() {
-            None => return ordered,
-            Some((key, first)) if *key >= from => Some(first),
-            Some(_) => self.scattered.range(from..).next().map(|(_, slot)| slot),
-        };
-        earlier(ordered, scattered.map(|slot| self.at(slot)))
+        earlier(self.ordered.get(self.position(from)), self.scattered.seek(from).map(|slot| self.at(slot)))
     }
 
     /// One with the same entries in which [`Self::seek`] works.
@@ -155,9 +148,16 @@ impl Memtable {
         }
     }
 
+    /// Has the processor fetch these values side by side. One by one, each would cost the full wait for memory.
+    fn warm(&self, bucket: &[(Key, u32)]) {
+        let lines = bucket.iter().flat_map(|(_, slot)| self.at(*slot).value.iter().step_by(CACHE_LINE).take(8));
+        black_box(lines.fold(0, |sum, byte| sum ^ byte));
+    }
+
     pub fn iter_from(&self, from: Key) -> impl Iterator<Item = &Entry> {
         let mut ordered = self.ordered.range(self.position(from)..).peekable();
-        let mut scattered = self.scattered.range(from..).map(|(_, slot)| self.at(slot)).peekable();
+        let buckets = self.scattered.sorted_from(from).inspect(|bucket| self.warm(bucket));
+        let mut scattered = buckets.flatten().map(|(_, slot)| self.at(slot)).peekable();
         let mut hashed: Vec<_> =
             self.hashed.iter().map(|(key, entry)| (*key, entry)).filter(|(key, _)| *key >= from).collect();
         hashed.sort_unstable_by_key(|(key, _)| *key);
