@@ -250,7 +250,7 @@ impl RaftStateMachine<Types> for Machine {
     async fn install_snapshot(&mut self, meta: &SnapshotMeta, image: Image) -> io::Result<()> {
         let mut progress = self.progress.lock().await;
         let data_dir = self.data_dir.clone();
-        self.replica.reload(move || snapshot::install(&data_dir, image)).await.map_err(io::Error::other)?;
+        self.replica.reload(move || snapshot::install(&*data_dir, image)).await.map_err(io::Error::other)?;
         *progress = Progress { applied: snapshot_meta_of(&self.checkpoint())?, leading_as: None };
         match progress.applied == *meta {
             true => Ok(()),

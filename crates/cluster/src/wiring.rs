@@ -62,8 +62,8 @@ impl Wiring {
         ensure!(settings.peers.0.contains_key(&node), "--peers does not list this node; add {node}=HOST:PORT to it");
         let folder = Arc::new(DiskFolder::lock(&settings.data_dir.join(identity::FOLDER))?);
         let identity = Identity::open(&*folder, node)?;
-        snapshot::finish_install(&settings.data_dir)?;
-        snapshot::tidy(&settings.data_dir)?;
+        snapshot::finish_install(&*settings.data_dir)?;
+        snapshot::tidy(&*settings.data_dir)?;
         let (replica, is_member) = (Replica::start(data, config, logins)?, identity.cluster.is_some());
         let (stalls, mark) = (Arc::new(Stalls::new(settings.stall_limit())), Arc::<CommitMark>::default());
         let log = Log::open(folder.clone(), identity.salt, replica.clone(), stalls.clone())?;

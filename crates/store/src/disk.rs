@@ -15,6 +15,7 @@ use rustix::io::ReadWriteFlags;
 use crate::error::{During, Result, StoreError};
 use crate::folder::{File, Folder};
 use crate::paced::Paced;
+use crate::tree::Tree;
 
 const LOCK_NAME: &str = "lock";
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
@@ -116,15 +117,15 @@ impl Folder for DiskFolder {
     }
 
     fn list(&self) -> io::Result<Vec<String>> {
-        fs::read_dir(&self.path)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+        self.path.list_folder("")
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        fs::remove_file(self.path.join(name))
+        self.path.remove_file(name)
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        fs::rename(self.path.join(from), self.path.join(to))
+        self.path.move_to(from, to)
     }
 
     fn sync(&self) -> io::Result<()> {

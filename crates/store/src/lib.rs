@@ -44,6 +44,7 @@ mod scan;
 mod scattered;
 mod sizes;
 mod store;
+mod tree;
 pub mod varint;
 mod window;
 
@@ -67,6 +68,7 @@ pub use salvage::{Damage, LogPiece, Salvage};
 pub use scan::{Census, Scan};
 pub use sizes::Sizes;
 pub use store::{Pressure, Store};
+pub use tree::Tree;
 
 /// The version of what this build writes: manifest, batches, runs and the records inside them. It reads every
 /// earlier one.

@@ -2,6 +2,8 @@
 //! of that node's own.
 
 mod install;
+#[cfg(test)]
+mod tests;
 mod transfer;
 
 use std::sync::Arc;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use duemq_store::{Backup, DiskFolder, File, Folder};
+use duemq_store::{Backup, File, Folder};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, mpsc};
 use tokio::time::timeout;
@@ -22,7 +22,7 @@ const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// One thing that [`Backup::write_to`] did.
 #[derive(Serialize, Deserialize)]
-enum FileOperation {
+pub(super) enum FileOperation {
     Create(String),
     /// To the file that was created last.
     Write(u64, Bytes),
@@ -129,28 +129,28 @@ impl SnapshotReceiver {
         };
         let received = receive.await;
         let data_dir = self.data_dir.clone();
-        tokio::task::spawn_blocking(move || tidy(&data_dir)).await??;
+        tokio::task::spawn_blocking(move || tidy(&*data_dir)).await??;
         received.inspect_err(|error| tracing::warn!("a snapshot did not arrive: {error}"))
     }
 }
 
 /// The image stays until it is installed or [`tidy`] is called.
 async fn receive_files(link: &mut Link, data_dir: &Path) -> io::Result<Image> {
-    let folder = Arc::new(empty_landing(data_dir)?);
+    let folder = empty_landing(data_dir)?;
     let mut file: Option<Arc<dyn File>> = None;
     loop {
         let operation: FileOperation = timeout(TIMEOUT, link.receive()).await??;
         let (is_last, folder) = (matches!(operation, FileOperation::End), folder.clone());
-        file = tokio::task::spawn_blocking(move || carry_out(operation, &folder, file)).await??;
+        file = tokio::task::spawn_blocking(move || carry_out(operation, &*folder, file)).await??;
         if is_last {
             return Ok(Image::Arrived);
         }
     }
 }
 
-fn carry_out(
+pub(super) fn carry_out(
     operation: FileOperation,
-    folder: &DiskFolder,
+    folder: &dyn Folder,
     file: Option<Arc<dyn File>>,
 ) -> io::Result<Option<Arc<dyn File>>> {
     let checked = |name: String| match duemq_store::owns(&name) {

@@ -1,78 +1,46 @@
 //! Nodes die, stall and are cut off under checked traffic.
 
-use std::time::{Duration, Instant};
-
-use rustix::process::Signal;
+use std::time::Instant;
 
 use crate::eventually;
+use crate::faults::{DEFECTS, FAULTS, Fault, strike};
 use crate::nodes::{AMQP, Nodes, THREE};
-use crate::relay::Cut;
+use crate::tampering::{self, Defect, Tampering};
 use crate::traffic::{Traffic, connect};
-
-#[derive(Clone, Copy, Debug)]
-pub enum Fault {
-    Kill,
-    Pause,
-    Isolate,
-    /// It receives, but nothing that it sends arrives.
-    Mute,
-    Deafen,
-    /// It can be called, but cannot call.
-    BlockCalls,
-    Terminate,
-    /// It comes back empty.
-    LoseFolder,
-    /// It comes back on a copy of its folder that lacks what it stored last.
-    RollBack,
-}
-
-/// Those that leave its folder alone.
-pub const FAULTS: [Fault; 7] =
-    [Fault::Kill, Fault::Pause, Fault::Isolate, Fault::Mute, Fault::Deafen, Fault::BlockCalls, Fault::Terminate];
-
-/// Returns once the others have served without the victim, and it is back. Gives the time without confirms.
-pub async fn strike(nodes: &mut Nodes, traffic: &Traffic, victim: u8, fault: Fault) -> Duration {
-    if let Fault::RollBack = fault {
-        nodes.copy_folder(victim);
-        traffic.flows().await;
-        nodes.dispensable(victim).await;
-    }
-    let start = Instant::now();
-    match fault {
-        Fault::Kill | Fault::LoseFolder | Fault::RollBack => nodes.kill(victim).await,
-        Fault::Terminate => nodes.terminate(victim).await,
-        Fault::Pause => nodes.signal(victim, Signal::STOP),
-        Fault::Isolate => nodes.cut(victim, |it, other| [Cut::Bytes(it, other), Cut::Bytes(other, it)]),
-        Fault::Mute => nodes.cut(victim, |it, other| [Cut::Bytes(it, other)]),
-        Fault::Deafen => nodes.cut(victim, |it, other| [Cut::Bytes(other, it)]),
-        Fault::BlockCalls => nodes.cut(victim, |it, other| [Cut::Calls(it, other)]),
-    }
-    nodes.successor_of(victim).await;
-    traffic.flows().await;
-    let outage = start.elapsed();
-    match fault {
-        Fault::Kill | Fault::Terminate => nodes.start(victim),
-        Fault::LoseFolder => {
-            std::fs::remove_dir_all(nodes.folder(victim)).unwrap();
-            nodes.start(victim);
-        }
-        Fault::RollBack => nodes.start_on_copy(victim),
-        Fault::Pause => nodes.signal(victim, Signal::CONT),
-        _ => nodes.heal(),
-    }
-    outage
-}
 
 #[tokio::test(flavor = "multi_thread")]
 async fn promises_hold_through_every_fault_of_the_leader() {
+    strike_the_leader(&FAULTS).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_leader_with_a_stalled_or_full_disk_or_a_stuck_broker_is_replaced() {
+    if tampering::is_possible() {
+        strike_the_leader(&DEFECTS).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_leader_with_a_slow_disk_stays() {
+    if !tampering::is_possible() {
+        return;
+    }
+    let nodes = Nodes::three().await;
+    let (traffic, leader) = (Traffic::start(&nodes, &THREE).await, nodes.settled(&THREE).await);
+    let (term, _slow) = (nodes.term(leader).await, Tampering::start(nodes.process(leader), Defect::SlowDisk).await);
+    tokio::time::sleep(std::time::Duration::from_millis(6 * nodes.election_timeout_ms)).await;
+    traffic.check().await;
+    assert_eq!(nodes.term(leader).await, term);
+}
+
+async fn strike_the_leader(faults: &[Fault]) {
     let mut nodes = Nodes::three().await;
     let traffic = Traffic::start(&nodes, &THREE).await;
-    for fault in FAULTS {
+    for fault in faults {
         let leader = nodes.settled(&THREE).await;
         traffic.flows().await;
-        strike(&mut nodes, &traffic, leader, fault).await;
+        strike(&mut nodes, &traffic, leader, *fault).await;
     }
-    nodes.settled(&THREE).await;
     traffic.check().await;
 }
 

@@ -1,10 +1,12 @@
-//! Tests of clusters of real processes. `nodes`, `queue`, `relay` and `traffic` are the harness, and every other module
+//! Tests of clusters of real processes. The first group of modules is the harness, and every other module
 //! is a scenario. Each node has a loopback address of its own, which needs Linux.
 #![cfg(target_os = "linux")]
 
+mod faults;
 mod nodes;
 mod queue;
 mod relay;
+mod tampering;
 mod traffic;
 
 mod failover;

@@ -1,17 +1,17 @@
 //! Faults drawn from a seed, one after the other, under checked traffic.
 //!
 //! `FAULTS` says how many, and `SEED` which. With the path of libfaketime in `FAKETIME_LIBRARY`, the system clock of
-//! one node is 5 s ahead and that of another 3 s behind. With `OUTAGE_LIMIT_MS`, confirms must be back within that
-//! time after each fault, and the nodes have the default election timeout. That time includes the 5 s for which a client
-//! waits on a paused node before it tries the next.
+//! one node is 5 s ahead and that of another 3 s behind. With `OUTAGE_LIMIT_MS`, both sound nodes must confirm
+//! within that time after each fault, and the nodes have the default election timeout.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use tokio::time::sleep;
 
-use crate::failover::{FAULTS, Fault, strike};
+use crate::faults::{DEFECTS, FAULTS, Fault, strike};
 use crate::nodes::{Nodes, THREE};
+use crate::tampering;
 use crate::traffic::Traffic;
 
 fn setting(name: &str) -> Option<u64> {
@@ -35,6 +35,9 @@ async fn promises_hold_and_service_returns_through_random_faults() {
     std::env::var("FAKETIME_LIBRARY").into_iter().for_each(|library| skew_clocks(&mut nodes, &library));
     let mut nodes = nodes.with_three().await;
     let traffic = Traffic::start(&nodes, &THREE).await;
+    let mut faults = [&FAULTS[..], &[Fault::LoseFolder, Fault::RollBack, Fault::Remove, Fault::HandOver]].concat();
+    faults.extend(DEFECTS.into_iter().filter(|_| tampering::is_possible()));
+    let mut longest = Duration::ZERO;
     for round in 0..setting("FAULTS").unwrap_or(3) {
         let draw = |what: &str, below: usize| {
             let mut hasher = DefaultHasher::new();
@@ -46,7 +49,6 @@ async fn promises_hold_and_service_returns_through_random_faults() {
         let victim = nodes.roles().await[place];
         nodes.dispensable(victim).await;
         sleep(Duration::from_millis(draw("pause", 500) as u64)).await;
-        let faults = [&FAULTS[..], &[Fault::LoseFolder, Fault::RollBack]].concat();
         let fault = faults[draw("fault", faults.len())];
         print!(
             "seed {seed}, round {round}: {fault:?} of {} {victim}: ",
@@ -54,8 +56,8 @@ async fn promises_hold_and_service_returns_through_random_faults() {
         );
         let outage = strike(&mut nodes, &traffic, victim, fault).await;
         println!("{outage:?}");
-        assert!(limit.is_none_or(|limit| outage < limit));
+        longest = longest.max(outage);
     }
-    nodes.settled(&THREE).await;
     traffic.check().await;
+    assert!(limit.is_none_or(|limit| longest < limit), "the longest outage took {longest:?}");
 }

@@ -148,6 +148,10 @@ impl Nodes {
         kill_process(Pid::from_child(child), signal).unwrap();
     }
 
+    pub fn process(&self, machine: u8) -> u32 {
+        self.running[&machine].id()
+    }
+
     /// Copies the folder of a running node at one instant, as a snapshot of its volume would.
     pub fn copy_folder(&mut self, machine: u8) {
         let _ = fs::remove_dir_all(self.file("copy", machine));
@@ -256,6 +260,10 @@ impl Nodes {
 
     pub async fn leader_seen_by(&self, machine: u8) -> Option<u8> {
         Some(self.status(machine).await?["leader"].as_u64()? as u8)
+    }
+
+    pub async fn term(&self, machine: u8) -> u64 {
+        eventually("the node tells its term", async || self.status(machine).await?["term"].as_u64()).await
     }
 
     /// Waits until the next node follows another leader than this one, and gives that.

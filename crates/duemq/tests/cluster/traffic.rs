@@ -1,4 +1,4 @@
-//! Clients that publish, cancel and consume through any node, and a ledger that holds the cluster to its promises.
+//! Clients that publish, cancel, commit and consume through any node, and a ledger that holds the cluster to its promises.
 //!
 //! Every message reaches two queues. `work` is consumed all along. `audit` is read only at the end, so a message
 //! that was queued twice cannot pass for a redelivery.
@@ -40,6 +40,8 @@ struct Sent {
     first_arrivals: u32,
     audited: u32,
     was_early: bool,
+    /// The first message of its transaction, or else itself.
+    with: usize,
 }
 
 type Ledger = Arc<Mutex<Vec<Sent>>>;
@@ -77,6 +79,7 @@ async fn declare(address: SocketAddr) -> anyhow::Result<()> {
     channel.exchange_declare("both".into(), ExchangeKind::Fanout, durable, table([])).await?;
     let forward = table([("x-dead-letter-exchange", AMQPValue::LongString("both".into()))]);
     channel.queue_declare("wait".into(), QueueDeclareOptions::durable(), forward).await?;
+    channel.queue_declare("probes".into(), QueueDeclareOptions::durable(), table([])).await?;
     for queue in ["work", "audit"] {
         channel.queue_declare(queue.into(), QueueDeclareOptions::durable(), table([])).await?;
         channel.queue_bind(queue.into(), "both".into(), "".into(), Default::default(), table([])).await?;
@@ -91,8 +94,9 @@ async fn publish(channel: &Channel, ledger: &Ledger, kind: u64) -> anyhow::Resul
         let mut ledger = ledger.lock().unwrap();
         let wait = if kind == 0 { 0 } else { ledger.len() as u64 * 7919 % LONGEST_WAIT_MS };
         let (due, fate) = (at + Duration::from_millis(wait), Fate::Unknown);
-        ledger.push(Sent { at, due, fate, arrivals: 0, first_arrivals: 0, audited: 0, was_early: false });
-        (ledger.len() - 1, wait)
+        let id = ledger.len();
+        ledger.push(Sent { at, due, fate, arrivals: 0, first_arrivals: 0, audited: 0, was_early: false, with: id });
+        (id, wait)
     };
     let plain = BasicProperties::default();
     let (exchange, properties) = match kind {
@@ -133,9 +137,31 @@ async fn publish_and_cancel(channel: &Channel, ledger: &Ledger) -> anyhow::Resul
     Ok(())
 }
 
-async fn keep_publishing(address: SocketAddr, ledger: &Ledger) -> anyhow::Result<()> {
+async fn commit(channel: &Channel, ledger: &Ledger) -> anyhow::Result<()> {
+    let mut ids = Vec::new();
+    for kind in 0..4 {
+        ids.push(publish(channel, ledger, kind).await?.0);
+    }
+    ids.iter().for_each(|id| ledger.lock().unwrap()[*id].with = ids[0]);
+    channel.tx_commit().await?;
+    ids.iter().for_each(|id| ledger.lock().unwrap()[*id].fate = Fate::Confirmed);
+    Ok(())
+}
+
+/// What a new client of this node would do, outside the ledger.
+pub async fn confirm_one(address: SocketAddr) -> anyhow::Result<()> {
     let (_connection, channel) = connect(address).await?;
+    let sent = channel.basic_publish("".into(), "probes".into(), Default::default(), b"", Default::default()).await?;
+    anyhow::ensure!(timeout(CLIENT_PATIENCE, sent).await?? == Confirmation::Ack(None));
+    Ok(())
+}
+
+async fn keep_publishing(address: SocketAddr, ledger: &Ledger) -> anyhow::Result<()> {
+    let (connection, channel) = connect(address).await?;
+    let transactional = timeout(CLIENT_PATIENCE, connection.create_channel()).await??;
+    timeout(CLIENT_PATIENCE, transactional.tx_select()).await??;
     loop {
+        timeout(CLIENT_PATIENCE, commit(&transactional, ledger)).await??;
         timeout(CLIENT_PATIENCE, publish_and_cancel(&channel, ledger)).await??;
         sleep(Duration::from_millis(40)).await;
     }
@@ -210,8 +236,11 @@ impl Traffic {
         self.flows().await;
         self.publishers.shutdown().await;
         sleep(Duration::from_millis(LONGEST_WAIT_MS)).await;
-        let is_awaited = |sent: &Sent| sent.fate == Fate::Confirmed && sent.arrivals == 0;
-        let all_came = async || (!self.ledger.lock().unwrap().iter().any(is_awaited)).then_some(());
+        let all_came = async || {
+            let ledger = self.ledger.lock().unwrap();
+            let is_awaited = |sent: &&Sent| sent.fate == Fate::Confirmed || ledger[sent.with].arrivals > 0;
+            ledger.iter().filter(is_awaited).all(|sent| sent.arrivals > 0).then_some(())
+        };
         eventually("every confirmed message has arrived", all_came).await;
         let audit = eventually("the audit queue is read", async || read_audit(self.addresses[0]).await.ok()).await;
 
@@ -221,6 +250,7 @@ impl Traffic {
             assert!(!sent.was_early, "message {id} came early: {sent:?}");
             assert!(sent.audited <= 1 && sent.first_arrivals <= 1, "message {id} was queued twice: {sent:?}");
             assert!(sent.fate != Fate::Confirmed || sent.audited == 1, "message {id} was lost: {sent:?}");
+            assert_eq!(sent.audited, ledger[sent.with].audited, "the transaction of message {id} was split: {sent:?}");
             let arrivals = sent.arrivals + sent.audited;
             assert!(sent.fate != Fate::Cancelled || arrivals == 0, "message {id} came despite its cancel: {sent:?}");
         }

@@ -1,5 +1,7 @@
 //! A folder in memory that promises only what POSIX does: whatever was not synced may be lost, in any part.
 
+mod tree;
+
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -39,6 +41,7 @@ struct Relink {
     add: Option<(String, usize)>,
 }
 
+/// A name in an inner folder comes after the number of that folder's inode and a slash.
 type Names = BTreeMap<String, usize>;
 
 #[derive(Clone)]
@@ -117,6 +120,10 @@ impl Relink {
     }
 }
 
+fn name_within<'a>(prefix: &str, name: &'a str) -> Option<&'a str> {
+    name.strip_prefix(prefix).filter(|rest| !rest.contains('/'))
+}
+
 /// Counts down, and says whether the count has run out.
 fn has_run_out(count: &mut Option<u32>) -> bool {
     count.as_mut().is_some_and(|left| std::mem::replace(left, left.saturating_sub(1)) == 0)
@@ -135,6 +142,28 @@ impl Volume {
 
     fn find(&self, name: &str) -> io::Result<usize> {
         self.names.get(name).copied().ok_or_else(|| ErrorKind::NotFound.into())
+    }
+
+    fn add_inode(&mut self, name: &str, kind: Syncs) {
+        self.inodes.push(Inode { kind, cached: Vec::new(), durable: Vec::new(), unsynced: Vec::new() });
+        self.relink(None, Some((name, self.inodes.len() - 1)));
+    }
+
+    fn list(&self, prefix: &str) -> Vec<String> {
+        self.names.keys().filter_map(|name| name_within(prefix, name)).map(Into::into).collect()
+    }
+
+    /// A move between two folders is durable once its target is synced.
+    fn sync_names(&mut self, prefix: &str) -> io::Result<()> {
+        self.check_fuse()?;
+        let is_here = |relink: &mut Relink| {
+            let name = relink.add.as_ref().map(|(name, _)| name).or(relink.remove.as_ref());
+            name.is_some_and(|name| name_within(prefix, name).is_some())
+        };
+        if self.ignored != Some(Syncs::Folder) {
+            self.unsynced.extract_if(.., is_here).for_each(|relink| relink.apply(&mut self.durable_names));
+        }
+        Ok(())
     }
 
     fn relink(&mut self, remove: Option<&str>, add: Option<(&str, usize)>) {
@@ -236,9 +265,7 @@ impl Folder for Disk {
                 _ if name.ends_with(".run") => Syncs::Run,
                 _ => Syncs::Manifest,
             };
-            let inode = volume.inodes.len();
-            volume.inodes.push(Inode { kind, cached: Vec::new(), durable: Vec::new(), unsynced: Vec::new() });
-            volume.relink(None, Some((name, inode)));
+            volume.add_inode(name, kind);
         }
         drop(volume);
         self.open(name)
@@ -249,7 +276,7 @@ impl Folder for Disk {
     }
 
     fn list(&self) -> io::Result<Vec<String>> {
-        Ok(self.volume().names.keys().cloned().collect())
+        Ok(self.volume().list(""))
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
@@ -265,12 +292,7 @@ impl Folder for Disk {
     }
 
     fn sync(&self) -> io::Result<()> {
-        let volume = &mut *self.volume();
-        volume.check_fuse()?;
-        if volume.ignored != Some(Syncs::Folder) {
-            volume.unsynced.drain(..).for_each(|relink| relink.apply(&mut volume.durable_names));
-        }
-        Ok(())
+        self.volume().sync_names("")
     }
 }
 
