@@ -140,10 +140,11 @@ impl Unsaved {
 }
 
 /// How far another system clock is ahead of this one. It showed `theirs` between `sent` and `received`. The last
-/// result is changed only as far as that proves it wrong, so a slow answer changes nothing.
+/// result stays unless that proves it wrong, so a slow answer changes nothing. The new one is the least that can be true,
+/// since more would make dates early.
 pub(crate) fn skew(last: i64, sent: Now, theirs: i64, received: Now) -> i64 {
     let least = theirs - received.system;
-    last.clamp(least, least + (received.steady - sent.steady).max(0))
+    if (least..=least + received.steady - sent.steady).contains(&last) { last } else { least }
 }
 
 /// The cluster's system clock is the middle one, or the slower of two in the middle. So one wrong clock of three
@@ -247,10 +248,11 @@ mod tests {
     }
 
     #[test]
-    fn skew_is_only_what_an_answer_proves() {
+    fn skew_changes_only_if_an_answer_proves_it_wrong_and_then_to_the_least_possible() {
         let theirs = at(100).system;
         assert_eq!(skew(0, at(0), theirs, at(200)), 0);
-        assert_eq!(skew(0, at(0), theirs - SECOND, at(200)), -SECOND + 100);
+        assert_eq!(skew(0, at(0), theirs - SECOND, at(200)), -SECOND - 100);
+        assert_eq!(skew(-SECOND - 100, at(90), theirs - SECOND, at(110)), -SECOND - 10);
         assert_eq!(skew(-SECOND, at(0), theirs - SECOND, at(5 * SECOND)), -SECOND);
     }
 
