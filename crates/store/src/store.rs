@@ -18,7 +18,8 @@ use crate::run_file::RunFile;
 use crate::runs::Runs;
 use crate::sizes::Sizes;
 
-/// Whoever waits for a sync waits for two batches at worst, so a batch is kept to what the disk writes in this time.
+/// Whoever waits for a sync waits for two batches at worst, so a batch is kept to what the disk writes in this time,
+/// beyond the time that it takes for any write.
 const BATCH_TIME: Duration = Duration::from_millis(5);
 const LEAST_BATCH_BYTES: usize = 128 << 10;
 
@@ -60,6 +61,7 @@ pub struct Store {
     merging: Option<Arc<AtomicBool>>,
     /// An open batch of this size makes publishers wait.
     batch_bytes: usize,
+    quickest_commit: Duration,
     /// Counted from the start.
     second: u64,
     /// The latest argument of [`Self::set_second`].
@@ -84,6 +86,7 @@ impl Store {
             sizes: target.sizes,
             manifest: Manifest { has_log: log.is_some(), ..checkpoint.manifest.clone() },
             batch_bytes: target.sizes.batch,
+            quickest_commit: Duration::MAX,
             target,
             runs,
             log,
@@ -107,8 +110,10 @@ impl Store {
     /// Takes back a batch that is durable, and the time that took.
     pub fn commit(&mut self, batch: Batch, took: Duration) {
         let bytes = batch.records().len();
+        self.quickest_commit = self.quickest_commit.min(took);
         if bytes >= self.batch_bytes / 2 && self.log.is_some() {
-            let fitting = bytes as f64 * BATCH_TIME.as_secs_f64() / took.as_secs_f64().max(1e-6);
+            let fitting =
+                bytes as f64 * (self.quickest_commit + BATCH_TIME).as_secs_f64() / took.as_secs_f64().max(1e-6);
             let eased = 0.75 * self.batch_bytes as f64 + 0.25 * fitting.min(4.0 * self.batch_bytes as f64);
             self.batch_bytes = (eased as usize).max(LEAST_BATCH_BYTES).min(self.sizes.batch);
         }
