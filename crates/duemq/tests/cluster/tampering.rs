@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, geteuid, kill_process};
 
@@ -17,7 +18,10 @@ pub enum Defect {
 }
 
 /// It lasts until it is dropped.
-pub struct Tampering(Child);
+pub struct Tampering {
+    strace: Child,
+    node: Pid,
+}
 
 /// Only root may trace a process that is not its own child.
 pub fn is_possible() -> bool {
@@ -42,17 +46,21 @@ impl Tampering {
             _ => format!("-fp{process}"),
         };
         let options = [target, format!("--trace={calls}"), format!("--inject={calls}:{effect}")];
-        let tampering = Self(Command::new("strace").args(options).stderr(Stdio::null()).spawn().unwrap());
+        let strace = Command::new("strace").args(options).stderr(Stdio::null()).spawn().unwrap();
         let is_traced =
             async || fs::read_to_string(broker.path().join("status")).ok().filter(|it| !it.contains("TracerPid:\t0"));
         eventually("strace has attached", is_traced).await;
-        tampering
+        Self { strace, node: Pid::from_raw(process as i32).unwrap() }
     }
 }
 
 impl Drop for Tampering {
     fn drop(&mut self) {
-        let _ = kill_process(Pid::from_child(&self.0), Signal::TERM);
-        let _ = self.0.wait();
+        // A call that strace leaves halfway fails with ENOSYS, so the node must make none meanwhile.
+        let _ = kill_process(self.node, Signal::STOP);
+        std::thread::sleep(Duration::from_millis(100));
+        let _ = kill_process(Pid::from_child(&self.strace), Signal::TERM);
+        let _ = self.strace.wait();
+        let _ = kill_process(self.node, Signal::CONT);
     }
 }

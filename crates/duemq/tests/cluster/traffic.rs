@@ -39,7 +39,7 @@ struct Sent {
     /// Those without `redelivered`.
     first_arrivals: u32,
     audited: u32,
-    was_early: bool,
+    early_by: Duration,
     /// The first message of its transaction, or else itself.
     with: usize,
 }
@@ -95,7 +95,16 @@ async fn publish(channel: &Channel, ledger: &Ledger, kind: u64) -> anyhow::Resul
         let wait = if kind == 0 { 0 } else { ledger.len() as u64 * 7919 % LONGEST_WAIT_MS };
         let (due, fate) = (at + Duration::from_millis(wait), Fate::Unknown);
         let id = ledger.len();
-        ledger.push(Sent { at, due, fate, arrivals: 0, first_arrivals: 0, audited: 0, was_early: false, with: id });
+        ledger.push(Sent {
+            at,
+            due,
+            fate,
+            arrivals: 0,
+            first_arrivals: 0,
+            audited: 0,
+            early_by: Duration::ZERO,
+            with: id,
+        });
         (id, wait)
     };
     let plain = BasicProperties::default();
@@ -175,7 +184,7 @@ async fn keep_consuming(address: SocketAddr, queue: &str, ledger: &Ledger) -> an
         let delivery = timeout(CLIENT_PATIENCE, deliveries.next()).await?.context("the consumer has ended")??;
         {
             let sent = &mut ledger.lock().unwrap()[str::from_utf8(&delivery.data)?.parse::<usize>()?];
-            sent.was_early |= Instant::now() < sent.due;
+            sent.early_by = sent.early_by.max(sent.due.saturating_duration_since(Instant::now()));
             sent.arrivals += 1;
             sent.first_arrivals += u32::from(!delivery.redelivered);
         }
@@ -247,7 +256,7 @@ impl Traffic {
         let mut ledger = self.ledger.lock().unwrap();
         audit.into_iter().for_each(|id| ledger[id].audited += 1);
         for (id, sent) in ledger.iter().enumerate() {
-            assert!(!sent.was_early, "message {id} came early: {sent:?}");
+            assert!(sent.early_by.is_zero(), "message {id} came early: {sent:?}");
             assert!(sent.audited <= 1 && sent.first_arrivals <= 1, "message {id} was queued twice: {sent:?}");
             assert!(sent.fate != Fate::Confirmed || sent.audited == 1, "message {id} was lost: {sent:?}");
             assert_eq!(sent.audited, ledger[sent.with].audited, "the transaction of message {id} was split: {sent:?}");
