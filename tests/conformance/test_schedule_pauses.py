@@ -122,3 +122,16 @@ def test_a_paused_schedule_keeps_a_due_time_that_has_passed(mq: Client, api: Api
     has(api.get(*path), due=due, paused=True)
     api.ok("PATCH", path, {"paused": False})
     assert mq.holds(q, "m")[0].headers["x-scheduled"]["due"] == due
+
+
+@pytest.mark.parametrize("first", [{}, {"at": HOUR // 3}, {"at": -HOUR // 3}], ids=["delay", "date", "overdue"])
+def test_resuming_and_firing_a_repeat_at_once_keeps_its_times(mq: Client, api: Api, first: dict[str, int]) -> None:
+    ex = mq.exchange("fanout")
+    q, path = mq.bound(ex), ("schedules", "/", ex, "a")
+    start = {name: epoch_ms() + ms for name, ms in first.items()}
+    api.ok("PUT", path, {"routing_key": "", "payload": "m", "every": HOUR, "paused": True, **start})
+    due = api.get(*path)["due"]
+    mq.idle(0.05)
+    api.ok("PATCH", path, {"delay": 0, "paused": False})
+    mq.holds(q, "m")
+    assert api.get(*path)["due"] == pytest.approx(due if due > epoch_ms() else due + HOUR, abs=2)

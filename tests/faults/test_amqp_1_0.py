@@ -2,13 +2,15 @@
 
 import contextlib
 import itertools
+import re
 import time
+from pathlib import Path
 
 import pytest
 from proton import ConnectionException, Delivery, Message, Timeout, symbol
-from proton.utils import BlockingConnection
+from proton.utils import BlockingConnection, LinkDetached
 
-from faults.traffic import HOUR, body_of, declare, delayed, numbers, plain, publish, take, take_until
+from faults.traffic import HOUR, body_of, count, declare, delayed, numbers, plain, publish, take, take_until
 from harness.duemq import MIB, cluster_nodes, running
 from harness.waiting import PATIENCE, wait_until
 
@@ -88,3 +90,58 @@ def test_a_follower_serves_links_and_what_was_modified_outlasts_the_leader(clean
     assert (arrival.number, arrival.headers["x-opt-error"]) == (1, "busy")
     has = nodes[0].api("GET", "queues", "/", "plain")
     assert (has["messages_ready"], has["messages"]) == (0, 1)
+
+
+def test_a_nearly_full_disk_takes_the_credit_of_senders_and_lets_receivers_go_on(start):
+    broker = start()
+    declare(broker, plain())
+    publish(broker, plain(), range(2))
+    with connected(broker) as connection:
+        early = connection.create_sender("/queues/plain", name="early").link
+        connection.wait(lambda: early.credit > 0)
+        broker.ctl("set_disk_free_limit", "100000T")
+        connection.wait(lambda: early.credit == 0)
+        late, requests = (connection.create_sender(it).link for it in ("/queues/plain", "/management"))
+        connection.wait(lambda: requests.credit > 0)
+        waiting = [link.send(Message(body_of(2, 100), inferred=True)) for link in (early, late)]
+
+        receiver = connection.create_receiver("/queues/plain", credit=0)
+        for number in range(2):
+            assert bytes(receiver.receive().body) == body_of(number, 100)
+            receiver.accept()
+        receiver.close()
+        assert (count(broker, "plain"), [it.settled for it in waiting]) == (0, [False, False])
+
+        broker.ctl("set_disk_free_limit", "1MB")
+        connection.wait(lambda: all(it.remote_state == Delivery.ACCEPTED for it in waiting))
+    assert count(broker, "plain") == 2
+
+
+def test_annotations_of_messages_that_are_dropped_are_not_written(start):
+    def written():
+        return int(re.search(r"wchar: (\d+)", Path(f"/proc/{broker.process.pid}/io").read_text())[1])
+
+    broker = start()
+    declare(broker, plain())
+    publish(broker, plain(), range(100))
+    before = written()
+    with connected(broker) as connection:
+        receiver = connection.create_receiver("/queues/plain", credit=100)
+        for _ in range(100):
+            receiver.receive()
+            delivery = receiver.fetcher.unsettled.popleft()
+            delivery.local.annotations, delivery.local.undeliverable = {symbol("x-why"): "w" * 60_000}, True
+            delivery.update(Delivery.MODIFIED)
+            delivery.settle()
+        receiver.close()
+    assert count(broker, "plain") == 0
+    assert written() - before < MIB
+
+
+def test_the_log_quotes_only_the_start_of_a_bad_address(start):
+    broker = start()
+    with connected(broker) as connection, pytest.raises(LinkDetached):
+        connection.create_sender(None).link.send(Message(b"m", address="z" * 100_000)).settle()
+        connection.wait(lambda: False)
+    wait_until(lambda: "bad 'to' address 'zzz" in broker.log(), "the broker has logged it")
+    assert "z" * 1000 not in broker.log()

@@ -6,6 +6,7 @@ import os
 import socket
 import struct
 import subprocess
+import time
 
 import pika
 import pytest
@@ -230,3 +231,26 @@ def test_a_first_start_on_a_full_volume_says_so_and_can_be_repeated(mount, start
 
     volume.unfill()
     declare(start(volume.folder), plain())
+
+
+def test_a_cancel_that_would_wait_for_room_is_refused_until_there_is_some(mount, start):
+    volume, path = mount(256 * MIB), ("schedules", "/", "later")
+    broker = start(volume.folder)
+    declare(broker, keyed(HOUR))
+    for name in "ab":
+        broker.api("PUT", *path, name, body={"routing_key": "keyed", "payload": "m", "delay": HOUR, "group": name})
+    wait_for_reserve(volume)
+    broker.stop()
+    (volume.folder / "reserve").unlink()
+    volume.fill()
+    os.truncate(volume.path / "filler", (volume.path / "filler").stat().st_size - 2 * MIB)
+    broker = start(volume.folder)
+
+    assert broker.api("DELETE", *path, query={"group": "a"}) == {"cancelled": 1}
+    by_time = {"from": int(time.time() * 1000)}
+    refused = broker.request("DELETE", *path, query=by_time)
+    assert refused.status_code == 503 and "the disk is too full" in refused.text
+
+    volume.unfill()
+    wait_until(lambda: "publishers are unblocked" in broker.log(), "the broker has noticed")
+    assert broker.api("DELETE", *path, query=by_time) == {"cancelled": 1}

@@ -14,6 +14,8 @@ use crate::publishing::grant_credit;
 use crate::session::{HANDLE_MAX, Session, refuse_link};
 
 const MANAGEMENT: &[u8] = b"/management";
+/// A definition stays in memory with its arguments. In AMQP 0-9-1 the size of a frame bounds them likewise.
+const MOST_REQUEST_BYTES: u64 = 128 << 10;
 const TEMPORARY: &str = "temporary-queue";
 const VOLATILE: &str = "rabbitmq:volatile-queue";
 const OUTCOMES: [&str; 4] = ["amqp:accepted:list", "amqp:rejected:list", "amqp:released:list", "amqp:modified:list"];
@@ -137,7 +139,7 @@ fn to_target(link: &mut Link, context: &mut Context, caller: &Caller, place: Pla
     link.node = match &*link.address {
         [] => Node::Relay,
         MANAGEMENT => {
-            link.node = Node::Requests;
+            (link.node, link.max_message_size) = (Node::Requests, MOST_REQUEST_BYTES);
             return Ok(());
         }
         text => {

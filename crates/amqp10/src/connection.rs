@@ -12,7 +12,7 @@ use duemq_wire10::{Close, HEARTBEAT, write_frame};
 use crate::fault::{Fault, Scope, fault};
 use crate::link::Place;
 use crate::management::{self, ReplyTo};
-use crate::publishing::Scratch;
+use crate::publishing::{self, Scratch};
 use crate::session::{self, Session};
 use crate::{deliveries, frames, handshake};
 
@@ -144,6 +144,10 @@ impl Protocol for Connection {
 
     /// The protocol has no word for it.
     fn set_blocked(&mut self, _: &mut Context, _: bool) {}
+
+    fn follow_disk(&mut self, context: &mut Context) {
+        self.sessions.values_mut().for_each(|session| publishing::review_credit(session, context));
+    }
 
     /// As in RabbitMQ, the consumer timeout is not for this protocol.
     fn check_timeouts(&mut self, _: &mut Context) -> Option<Moment> {

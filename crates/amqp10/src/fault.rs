@@ -25,11 +25,15 @@ pub(crate) struct Fault {
 }
 
 impl Fault {
+    /// The text may quote a client's value of any length.
+    fn short_text(&self) -> &str {
+        &self.text[..self.text.floor_char_boundary(MOST_TEXT_BYTES)]
+    }
+
     pub fn error(&self) -> Option<Error<'_>> {
-        let text = &self.text[..self.text.floor_char_boundary(MOST_TEXT_BYTES)];
         Some(Error {
             condition: Symbol(self.condition.as_bytes()),
-            description: Some(Text(text.as_bytes())),
+            description: Some(Text(self.short_text().as_bytes())),
             info: None,
         })
     }
@@ -41,7 +45,7 @@ impl Fault {
 
 impl fmt::Display for Fault {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{} - {}", self.condition, self.text)
+        write!(formatter, "{} - {}", self.condition, self.short_text())
     }
 }
 

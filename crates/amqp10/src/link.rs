@@ -82,6 +82,10 @@ impl Link {
         !matches!(self.node, Node::Detached)
     }
 
+    pub(crate) fn is_publisher(&self) -> bool {
+        matches!(self.node, Node::Address(_) | Node::Relay)
+    }
+
     pub fn consumer(&self) -> Option<ConsumerId> {
         if let Node::Consumer(id) = self.node { Some(id) } else { None }
     }

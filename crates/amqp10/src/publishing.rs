@@ -255,10 +255,19 @@ fn count_delivery(transfers: &mut Transfers, context: &mut Context, handle: u32,
     }
 }
 
+/// On a nearly full disk a publisher gets none, so that its connection can still be read for its consumers.
 pub(crate) fn grant_credit(transfers: &mut Transfers, context: &mut Context, handle: u32, link: &mut Link) {
-    link.credit = CREDIT;
-    let flow = LinkFlow { handle, delivery_count: link.delivery_count, credit: CREDIT, available: None, drain: false };
+    let credit = if context.is_disk_full() && link.is_publisher() { 0 } else { CREDIT };
+    link.credit = credit;
+    let flow = LinkFlow { handle, delivery_count: link.delivery_count, credit, available: None, drain: false };
     transfers.send_flow(&mut context.writer, Some(flow));
+}
+
+/// For when the disk has become nearly full, or has room again.
+pub(crate) fn review_credit(Session { links, transfers, .. }: &mut Session, context: &mut Context) {
+    for (handle, link) in links.iter_mut().filter(|(_, link)| link.is_publisher()) {
+        grant_credit(transfers, context, *handle, link);
+    }
 }
 
 /// Outcomes are gathered, to be sent as one range for each read from the connection.

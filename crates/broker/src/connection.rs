@@ -92,6 +92,10 @@ impl Protocol for Connection {
         in_either!(self, own => own.set_blocked(context, is_blocked));
     }
 
+    fn follow_disk(&mut self, context: &mut Context) {
+        in_either!(self, own => own.follow_disk(context));
+    }
+
     fn check_timeouts(&mut self, context: &mut Context) -> Option<Moment> {
         in_either!(self, own => own.check_timeouts(context))
     }

@@ -8,15 +8,15 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use duemq_state::{
-    Cancellation, CancellationId, EventKind, ExchangeId, Pending, Record, Selected, Selection, SelectionCursor, Source,
-    State,
+    Cancellation, CancellationId, EventKind, ExchangeId, Held, Pending, Record, Selected, Selection, SelectionCursor,
+    Source, State,
 };
 use duemq_store::{Cold, Key, Pressure, ReadId};
 use duemq_token::Token;
 
 use crate::access::Caller;
 use crate::core::Core;
-use crate::error::{Error, Wait};
+use crate::error::{Error, Refusal, Wait, refuse};
 use crate::history::{self, Deed};
 use crate::work::{Parked, TURN_STEPS};
 
@@ -125,6 +125,20 @@ pub(crate) fn pending(core: &mut Core, exchange: ExchangeId, id: Key) -> Result<
         }
         pending => Ok(pending),
     }
+}
+
+/// Refuses a selection whose [`count`] would wait for a sweep, if the disk is too full for sweeps to go on.
+pub(crate) fn check_countable(core: &Core, exchange: ExchangeId, selection: Selection) -> Result<(), Refusal> {
+    let awaits_sweep = core.state.held(exchange).map(Held::cancellations).is_some_and(|all| {
+        all.iter().len() >= MOST_CANCELLATIONS || (selection.group.is_none() && all.any_of_a_group())
+    });
+    if awaits_sweep && !core.upkeep.has_room_for_timers(core.state.store(), &core.config) {
+        refuse!(
+            Exhausted,
+            "the disk is too full to finish the exchange's earlier cancellations; make room, or purge it"
+        );
+    }
+    Ok(())
 }
 
 /// The pending messages in a selection. It goes on where the last call had to wait, and adds to `work`.

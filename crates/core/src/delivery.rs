@@ -193,7 +193,7 @@ pub(crate) fn death_by(core: &Core, Receipt { queue, position, .. }: Receipt, ou
     }
 }
 
-fn may_be_copied(core: &mut Core, queue: QueueId, reason: DeathReason) -> bool {
+pub(crate) fn may_be_copied(core: &mut Core, queue: QueueId, reason: DeathReason) -> bool {
     core.queues.get(queue).settings.dead_lettering.is_some() || reason == DeathReason::DeliveryLimit
 }
 

@@ -12,6 +12,8 @@ use crate::{deadlines, delivery, series};
 /// Of one message, and of all the messages of a queue. They are kept in memory.
 const MOST_BYTES: usize = 64 << 10;
 const MOST_QUEUE_BYTES: usize = 64 << 20;
+/// Annotations are gone through entry by entry, which takes longer than copying a body.
+const BYTES_PER_STEP: usize = 64;
 
 /// Like [`consuming::settle`]. `annotations` is a checked map. A delivery time or delay in it takes the place of the
 /// queue's back-off.
@@ -22,14 +24,18 @@ pub fn settle(core: &mut Core, receipt: Receipt, outcome: Outcome, annotations: 
     }
     let headers = as_headers(annotations);
     let Timing { when, jitter, .. } = Timing::read(headers.as_table(), core.clock.epoch_ms(), false)?;
-    let stays = delivery::death_by(core, receipt, outcome).is_none();
-    let merged = merge(core, receipt, annotations)?;
+    let death = delivery::death_by(core, receipt, outcome);
+    // One frame can annotate any number of messages. Those that are dropped would count against no limit.
+    let is_dropped = death.is_some_and(|reason| !delivery::may_be_copied(core, queue, reason));
+    let merged = if is_dropped { None } else { merge(core, receipt, annotations)? };
+    let earlier = core.state.backlog(queue).annotations_of(position).unwrap_or_default().len();
+    core.work += ((annotations.size() + earlier) / BYTES_PER_STEP) as u64;
     consuming::prepare_to_settle(core, receipt, outcome)?;
     if let Some(annotations) = merged {
         core.append(Record::Annotate { queue, position, annotations: annotations.into() });
     }
     consuming::settle_at_once(core, receipt, outcome);
-    if let Some(when) = when.filter(|_| stays) {
+    if let Some(when) = when.filter(|_| death.is_none()) {
         rest(core, receipt, when, jitter);
     }
     Ok(())

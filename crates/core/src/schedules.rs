@@ -180,6 +180,7 @@ pub fn cancel_selected(core: &mut Core, caller: &Caller, name: &[u8], selection:
         authorize_all(core, caller, exchange, name)?;
         refuse!(Forbidden, "cancelling by due time on a topic exchange needs read access to every topic");
     }
+    cancelling::check_countable(core, exchange, selection)?;
     let count = cancelling::count(&mut core.state, exchange, selection, &mut core.work)?;
     if is_barred {
         cancelling::authorize_members(core, Applicant::new(caller, None, exchange, selection), |core, member| {

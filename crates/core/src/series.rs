@@ -49,6 +49,15 @@ fn next_time(core: &mut Core, exchange: ExchangeId, last: Timer, schedule: Sched
     Some(due_time(core, exchange, When::At(date)))
 }
 
+/// For a paused repeat that is resumed and fired. It keeps the times that its `timer` stands for.
+fn after_pause(core: &mut Core, exchange: ExchangeId, timer: Timer, schedule: Schedule) -> Option<DueTime> {
+    match (timer.clock, timer.key.major) {
+        (TimerClock::Steady, due) if due > core.clock.now().0 => Some(DueTime(TimerClock::Steady, due)),
+        (TimerClock::System, due) if due > core.clock.epoch_ms() => Some(due_time(core, exchange, When::At(due))),
+        _ => next_time(core, exchange, timer, schedule),
+    }
+}
+
 /// What follows the message that has left `from` for the timer `last`, unless the repeat has ended.
 pub(crate) fn next_occurrence<'a>(
     core: &mut Core,
@@ -61,6 +70,7 @@ pub(crate) fn next_occurrence<'a>(
     let next = match from {
         // Firing a repeat ahead of its time adds a message, and shifts nothing.
         Source::Held { timer, .. } if !timer.is_paused => DueTime(timer.clock, timer.key.major),
+        Source::Held { timer, .. } => after_pause(core, exchange, timer, schedule)?,
         _ => next_time(core, exchange, last, schedule)?,
     };
     let has_ended = series.count.is_some_and(|count| series.sent >= count.get())

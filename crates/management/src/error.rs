@@ -63,6 +63,7 @@ impl From<Refusal> for Error {
         match refusal.kind {
             RefusalKind::Forbidden => Self::Forbidden(refusal.text),
             RefusalKind::NotFound => Self::NotFound(refusal.text),
+            RefusalKind::Exhausted => Self::Unavailable(refusal.text),
             _ => Self::Invalid(refusal.text),
         }
     }

@@ -1,6 +1,7 @@
 //! A stored message as a reader of AMQP 0-9-1 sees it.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use duemq_fields::{Properties, Table, TableBuf, Value};
 
@@ -40,7 +41,7 @@ impl<'a> BasicMessage<'a> {
         let mut headers = annotation_headers(published, stored.headers.unwrap_or_default());
         let message_id = own.message_id.and_then(|id| basic_id(id, "x-message-id", &mut headers));
         let correlation_id = own.correlation_id.and_then(|id| basic_id(id, "x-correlation-id", &mut headers));
-        as_table(application).as_table().iter().for_each(|(name, value)| headers.push(name, value));
+        push_application_properties(application, &mut headers);
         let reply_to = own.reply_to.map(|Text(address)| match Address::parse(address) {
             Some(Address::Queue(name)) => name,
             _ => address.into(),
@@ -83,6 +84,19 @@ fn annotation_headers(published: Item, stored: Table) -> TableBuf {
         },
     });
     headers
+}
+
+/// Most clients take the last header of a name, so one that has the name of an annotation or of the broker's own is
+/// left out.
+fn push_application_properties(application: Item, headers: &mut TableBuf) {
+    let own = as_table(application);
+    if own.as_table().is_empty() {
+        return;
+    }
+    let taken: BTreeSet<_> = headers.as_table().iter().map(|(name, _)| name).collect();
+    let free = own.as_table().iter().filter(|(name, _)| !taken.contains(name));
+    *headers =
+        headers.as_table().iter().chain(free).fold(TableBuf::default(), |all, (name, value)| all.with(name, value));
 }
 
 /// An id that a short string cannot hold goes into a header.

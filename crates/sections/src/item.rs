@@ -121,6 +121,11 @@ impl<'a> Item<'a> {
         self.as_unsigned().or_else(named).unwrap_or(u64::MAX)
     }
 
+    /// In bytes, without its code and its own size.
+    pub fn size(self) -> usize {
+        self.data.len()
+    }
+
     #[inline]
     pub fn is_null(self) -> bool {
         self.code == Self::NULL.code

@@ -7,7 +7,7 @@ use duemq_fields::{Envelope, Properties, TableBuf};
 use crate::annotations::push_headers;
 use crate::{Binary, DecodeError, Encoder, Item, Symbol, Text, Timestamp, composite};
 
-/// The sections before the body may take this much together.
+/// The sections before the body may take this much together when they are published. Consumers' annotations add to it.
 pub const MOST_HEAD_BYTES: usize = 1 << 20;
 
 /// The descriptors of the sections, in the order in which a message has them.
@@ -112,6 +112,9 @@ impl<'a> Sections<'a> {
         let header = take_section(&mut rest, code::HEADER)?.map(Header::read).transpose()?;
         take_section(&mut rest, code::DELIVERY_ANNOTATIONS)?;
         let (mut sections, rest) = Self::split_head(rest)?;
+        if sections.envelope.head.len() > MOST_HEAD_BYTES {
+            return Err(DecodeError::HeadTooLarge);
+        }
         (sections.envelope.framing, sections.body) = match rest {
             [0, 0x53, code::DATA, 0xa0, size, data @ ..] if data.len() == *size as usize => (0xa0, data),
             [0, 0x53, code::DATA, 0xb0, a, b, c, d, data @ ..]
@@ -138,9 +141,6 @@ impl<'a> Sections<'a> {
         };
         let application_properties = take_map(&mut rest, code::APPLICATION_PROPERTIES)?;
         let envelope = Envelope { framing: WHOLE_SECTIONS, head: &input[..input.len() - rest.len()] };
-        if envelope.head.len() > MOST_HEAD_BYTES {
-            return Err(DecodeError::HeadTooLarge);
-        }
         Ok((Self { header: None, annotations, properties, application_properties, envelope, body: &[] }, rest))
     }
 

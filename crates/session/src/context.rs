@@ -124,6 +124,11 @@ impl<'a> Context<'a> {
         });
     }
 
+    /// Whether the disk is nearly full. [`crate::Protocol::follow_disk`] is called with each change.
+    pub fn is_disk_full(&self) -> bool {
+        self.writer.hub.is_disk_full
+    }
+
     /// Stops reading from the connection until messages are welcome again.
     pub fn throttle(&mut self) {
         self.writer.hub.throttled.push_back(self.writer.transport.id);

@@ -42,6 +42,8 @@ pub(crate) struct Hub {
     pub gated: Vec<ConnectionId>,
     /// Connections whose next publish waits for the disk.
     pub throttled: VecDeque<ConnectionId>,
+    /// Whether the disk is nearly full, as the protocols were last told.
+    pub is_disk_full: bool,
     /// Connections that go on in the next turn.
     pub yielded: Vec<ConnectionId>,
     /// Logins that took no check, and whose protocols have yet to hear of them.

@@ -25,6 +25,9 @@ pub trait Protocol: Default {
     /// Tells the client that its publishes wait for room on the disk, or no longer do.
     fn set_blocked(&mut self, context: &mut Context, is_blocked: bool);
 
+    /// [`Context::is_disk_full`] has changed. A protocol that can stop a client from publishing at all does so here.
+    fn follow_disk(&mut self, _: &mut Context) {}
+
     /// Acts on deliveries that were kept for too long. Says when the next one may be.
     fn check_timeouts(&mut self, context: &mut Context) -> Option<Moment>;
 

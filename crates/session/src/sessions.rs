@@ -168,6 +168,12 @@ impl<P: Protocol> Sessions<P> {
         for id in std::mem::take(&mut self.hub.yielded) {
             self.with(core, id, |_, context| watch::end_pause(context, Pause::Turn));
         }
+        if self.has_disk_changed(core) {
+            self.hub.is_disk_full = !self.hub.is_disk_full;
+            for id in self.all.keys().copied().collect::<Vec<_>>() {
+                self.with(core, id, P::follow_disk);
+            }
+        }
         if !self.hub.throttled.is_empty() {
             self.review_throttled(core);
         }
@@ -182,6 +188,10 @@ impl<P: Protocol> Sessions<P> {
                 transport.listed.oversized
             });
         }
+    }
+
+    fn has_disk_changed(&self, core: &Core) -> bool {
+        self.hub.is_disk_full != (core.disk_state() != DiskState::Roomy)
     }
 
     fn review_throttled(&mut self, core: &mut Core) {
@@ -203,7 +213,8 @@ impl<P: Protocol> Sessions<P> {
     pub fn next_moment(&self, core: &Core) -> Moment {
         let Hub { events, touched, yielded, decided, throttled, timers, .. } = &self.hub;
         let may_unthrottle = !throttled.is_empty() && core.may_publish();
-        if may_unthrottle || !(events.is_empty() && touched.is_empty() && yielded.is_empty() && decided.is_empty()) {
+        let is_quiet = events.is_empty() && touched.is_empty() && yielded.is_empty() && decided.is_empty();
+        if may_unthrottle || !is_quiet || self.has_disk_changed(core) {
             return Moment::default();
         }
         let follows_checkpoint =

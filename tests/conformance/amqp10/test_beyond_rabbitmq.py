@@ -210,3 +210,27 @@ def test_drain_of_a_paused_queue_ends_at_once_and_a_detach_frees_what_waits_for_
     amqp.until(lambda: mq.count(q) == 0, "the broker to take all three")
     stalled.close()
     assert [m.text[0] for m in amqp.consume(q).exactly(3)] == list("abc")
+
+
+def test_annotations_of_modified_take_no_properties_from_a_message_at_the_size_limit(mq, amqp):
+    q, dead = mq.with_dlx()
+    amqp.send(q, annotations={"filler": bytes((1 << 20) - 1000)}, id="order-1", properties={"shop": "north-7"})
+    amqp.consume(q, credit=1).take().modify({"x-opt-error": "e" * 2000}, undeliverable=True)
+    got = mq.take(dead)
+    assert (got.props.message_id, got.headers["shop"], len(got.headers["x-opt-error"])) == ("order-1", "north-7", 2000)
+
+
+def test_application_properties_do_not_hide_the_headers_of_the_broker(mq, amqp):
+    q, dead = mq.with_dlx()
+    amqp.send(q, properties={"x-death": "none", "x-first-death-queue": "other", "x-own": 1})
+    mq.reject(q)
+    headers = mq.take(dead).headers
+    assert (headers["x-death"][0]["queue"], headers["x-first-death-queue"], headers["x-own"]) == (q, q, 1)
+
+
+def test_management_request_above_128_kib_ends_the_session(mq, amqp):
+    small, large = mq.queue_name(), mq.queue_name()
+    assert amqp.manage("PUT", queue_at(small), {"arguments": {"note": "n" * 100_000}})[0] == 201
+    with refused("session", "amqp:link:message-size-exceeded"):
+        amqp.manage("PUT", queue_at(large), {"arguments": {"note": "n" * 200_000}})
+    assert not mq.has_queue(large)
