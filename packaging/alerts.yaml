@@ -22,6 +22,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "At this pace, the disk of {{ $labels.instance }} is nearly full within six hours."
+      - alert: DueMQPauseLasts
+        expr: duemq_paused > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Something has been paused for half an hour. Resume it, or its messages pile up."
       - alert: DueMQFileDescriptorsRunOut
         expr: rabbitmq_process_open_fds{job="duemq"} / rabbitmq_process_max_fds{job="duemq"} > 0.8
         for: 5m

@@ -29,6 +29,7 @@ CASES = {
         (f"rabbitmq_disk_space_available_bytes{{{NODE}}}", "9000-1x60", "9000-30x60"),
         (f"rabbitmq_disk_space_available_limit_bytes{{{NODE}}}", "1000x60", "1000x60"),
     ],
+    "PauseLasts": [(f"duemq_paused{{{NODE}}}", "0x60", "1x60")],
     "FileDescriptorsRunOut": [
         (f"rabbitmq_process_open_fds{{{NODE}}}", "70x60", "90x60"),
         (f"rabbitmq_process_max_fds{{{NODE}}}", "100x60", "100x60"),

@@ -20,10 +20,29 @@ YEAR = 365 * 24 * HOUR
 DATE = 7_258_118_400_000  # the start of 2200
 SIZE = 12
 CRON = {"x-schedule-id": "nightly", "x-schedule-cron": "0 3 * * *", "x-schedule-timezone": "Europe/Paris"}
+PACED = {"x-max-delivery-rate": 5, "x-delayed-retry-steps": "1000,2000"}
+REPEAT = {"every": YEAR, "count": 3, "until": DATE}
 PROPERTIES = pika.BasicProperties(content_type="text/plain", message_id="m-1", priority=5, headers={"order": 42})
 
 
+def operate_timers(broker: DueMQ, name: str) -> None:
+    """What format 2 has added, in a vhost of its own."""
+    broker.api("PUT", "vhosts", name, body={})
+    broker.api("PUT", "vhost-limits", name, "max-held-messages", body={"value": 50})
+    broker.api("PUT", "exchanges", name, "hashed", body={"type": "x-consistent-hash", "durable": True})
+    broker.api("PUT", "queues", name, "paused", body={"durable": True, "arguments": PACED})
+    broker.api("POST", "bindings", name, "e", "hashed", "q", "paused", body={"routing_key": "1"})
+    timers = ("schedules", name, "hashed")
+    for id, more in {"member": {"group": "g"}, "cancelled": {"group": "g"}, "paused": {}, "repeat": REPEAT}.items():
+        broker.api("PUT", *timers, id, body={"routing_key": "key", "payload": id, "delay": YEAR, **more})
+    broker.api("DELETE", *timers, "cancelled")
+    broker.api("PATCH", *timers, "paused", body={"paused": True})
+    broker.api("PUT", "exchanges", name, "hashed", "pause")
+    broker.api("PUT", "queues", name, "paused", "pause")
+
+
 def fill_first_run(broker: DueMQ) -> None:
+    operate_timers(broker, "in-a-run")
     declare(broker, plain(), plain("dated"), plain("cron"), keyed(YEAR), delayed(YEAR), expiring(YEAR))
     broker.api("PUT", "vhosts", "shop", body={"description": "a second vhost"})
     broker.api("PUT", "users", "clerk", body={"password": "fixture", "tags": "monitoring"})
@@ -57,6 +76,7 @@ def fill_second_run(broker: DueMQ) -> None:
 
 
 def fill_log(broker: DueMQ) -> None:
+    operate_timers(broker, "in-the-log")
     publish(broker, CANCEL, range(5, 10))
     publish(broker, keyed(YEAR), range(20, 25), SIZE)
     publish(broker, plain(), range(1000, 1010), SIZE)

@@ -5,7 +5,7 @@ import tarfile
 import pika
 import pytest
 
-from faults.stored_folder import DATE, FIXTURES, PROPERTIES, YEAR
+from faults.stored_folder import DATE, FIXTURES, PACED, PROPERTIES, REPEAT, YEAR
 from faults.traffic import channel_to, count, numbers, take
 from harness.duemq import run_duemq
 
@@ -30,6 +30,9 @@ def test_a_stored_folder_has_all_that_was_put_in(start, tmp_path, fixture, way):
     assert_definitions(broker)
     assert_queues(broker)
     assert_timers(broker)
+    if fixture.name != "format-1.tar.xz":
+        assert_operated_timers(broker, "in-a-run")
+        assert_operated_timers(broker, "in-the-log")
 
 
 def assert_definitions(broker):
@@ -68,3 +71,16 @@ def assert_timers(broker):
     assert numbers(take(broker, "keyed", 2)) == [12, 22]
     cron, dated = broker.api("GET", "schedules", "/", "amq.default")["items"]
     assert (cron["id"], dated["due"]) == ("nightly", DATE)
+
+
+def assert_operated_timers(broker, vhost):
+    timers = ("schedules", vhost, "hashed")
+    exchange, queue = broker.api("GET", "exchanges", vhost, "hashed"), broker.api("GET", "queues", vhost, "paused")
+    assert (exchange["type"], exchange["paused"], exchange["messages_delayed"]) == ("x-consistent-hash", True, 3)
+    assert queue["paused"] and queue["arguments"].items() >= PACED.items()
+    assert broker.api("GET", "vhost-limits", vhost)[0]["value"] == {"max-held-messages": 50}
+    assert broker.api("GET", *timers, "member")["group"] == "g"
+    assert broker.api("GET", *timers, "paused")["paused"]
+    assert broker.api("GET", *timers, "repeat").items() >= REPEAT.items()
+    history = broker.api("GET", *timers, "cancelled", "history")["items"]
+    assert [(it["event"], it["user"]) for it in history] == [("cancelled", "guest")]

@@ -155,8 +155,10 @@ fn accept(
         link = session.links.get_mut(&handle).expect("the link was found");
         Ok(Published::Accepted)
     } else {
-        let sections = Sections::parse(message.bytes).map_err(|error| Fault::of(Scope::Link, error))?;
-        publish(&link.node, scratch, context, caller, &sections, message.is_settled)
+        match Sections::parse(message.bytes) {
+            Ok(ref sections) => publish(&link.node, scratch, context, caller, sections, message.is_settled),
+            Err(error) => return Err(Fault::of(Scope::Link, error).into()),
+        }
     };
     if scratch.properties.capacity() > KEPT_BYTES {
         *scratch = Scratch::default();

@@ -120,7 +120,8 @@ pub(crate) fn enqueue(
         if let Some(deadline) = deadline {
             core.timers.queue.no_later_than(Sleeper::Queue(id), &mut queue.wake, deadline);
             if queue.consumers.is_empty() && dead_letters {
-                core.pacing.promise(LaterWork::DeadLetter, deadline);
+                let is_lone = !copies && arrival.ttl.is_some();
+                core.pacing.promise(if is_lone { LaterWork::LoneDeadLetter } else { LaterWork::DeadLetter }, deadline);
             }
         }
         ready.mark(id, queue);
@@ -136,7 +137,7 @@ pub(crate) fn enqueue(
     if any_transient && (arrival.leaving.is_some() || !matches!(from, Source::Outside)) {
         gate_transient(core, queues, arrival);
     }
-    awaited.into_iter().for_each(|id| _ = delivery::dispatch(core, id, &mut Budget::generous()));
+    awaited.iter().for_each(|id| _ = delivery::dispatch(core, *id, &mut Budget::generous()));
     refused
 }
 

@@ -21,6 +21,8 @@ const ACCOUNTS: usize = 10;
 pub(crate) enum LaterWork {
     Release = 2,
     DeadLetter = 3,
+    /// A dead letter that is looked up and read on its own.
+    LoneDeadLetter = 5,
 }
 
 #[derive(Default)]

@@ -29,7 +29,8 @@ impl<'a> Address<'a> {
     #[inline]
     pub fn route(&self) -> (&[u8], &[u8]) {
         match self {
-            Self::Queue(name) => (b"", name),
+            // An empty literal points nowhere, and glibc's memcmp is slow on such a pointer.
+            Self::Queue(name) => (&name[..0], name),
             Self::Exchange { name, key } => (name, key),
         }
     }

@@ -47,8 +47,11 @@ pub fn publish_parsed<'a>(
     publication: Publication<'a>,
     properties: Properties<'a>,
 ) -> Result<Published, Error> {
-    let request = Request::read(core, caller, publication, properties)?;
-    publish_request(core, caller, &request)
+    // A request is large, and `?` would copy it.
+    match Request::read(core, caller, publication, properties) {
+        Ok(ref request) => publish_request(core, caller, request),
+        Err(refusal) => Err(refusal.into()),
+    }
 }
 
 /// For a schedule that goes on from where it was.
@@ -108,7 +111,8 @@ pub fn prefetch(core: &mut Core, caller: &Caller, publication: Publication) -> b
 #[inline(always)]
 fn plan_and_carry_out(core: &mut Core, caller: &Caller, request: &Request) -> Result<(Published, Decision), Error> {
     core.with_scratch(|core, Scratch { route, editor, table, .. }| {
-        let plan = Plan::make(core, caller, request, route, &mut Stored)?;
+        let mut plan = Plan::default();
+        plan.fill_in(core, caller, request, route, &mut Stored)?;
         if plan.goes_on() {
             limits::check_held(core, caller.vhost, plan.more_held())?;
             arrival::make_way(core, &route.queues, request.arrival)?;

@@ -113,7 +113,6 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    #[inline(always)]
     pub fn make(
         core: &mut Core,
         caller: &Caller,
@@ -121,9 +120,24 @@ impl Plan {
         route: &mut Route,
         schedules: &mut impl Schedules,
     ) -> Result<Self, Error> {
-        let (mut plan, mut is_spent, action) = (Self::default(), false, request.timing.action);
+        let mut plan = Self::default();
+        plan.fill_in(core, caller, request, route, schedules).map(|()| plan)
+    }
+
+    /// Makes an empty plan into that of a request, without the copy that [`Self::make`] costs.
+    #[inline(always)]
+    pub fn fill_in(
+        &mut self,
+        core: &mut Core,
+        caller: &Caller,
+        request: &Request,
+        route: &mut Route,
+        schedules: &mut impl Schedules,
+    ) -> Result<(), Error> {
+        let (mut is_spent, action) = (false, request.timing.action);
         if let (ScheduleAction::CancelGroup, Some(group)) = (action, request.group) {
-            return group::plan(core, caller, request, Selection::of_group(group), route, schedules);
+            return group::plan(core, caller, request, Selection::of_group(group), route, schedules)
+                .map(|plan| *self = plan);
         }
         let history_since = (action == ScheduleAction::Once).then(|| history::since(core));
         routing::walk(core, request.exchange, &request.address, route, |state, exchange| {
@@ -133,21 +147,21 @@ impl Plan {
                     || namesake.is_some()
                     || schedules.is_spent(state, Subject::new(exchange.id, id), since)?;
             }
-            plan.visit(request, exchange, namesake).map_err(Error::from)
+            self.visit(request, exchange, namesake).map_err(Error::from)
         })?;
-        let none_is_pending = plan.pending().next().is_none();
-        plan.decision = match (action, none_is_pending) {
+        let none_is_pending = self.pending().next().is_none();
+        self.decision = match (action, none_is_pending) {
             (ScheduleAction::Once, _) if is_spent => Decision::Keep,
             (ScheduleAction::Keep, false) => Decision::Keep,
             (ScheduleAction::Cancel, false) => Decision::Cancel,
             (ScheduleAction::Cancel, true) => Decision::Return,
-            _ if request.mandatory && route.is_empty() && !plan.leads_anywhere(core, request) => Decision::Return,
+            _ if request.mandatory && route.is_empty() && !self.leads_anywhere(core, request) => Decision::Return,
             _ => Decision::GoOn,
         };
-        if plan.decision != Decision::Keep {
-            plan.pending().try_for_each(|it| authorize_removal(core, caller, request.exchange, it, schedules))?;
+        if self.decision != Decision::Keep {
+            self.pending().try_for_each(|it| authorize_removal(core, caller, request.exchange, it, schedules))?;
         }
-        Ok(plan)
+        Ok(())
     }
 
     #[inline]
