@@ -9,7 +9,7 @@ use crate::folder::{File, PAGE};
 
 const STAGING_BYTES: usize = 1 << 20;
 /// Zeros behind a batch make the next syncs quicker. Where batches are larger, they would only halve the bandwidth.
-const MOST_PADDED_BYTES: u64 = 32 << 10;
+const MOST_PADDED_BYTES: u64 = 512 << 10;
 
 /// The records of a batch, and the term of the leader that made it.
 #[derive(Clone, Copy)]
