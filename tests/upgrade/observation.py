@@ -27,6 +27,8 @@ QUEUE_FIELDS = [
 DUE_SLACK_MS = range(-1000, 20_000)
 # A death at the start is dated, in seconds, by when the test got there.
 SLACK = {"at": DUE_SLACK_MS, "due": DUE_SLACK_MS, "time": range(-600, 600)}
+# What the release did not show. It counts a repeat's messages from the upgrade on.
+ADDED = {"occurrence": (1, 2)}
 
 
 def plain(value: Any) -> Any:
@@ -46,6 +48,7 @@ def plain(value: Any) -> Any:
 def differences(recorded: Any, shown: Any, place: str = "") -> Iterator[str]:
     slack = SLACK.get(place.rpartition("/")[2], ())
     if isinstance(recorded, dict) and isinstance(shown, dict):
+        shown = {key: value for key, value in shown.items() if key in recorded or value not in ADDED.get(key, ())}
         for key in recorded | shown:
             yield from differences(recorded.get(key, "(absent)"), shown.get(key, "(absent)"), f"{place}/{key}")
     elif isinstance(recorded, list) and isinstance(shown, list):
