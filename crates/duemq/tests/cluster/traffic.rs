@@ -243,6 +243,8 @@ impl Traffic {
     /// Ends the traffic, and checks every message.
     pub async fn check(mut self) {
         self.flows().await;
+        let has_cancelled = async || self.ledger.lock().unwrap().iter().find(|it| it.fate == Fate::Cancelled).map(drop);
+        eventually("a message is cancelled", has_cancelled).await;
         self.publishers.shutdown().await;
         sleep(Duration::from_millis(LONGEST_WAIT_MS)).await;
         let all_came = async || {
@@ -266,6 +268,6 @@ impl Traffic {
         let [confirmed, cancelled, unknown] = [Fate::Confirmed, Fate::Cancelled, Fate::Unknown]
             .map(|fate| ledger.iter().filter(|sent| sent.fate == fate).count());
         println!("{confirmed} confirmed, {cancelled} cancelled, {unknown} without an answer");
-        assert!(confirmed > 0 && cancelled > 0);
+        assert!(confirmed > 0);
     }
 }
