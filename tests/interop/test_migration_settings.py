@@ -64,9 +64,9 @@ def test_a_policy_that_would_drop_what_duemq_holds_is_not_copied(command, duemq,
 
 
 def test_a_queue_whose_dead_letter_exchange_is_not_carried_gets_no_messages(command, duemq, rabbit, v):
-    rabbit.api("PUT", "exchanges", v, "dice", body={"type": "x-local-random"})
-    fill(rabbit, v, "q", numbered(5), {"x-message-ttl": 600_000, "x-dead-letter-exchange": "dice"})
-    assert 'dead-letter exchange "dice" is not carried' in run(command, "--messages", status=INCOMPLETE)
+    rabbit.api("PUT", "exchanges", v, "selected", body={"type": "x-jms-topic"})
+    fill(rabbit, v, "q", numbered(5), {"x-message-ttl": 600_000, "x-dead-letter-exchange": "selected"})
+    assert 'dead-letter exchange "selected" is not carried' in run(command, "--messages", status=INCOMPLETE)
     assert (rabbit.count(v, "q"), duemq.count(v, "q")) == (5, 0)
 
 
