@@ -220,11 +220,9 @@ fn add_policies<const OPERATOR: bool>(routes: &mut Routes, base: &str) {
     routes.put(one, "Set a policy", |c: Call<(), Body<NewPolicy>>| async move {
         policies::set(&c.ops, &c.who, kind(OPERATOR), &c.path["vhost"], &c.path["name"], c.body.0).await
     });
-    routes.own(|routes| {
-        routes.post(&format!("{one}/preview"), "What a policy would do", |c: Call<(), Body<NewPolicy>>| async move {
-            let (vhost, name) = (&c.path["vhost"], &c.path["name"]);
-            policy_effects::preview(&c.ops, &c.who, kind(OPERATOR), vhost, name, Some(&c.body.0)).await.map(Json)
-        });
+    routes.post(&format!("{one}/preview"), "What a policy would do", |c: Call<(), Body<NewPolicy>>| async move {
+        let (vhost, name) = (&c.path["vhost"], &c.path["name"]);
+        policy_effects::preview(&c.ops, &c.who, kind(OPERATOR), vhost, name, Some(&c.body.0)).await.map(Json)
     });
     routes.delete(one, "Clear a policy", |c: Call| async move {
         policies::clear(&c.ops, &c.who, kind(OPERATOR), &c.path["vhost"], &c.path["name"]).await
