@@ -15,10 +15,17 @@ from logins.authority import Authority
 
 EVERYTHING = "rabbitmq.configure:*/* rabbitmq.write:*/*/* rabbitmq.read:*/*/*"
 ADMINISTRATOR = f"{EVERYTHING} rabbitmq.tag:administrator"
+_making_keys = threading.Lock()
+
+
+def private_key(algorithm: str, name: str = "") -> Any:
+    """A test and a fetch may ask at the same time, and must get the same key."""
+    with _making_keys:
+        return _private_key(algorithm, name)
 
 
 @functools.cache
-def private_key(algorithm: str, name: str = "") -> Any:
+def _private_key(algorithm: str, name: str) -> Any:
     match algorithm:
         case "ES256" | "ES384":
             return ec.generate_private_key(ec.SECP256R1() if algorithm == "ES256" else ec.SECP384R1())
@@ -31,7 +38,6 @@ def private_key(algorithm: str, name: str = "") -> Any:
 class Provider:
     def __init__(self, authority: Authority) -> None:
         self.keys: dict[str, str] = {"first": "RS256"}  # the algorithm of each that is published
-        private_key("RS256", "first")  # or the test and a fetch may each make one, at the same time
         self.fetches: list[float] = []
         self.fault: tuple[int, bytes] | None = None  # what it answers instead
         self.answering = threading.Event()
