@@ -103,6 +103,33 @@ def test_held_message_that_one_full_queue_refuses_names_that_queue(mq, lost):
     mq.holds(full, "filler")
 
 
+@pytest.mark.parametrize("padding, count", [(0, 12), (200, 170)], ids=["named", "too-many-to-name"])
+def test_many_full_queues_share_one_copy_which_a_replay_gives_to_them(mq, api, other_vhost, padding, count):
+    own, ex = other_vhost, other_vhost.exchange("fanout")
+    full = [own.bound(ex, args=ONE_PLACE, name=own.name("q" * padding)) for _ in range(count)]
+    own.publish(ex, "k", "filler")
+    roomy = own.bound(ex)
+    own.publish(ex, "k", "late", headers={DELAY: 50})
+    own.holds(roomy, "late")
+    [kept] = api.get("queues", own.vhost, UNDELIVERABLE, "messages")["items"]
+    record = kept["properties"]["headers"]["x-undeliverable"]
+    assert (record["reason"], record.get("queue"), record.get("queues")) == (
+        "queue_full",
+        None,
+        None if padding else full,
+    )
+
+    def replay():
+        return api.ok("POST", ["queues", own.vhost, UNDELIVERABLE, "replay"], {"all": True})
+
+    assert replay()["target_full"] == 1
+    own.ch.queue_delete(full.pop())
+    for q in full:
+        own.ch.queue_purge(q)
+    assert replay()["replayed"] == 1
+    assert [own.count(q) for q in [*full, roomy]] == [1] * len(full) + [bool(padding)]
+
+
 # Dead letters
 
 
@@ -197,3 +224,19 @@ def test_at_least_once_retries_until_a_full_target_has_room_and_delays_nothing_e
     mq.send(q, lost.body, delivery_mode=2)
     lost.stays_empty()
     assert texts(mq.consume(full).exactly(2)) == ["filler", lost.body]
+
+
+def test_at_least_once_gives_each_target_one_copy_as_soon_as_it_has_room(mq):
+    dlx, delayed = mq.exchange("fanout"), mq.delayed("fanout")
+    first, second = (mq.bound(dlx, args=ONE_PLACE) for _ in range(2))
+    mq.publish(dlx, "k", "filler")
+    mq.ch.exchange_bind(delayed, dlx)
+    roomy, later = mq.bound(dlx), mq.bound(delayed)
+    q = mq.queue({**AT_LEAST_ONCE, "x-dead-letter-exchange": dlx, "x-message-ttl": 50})
+    mq.send(q, "dead", headers={"x-delay": 50})
+    inboxes = [mq.consume(target) for target in (roomy, later)]
+    assert [inbox.exactly(1)[0].deaths for inbox in inboxes] == [[(q, "expired", 1)]] * 2
+    for target in (first, second):
+        inboxes.append(mq.consume(target))
+        assert texts(inboxes[-1].exactly(2)) == ["filler", "dead"]
+    assert [len(inbox) for inbox in inboxes] == [1, 1, 2, 2]

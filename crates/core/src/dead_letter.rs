@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use duemq_fields::{Array, Properties};
-use duemq_state::{DeathReason, Editor, ExchangeId, Message, QueueDefinition, QueueId, Record, Source, Target};
+use duemq_state::{DeathReason, Editor, ExchangeId, Message, QueueDefinition, QueueId, Record, Served, Source, Target};
 use duemq_store::{BatchIndex, Cold};
 use smallvec::smallvec;
 
@@ -34,7 +34,7 @@ pub(crate) struct Onward {
 }
 
 /// Drops or dead-letters a message. `stored` is asked for only if the bytes are needed.
-/// Returns false if the message has to wait for an at-least-once target.
+/// Returns false if an at-least-once target keeps the message waiting, and nobody has got a copy.
 #[inline]
 pub(crate) fn remove(
     core: &mut Core,
@@ -80,18 +80,31 @@ fn send(
     let mut arrival = Arrival::of_stored(&message, &properties);
     arrival.leaving = Some(death.queue);
 
-    let onward = find_way(core, queue, &message, &properties, history.as_array(), route);
+    let served = Served::of(&stored);
+    let onward = find_way(core, queue, &message, &properties, history.as_array(), &served, route);
     if onward.is_ok() {
         arrival::make_way(core, &route.queues, arrival)?;
     }
-    let must_wait = target.at_least_once
-        && match onward {
-            Ok(_) => route.queues.iter().any(|id| arrival::is_full(core, *id, arrival)),
-            Err(why) => matches!(why, Undeliverable::NoExchange | Undeliverable::NoRoute),
-        };
-    if must_wait {
-        postpone(core, death, stored.clone());
-        return Ok(false);
+    match &onward {
+        _ if !target.at_least_once => {}
+        Ok(onward) if route.queues.iter().any(|id| arrival::is_full(core, *id, arrival)) => {
+            let mut open = Route::default();
+            open.queues.extend(route.queues.iter().filter(|id| !arrival::is_full(core, **id, arrival)));
+            if open.is_empty() && onward.holders.is_empty() {
+                postpone(core, death, stored.clone());
+                return Ok(false);
+            }
+            // Those with room get their copy now. The letter then waits for the others, in the same batch.
+            send_on(core, death.from, onward, &open, &message, &properties, arrival);
+            let more = open.queues.iter().map(|id| id.0).chain(onward.holders.iter().map(|(id, _)| id.0));
+            postpone(core, Death { from: Source::Outside, ..death }, served.store_with(more, &original));
+            return Ok(true);
+        }
+        Err(Undeliverable::NoExchange | Undeliverable::NoRoute) => {
+            postpone(core, death, stored.clone());
+            return Ok(false);
+        }
+        _ => {}
     }
     core.queues.get(death.queue).traffic.dead_lettered += 1;
     core.statistics.dead_lettered[death.reason as usize] += 1;
@@ -109,20 +122,27 @@ fn postpone(core: &mut Core, Death { queue, from, reason }: Death, stored: Bytes
     }
 }
 
+/// It leaves out those who have their copy. If then none is left, the letter has arrived.
 fn find_way(
     core: &mut Core,
     queue: &QueueDefinition,
     message: &Message,
     properties: &Properties,
     history: Array,
+    served: &Served,
     route: &mut Route,
-) -> Result<Onward, Undeliverable> {
+) -> Result<Onward, Undeliverable<'static>> {
     let names = &core.catalog().vhosts()[&queue.vhost].exchanges;
     let exchange = *names.get(message.exchange).ok_or(Undeliverable::NoExchange)?;
     let address = Address::of_stored(message.routing_key, message.properties, properties.headers);
-    let onward = walk_to_holders(core, exchange, &address, route).map_err(|_| Undeliverable::BadDelay)?;
+    let mut onward = walk_to_holders(core, exchange, &address, route).map_err(|_| Undeliverable::BadDelay)?;
     let had_route = !route.is_empty();
     route.queues.retain(|id| !closes_cycle(history, core.catalog().queues()[id].definition.name.as_bytes()));
+    if !served.is_empty() {
+        route.queues.retain(|id| !served.contains(id.0));
+        onward.holders.retain(|(id, _)| !served.contains(id.0));
+        return Ok(onward);
+    }
     match (route.is_empty() && onward.holders.is_empty(), had_route) {
         (false, _) => Ok(onward),
         (true, true) => Err(Undeliverable::Cycle),
@@ -163,9 +183,8 @@ pub(crate) fn send_on(
     }
     reply_from_store(core, route, message);
     let stored = core.arena.store(message);
-    for queue in arrival::enqueue(core, from, Some(stored), &route.queues, arrival).outright {
-        undeliverable::keep_at(core, Source::Outside, onward.exchange, message, Undeliverable::QueueFull(queue));
-    }
+    let refusing = arrival::enqueue(core, from, Some(stored), &route.queues, arrival).outright;
+    undeliverable::keep_refused(core, onward.exchange, message, &refusing);
 }
 
 /// For a message that the current operation takes from a timer or a queue. A leader waits for that to be

@@ -256,9 +256,7 @@ pub(crate) fn release(
         let changed =
             (held.schedule.is_some() || !matches!(from, Source::Due { .. })).then(|| core.arena.store(&message));
         let refusing = arrival::enqueue(core, from, changed, &route.queues, arrival).outright;
-        for queue in &refusing {
-            undeliverable::keep_at(core, Source::Outside, exchange, &message, Undeliverable::QueueFull(*queue));
-        }
+        undeliverable::keep_refused(core, exchange, &message, &refusing);
         Ok(refusing.len() < route.queues.len() + route.requesters.len())
     })?;
     core.statistics.released += 1;

@@ -30,8 +30,8 @@ pub enum Replayed {
 
 /// Where a message was before, as the broker noted it.
 struct Origin<'a> {
-    /// Without one, the exchange routes the message again.
-    queue: Option<&'a [u8]>,
+    /// Without any, the exchange routes the message again.
+    queues: Vec<&'a [u8]>,
     exchange: &'a [u8],
     routing_key: &'a [u8],
     expiration: Option<&'a [u8]>,
@@ -42,7 +42,11 @@ impl<'a> Origin<'a> {
         let Value::Table(note) = headers.get(undeliverable::HEADER)? else { return None };
         let text = |name| note.get(name)?.as_text();
         let (exchange, routing_key) = (text("exchange")?, text("routing-key")?);
-        Some(Self { queue: text("queue"), exchange, routing_key, expiration: text("expiration") })
+        let queues = match note.get("queues") {
+            Some(Value::Array(names)) => names.iter().filter_map(|name| name.as_text()).collect(),
+            _ => text("queue").into_iter().collect(),
+        };
+        Some(Self { queues, exchange, routing_key, expiration: text("expiration") })
     }
 
     /// The queue of its latest death. Going there directly gives no second copy to that queue's siblings.
@@ -52,7 +56,7 @@ impl<'a> Origin<'a> {
         let Value::Array(keys) = death.get("routing-keys")? else { return None };
         let text = |name| death.get(name)?.as_text();
         Some(Self {
-            queue: Some(text("queue")?),
+            queues: vec![text("queue")?],
             exchange: text("exchange")?,
             routing_key: keys.iter().next()?.as_text()?,
             expiration: text("original-expiration"),
@@ -72,7 +76,7 @@ pub fn replay(core: &mut Core, caller: &Caller, queue: &[u8], message: MessageRe
         true => Origin::of_undeliverable(headers),
         false => Origin::of_dead_letter(headers).filter(|_| message.dead_lettered),
     };
-    let Some(origin) = origin.filter(|origin| origin.queue != Some(queue)) else { return Ok(Replayed::NoOrigin) };
+    let Some(origin) = origin.filter(|origin| !origin.queues.contains(&queue)) else { return Ok(Replayed::NoOrigin) };
 
     let properties = Properties { expiration: origin.expiration.or(properties.expiration), ..properties };
     let (arrival, mut route) = (Arrival::read(&message, &properties)?, Route::default());
@@ -109,15 +113,18 @@ fn way_back(
     headers: Table,
     route: &mut Route,
 ) -> Result<Onward, Replayed> {
-    let (access, target) =
-        (core.access(caller), origin.queue.map_or(Resource::Exchange(origin.exchange), Resource::Queue));
-    access.authorize(Right::Write, target).map_err(|_| Replayed::Forbidden)?;
-    let exchange = if origin.queue.is_some() { b"" } else { origin.exchange };
+    let (access, is_direct) = (core.access(caller), !origin.queues.is_empty());
+    let queues = origin.queues.iter().map(|name| Resource::Queue(name));
+    for target in queues.chain((!is_direct).then_some(Resource::Exchange(origin.exchange))) {
+        access.authorize(Right::Write, target).map_err(|_| Replayed::Forbidden)?;
+    }
+    let exchange = if is_direct { b"" } else { origin.exchange };
     let exchange = access.find_exchange(exchange).map_err(|_| Replayed::NoTarget)?;
     let without_wait = Onward { exchange, holders: Holders::new() };
-    if let Some(name) = origin.queue {
-        route.queues.push(*core.catalog().vhosts()[&caller.vhost].queues.get(name).ok_or(Replayed::NoTarget)?);
-        return Ok(without_wait);
+    if is_direct {
+        let known = &core.catalog().vhosts()[&caller.vhost].queues;
+        route.queues.extend(origin.queues.iter().filter_map(|name| known.get(*name)));
+        return if route.is_empty() { Err(Replayed::NoTarget) } else { Ok(without_wait) };
     }
     let address = Address::of_stored(origin.routing_key, message.properties, Some(headers));
     for key in &address.keys {

@@ -1,6 +1,6 @@
 //! Keeps messages that have nowhere to go, so that nothing vanishes unasked.
 
-use duemq_fields::{Properties, TableBuf, Value};
+use duemq_fields::{ArrayBuf, Properties, TableBuf, Value};
 use duemq_state::{
     Editor, ExchangeId, Message, QueueDefinition, QueueId, QueueKind, Source, UNDELIVERABLE_QUEUE, VhostId,
 };
@@ -10,9 +10,13 @@ use crate::core::Core;
 use crate::{queues, topology};
 
 pub(crate) const HEADER: &str = "x-undeliverable";
+/// If more queues than this refuse a message, they share one copy. So a move costs little, whatever its fan-out.
+const MOST_SEPARATE_COPIES: usize = 8;
+/// Of their names in that copy, whose headers must still fit into a frame.
+const MOST_NAME_BYTES: usize = 32 << 10;
 
 #[derive(Clone, Copy)]
-pub(crate) enum Undeliverable {
+pub(crate) enum Undeliverable<'a> {
     NoRoute,
     NoExchange,
     Cycle,
@@ -20,10 +24,11 @@ pub(crate) enum Undeliverable {
     /// A repair could not tell whether it had been cancelled.
     InDoubt,
     QueueFull(QueueId),
+    QueuesFull(&'a [QueueId]),
     DeliveryLimit(QueueId),
 }
 
-impl Undeliverable {
+impl Undeliverable<'_> {
     fn name_and_queue(self) -> (&'static str, Option<QueueId>) {
         match self {
             Self::NoRoute => ("no_route", None),
@@ -32,9 +37,32 @@ impl Undeliverable {
             Self::BadDelay => ("bad_delay", None),
             Self::InDoubt => ("in_doubt", None),
             Self::QueueFull(queue) => ("queue_full", Some(queue)),
+            Self::QueuesFull(_) => ("queue_full", None),
             Self::DeliveryLimit(queue) => ("delivery_limit", Some(queue)),
         }
     }
+}
+
+/// For a message that has left its place, and that these full queues have refused.
+#[inline]
+pub(crate) fn keep_refused(core: &mut Core, exchange: ExchangeId, message: &Message, refusing: &[QueueId]) {
+    if refusing.len() > MOST_SEPARATE_COPIES {
+        return keep_at(core, Source::Outside, exchange, message, Undeliverable::QueuesFull(refusing));
+    }
+    for queue in refusing {
+        keep_at(core, Source::Outside, exchange, message, Undeliverable::QueueFull(*queue));
+    }
+}
+
+/// `None` if they are too many to name.
+fn names_of(core: &Core, queues: &[QueueId]) -> Option<ArrayBuf> {
+    const BYTES_BESIDE_A_NAME: usize = 5;
+    let (mut names, mut room) = (ArrayBuf::default(), MOST_NAME_BYTES);
+    for name in queues.iter().map(|id| core.catalog().queues()[id].definition.name.as_bytes()) {
+        room = room.checked_sub(name.len() + BYTES_BESIDE_A_NAME)?;
+        names.push(Value::Text(name));
+    }
+    Some(names)
 }
 
 /// For a message that `exchange` held, which may not be the one that it was published to.
@@ -63,6 +91,11 @@ pub(crate) fn keep(
     }
     if let Some(queue) = refusing_queue {
         note.push("queue", Value::Text(core.queues.get(queue).definition.name.as_bytes()));
+    }
+    if let Undeliverable::QueuesFull(queues) = why
+        && let Some(names) = names_of(core, queues)
+    {
+        note.push("queues", Value::Array(names.as_array()));
     }
     let (properties, mut editor) = (Properties { expiration: None, ..properties }, Editor::default());
     let add = |headers: &mut TableBuf| headers.push(HEADER, Value::Table(note.as_table()));

@@ -36,7 +36,7 @@ pub use held::{
 pub use history::{EVENTS_OF_AN_ID, Event, EventKind, HistoryReader, Period, Periods, Subject};
 pub use ids::*;
 pub use large_buffers::LargeBuffers;
-pub use message::{Arena, BCC, Editor, Message, Repeat, Schedule, Series, Size, without_bcc};
+pub use message::{Arena, BCC, Editor, Message, Repeat, Schedule, Series, Served, Size, without_bcc};
 pub use record::{Record, Source, Target, Targets};
 pub use salvage::{Findings, Holding, Remains, Saved};
 pub use state::{GroupScan, Replication, State};

@@ -14,9 +14,11 @@ pub const BCC: &[u8] = b"BCC";
 const CHUNK_BYTES: usize = 64 << 10;
 const MOST_SHARING_BYTES: usize = CHUNK_BYTES / 8;
 
-/// The stored form starts with its two flags (1 byte) and the lengths of the exchange (1), the
+/// The stored form starts with its flags (1 byte) and the lengths of the exchange (1), the
 /// routing key (1), the properties (4) and the body (4), little-endian. Those four follow, then any schedule.
 const HEAD_LEN: usize = 11;
+/// The flag which says that [`Served`] follows in the place of a schedule.
+const HAS_SERVED: u8 = 4;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Message<'a> {
@@ -81,7 +83,7 @@ impl<'a> Message<'a> {
         let (routing_key, rest) = rest.split_at_checked(routing_key.into())?;
         let (properties, rest) = rest.split_at_checked(u32::from_le_bytes([p0, p1, p2, p3]) as usize)?;
         let (body, rest) = rest.split_at_checked(u32::from_le_bytes([b0, b1, b2, b3]) as usize)?;
-        let schedule = if rest.is_empty() { None } else { Some(Schedule::decode(rest)?) };
+        let schedule = if rest.is_empty() || flags & HAS_SERVED != 0 { None } else { Some(Schedule::decode(rest)?) };
         let (dead_lettered, has_bcc) = (flags & 1 != 0, flags & 2 != 0);
         Some(Self { exchange, routing_key, properties, body, dead_lettered, has_bcc, schedule })
     }
@@ -123,6 +125,42 @@ pub fn without_bcc(stored: Bytes) -> Bytes {
 /// The stored form of a message from a queue, with no more room than it needs, and not a whole chunk.
 pub(crate) fn restored(message: &Message) -> Bytes {
     [&message.head(), message.exchange, message.routing_key, message.properties, message.body].concat().into()
+}
+
+/// The ids of the queues and exchanges that have had their copy of a pending dead letter, while others were full.
+#[derive(Default)]
+pub struct Served(Vec<u64>);
+
+impl Served {
+    #[inline]
+    pub fn of(stored: &[u8]) -> Self {
+        if stored[0] & HAS_SERVED == 0 {
+            return Self::default();
+        }
+        let Message { exchange, routing_key, properties, body, .. } = Message::decode(stored);
+        let end = HEAD_LEN + exchange.len() + routing_key.len() + properties.len() + body.len();
+        Self(Stored::decode(&stored[end..]).unwrap_or_default())
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn contains(&self, id: u64) -> bool {
+        self.0.binary_search(&id).is_ok()
+    }
+
+    /// The stored form of a dead letter that has reached these and `more`.
+    pub fn store_with(mut self, more: impl IntoIterator<Item = u64>, message: &Message) -> Bytes {
+        self.0.extend(more);
+        self.0.sort_unstable();
+        let mut head = message.head();
+        head[0] |= HAS_SERVED;
+        [&head, message.exchange, message.routing_key, message.properties, message.body, &self.0.encode()]
+            .concat()
+            .into()
+    }
 }
 
 /// Bytes in a message's body, which limits count, and in its whole stored form.

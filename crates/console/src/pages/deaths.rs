@@ -103,6 +103,7 @@ pub fn path(visit: &Visit, queue: &str, message: &QueuedMessage) -> Option<Path>
     let outlook = match deaths.first()?.entry["queue"].as_str() {
         Some(target) if target == queue => "It was replayed or routed back, and is delivered like any other.".into(),
         Some(target) => Inline::words(["A replay puts it back in".into(), visit.queue_link(target)]),
+        None if deaths[0].entry["queues"].is_array() => "A replay gives it to the queues that refused it.".into(),
         None => "A replay lets the exchange route it again.".into(),
     };
     let steps = deaths.iter().rev().map(|death| (death.tone, death.headline(visit), death.details(visit)));

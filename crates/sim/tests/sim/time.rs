@@ -166,6 +166,35 @@ fn a_dead_letter_that_must_arrive_does_so_within_a_second_of_its_target() {
 }
 
 #[test]
+fn a_dead_letter_that_waits_for_one_target_reaches_each_once_across_restarts() {
+    let mut stage = Stage::new();
+    let target = [("x-dead-letter-exchange", text("amq.fanout")), ("x-dead-letter-strategy", text("at-least-once"))];
+    stage.declare("careful", &target);
+    for full in ["full", "doomed"] {
+        stage.declare(full, &[("x-max-length", Value::I64(1)), ("x-overflow", text("reject-publish"))]);
+        stage.publish(&Letter::to(full, b"filler"));
+    }
+    ["q", "full", "doomed"].into_iter().for_each(|queue| stage.bind_to_fanout(queue));
+    stage.publish(&Letter { ttl: Some(5), ..Letter::to("careful", b"dead") });
+    stage.node.run_for(10 * MS);
+    assert_eq!(stage.ready("q"), 1);
+    let pending =
+        |it: &Stage| it.node.core().state().backlog(it.node.queue_id("careful").unwrap()).pending_dead_letters();
+    // From the log, and then from a checkpoint.
+    for _ in 0..2 {
+        stage = stage.restart(|_| ());
+        stage.node.run_for(10 * SECOND);
+        assert_eq!((stage.ready("q"), pending(&stage)), (1, 1));
+    }
+    stage.call(Method::QueuePurge { queue: b"full", no_wait: false });
+    stage.node.run_for(2 * SECOND);
+    assert_eq!((stage.take_all("full"), pending(&stage)), (vec!["dead".into()], 1));
+    stage.call(Method::QueueDelete { queue: b"doomed", if_unused: false, if_empty: false, no_wait: false });
+    stage.node.run_for(2 * SECOND);
+    assert_eq!((stage.ready("q"), stage.ready("full"), pending(&stage)), (1, 0, 0));
+}
+
+#[test]
 fn a_held_message_is_not_delivered_from_a_transient_queue_before_its_release_is_on_disk() {
     let mut stage = Stage::new();
     stage.call(declaration("transient", false, Table::EMPTY));

@@ -11,7 +11,7 @@ use crate::backlog::DeadLetterCounters;
 use crate::definition::*;
 use crate::held::{Cancellation, Cancellations, HeldCounters, Member, Names, Pending, Selection, Timer, TimerClock};
 use crate::history::{Event, EventKind, Period, Periods};
-use crate::message::{Repeat, Schedule, Series};
+use crate::message::{Message, Repeat, Schedule, Series, Served};
 
 const QUEUE: QueueId = QueueId(1);
 const EXCHANGE: ExchangeId = ExchangeId(2);
@@ -310,4 +310,14 @@ fn a_protected_vhost_of_format_1_is_one_record() {
     let (record, next) = record_at(&batch, 0).unwrap();
     assert!(matches!(record, Record::Define { definition: Definition::Vhost(it) } if it.is_protected_from_deletion));
     assert!(matches!(record_at(&batch, next).unwrap(), (Record::PurgeQueue { queue: QUEUE }, 13)));
+}
+
+#[test]
+fn a_pending_dead_letter_names_those_who_have_had_it() {
+    let message = Message { exchange: b"e", body: b"b", ..Message::default() };
+    let first = Served::default().store_with([300], &message);
+    let stored = Served::of(&first).store_with([7], &Message::decode(&first));
+    assert_eq!(*stored, [4, 1, 0, 0, 0, 0, 0, 1, 0, 0, 0, b'e', b'b', 2, 7, 172, 2]);
+    assert!(Message::decode(&stored).schedule.is_none());
+    assert_eq!([7, 8, 300].map(|id| Served::of(&stored).contains(id)), [true, false, true]);
 }
