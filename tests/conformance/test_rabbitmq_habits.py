@@ -25,6 +25,34 @@ def test_a_publish_in_a_transaction_keeps_the_route_that_it_had_when_it_was_sent
     mq.holds(late)
 
 
+def test_a_commit_succeeds_although_the_exchange_of_a_timed_publish_is_gone(mq):
+    ex, holder, ch = mq.exchange("fanout"), mq.exchange("fanout"), mq.channel()
+    q, other = mq.bound(ex), mq.queue()
+    ch.tx_select()
+    mq.publish(ex, "k", "named", ch=ch, headers={"x-schedule-id": "a"})
+    mq.publish(holder, "k", ch=ch, headers={"x-opt-delivery-delay": 50})
+    mq.send(other, "plain", ch=ch)
+    mq.sync(ch)
+    for exchange in (ex, holder):
+        mq.ch.exchange_delete(exchange)
+    ch.tx_commit()
+    mq.holds(q, "named")
+    mq.holds(other, "plain")
+
+
+@pytest.mark.delayed
+def test_a_publish_in_a_transaction_keeps_its_way_to_a_delayed_exchange(mq):
+    ex, delayed, ch = mq.exchange("fanout"), mq.delayed("fanout"), mq.channel()
+    q = mq.bound(delayed)
+    mq.ch.exchange_bind(delayed, ex)
+    ch.tx_select()
+    mq.publish(ex, "k", "held", ch=ch, headers={"x-delay": 50})
+    mq.sync(ch)
+    mq.ch.exchange_delete(ex)
+    ch.tx_commit()
+    mq.holds(q, "held")
+
+
 def test_a_dead_letter_that_is_back_in_its_quorum_queue_counts_its_rejections(mq):
     q = mq.queue_name()
     mq.queue({**QUORUM, **forward_to(mq.queue(forward_to(q, ttl=1)))}, name=q)

@@ -422,3 +422,15 @@ def test_a_misspelt_delay_header_does_not_fire_the_schedule_that_it_was_to_repla
         mq.send(q, "early", ch=ch, headers={"x-schedule-id": name, "x-opt-delivery-dealy": HOUR})
     mq.stays_empty(q)
     mq.send(q, "", mandatory=True, headers={"x-schedule-cancel": name})
+
+
+def test_a_commit_fails_if_its_cancel_can_no_longer_reach_the_holder(mq):
+    ex, holder, ch = mq.exchange("fanout"), mq.delayed("fanout"), mq.channel()
+    mq.ch.exchange_bind(holder, ex)
+    mq.publish(ex, "k", headers={"x-schedule-id": "a", "x-delay": HOUR})
+    ch.tx_select()
+    mq.publish(ex, "k", ch=ch, headers={"x-schedule-cancel": "a"})
+    mq.sync(ch)
+    mq.ch.exchange_delete(ex)
+    with mq.channel_error(404):
+        ch.tx_commit()

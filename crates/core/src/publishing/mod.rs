@@ -99,9 +99,7 @@ pub(crate) fn publish_schedule(
 
 /// Starts the read that a publication will need when its turn comes. Returns whether it needs one.
 pub fn prefetch(core: &mut Core, caller: &Caller, publication: Publication) -> bool {
-    let Some(request) =
-        Request::parse(core, caller, publication).ok().filter(|it| it.id.is_some() || it.group.is_some())
-    else {
+    let Some(request) = Request::parse(core, caller, publication).ok().filter(Request::is_named) else {
         return false;
     };
     let plan = core.with_scratch(|core, scratch| Plan::make(core, caller, &request, &mut scratch.route, &mut Stored));

@@ -146,6 +146,11 @@ impl<'a> Request<'a> {
         self.timing.take_up(progress)
     }
 
+    /// Whether it has a schedule id or a group.
+    pub fn is_named(&self) -> bool {
+        self.id.is_some() || self.group.is_some()
+    }
+
     /// The message as it enters a queue without having been held.
     #[inline(always)]
     pub fn due_now<'m>(&'m self, editor: &'m mut Editor, table: &mut TableBuf) -> Message<'m> {

@@ -1,6 +1,6 @@
 //! Publications that count together or not at all. Each is planned against what those before it will have done,
-//! and then all plans are carried out within one batch. One that only goes to queues keeps the route that it had when
-//! it was sent, as in RabbitMQ.
+//! and then all plans are carried out within one batch. A publication keeps the route that it had when it was sent, as
+//! in RabbitMQ, unless what it does depends on the time or on the schedules that are pending at the commit.
 
 use std::collections::BTreeSet;
 
@@ -11,6 +11,7 @@ use super::{Published, carry_out, count_unroutable};
 use crate::access::Caller;
 use crate::core::{Core, Scratch};
 use crate::error::{Error, Result, refuse};
+use crate::release::Holders;
 use crate::routing::Route;
 use crate::{arrival, limits};
 
@@ -18,43 +19,63 @@ use crate::{arrival, limits};
 #[derive(Default)]
 pub struct Transaction {
     publications: Vec<OwnedPublication>,
-    /// For each publication, unless it is planned at the commit.
-    routed: Vec<Option<Routed>>,
+    /// For each publication.
+    routed: Vec<Routed>,
     bytes: u64,
     /// The copies that they would make in queues and exchanges.
     copies: u64,
     kept: Kept,
 }
 
-/// What was decided for a publication that no exchange holds and that has no schedule id.
+/// What was decided for a publication when it was sent.
 struct Routed {
     decision: Decision,
     delay_was_read: bool,
+    holders: Holders,
     route: Route,
+    /// It has a schedule id or a group, is a direct reply, or is held by the exchange that it was sent to.
+    is_provisional: bool,
 }
 
 impl Routed {
-    fn of(request: &Request, plan: &Plan, route: &Route) -> Option<Self> {
-        let only_enters_queues =
-            request.id.is_none() && request.group.is_none() && plan.holders.is_empty() && route.requesters.is_empty();
-        let (decision, delay_was_read) = (plan.decision, plan.delay_was_read);
-        only_enters_queues.then(|| Self { decision, delay_was_read, route: route.outcome() })
+    fn of(request: &Request, plan: &Plan, route: &Route) -> Self {
+        let is_held_at_entry = plan.holders.iter().any(|(holder, _)| *holder == request.exchange);
+        let mut lasting = route.outcome();
+        lasting.requesters.clear();
+        Self {
+            decision: plan.decision,
+            delay_was_read: plan.delay_was_read,
+            holders: plan.holders.clone(),
+            route: lasting,
+            is_provisional: request.is_named() || is_held_at_entry || !route.requesters.is_empty(),
+        }
     }
 
-    /// Its exchange and some of its queues may be gone by now.
-    fn at_commit<'a>(&self, core: &Core, caller: &Caller, sent: Publication<'a>) -> Result<(Request<'a>, Plan, Route)> {
-        let request = match core.access(caller).find_exchange(sent.exchange) {
-            Ok(_) => Request::parse(core, caller, sent)?,
-            Err(_) => {
-                // It was allowed when it was sent, and the default exchange only counts it.
-                let stand_in = Publication { exchange: b"", ..sent };
-                let mut request = Request::parse(core, &Caller::new(caller.vhost, None), stand_in)?;
-                request.message.exchange = sent.exchange;
-                request
-            }
-        };
-        let plan = Plan { decision: self.decision, delay_was_read: self.delay_was_read, ..Plan::default() };
-        Ok((request, plan, self.route.remains(core)))
+    /// Gives no plan if one has to be made now. Exchanges and queues may be gone by now, and what one of them would
+    /// have held is gone with it.
+    fn at_commit<'a>(
+        &self,
+        core: &Core,
+        caller: &Caller,
+        sent: Publication<'a>,
+    ) -> Result<(Request<'a>, Option<(Plan, Route)>)> {
+        let entry = core.access(caller).find_exchange(sent.exchange);
+        if entry.is_ok() && self.is_provisional {
+            return Ok((Request::parse(core, caller, sent)?, None));
+        }
+        let (route, &Self { decision, delay_was_read, .. }) = (self.route.remains(core), self);
+        let holders = self.holders.iter().copied().filter(|(holder, _)| core.exchange(*holder).is_some()).collect();
+        let plan = Plan { decision, delay_was_read, holders, ..Plan::default() };
+        let Err(missing) = entry else { return Ok((Request::parse(core, caller, sent)?, Some((plan, route)))) };
+        // It was allowed when it was sent, and the default exchange only counts it.
+        let stand_in = Publication { exchange: b"", ..sent };
+        let mut request = Request::parse(core, &Caller::new(caller.vhost, None), stand_in)?;
+        // The schedules of the exchanges behind it can no longer be reached, so a confirm could be false.
+        if request.is_named() && (route.passes_exchanges() || !plan.holders.is_empty()) {
+            return Err(missing);
+        }
+        (request.message.exchange, request.id, request.group) = (sent.exchange, None, None);
+        Ok((request, Some((plan, route))))
     }
 }
 
@@ -112,10 +133,9 @@ impl Transaction {
             let mut overlay = Overlay::new(&mut self.kept);
             let (mut planned, mut all_copies) = (Vec::with_capacity(self.publications.len()), 0);
             for (publication, routed) in self.publications.iter().zip(&self.routed) {
-                let (request, plan, route) = match routed {
-                    Some(routed) => routed.at_commit(core, caller, publication.borrow())?,
-                    None => {
-                        let request = Request::parse(core, caller, publication.borrow())?;
+                let (request, plan, route) = match routed.at_commit(core, caller, publication.borrow())? {
+                    (request, Some((plan, route))) => (request, plan, route),
+                    (request, None) => {
                         let plan = Plan::make(core, caller, &request, route, &mut overlay)?;
                         (request, plan, route.outcome())
                     }

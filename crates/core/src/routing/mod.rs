@@ -183,6 +183,10 @@ impl Route {
         self.queues.is_empty() && self.requesters.is_empty()
     }
 
+    pub fn passes_exchanges(&self) -> bool {
+        !self.matches.is_empty()
+    }
+
     /// A copy without the buffers of the walk.
     pub fn outcome(&self) -> Self {
         let Self { queues, requesters, matches, .. } = self;
