@@ -1,5 +1,6 @@
 """The keys of rabbitmq.conf for client certificates, OAuth 2 and the PROXY protocol."""
 
+import re
 import socket
 
 import pika
@@ -62,6 +63,61 @@ def test_tokens_are_taken_once_the_backend_is_named(host):
     with refused():
         server.connect(credentials=pika.PlainCredentials("guest", "guest"))
     host.run("rabbitmq-plugins enable rabbitmq_auth_backend_oauth2 rabbitmq_auth_mechanism_ssl")
+
+
+def test_each_resource_server_takes_the_tokens_of_its_own_provider(host):
+    authority = Authority(host.write("rabbitmq.conf", "").parent)
+    staff, devices = Provider(authority), Provider(authority)
+    devices.keys = {"second": "ES256"}
+    for provider in (staff, devices):
+        host.cleanup.callback(provider.close)
+    key = private_key("ES256", "own").public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+    host.write("key.pem", key.decode())
+    conf = f"""auth_backends.1 = oauth2
+        auth_oauth2.scope_prefix = rabbitmq.
+        auth_oauth2.default_oauth_provider = staff
+        auth_oauth2.resource_servers.1.id = shop
+        auth_oauth2.resource_servers.1.preferred_username_claims.1 = email
+        auth_oauth2.resource_servers.io\\.t.oauth_provider_id = devices
+        auth_oauth2.resource_servers.io\\.t.scope_aliases.sensor = rabbitmq.configure:*/readings
+        auth_oauth2.oauth_providers.staff.issuer = {staff.issuer}
+        auth_oauth2.oauth_providers.staff.https.cacertfile = ca.pem
+        auth_oauth2.oauth_providers.staff.https.verify = verify_peer
+        auth_oauth2.oauth_providers.devices.issuer = {devices.issuer}
+        auth_oauth2.oauth_providers.devices.https.cacertfile = ca.pem
+        auth_oauth2.oauth_providers.devices.signing_keys.own = key.pem
+        auth_oauth2.oauth_providers.devices.token_endpoint = {devices.issuer}/token
+        """
+    host.write("rabbitmq.conf", conf)
+    server = host.serve()
+    with with_token(server, staff.token(aud=["other", "shop"], email="ann@example.com")):
+        assert "ann@example.com" in host.run("rabbitmqctl list_connections user")
+    for key in ("second", "own"):
+        with_token(server, devices.token("sensor", key, aud="io.t")).channel().queue_declare("readings")
+    for token, why in [
+        (devices.token(key="own", aud="shop"), "key .* is unknown"),
+        (staff.token("sensor", aud="shop"), "ProbableAccessDenied"),
+        (staff.token(aud=["shop", "io.t"]), "more than one"),
+        (staff.token(aud="rabbitmq"), "none of the resource servers"),
+    ]:
+        with refused(why):
+            with_token(server, token)
+    server.stop()
+
+    host.write(
+        "rabbitmq.conf", conf + "auth_oauth2.verify_aud = false\nauth_oauth2.resource_servers.io\\.t.verify_aud = true"
+    )
+    server = host.serve()
+    with_token(server, staff.token(aud=None)).close()
+    server.stop()
+    for line, why in [
+        ("resource_servers.1.oauth_provider_id = nobody", 'has no "nobody"'),
+        ("resource_servers.2.id = shop", "two resource servers"),
+        ("oauth_providers.staff.algorithms.1 = none", "line 15.*expected RS"),
+        ("oauth_providers.staff.https.crl_check = true", "line 15.*cannot honour"),
+    ]:
+        host.write("rabbitmq.conf", f"{conf}auth_oauth2.{line}")
+        assert re.search(why, host.refusal())
 
 
 def test_a_proxys_header_is_read(host):

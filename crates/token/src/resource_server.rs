@@ -58,9 +58,13 @@ impl ResourceServer {
         }
     }
 
+    pub fn is_audience_of(&self, claims: &Claims) -> bool {
+        claims.get("aud").is_some_and(|audience| words(audience).contains(&&*self.id))
+    }
+
     /// The error says why the token is not for this broker at this time.
     pub fn accept(&self, claims: &Claims, now_epoch_ms: u64) -> Result<Token, String> {
-        if self.verify_aud && !claims.get("aud").is_some_and(|audience| words(audience).contains(&&*self.id)) {
+        if self.verify_aud && !self.is_audience_of(claims) {
             return Err(format!("the token's audience does not include {:?}", self.id));
         }
         let names = self.preferred_username_claims.iter().map(String::as_str).chain(USUAL_NAME_CLAIMS);

@@ -13,14 +13,15 @@ pub use duemq_token::ResourceServer;
 use duemq_token::{Claims, Token};
 pub use jsonwebtoken::Algorithm;
 use jsonwebtoken::Validation;
+use jsonwebtoken::dangerous::insecure_decode_claims;
 use jsonwebtoken::errors::ErrorKind;
 
 use self::key_cache::KeyCache;
 pub use self::keys::Key;
 pub use self::provider::{KeySource, Provider};
 
+/// How the tokens of one identity provider are verified.
 pub struct Settings {
-    pub resource_server: ResourceServer,
     /// By their ids. They come before the provider's.
     pub keys: BTreeMap<String, Arc<Key>>,
     /// The id of the key for a token that names none.
@@ -31,10 +32,14 @@ pub struct Settings {
     pub issuer: Option<String>,
 }
 
-pub struct Tokens {
+/// Knows whether a token comes from one identity provider.
+pub struct Verifier {
     settings: Settings,
     fetched: Option<KeyCache>,
 }
+
+/// The audiences that the broker answers to, each with the provider that may issue tokens for it.
+pub struct Tokens(pub Vec<(ResourceServer, Arc<Verifier>)>);
 
 /// Whether a secret has the form of a JWT: a JSON object in Base64, and two more parts.
 pub(crate) fn is_token(secret: &[u8]) -> bool {
@@ -48,14 +53,39 @@ fn quoted(text: &str) -> String {
 }
 
 impl Tokens {
+    pub(crate) async fn check(&self, token: &[u8]) -> Result<Token, String> {
+        let (resource_server, verifier) = self.choose(token)?;
+        let claims = verifier.verify(token).await?;
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        resource_server.accept(&claims, now.as_millis() as u64)
+    }
+
+    /// The one that the token's audience names, or else the one that does not ask. Nothing is verified yet, so the
+    /// audience only says whose signature the token must have.
+    fn choose(&self, token: &[u8]) -> Result<&(ResourceServer, Arc<Verifier>), &'static str> {
+        if let [only] = &self.0[..] {
+            return Ok(only);
+        }
+        let claims: Claims = insecure_decode_claims(token).map_err(|_| "the token is malformed")?;
+        let named: Vec<_> = self.0.iter().filter(|(server, _)| server.is_audience_of(&claims)).collect();
+        let lax: Vec<_> = self.0.iter().filter(|(server, _)| !server.verify_aud).collect();
+        match (&named[..], &lax[..]) {
+            ([one], _) | ([], [one]) => Ok(one),
+            ([], _) => Err("the token's audience includes none of the resource servers"),
+            _ => Err("the token's audience includes more than one of the resource servers"),
+        }
+    }
+}
+
+impl Verifier {
     /// With a provider, this starts the task that fetches its keys, now and then after each such period.
     pub fn start(settings: Settings, provider: Option<(Provider, Duration)>) -> Self {
         signatures::install();
         Self { settings, fetched: provider.map(|(provider, period)| KeyCache::start(provider, period)) }
     }
 
-    pub(crate) async fn check(&self, token: &[u8]) -> Result<Token, String> {
-        let Settings { resource_server, default_key, algorithms, .. } = &self.settings;
+    async fn verify(&self, token: &[u8]) -> Result<Claims, String> {
+        let Settings { default_key, algorithms, .. } = &self.settings;
         let header = jsonwebtoken::decode_header(token);
         let header = header.map_err(|_| "the token is not a JWT that is signed with a known algorithm")?;
         if !algorithms.is_empty() && !algorithms.contains(&header.alg) {
@@ -75,8 +105,7 @@ impl Tokens {
             _ => "the token is malformed",
         })?;
         self.check_issuer(decoded.claims.get("iss").and_then(|it| it.as_str()).unwrap_or_default())?;
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        resource_server.accept(&decoded.claims, now.as_millis() as u64)
+        Ok(decoded.claims)
     }
 
     async fn key(&self, id: &str) -> Result<Arc<Key>, String> {

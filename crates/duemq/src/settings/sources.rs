@@ -177,9 +177,9 @@ fn values(arg: &Arg, value: Value, file: &Path) -> anyhow::Result<Vec<String>> {
         // A path means the same wherever the broker, or `duemq ctl`, is started.
         let is_path = matches!(arg.get_value_hint(), ValueHint::AnyPath | ValueHint::FilePath | ValueHint::DirPath);
         let beside = |path: &str| file.with_file_name(path).to_string_lossy().into_owned();
-        let has_named_paths = arg.get_value_names().is_some_and(|names| names == [super::oauth2::NAMED_FILES]);
-        Ok(match text.split_once('=') {
-            Some((name, path)) if has_named_paths => format!("{name}={}", beside(path.trim())),
+        let value_name = arg.get_value_names().and_then(<[_]>::first).map_or("", |name| name.as_str());
+        Ok(match super::oauth2::split_path(value_name, &text) {
+            Some((before, path)) => format!("{before}{}", beside(path.trim())),
             _ if is_path => beside(&text),
             _ => text,
         })

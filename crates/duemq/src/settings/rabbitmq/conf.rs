@@ -73,8 +73,12 @@ impl Conf {
         keys.split_whitespace().fold(None, |first, key| first.or(self.take(key)))
     }
 
+    pub fn keys(&self) -> impl Iterator<Item = &String> {
+        self.0.keys()
+    }
+
     pub fn has_below(&self, prefix: &str) -> bool {
-        self.0.keys().any(|key| key.starts_with(prefix))
+        self.keys().any(|key| key.starts_with(prefix))
     }
 
     pub fn take_below(&mut self, prefix: &str) -> Vec<Entry> {

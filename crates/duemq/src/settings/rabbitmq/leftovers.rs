@@ -3,7 +3,7 @@
 use anyhow::ensure;
 
 use super::conf::Entry;
-use super::{Conf, Inherited};
+use super::{Conf, Inherited, oauth2};
 
 // In each list, a name also stands for the keys below it, and `name=a|b` only for those values.
 
@@ -13,6 +13,7 @@ const GRANTED: &str = "definitions.import_backend=local_filesystem definitions.s
     management.oauth_disable_basic_auth=false management.path_prefix=/ prometheus.path=/metrics
     prometheus.authentication.enabled=false auth_oauth2.https.verify=verify_peer
     auth_oauth2.https.peer_verification=verify_peer auth_oauth2.https.hostname_verification=wildcard
+    auth_oauth2.scope_pattern_syntax=wildcard
     credential_validator.validation_backend=rabbit_credential_validator_accept_everything";
 
 const TUNING: &str = "background_gc_enabled background_gc_target_interval classic_queue cluster_keepalive_interval
@@ -39,7 +40,7 @@ const ABSENT: &str = "cluster_exchange_limit cluster_queue_limit consumer_discon
     auth_oauth2.authorization_endpoint auth_oauth2.end_session_endpoint auth_oauth2.token_endpoint
     auth_oauth2.https.verify auth_oauth2.https.peer_verification auth_oauth2.https.hostname_verification
     management.oauth_client_id management.oauth_client_secret management.oauth_enabled management.oauth_provider_url
-    management.oauth_scopes";
+    management.oauth_resource_servers management.oauth_scopes";
 
 /// Why a key is refused. The first that fits counts.
 const REFUSED: &[(&str, &str)] = &[
@@ -58,7 +59,8 @@ const REFUSED: &[(&str, &str)] = &[
 fn is_among(names: &str, entry: &Entry) -> bool {
     let groups = ["ssl_options.", "management.ssl.", "management.listener.ssl_opts."];
     let option = groups.iter().find_map(|group| entry.key.strip_prefix(group));
-    let key = option.map_or(entry.key.clone(), |option| format!("tls.{option}"));
+    let general = option.map(|option| format!("tls.{option}")).or_else(|| oauth2::without_name(&entry.key));
+    let key = general.as_ref().unwrap_or(&entry.key);
     names.split_whitespace().any(|name| {
         let (name, values) = name.split_once('=').unwrap_or((name, ""));
         let is_named = key.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));

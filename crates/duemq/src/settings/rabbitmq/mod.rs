@@ -9,6 +9,7 @@ mod erlang;
 mod leftovers;
 mod listeners;
 mod logins;
+mod oauth2;
 mod places;
 mod translation;
 mod volume;

@@ -65,6 +65,11 @@ impl Translation {
         self.defaults.set(setting, values, &entry.file).map_err(|error| entry.fault(error))
     }
 
+    /// Likewise one more item.
+    pub fn add_from(&mut self, entry: &Entry, setting: &str, value: String) -> anyhow::Result<()> {
+        self.defaults.add(setting, value, &entry.file).map_err(|error| entry.fault(error))
+    }
+
     pub fn copy(&mut self, entry: &Entry, setting: &str) -> anyhow::Result<()> {
         self.set_from(entry, setting, vec![entry.value.clone()])
     }
@@ -84,7 +89,7 @@ impl Translation {
             if index == 0 {
                 self.defaults.set(setting, Vec::new(), &entry.file)?;
             }
-            self.defaults.add(setting, item(entry), &entry.file).map_err(|error| entry.fault(error))?;
+            self.add_from(entry, setting, item(entry))?;
         }
         Ok(())
     }

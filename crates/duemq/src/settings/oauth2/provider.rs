@@ -1,4 +1,4 @@
-//! The settings of OAuth 2. Each is named as RabbitMQ's is after `auth_oauth2.`.
+//! The settings of one identity provider: where its keys come from, and how its tokens are signed.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -6,13 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use clap::ArgAction;
-use clap::builder::NonEmptyStringValueParser;
-use duemq_auth::oauth2::{Algorithm, Key, KeySource, Provider, ResourceServer, Settings, Tokens};
+use duemq_auth::oauth2::{Algorithm, Key, KeySource, Provider, Settings, Verifier};
 
+use super::NAMED_FILES;
 use crate::certificates;
-
-/// How the help shows a value whose second half is a path.
-pub(super) const NAMED_FILES: &str = "ID=FILE";
 
 fn algorithm(text: &str) -> Result<Algorithm, &'static str> {
     text.trim().parse().map_err(|_| "expected RS, PS or HS with 256, 384 or 512, or ES256, ES384 or EdDSA")
@@ -23,18 +20,8 @@ fn named_file(text: &str) -> Result<(String, PathBuf), &'static str> {
     Ok((id.trim().into(), file.trim().into()))
 }
 
-fn alias(text: &str) -> Result<(String, Vec<String>), &'static str> {
-    let expected = "expected an alias and its scopes, such as 'reader=rabbitmq.read:*/* rabbitmq.tag:management'";
-    let (alias, scopes) = text.rsplit_once('=').ok_or(expected)?;
-    Ok((alias.trim().into(), scopes.split_whitespace().map(String::from).collect()))
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "OAuth 2")]
-pub struct OAuth2Settings {
-    /// The audience of the tokens that are meant for this broker. It turns OAuth 2 on
-    #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
-    oauth2_resource_server_id: Option<String>,
+#[derive(Clone, clap::Args)]
+pub struct ProviderSettings {
     /// The identity provider's address, by which its keys are discovered
     #[arg(long, value_name = "URL")]
     oauth2_issuer: Option<String>,
@@ -62,30 +49,9 @@ pub struct OAuth2Settings {
     /// The only algorithms that a token may be signed with [default: all that fit its key]
     #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = algorithm)]
     oauth2_algorithms: Vec<Algorithm>,
-    /// Whether a token's aud must include the resource server's id
-    #[arg(long, value_name = "BOOL", action = ArgAction::Set, default_value_t = true)]
-    oauth2_verify_aud: bool,
     /// Whether its iss must be the issuer, if that is set
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, default_value_t = true)]
     oauth2_verify_iss: bool,
-    /// Whether it must have an exp
-    #[arg(long, value_name = "BOOL", action = ArgAction::Set, default_value_t = true)]
-    oauth2_require_exp: bool,
-    /// What this broker's scopes begin with; '' is nothing [default: the resource server's id and a dot]
-    #[arg(long, value_name = "TEXT")]
-    oauth2_scope_prefix: Option<String>,
-    /// Claims that hold more scopes, such as realm_access.roles, with spaces between them
-    #[arg(long, value_name = "CLAIMS")]
-    oauth2_additional_scopes_key: Option<String>,
-    /// Scopes that stand for others, which have spaces between them
-    #[arg(long, value_name = "ALIAS=SCOPES", value_delimiter = ',', value_parser = alias)]
-    oauth2_scope_aliases: Vec<(String, Vec<String>)>,
-    /// The claims to take the user's name from, ahead of sub and client_id
-    #[arg(long, value_name = "CLAIMS", value_delimiter = ',')]
-    oauth2_preferred_username_claims: Vec<String>,
-    /// The type of the rich authorization requests that are meant for this broker
-    #[arg(long, value_name = "TYPE")]
-    oauth2_resource_server_type: Option<String>,
 }
 
 fn read_key(file: &Path) -> anyhow::Result<Key> {
@@ -93,9 +59,23 @@ fn read_key(file: &Path) -> anyhow::Result<Key> {
     read().with_context(|| format!("cannot use {} as a signing key", file.display()))
 }
 
-impl OAuth2Settings {
-    pub(super) fn is_set(&self) -> bool {
-        self.oauth2_resource_server_id.is_some() || self.key_source().is_some() || !self.oauth2_signing_keys.is_empty()
+impl ProviderSettings {
+    pub fn is_set(&self) -> bool {
+        self.key_source().is_some() || !self.oauth2_signing_keys.is_empty()
+    }
+
+    /// What a named provider starts from. It trusts no key or authority of this one.
+    pub fn for_another(&self) -> Self {
+        Self {
+            oauth2_issuer: None,
+            oauth2_jwks_uri: None,
+            oauth2_discovery_endpoint_params: Vec::new(),
+            oauth2_https_cacertfile: None,
+            oauth2_signing_keys: Vec::new(),
+            oauth2_default_key: None,
+            oauth2_algorithms: Vec::new(),
+            ..self.clone()
+        }
     }
 
     fn key_source(&self) -> Option<KeySource> {
@@ -107,31 +87,9 @@ impl OAuth2Settings {
         self.oauth2_jwks_uri.clone().map(KeySource::Keys).or(discovery.map(KeySource::Discovery))
     }
 
-    fn resource_server(&self) -> anyhow::Result<ResourceServer> {
-        let id = self.oauth2_resource_server_id.as_ref();
-        let usual = ResourceServer::new(id.context("OAuth 2 needs oauth2_resource_server_id, such as rabbitmq")?);
-        let prefix = self.oauth2_scope_prefix.as_deref().map(|prefix| if prefix == "''" { "" } else { prefix });
-        let more_scopes = self.oauth2_additional_scopes_key.iter().flat_map(|keys| keys.split_whitespace());
-        Ok(ResourceServer {
-            id: usual.id,
-            kind: self.oauth2_resource_server_type.clone(),
-            scope_prefix: prefix.map_or(usual.scope_prefix, String::from),
-            additional_scopes_keys: more_scopes.map(String::from).collect(),
-            scope_aliases: self.oauth2_scope_aliases.iter().cloned().collect(),
-            preferred_username_claims: self
-                .oauth2_preferred_username_claims
-                .iter()
-                .map(|it| it.trim().into())
-                .collect(),
-            verify_aud: self.oauth2_verify_aud,
-            require_exp: self.oauth2_require_exp,
-        })
-    }
-
-    pub(super) fn start(&self) -> anyhow::Result<Tokens> {
+    pub fn start(&self) -> anyhow::Result<Verifier> {
         let keys = self.oauth2_signing_keys.iter().map(|(id, file)| Ok((id.clone(), Arc::new(read_key(file)?))));
         let settings = Settings {
-            resource_server: self.resource_server()?,
             keys: keys.collect::<anyhow::Result<_>>()?,
             default_key: self.oauth2_default_key.clone(),
             algorithms: self.oauth2_algorithms.clone(),
@@ -139,11 +97,11 @@ impl OAuth2Settings {
         };
         let Some(source) = self.key_source() else {
             ensure!(!settings.keys.is_empty(), "OAuth 2 needs oauth2_issuer, oauth2_jwks_uri or oauth2_signing_keys");
-            return Ok(Tokens::start(settings, None));
+            return Ok(Verifier::start(settings, None));
         };
         let name = if matches!(source, KeySource::Keys(_)) { "oauth2_jwks_uri" } else { "oauth2_issuer" };
         let tls = certificates::connector(self.oauth2_https_cacertfile.as_deref())?;
         let provider = Provider::new(source, tls).with_context(|| format!("bad value for '{name}'"))?;
-        Ok(Tokens::start(settings, Some((provider, Duration::from_secs(self.oauth2_jwks_refresh_seconds)))))
+        Ok(Verifier::start(settings, Some((provider, Duration::from_secs(self.oauth2_jwks_refresh_seconds)))))
     }
 }
