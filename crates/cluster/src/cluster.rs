@@ -9,6 +9,7 @@ use anyhow::{Context, anyhow};
 use duemq_auth::Logins;
 use duemq_core::Config;
 use duemq_engine::Handle;
+use duemq_management::ClusterStatus;
 use duemq_store::{Backup, DiskFolder};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
@@ -25,7 +26,7 @@ use crate::membership::{ChangeLock, Membership};
 use crate::rpc::ForwardedClient;
 use crate::server::RpcServer;
 use crate::settings::Settings;
-use crate::status::{Status, StatusReader};
+use crate::status::StatusReader;
 use crate::wiring::Wiring;
 
 const LAST_CHECKPOINT_TIME: Duration = Duration::from_secs(5);
@@ -133,7 +134,7 @@ impl Cluster {
         self.server.has_followed.load(Relaxed)
     }
 
-    pub fn status(&self) -> Status {
+    pub fn status(&self) -> ClusterStatus {
         self.status.status()
     }
 

@@ -58,7 +58,6 @@ pub use leaving::{Departure, leave};
 pub use peers::Peers;
 pub use rpc::{ForwardedClient, Secret};
 pub use settings::Settings;
-pub use status::{NodeRole, NodeStatus, Status};
 
 trait Locked<T> {
     fn locked(&self) -> MutexGuard<'_, T>;

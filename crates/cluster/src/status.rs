@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use duemq_management::{ClusterStatus, NodeRole, NodeStatus};
 use openraft::LogIdOptionExt;
 use tokio::sync::watch;
 
@@ -11,41 +12,6 @@ use crate::ids::{LeaderLocation, MemberId};
 use crate::probes::Probes;
 use crate::rpc::Report;
 
-#[derive(Clone, Debug)]
-pub struct Status {
-    pub cluster: Option<String>,
-    /// The node that says this.
-    pub node: u16,
-    pub leader: Option<u16>,
-    pub term: u64,
-    /// Why this node cannot serve clients.
-    pub problem: Option<String>,
-    pub nodes: Vec<NodeStatus>,
-}
-
-#[derive(Clone, Debug)]
-pub struct NodeStatus {
-    pub id: u16,
-    pub address: String,
-    pub role: NodeRole,
-    /// Why it does not take part.
-    pub problem: Option<String>,
-    /// Entries of the log that it has applied.
-    pub applied: Option<u64>,
-    /// Committed entries that the leader does not know it to have.
-    pub lag: Option<u64>,
-    /// How far its system clock is ahead of this node's, beyond doubt.
-    pub clock_skew_ms: Option<i64>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NodeRole {
-    Leader,
-    Follower,
-    /// It is still copying, and has no vote.
-    Learner,
-}
-
 pub(crate) struct StatusReader {
     pub consensus: Arc<Consensus>,
     pub probes: Arc<Probes>,
@@ -54,7 +20,7 @@ pub(crate) struct StatusReader {
 }
 
 impl StatusReader {
-    pub fn status(&self) -> Status {
+    pub fn status(&self) -> ClusterStatus {
         let (metrics, mut reports, own) = (self.consensus.metrics(), self.probes.reports(), self.probes.own_report());
         let members = addresses(&metrics);
         reports.extend(members.get(&own.member).map(|address| (address.clone(), own.clone())));
@@ -98,7 +64,7 @@ impl StatusReader {
                 None => without_leader(&nodes, reports.values().all(|it| it.stored < it.committed.index())),
             }),
         };
-        Status {
+        ClusterStatus {
             cluster: own.cluster.map(|cluster| cluster.to_string()),
             node: own.member.node(),
             leader: leader.map(MemberId::node),
