@@ -279,13 +279,18 @@ def test_a_policymaker_gets_neither_the_loopback_login_nor_the_hosts_keys(duemq,
         await_status(duemq, state="terminated", reason="only an administrator's shovel")
 
 
-def test_ctl_sets_a_shovel_and_no_view_shows_its_password(duemq):
+def test_ctl_sets_a_shovel_and_only_an_administrator_gets_its_password_back(duemq):
     uri = f"amqp://ann:s3cret@127.0.0.1:{free_ports(1)[0]}/v"
     duemq.ctl("set_parameter", "shovel", "s", f'{{"src-uri": "amqp://", "src-queue": "a", "dest-uri": "{uri}"}}')
     await_status(duemq, state="terminated", reason="refused")
-    views = [duemq.request("GET", path).text for path in ("shovels", "parameters")]
-    for view in [*views, duemq.ctl("shovel_status"), duemq.ctl("list_parameters")]:
+    duemq.add_user("maker", "/", "policymaker")
+    paths = [["parameters"], ["parameters", "shovel", "/"], ["parameters", "shovel", "/", "s"]]
+    views = [duemq.request("GET", *path, user="maker").text for path in paths]
+    for view in [*views, duemq.request("GET", "shovels").text, duemq.ctl("shovel_status")]:
         assert "ann:****@" in view and "s3cret" not in view
+    assert "s3cret" not in duemq.ctl("report")
+    for view in [*(duemq.request("GET", *path).text for path in paths), duemq.ctl("list_parameters")]:
+        assert uri in view
 
 
 def test_a_shovel_comes_with_definitions_and_restarts_on_request(duemq):

@@ -1,6 +1,7 @@
 """Client certificates, the mechanism EXTERNAL, and what is said of certificates that cannot be used."""
 
 import signal
+import ssl
 
 import pika
 import pytest
@@ -58,6 +59,16 @@ def test_a_certificate_logs_in_as_the_user_that_it_names(asking, authority, ann,
         connection.channel().queue_declare("mine", durable=True)
         with refused("configure access"):
             connection.channel().queue_declare("theirs", durable=True)
+
+
+@pytest.mark.parametrize("version, exchange", [("1.2", "ecdhe_ecdsa"), ("1.3", "any")])
+def test_a_connection_shows_what_tls_has_agreed_on(serve, authority, version, exchange):
+    broker, context = serve(tls=True), authority.client_context(None)
+    context.maximum_version = ssl.TLSVersion[f"TLSv{version.replace('.', '_')}"]
+    with broker.connect(), broker.connect(port=broker.amqps_port, ssl_options=pika.SSLOptions(context, "localhost")):
+        assert listed(broker, ssl=False)["ssl_protocol"] is None
+        shown = [listed(broker, ssl=True)[f"ssl_{name}"] for name in ("protocol", "key_exchange", "cipher", "hash")]
+        assert shown == [f"tlsv{version}", exchange, "aes_256_gcm", "aead"]
 
 
 def test_a_certificate_without_the_name_is_no_login(asking, authority, ann):

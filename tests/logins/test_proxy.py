@@ -102,7 +102,7 @@ def test_addresses_certificates_and_tokens_count_on_every_node_of_a_cluster(auth
         plain = cleanup.enter_context(haproxy(tmp_path, node.amqp_port, 2, FAR))
         secure = cleanup.enter_context(haproxy(tmp_path, node.amqps_port, 1, FAR))
         with with_certificate(node, authority, certificate, port=secure):
-            listed(node, user="CN=app", peer_host=FAR, port=secure, peer_cert_subject="CN=app")
+            listed(node, user="CN=app", peer_host=FAR, port=secure, peer_cert_subject="CN=app", ssl_protocol="tlsv1.3")
         with with_token(node, provider.token("rabbitmq.read:*/*"), port=plain) as connection:
             connection.update_secret(provider.token(), "more scopes")
             connection.channel().queue_declare("q", durable=True)

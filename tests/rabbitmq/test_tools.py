@@ -2,6 +2,7 @@
 
 import json
 
+import pika
 import pytest
 import requests
 
@@ -70,6 +71,26 @@ def test_stop_app_keeps_the_process_and_the_data_unless_it_is_reset(host):
     assert bystander.exists()
     host.run("rabbitmqctl stop_app")
     server.stop()
+
+
+def test_suspended_listeners_take_no_new_clients_and_keep_the_others(host):
+    server = host.serve()
+    with server.connect() as connection:
+        host.run("rabbitmqctl suspend_listeners; rabbitmqctl suspend_listeners")
+        with pytest.raises(pika.exceptions.AMQPConnectionError):
+            server.connect()
+        host.run("rabbitmq-diagnostics check_port_connectivity", 69)
+        connection.channel().queue_declare("work", durable=True)
+        host.run("rabbitmqctl resume_listeners; rabbitmqctl resume_listeners")
+    assert server.count("/", "work") == 0
+
+
+def test_a_report_covers_every_vhost(host):
+    server = host.serve()
+    server.add_vhost("the shop")
+    server.declare("the shop", "orders")
+    report = host.run("rabbitmqctl report")
+    assert report.index("Status of node") < report.index("queues for vhost the shop") < report.index("orders\tclassic")
 
 
 def test_a_high_disk_limit_blocks_publishers_until_it_is_lowered(host):

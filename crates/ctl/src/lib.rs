@@ -100,7 +100,7 @@ pub fn run(args: Args, data_dir_of: DataDirOf, volume: PathBuf) -> ExitCode {
 fn execute(Args { command, options }: Args, data_dir_of: DataDirOf, volume: PathBuf) -> anyhow::Result<()> {
     let omits_headers = options.as_rabbitmqctl.is_some() && command.has_no_usual_header() && !options.table_headers;
     let session = Session {
-        client: Client::new(Endpoint::choose(&options, data_dir_of, volume)?, options.timeout)?,
+        client: Client::new(Endpoint::choose(&options, data_dir_of, volume)?, options.timeout)?.into(),
         output: Output {
             formatter: options.formatter,
             is_quiet: options.quiet || options.silent,

@@ -11,6 +11,7 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use crate::counters::OctetCounts;
+use crate::encryption::Encryption;
 use crate::rates::Rates;
 use crate::slices::{Budget, Copied, copy_rows};
 use crate::{
@@ -43,6 +44,8 @@ pub struct ConnectionView {
     pub host: String,
     pub port: u16,
     pub ssl: bool,
+    #[serde(flatten)]
+    pub encryption: Encryption,
     /// These three are from the client's certificate.
     pub peer_cert_subject: Option<String>,
     pub peer_cert_issuer: Option<String>,
@@ -147,6 +150,7 @@ struct ConnectionRow {
     name: String,
     container_id: Option<String>,
     mechanism: &'static str,
+    cipher_suite: Option<u16>,
     certificate: Option<Box<duemq_broker::PeerCertificate>>,
     channels: usize,
     channel_max: u16,
@@ -188,6 +192,7 @@ impl Copied for ConnectionRow {
             channel_max: in_either!(protocol, own => own.channel_max),
             frame_max: in_either!(protocol, own => own.frame_max),
             heartbeat: in_either!(protocol, own => own.heartbeat),
+            cipher_suite: transport.cipher_suite,
             certificate: transport.certificate.clone(),
             connected_at: transport.connected_at_epoch_ms,
             client_properties: in_either!(protocol, own => own.client_properties.clone()),
@@ -214,6 +219,7 @@ impl ConnectionRow {
             host: endpoints.local.ip().to_string(),
             port: endpoints.local.port(),
             ssl: endpoints.tls,
+            encryption: self.cipher_suite.and_then(Encryption::of).unwrap_or_default(),
             peer_cert_subject: self.certificate.as_ref().map(|it| it.subject.clone()),
             peer_cert_issuer: self.certificate.as_ref().map(|it| it.issuer.clone()),
             peer_cert_validity: self.certificate.as_ref().map(|it| it.validity.clone()),

@@ -44,6 +44,7 @@ pub mod vhosts;
 mod cluster_admin;
 mod counters;
 mod deeds;
+mod encryption;
 mod error;
 mod identity;
 mod listing;

@@ -30,6 +30,14 @@ pub struct ParameterView {
     pub created_by: Option<String>,
 }
 
+impl ParameterView {
+    pub fn hide_secrets(&mut self, ops: &Management) {
+        if let Some(component) = ops.settings.components.get(self.component.as_str()) {
+            component.hide_secrets(&mut self.value);
+        }
+    }
+}
+
 #[derive(Clone, Debug, Deserialize, Serialize, ToSchema)]
 pub struct GlobalParameter {
     pub name: String,
@@ -106,6 +114,7 @@ pub(crate) async fn list_with_secrets(
     Ok(views.chain(policies).collect())
 }
 
+/// An administrator, who could export them anyway, sees the passwords. Tools compare them with what they have set.
 pub async fn list(
     ops: &Management,
     who: &Identity,
@@ -114,10 +123,8 @@ pub async fn list(
 ) -> Result<Vec<ParameterView>> {
     let mut all = list_with_secrets(ops, who, vhost).await?;
     all.retain(|parameter| component.is_none_or(|component| parameter.component == component));
-    for parameter in &mut all {
-        if let Some(component) = ops.settings.components.get(parameter.component.as_str()) {
-            component.hide_secrets(&mut parameter.value);
-        }
+    if !who.has(Role::Administrator) {
+        all.iter_mut().for_each(|parameter| parameter.hide_secrets(ops));
     }
     Ok(all)
 }
@@ -174,7 +181,7 @@ pub async fn set(
     ops.command(who, Some(vhost), SetParameter { parameter: checked(who, component, name, value)?, vhosts_used }).await
 }
 
-/// An administrator, who could export the secrets anyway, may send a parameter back as it was shown.
+/// An administrator, who could export the secrets anyway, may send a parameter back as the console shows it.
 async fn with_kept_secrets(
     ops: &Management,
     who: &Identity,

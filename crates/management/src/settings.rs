@@ -34,7 +34,7 @@ pub trait Component: Any + Send + Sync {
     /// The vhosts that a checked value enters with the permissions of whoever sets it.
     fn vhosts_used(&self, value: &Value) -> Vec<String>;
 
-    /// Takes the passwords out of a value that is about to be shown. An export of definitions keeps them.
+    /// Takes the passwords out of a value that is about to be shown. An administrator can have them.
     fn hide_secrets(&self, value: &mut Value);
 }
 

@@ -67,6 +67,7 @@ pub(crate) struct Listed {
 pub struct Transport {
     pub id: ConnectionId,
     pub endpoints: Endpoints,
+    pub cipher_suite: Option<u16>,
     pub certificate: Option<Box<PeerCertificate>>,
     pub connected_at_epoch_ms: u64,
     pub bytes_received: u64,
@@ -104,6 +105,7 @@ impl Transport {
         Self {
             id,
             endpoints: visitor.endpoints,
+            cipher_suite: visitor.cipher_suite,
             certificate: visitor.certificate,
             connected_at_epoch_ms: epoch_ms,
             bytes_received: 0,

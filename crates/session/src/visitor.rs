@@ -7,6 +7,8 @@ use crate::endpoints::Endpoints;
 #[derive(Clone, Debug)]
 pub struct Visitor {
     pub endpoints: Endpoints,
+    /// By its number in IANA's registry.
+    pub cipher_suite: Option<u16>,
     pub certificate: Option<Box<PeerCertificate>>,
 }
 
@@ -22,6 +24,6 @@ pub struct PeerCertificate {
 
 impl From<Endpoints> for Visitor {
     fn from(endpoints: Endpoints) -> Self {
-        Self { endpoints, certificate: None }
+        Self { endpoints, cipher_suite: None, certificate: None }
     }
 }

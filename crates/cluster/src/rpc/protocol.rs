@@ -57,7 +57,8 @@ pub enum ForwardedClient {
     Amqp {
         peer: SocketAddr,
         local: SocketAddr,
-        tls: bool,
+        /// `None` without TLS.
+        cipher_suite: Option<u16>,
         certificate: Option<Box<PeerCertificate>>,
     },
     Http {

@@ -86,7 +86,8 @@ async fn ask(visit: Arc<Visit>) -> Result<Form> {
     let own = Uri::local(&visit.vhost);
     let (title, submit, mut fields, mut value) = match visit.query.given("name") {
         Some(name) => {
-            let stored = parameters::get(&visit.api, &visit.who, COMPONENT, &visit.vhost, name).await?;
+            let mut stored = parameters::get(&visit.api, &visit.who, COMPONENT, &visit.vhost, name).await?;
+            stored.hide_secrets(&visit.api);
             ("Edit shovel", "Save shovel", Vec::new(), stored.value)
         }
         None => {

@@ -7,7 +7,7 @@ use super::{Session, items, text};
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
-pub enum Command {
+pub enum ClusterCommand {
     /// Take a running node into the cluster. It replaces a dead one with the same id
     AddNode {
         id: u16,
@@ -21,7 +21,7 @@ pub enum Command {
     TransferLeadership { id: Option<u16> },
 }
 
-impl Command {
+impl ClusterCommand {
     pub fn run(self, Session { client, output, .. }: &Session) -> anyhow::Result<()> {
         match self {
             Self::AddNode { id, address } => {

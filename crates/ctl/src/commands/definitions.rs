@@ -10,7 +10,7 @@ use crate::output::plain;
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
-pub enum Command {
+pub enum DefinitionCommand {
     /// Write users, virtual hosts, permissions, policies, parameters, queues, exchanges and bindings as JSON
     ExportDefinitions(Document),
     /// Read such a file, from DueMQ or RabbitMQ. Nothing changes unless all of it is right
@@ -26,7 +26,7 @@ pub struct Document {
     format: Option<String>,
 }
 
-impl Command {
+impl DefinitionCommand {
     pub fn run(self, session: &Session) -> anyhow::Result<()> {
         let Session { client, output, .. } = session;
         let path: Vec<_> = ["definitions"].into_iter().chain(session.chosen_vhost.as_deref()).collect();

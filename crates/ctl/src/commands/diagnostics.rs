@@ -13,7 +13,7 @@ const CONNECT_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
-pub enum Command {
+pub enum DiagnosticCommand {
     /// Check that the broker has started
     CheckRunning,
     /// Say whether the broker has started
@@ -64,7 +64,7 @@ pub enum Command {
     ServerVersion,
 }
 
-impl Command {
+impl DiagnosticCommand {
     pub fn run(self, session: &Session) -> anyhow::Result<()> {
         let Session { client, output, .. } = session;
         let say = |text: String| Ok(output.result(text, json!({"result": "ok"}))?);

@@ -9,7 +9,7 @@ use crate::Exit;
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
 #[expect(clippy::enum_variant_names, reason = "they are the names of the commands")]
-pub enum Command {
+pub enum LimitCommand {
     /// List the limits of a virtual host
     ListVhostLimits {
         /// Those of all virtual hosts
@@ -58,7 +58,7 @@ fn print_own(session: &Session, list: &Value) -> anyhow::Result<()> {
     Ok(session.output.result(&own, json!({"message": own}))?)
 }
 
-impl Command {
+impl LimitCommand {
     pub fn run(self, session: &Session) -> anyhow::Result<()> {
         let (Session { client, output, .. }, vhost) = (session, session.vhost());
         let parameter = ["parameters", "vhost-limits", vhost, "limits"];

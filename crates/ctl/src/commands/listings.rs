@@ -9,7 +9,7 @@ use crate::output::printable_json;
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
 #[allow(clippy::enum_variant_names, reason = "these are the commands' names")]
-pub enum Command {
+pub enum ListingCommand {
     /// List queues and their properties
     ListQueues {
         #[command(flatten)]
@@ -124,7 +124,7 @@ const COUNTS: &str =
     "messages_ready_ram messages_unacknowledged_ram messages_ram message_bytes_ram disk_reads disk_writes
     recv_oct recv_cnt send_oct send_cnt send_pend messages_uncommitted acks_uncommitted messages_unconfirmed";
 
-impl Command {
+impl ListingCommand {
     pub fn run(self, session: &Session) -> anyhow::Result<()> {
         let (vhost, is_empty) = (session.vhost(), matches!(self, Self::ListQueues { offline: true, .. }));
         let (listing, columns, title) = match &self {

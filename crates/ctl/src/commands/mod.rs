@@ -10,6 +10,7 @@ mod permissions;
 mod plugins;
 mod policies;
 mod queues;
+mod report;
 mod running;
 mod schedule_lines;
 mod schedules;
@@ -21,6 +22,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::rc::Rc;
 
 use anyhow::Context;
 use serde_json::{Value, json};
@@ -37,43 +39,43 @@ const PAGE: usize = 1000;
 #[derive(clap::Subcommand)]
 pub enum Command {
     #[command(flatten)]
-    Node(node::Command),
+    Node(node::NodeCommand),
     #[command(flatten)]
-    Cluster(cluster::Command),
+    Cluster(cluster::ClusterCommand),
     #[command(flatten)]
-    Listings(listings::Command),
+    Listings(listings::ListingCommand),
     #[command(flatten)]
-    Queues(queues::Command),
+    Queues(queues::QueueCommand),
     #[command(flatten)]
-    Schedules(schedules::Command),
+    Schedules(schedules::ScheduleCommand),
     #[command(flatten)]
-    ScheduleLines(schedule_lines::Command),
+    ScheduleLines(schedule_lines::ScheduleLineCommand),
     #[command(flatten)]
-    Vhosts(vhosts::Command),
+    Vhosts(vhosts::VhostCommand),
     #[command(flatten)]
-    Users(users::Command),
+    Users(users::UserCommand),
     #[command(flatten)]
-    Limits(limits::Command),
+    Limits(limits::LimitCommand),
     #[command(flatten)]
-    Permissions(permissions::Command),
+    Permissions(permissions::PermissionCommand),
     #[command(flatten)]
-    Policies(policies::Command),
+    Policies(policies::PolicyCommand),
     #[command(flatten)]
-    Shovels(shovels::Command),
+    Shovels(shovels::ShovelCommand),
     #[command(flatten)]
-    Definitions(definitions::Command),
+    Definitions(definitions::DefinitionCommand),
     #[command(flatten)]
-    Running(running::Command),
+    Running(running::ProcessCommand),
     #[command(flatten)]
-    Diagnostics(diagnostics::Command),
+    Diagnostics(diagnostics::DiagnosticCommand),
     #[command(flatten)]
-    Plugins(plugins::Command),
+    Plugins(plugins::PluginCommand),
 }
 
 impl Command {
     /// Whether rabbitmqctl prints this list's header only when asked to.
     pub fn has_no_usual_header(&self) -> bool {
-        matches!(self, Self::Permissions(permissions::Command::ListUserTopicPermissions { .. }))
+        matches!(self, Self::Permissions(permissions::PermissionCommand::ListUserTopicPermissions { .. }))
     }
 
     pub fn run(self, session: &Session) -> anyhow::Result<()> {
@@ -99,7 +101,7 @@ impl Command {
 }
 
 pub struct Session {
-    pub client: Client,
+    pub client: Rc<Client>,
     pub output: Output,
     pub chosen_vhost: Option<String>,
     /// The version of RabbitMQ to give, if the program was called by the name of one of its tools.

@@ -16,11 +16,13 @@ const STARTUP_PATIENCE: Duration = Duration::from_secs(300);
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
-pub enum Command {
+pub enum NodeCommand {
     /// Show the broker's version, resources, totals and listeners
     Status,
     /// Show the cluster's nodes
     ClusterStatus,
+    /// Show the status, the clients and all that is declared, without passwords
+    Report,
     /// Check that the broker answers
     Ping,
     /// Wait until the broker answers, for 300 seconds unless --timeout is given
@@ -66,11 +68,12 @@ pub(super) fn ping(session: &Session) -> anyhow::Result<()> {
     session.client.get(&["cluster-name"]).send().map(drop)
 }
 
-impl Command {
+impl NodeCommand {
     pub fn run(self, session: &Session) -> anyhow::Result<()> {
         let Session { client, output, .. } = session;
         match self {
             Self::Status => status(session),
+            Self::Report => super::report::print(session),
             Self::ClusterStatus => match client.get(&["cluster"]).send_if_found()? {
                 Some(status) => super::cluster::print_status(session, status),
                 None => single_node_status(session),

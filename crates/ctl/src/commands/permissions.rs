@@ -8,7 +8,7 @@ use crate::Exit;
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
 #[allow(clippy::enum_variant_names, reason = "these are the commands' names")]
-pub enum Command {
+pub enum PermissionCommand {
     /// List who may do what in a virtual host
     ListPermissions,
     /// List what a user may do in each virtual host
@@ -69,7 +69,7 @@ fn list(session: &Session, is_topic: bool, username: Option<&str>) -> anyhow::Re
     session.list(&found, &[first, second, "write", "read"])
 }
 
-impl Command {
+impl PermissionCommand {
     pub fn run(self, session: &Session) -> anyhow::Result<()> {
         let (client, vhost) = (&session.client, session.vhost());
         match self {

@@ -22,7 +22,7 @@ pub const BUILT_IN_PLUGINS: &[&str] = &[
 ];
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub enum PluginCommand {
     /// Act as rabbitmq-plugins does
     Plugins {
         #[command(subcommand)]
@@ -64,7 +64,7 @@ pub struct Names {
     all: bool,
 }
 
-impl Command {
+impl PluginCommand {
     pub fn run(self, Session { output, .. }: &Session) -> anyhow::Result<()> {
         let is_built_in = |name: &String| BUILT_IN_PLUGINS.contains(&name.as_str());
         let Self::Plugins { action, .. } = self;

@@ -7,7 +7,7 @@ use crate::Exit;
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
-pub enum Command {
+pub enum PolicyCommand {
     /// List policies
     ListPolicies,
     /// Create or replace a policy
@@ -102,7 +102,7 @@ fn clear(session: &Session, what: String, path: &[&str]) -> anyhow::Result<()> {
     session.client.delete(path).send_or(Exit::Unavailable, "Parameter does not exist").map(drop)
 }
 
-impl Command {
+impl PolicyCommand {
     pub fn run(self, session: &Session) -> anyhow::Result<()> {
         let (Session { client, output, .. }, vhost) = (session, session.vhost());
         match self {

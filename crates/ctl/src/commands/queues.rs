@@ -8,7 +8,7 @@ use crate::Exit;
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
-pub enum Command {
+pub enum QueueCommand {
     /// List the queues that do not answer. They all answer when the broker does, so this is empty or fails
     ListUnresponsiveQueues {
         #[arg(hide = true)]
@@ -173,7 +173,7 @@ fn replay(session: &Session, queue: &str, positions: &[String]) -> anyhow::Resul
     }
 }
 
-impl Command {
+impl QueueCommand {
     pub fn run(self, session: &Session) -> anyhow::Result<()> {
         let (Session { client, output, .. }, vhost) = (session, session.vhost());
         let closed = match self {

@@ -8,7 +8,7 @@ use crate::Exit;
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
-pub enum Command {
+pub enum ProcessCommand {
     /// Stop serving, and leave the process running
     StopApp,
     /// Serve again after stop_app
@@ -16,6 +16,10 @@ pub enum Command {
     /// After stop_app, remove all data of a single node
     #[command(alias = "force_reset")]
     Reset,
+    /// Accept no more AMQP connections on this node. Those that are open go on
+    SuspendListeners,
+    /// Accept them again
+    ResumeListeners,
     /// Change the log's level until the next start
     SetLogLevel { level: String },
     /// Change the free disk below which a single node blocks publishers, until the next start
@@ -29,7 +33,7 @@ pub enum Command {
         limit: Vec<String>,
     },
     /// Has nothing to do: the log goes to standard error
-    #[command(aliases = ["force_gc", "trace_off", "resume_listeners", "restart_vhost", "reconcile_vhosts"])]
+    #[command(aliases = ["force_gc", "trace_off", "restart_vhost", "reconcile_vhosts"])]
     RotateLogs,
 }
 
@@ -49,7 +53,7 @@ pub fn size_in_bytes(size: &str) -> String {
     format!("{size}{}", if size.ends_with(['k', 'K', 'm', 'M', 'g', 'G', 't', 'T']) { "iB" } else { "" })
 }
 
-impl Command {
+impl ProcessCommand {
     pub fn run(self, session: &Session) -> anyhow::Result<()> {
         let Session { client, output, .. } = session;
         let post = |command: &str, body: &str| {
@@ -77,6 +81,14 @@ impl Command {
                 Err(error) if is_unreachable(&error) => Err(error),
                 _ => Err(Exit::Usage.because("reset needs a stopped broker on this machine; run stop_app first")),
             },
+            Self::SuspendListeners => {
+                output.inform("Will suspend the AMQP listeners: no new connections will be accepted")?;
+                post("suspend_listeners", "")
+            }
+            Self::ResumeListeners => {
+                output.inform("Will resume the AMQP listeners")?;
+                post("resume_listeners", "")
+            }
             Self::SetLogLevel { level } => {
                 output.inform(format!("Setting log level to \"{level}\" ..."))?;
                 post("set_log_level", log_level(&level))

@@ -16,7 +16,7 @@ const MOST_LINE_BYTES: u64 = 64 << 20;
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
-pub enum Command {
+pub enum ScheduleLineCommand {
     /// Write the messages that an exchange holds as JSON Lines
     ExportSchedules(Transfer),
     /// Schedule the messages in a file of JSON Lines at an exchange
@@ -40,7 +40,7 @@ pub struct Transfer {
     file: PathBuf,
 }
 
-impl Command {
+impl ScheduleLineCommand {
     pub fn run(self, session: &Session) -> anyhow::Result<()> {
         let (verb, count) = match self {
             Self::ExportSchedules(Transfer { holder, file }) if file == *"-" => {

@@ -26,7 +26,7 @@ const HISTORY_COLUMNS: [&str; 4] = ["event", "at", "due", "user"];
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
-pub enum Command {
+pub enum ScheduleCommand {
     /// List the messages that an exchange holds, in due order
     ListSchedules {
         #[command(flatten)]
@@ -236,7 +236,7 @@ impl Pending {
     }
 }
 
-impl Command {
+impl ScheduleCommand {
     pub fn run(self, session: &Session) -> anyhow::Result<()> {
         match self {
             Self::ListSchedules { holder, filter, limit } => list(session, &holder, &filter, limit),

@@ -38,7 +38,7 @@ fn row(shovel: &Value) -> Vec<Value> {
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
-pub enum Command {
+pub enum ShovelCommand {
     /// Show the shovels of all virtual hosts, or of the one given with -p
     ShovelStatus,
     /// Make a shovel connect again
@@ -47,7 +47,7 @@ pub enum Command {
     DeleteShovel { name: String },
 }
 
-impl Command {
+impl ShovelCommand {
     pub fn run(self, session: &Session) -> anyhow::Result<()> {
         let (Session { client, output, chosen_vhost, .. }, vhost) = (session, session.vhost());
         let delete = |verb: &str, name: &str, more: &[&str]| {

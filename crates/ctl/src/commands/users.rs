@@ -9,7 +9,7 @@ use crate::Exit;
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
-pub enum Command {
+pub enum UserCommand {
     /// List users and their tags
     ListUsers,
     /// Create a user
@@ -81,7 +81,7 @@ pub(super) fn amend(session: &Session, username: &str, mut changes: Value) -> an
     session.client.put(&["users", username], changes).send().map(drop)
 }
 
-impl Command {
+impl UserCommand {
     pub fn run(self, session: &Session) -> anyhow::Result<()> {
         let Session { client, output, .. } = session;
         match self {

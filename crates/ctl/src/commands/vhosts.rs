@@ -8,7 +8,7 @@ use crate::Exit;
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
-pub enum Command {
+pub enum VhostCommand {
     /// Create a virtual host
     AddVhost(Vhost),
     /// Change a virtual host's description, tags or default queue type
@@ -56,7 +56,7 @@ fn change_protection(session: &Session, method: Method, name: &str) -> anyhow::R
     request.send_or(Exit::BadData, missing(name)).map(drop)
 }
 
-impl Command {
+impl VhostCommand {
     pub fn run(self, session: &Session) -> anyhow::Result<()> {
         let Session { client, output, .. } = session;
         match self {

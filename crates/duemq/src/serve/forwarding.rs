@@ -45,12 +45,12 @@ impl AmqpDispatcher {
     /// Like [`Handle::attach`].
     pub fn attach(&self, socket: OwnedFd, visitor: Visitor) {
         let Some(cluster) = self.cluster.clone() else { return self.handle.attach(socket, visitor) };
-        let Endpoints { peer, local, tls } = visitor.endpoints;
+        let Visitor { endpoints: Endpoints { peer, local, .. }, cipher_suite, .. } = visitor;
         let Ok(place) = self.places.clone().try_acquire_owned() else {
             return tracing::warn!(%peer, "refused a connection: this node passes on as many as it may");
         };
         tokio::spawn(async move {
-            let client = ForwardedClient::Amqp { peer, local, tls, certificate: visitor.certificate.clone() };
+            let client = ForwardedClient::Amqp { peer, local, cipher_suite, certificate: visitor.certificate.clone() };
             match cluster.connect_to_leader(client).await {
                 Ok(LeaderConnection::Local) => cluster.handle().attach(socket, visitor),
                 Ok(LeaderConnection::Forwarded(leader)) => _ = relay_to_leader(socket, *leader).await,
@@ -129,8 +129,9 @@ pub async fn serve_forwarded(mut forwarded: mpsc::Receiver<ForwardedConnection>,
         let (handle, site, operators) = (handle.clone(), site.clone(), operators.clone());
         let serve = async move {
             match client {
-                ForwardedClient::Amqp { peer, local, tls, certificate } => {
-                    let visitor = Visitor { endpoints: Endpoints { peer, local, tls }, certificate };
+                ForwardedClient::Amqp { peer, local, cipher_suite, certificate } => {
+                    let endpoints = Endpoints { peer, local, tls: cipher_suite.is_some() };
+                    let visitor = Visitor { endpoints, cipher_suite, certificate };
                     relay_to_socket_pair(stream, |socket| handle.attach(socket, visitor)).await
                 }
                 ForwardedClient::Http { peer, tls } => site.converse(stream, facts(peer, tls)).await,

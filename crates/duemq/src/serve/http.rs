@@ -40,7 +40,7 @@ pub fn facts(peer: SocketAddr, is_tls: bool) -> Extensions {
 
 impl Site {
     pub async fn serve(self, listener: Listener, tls: Option<Arc<Tls>>) {
-        let header = listener.proxy_header;
+        let header = listener.place.proxy_header;
         let serve = |mut stream, peer| {
             let (site, tls) = (self.clone(), tls.clone());
             async move {

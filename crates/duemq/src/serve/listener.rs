@@ -15,8 +15,16 @@ use crate::settings::Settings;
 
 pub struct Listener {
     socket: TcpListener,
+    pub place: Place,
+}
+
+/// Where and how to listen.
+#[derive(Clone, Copy)]
+pub struct Place {
     scheme: &'static str,
     pub address: SocketAddr,
+    /// An IPv6 address also takes clients in IPv4, unless those have a listener of their own.
+    has_ipv4: bool,
     pub proxy_header: ProxyHeader,
 }
 
@@ -26,9 +34,9 @@ pub async fn pause_after(error: io::Error) {
     tokio::time::sleep(Duration::from_millis(200)).await;
 }
 
-impl Listener {
-    /// An IPv6 address also takes clients in IPv4, unless those have a listener of their own.
-    pub fn bind(scheme: &'static str, address: SocketAddr, has_ipv4: bool) -> anyhow::Result<Self> {
+impl Place {
+    pub fn listen(self) -> anyhow::Result<Listener> {
+        let Self { scheme, address, has_ipv4, .. } = self;
         let bind = || {
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(true)?;
@@ -43,19 +51,26 @@ impl Listener {
         })?;
         let address = socket.local_addr()?;
         tracing::info!("listening on {scheme}://{address}");
-        Ok(Self { socket, scheme, address, proxy_header: ProxyHeader::None })
+        Ok(Listener { socket, place: Self { address, ..self } })
+    }
+}
+
+impl Listener {
+    pub fn bind(scheme: &'static str, address: SocketAddr, has_ipv4: bool) -> anyhow::Result<Self> {
+        Place { scheme, address, has_ipv4, proxy_header: ProxyHeader::None }.listen()
     }
 
     /// With the header that the settings expect on a listener of its kind.
-    pub fn behind_proxy(self, settings: &Settings, time: Duration) -> Self {
+    pub fn behind_proxy(mut self, settings: &Settings, time: Duration) -> Self {
         let logins = &settings.logins;
         let is_behind =
-            if self.scheme.starts_with("amqp") { logins.proxy_protocol } else { logins.http_proxy_protocol };
-        Self { proxy_header: if is_behind { ProxyHeader::Within(time) } else { ProxyHeader::None }, ..self }
+            if self.place.scheme.starts_with("amqp") { logins.proxy_protocol } else { logins.http_proxy_protocol };
+        self.place.proxy_header = if is_behind { ProxyHeader::Within(time) } else { ProxyHeader::None };
+        self
     }
 
     pub fn url(&self) -> String {
-        format!("{}://{}", self.scheme, self.address)
+        format!("{}://{}", self.place.scheme, self.place.address)
     }
 
     pub async fn accept(&self) -> (TcpStream, SocketAddr) {
@@ -79,7 +94,7 @@ impl Listener {
     where
         F: Future<Output = io::Result<()>> + Send + 'static,
     {
-        let (places, scheme) = (Arc::new(Semaphore::new(most.min(Semaphore::MAX_PERMITS))), self.scheme);
+        let (places, scheme) = (Arc::new(Semaphore::new(most.min(Semaphore::MAX_PERMITS))), self.place.scheme);
         let mut was_full = false;
         loop {
             let (stream, peer) = self.accept().await;

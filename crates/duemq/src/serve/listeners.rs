@@ -53,7 +53,7 @@ impl Listeners {
             },
         };
         // Testcontainers for Go waits for these words of RabbitMQ.
-        listeners.amqps.iter().for_each(|it| tracing::info!("started TLS (SSL) listener on {}", it.address));
+        listeners.amqps.iter().for_each(|it| tracing::info!("started TLS (SSL) listener on {}", it.place.address));
         Ok(listeners)
     }
 
@@ -74,7 +74,7 @@ impl Listeners {
         let described = kinds.into_iter().flat_map(|(protocol, listeners, tls)| {
             listeners.iter().map(move |listener| duemq_management::Listener {
                 protocol,
-                address: listener.address,
+                address: listener.place.address,
                 certificate_ends: tls.map(|tls| tls.ends.clone()),
             })
         });

@@ -4,9 +4,11 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
 use axum::body::Bytes;
+use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::{get, post};
 use axum::{Json, Router};
@@ -20,6 +22,7 @@ use rustix::process::geteuid;
 use serde_json::{Value, json};
 use tokio::net::{UnixListener, UnixStream};
 
+use super::amqp::AmqpListeners;
 use super::ending::{Ending, Endings};
 use super::http::Site;
 use super::listener::pause_after;
@@ -129,6 +132,19 @@ pub fn routes(
         .route("/api/local/set-log-level", post(set_log_level))
         .route("/api/local/stop", endings.route(Ending::Exit))
         .route("/api/local/stop-app", endings.route(Ending::Suspend))
+}
+
+pub fn listener_routes(amqp: Arc<AmqpListeners>) -> Router {
+    let suspend = async |State(amqp): State<Arc<AmqpListeners>>| {
+        amqp.close().await;
+        tracing::warn!("no AMQP connections are accepted until resume_listeners");
+        outcome(Ok(Value::Null))
+    };
+    let resume = async |State(amqp): State<Arc<AmqpListeners>>| outcome(amqp.reopen().await.map(|()| Value::Null));
+    Router::new()
+        .route("/api/local/suspend-listeners", post(suspend))
+        .route("/api/local/resume-listeners", post(resume))
+        .with_state(amqp)
 }
 
 struct SetDiskFreeLimit(u64);

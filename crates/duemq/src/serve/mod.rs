@@ -28,6 +28,7 @@ use duemq_shovel::Shovels;
 use duemq_store::DiskFolder;
 use tokio::task::JoinSet;
 
+use self::amqp::AmqpListeners;
 use self::ending::{Ending, Endings};
 use self::forwarding::AmqpDispatcher;
 use self::listeners::Listeners;
@@ -88,16 +89,14 @@ async fn serve(settings: Arc<Settings>) -> anyhow::Result<Ending> {
     let mut failure = node.start(prepare, site.clone()).await?;
     let site = http::Site { router: forwarding::to_leader(site.router, node.cluster()), ..site };
     let dispatcher = AmqpDispatcher::new(handle.clone(), node.cluster(), limits.max_connections);
+    let local_socket = LocalSocket::bind(&settings)?;
+    let amqp = bound.amqp.into_iter().map(|it| (it, None)).chain(bound.amqps.into_iter().map(|it| (it, tls.clone())));
+    let amqp = AmqpListeners::start(amqp.collect(), dispatcher, limits.max_connections);
     let mut listeners = JoinSet::new();
+    let local_routes = local_routes.merge(local::listener_routes(amqp.clone()));
     let local_site = http::Site { router: duemq_api::operator_router(site.router.clone().merge(local_routes)), ..site };
     let metrics_site = http::Site { router: routes::metrics(site.router.clone(), settings.metrics_per_object), ..site };
-    listeners.spawn(LocalSocket::bind(&settings)?.serve(local_site));
-    for listener in bound.amqp {
-        listeners.spawn(amqp::serve(listener, dispatcher.clone(), limits.max_connections));
-    }
-    for (listener, tls) in bound.amqps.into_iter().zip(tls.iter().cycle()) {
-        listeners.spawn(amqp::serve_tls(listener, tls.clone(), dispatcher.clone(), limits.max_connections));
-    }
+    listeners.spawn(local_socket.serve(local_site));
     let sites = [(bound.http, &site, None), (bound.https, &site, tls.as_ref()), (bound.metrics, &metrics_site, None)];
     for (bound, site, tls) in sites {
         bound.into_iter().for_each(|listener| _ = listeners.spawn(site.clone().serve(listener, tls.cloned())));
@@ -113,6 +112,7 @@ async fn serve(settings: Arc<Settings>) -> anyhow::Result<Ending> {
         supervisor::announce_stop();
     }
     listeners.shutdown().await;
+    amqp.close().await;
     if let Some(shovels) = shovels {
         shovels.stop().await;
     }
