@@ -10,7 +10,7 @@ use duemq_wire::{Method, PROTOCOL_HEADER, TableBuf, Value};
 use crate::connection::{Cause, Connection, NO_CAUSE, Phase};
 use crate::exception::{Result, exception, fail};
 
-const CAPABILITIES: [&str; 9] = [
+const CAPABILITIES: [&str; 10] = [
     "publisher_confirms",
     "exchange_exchange_bindings",
     "basic.nack",
@@ -20,6 +20,8 @@ const CAPABILITIES: [&str; 9] = [
     "authentication_failure_close",
     "per_consumer_qos",
     "direct_reply_to",
+    // For shovels: messages of AMQP 1.0 can pass as they are stored.
+    "envelopes",
 ];
 const LEAST_FRAME_MAX: u32 = 4096;
 const UPDATE_SECRET: Cause = (10, 70);
@@ -71,8 +73,7 @@ pub(crate) fn handle(connection: &mut Connection, context: &mut Context, method:
         (Phase::AwaitingCloseOk, _) => {}
         (Phase::AwaitingStartOk, Method::ConnectionStartOk { client_properties, mechanism, response, .. }) => {
             connection.client_properties = client_properties.into();
-            connection.keeps_envelopes =
-                context.transport().endpoints.are_in_process() && connection.understands("envelopes");
+            connection.keeps_envelopes = connection.understands("envelopes");
             let started = login::start(context, mechanism, response);
             connection.mechanism = started.map_err(|refusal| exception!(CommandInvalid, "{refusal}"))?;
             connection.phase = Phase::Authenticating;

@@ -65,8 +65,8 @@ fn accept(
     publication: Publication,
 ) -> Result {
     let properties = Properties::parse(publication.properties)?;
-    if properties.envelope.is_some() && !connection.keeps_envelopes {
-        fail!(FrameError, "the property flags name a fifteenth property, which class basic does not have");
+    if properties.envelope.is_some() {
+        check_envelope(connection, &properties, publication.body)?;
     }
     let channel = connection.channel(number);
     if properties.reply_to == Some(REPLY_QUEUE) {
@@ -89,6 +89,16 @@ fn accept(
     }
     if confirms {
         confirm(connection, context, number, outcome);
+    }
+    Ok(())
+}
+
+#[cold]
+fn check_envelope(connection: &Connection, properties: &Properties, body: &[u8]) -> Result {
+    if !connection.keeps_envelopes {
+        fail!(FrameError, "the property flags name a fifteenth property, which class basic does not have");
+    } else if !duemq_sections::is_sound(properties, body) {
+        fail!(PreconditionFailed, "the envelope and the body are not a message of AMQP 1.0 from its user_id");
     }
     Ok(())
 }

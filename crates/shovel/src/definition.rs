@@ -155,11 +155,6 @@ impl Definition {
         is_one_place && comes_back && self.delete_after == DeleteAfter::Never
     }
 
-    /// Within the broker, a message of AMQP 1.0 need not be converted, unless its properties are to be overwritten.
-    pub fn keeps_envelopes(&self) -> bool {
-        self.properties.is_none() && self.source.uris.iter().chain(&self.destination.uris).all(Uri::is_local)
-    }
-
     /// `about` has the first entries for the `x-shovelled` header.
     pub fn target(&self, about: &[(&str, &str)]) -> Target {
         let (from, to) = (&self.source, &self.destination);

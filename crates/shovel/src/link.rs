@@ -21,9 +21,12 @@ use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, timeout};
 use crate::uri::Uri;
 
 pub(crate) const CHANNEL: u16 = 1;
+/// The capability of passing messages of AMQP 1.0 without a conversion.
+const ENVELOPES: &str = "envelopes";
 const FRAME_MAX: u32 = 131_072;
-/// A header frame cannot be split, so it may pass the agreed size.
-const MOST_FRAME_BYTES: u32 = 1 << 20;
+/// A header frame cannot be split, so it may pass the agreed size. The largest has 1 MiB of annotations, and their
+/// headers beside them.
+const MOST_FRAME_BYTES: u32 = 12 << 20;
 const READ_BYTES: usize = 128 << 10;
 /// A tick is half a heartbeat.
 const MOST_SILENT_TICKS: u8 = 4;
@@ -48,6 +51,8 @@ pub struct Link {
     /// How much of the outbox has been written.
     written: usize,
     pub(crate) frame_max: u32,
+    /// Whether the broker is a DueMQ that takes messages of AMQP 1.0 as they are stored.
+    pub(crate) takes_envelopes: bool,
     ticks: Option<Interval>,
     silent_ticks: u8,
     timeout: Duration,
@@ -78,6 +83,7 @@ impl Link {
             outbox: Vec::new(),
             written: 0,
             frame_max: FRAME_MAX,
+            takes_envelopes: false,
             ticks: None,
             silent_ticks: 0,
             timeout: uri.timeout,
@@ -88,10 +94,9 @@ impl Link {
 
     async fn log_in(&mut self, uri: &Uri, name: &str) -> Result<()> {
         let capabilities =
-            ["authentication_failure_close", "consumer_cancel_notify", "connection.blocked", "basic.nack"]
+            ["authentication_failure_close", "consumer_cancel_notify", "connection.blocked", "basic.nack", ENVELOPES]
                 .into_iter()
-                .fold(TableBuf::default(), |all, name| all.with(name, Value::Bool(true)))
-                .with("envelopes", Value::Bool(uri.keeps_envelopes));
+                .fold(TableBuf::default(), |all, name| all.with(name, Value::Bool(true)));
         let properties = TableBuf::default()
             .with("product", Value::Text(b"DueMQ"))
             .with("connection_name", Value::Text(name.as_bytes()))
@@ -109,8 +114,9 @@ impl Link {
             channel: CHANNEL,
         });
         handshake.write_request(&mut self.outbox);
-        let greeted = self.reply(|method| handshake.advance(method)).await;
-        handshake = greeted.context("no AMQP 0-9-1 greeting; check the port, and amqp:// or amqps://")?;
+        let greeted = self.reply(|method| Some((handshake.advance(method)?, offers_envelopes(method)))).await;
+        (handshake, self.takes_envelopes) =
+            greeted.context("no AMQP 0-9-1 greeting; check the port, and amqp:// or amqps://")?;
         while !handshake.is_done() {
             handshake.write_request(&mut self.outbox);
             handshake = self.reply(|method| handshake.advance(method)).await?;
@@ -284,6 +290,12 @@ impl Link {
             Ok(())
         })
     }
+}
+
+fn offers_envelopes(start: Method<'_>) -> bool {
+    let Method::ConnectionStart { server_properties, .. } = start else { return false };
+    let Some(Value::Table(capabilities)) = server_properties.get("capabilities") else { return false };
+    capabilities.get(ENVELOPES) == Some(Value::Bool(true))
 }
 
 pub(crate) async fn dial(uri: &Uri) -> Result<TcpStream> {

@@ -72,6 +72,8 @@ pub struct Progress {
     /// Confirmed by the destination and acknowledged at the source.
     pub forwarded: u64,
     pub pending: u64,
+    /// Messages of AMQP 1.0 that had to be converted to AMQP 0-9-1.
+    pub converted: u64,
     /// Those that cannot be moved. They stay unacknowledged at the source.
     pub set_aside: u64,
     /// Why the last of them could not.
@@ -314,8 +316,12 @@ impl Mover<'_> {
             return Ok(());
         }
         self.wanted -= 1;
+        let keeps_envelopes = self.destination.takes_envelopes && self.order.target.properties.is_none();
+        if !keeps_envelopes && self.delivery.convert() {
+            self.count_conversion();
+        }
         match (self.order.target.frames(&self.delivery, self.destination.frame_max)?, self.order.care.most_bytes) {
-            (None, _) => self.leave("a delay or schedule header would act on DueMQ; move such messages with a shovel"),
+            (Err(why), _) => self.leave(&why),
             (_, Some(room)) if size > room => {
                 self.wanted = 0;
                 self.leave(&format!(
@@ -323,12 +329,23 @@ impl Mover<'_> {
                      run again when consumers have made more"
                 ));
             }
-            (Some(frames), room) => {
+            (Ok(frames), room) => {
                 self.order.care.most_bytes = room.map(|room| room - size);
                 self.ledger.take(tag, frames);
             }
         }
         Ok(())
+    }
+
+    fn count_conversion(&self) {
+        if self.progress.borrow().converted == 0 {
+            tracing::warn!(
+                queue = %duemq_core::shown(self.order.queue),
+                "a shovel converts messages of AMQP 1.0 to AMQP 0-9-1, which drops their subject, footer and more; \
+                 only a DueMQ takes them unchanged, and only without dest-publish-properties"
+            );
+        }
+        self.progress.send_modify(|it| it.converted += 1);
     }
 
     fn leave(&mut self, why: &str) {

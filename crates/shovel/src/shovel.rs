@@ -177,7 +177,6 @@ impl Shovel {
             self.handle.attach(brokers.into_std()?.into(), Endpoints::IN_PROCESS);
             let mut uri = uri.clone();
             uri.external = Some(Endpoints::vouch_for(self.parameter.user.as_deref()));
-            uri.keeps_envelopes = self.definition.keeps_envelopes();
             return Link::open(Box::new(own), &uri, &name).await;
         }
         let names_files = uri.tls.as_ref().is_some_and(|tls| tls.names_files());

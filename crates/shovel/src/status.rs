@@ -45,12 +45,14 @@ pub struct ShovelStatus {
     pub pending: u64,
     /// Refused by the destination, and still unacknowledged at the source.
     pub set_aside: u64,
+    /// Messages of AMQP 1.0 that it has had to convert to AMQP 0-9-1.
+    pub converted: u64,
 }
 
 impl ShovelStatus {
     fn of(shovel: &Shovel, node: &str) -> Self {
         let Phase { state, since, attempt } = shovel.phase.borrow().clone();
-        let Progress { forwarded, pending, set_aside, refusal, blocked } = shovel.progress.borrow().clone();
+        let Progress { forwarded, pending, converted, set_aside, refusal, blocked } = shovel.progress.borrow().clone();
         let (from, to, uris) = (&shovel.definition.source, &shovel.definition.destination, shovel.uris(attempt));
         let blocked_status = if blocked.is_some() { "blocked" } else { "running" };
         let (state, reason, set_aside) = match state {
@@ -81,6 +83,7 @@ impl ShovelStatus {
             forwarded,
             pending,
             set_aside,
+            converted,
         }
     }
 }

@@ -1,12 +1,15 @@
 //! Turns deliveries into the frames that publish them again.
 
 use anyhow::{Result, bail, ensure};
+use duemq_sections::BasicMessage;
 use duemq_wire::{ArrayBuf, ContentHeader, Frame, FrameKind, Method, Properties, TableBuf, Value, write_content};
 
 use crate::link::CHANNEL;
 
 /// RabbitMQ's own ceiling on a message.
 const MOST_BODY_BYTES: u64 = 512 << 20;
+/// The class, the weight and the size of the body.
+const CONTENT_HEADER_BYTES: usize = 12;
 const FORWARD_HEADER: &str = "x-shovelled";
 const TIMESTAMP_HEADER: &str = "x-shovelled-timestamp";
 
@@ -74,6 +77,16 @@ impl Delivery {
         Ok(is_whole)
     }
 
+    /// Turns a message of AMQP 1.0 into one of AMQP 0-9-1. Says whether it was one.
+    pub fn convert(&mut self) -> bool {
+        let has_envelope = Properties::have_envelope(&self.properties) && Properties::parse(&self.properties).is_ok();
+        if has_envelope {
+            let BasicMessage { properties, body } = BasicMessage::of(&self.properties, &self.body);
+            (self.properties, self.body) = (properties.into_owned(), body.into_owned());
+        }
+        has_envelope
+    }
+
     pub fn body_bytes(&self) -> u64 {
         self.body.len() as u64
     }
@@ -100,17 +113,22 @@ impl Delivery {
 }
 
 impl Target {
-    /// `None` if the message is to stay at the source.
-    pub(crate) fn frames(&self, delivery: &Delivery, frame_max: u32) -> Result<Option<Vec<u8>>> {
+    /// The frames that publish it, or why it is to stay at the source.
+    pub(crate) fn frames(&self, delivery: &Delivery, frame_max: u32) -> Result<Result<Vec<u8>, String>> {
         // Properties that cannot be read pass as they are. It is for the destination to judge them.
         let properties = Properties::parse(&delivery.properties).ok();
         let headers = properties.and_then(|it| it.headers).unwrap_or_default();
         if self.leaves_timed && headers.iter().any(|(name, _)| duemq_core::is_instruction(name)) {
-            return Ok(None);
+            return Ok(Err("a delay or schedule header would act on DueMQ; move such messages with a shovel".into()));
         }
         let is_edited = self.properties.is_some() || self.forward_entry.is_some() || self.adds_timestamp;
         let edited = properties.filter(|_| is_edited).map(|properties| self.edit(properties)).transpose()?;
         let properties = edited.as_ref().unwrap_or(&delivery.properties);
+        // The destination would close the connection over it, each time.
+        if frame_max > 0 && properties.len() + CONTENT_HEADER_BYTES > frame_max as usize {
+            let size = properties.len();
+            return Ok(Err(format!("a message has {size} bytes of properties, and a frame may have {frame_max}")));
+        }
 
         let exchange = self.exchange.as_ref().map_or(&*delivery.exchange, String::as_bytes);
         let routing_key = self.routing_key.as_ref().map_or(&*delivery.routing_key, String::as_bytes);
@@ -120,7 +138,7 @@ impl Target {
             Vec::with_capacity(exchange.len() + routing_key.len() + properties.len() + delivery.body.len() + 64);
         Method::BasicPublish { exchange, routing_key, mandatory, immediate: false }.write_frame(CHANNEL, &mut frames);
         write_content(&mut frames, CHANNEL, properties, &delivery.body, frame_max);
-        Ok(Some(frames))
+        Ok(Ok(frames))
     }
 
     fn edit(&self, original: Properties<'_>) -> Result<Vec<u8>> {

@@ -24,8 +24,6 @@ pub struct Uri {
     pub(crate) password: Vec<u8>,
     /// The response for the mechanism EXTERNAL, which is empty if a client certificate is the login.
     pub(crate) external: Option<String>,
-    /// Whether messages of AMQP 1.0 are to pass as they are stored. Only the broker that runs the shovel allows it.
-    pub(crate) keeps_envelopes: bool,
     pub(crate) vhost: String,
     pub(crate) heartbeat_seconds: u16,
     /// For connecting, and for each answer while things are set up.
@@ -61,7 +59,6 @@ impl Uri {
             user: text_of(url.username(), "guest")?,
             password: percent_decode_str(url.password().unwrap_or("guest")).collect(),
             external: None,
-            keeps_envelopes: false,
             vhost: text_of(url.path().strip_prefix('/').unwrap_or_default(), "/")?,
             heartbeat_seconds: 10,
             timeout: Duration::from_secs(30),

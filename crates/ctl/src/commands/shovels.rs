@@ -6,7 +6,7 @@ use super::{Session, items};
 use crate::Exit;
 
 /// rabbitmqctl's names and DueMQ's own, each with its field in the API.
-const COLUMNS: [(&str, &str); 19] = [
+const COLUMNS: [(&str, &str); 20] = [
     ("name", "name"),
     ("vhost", "vhost"),
     ("type", "type"),
@@ -25,6 +25,7 @@ const COLUMNS: [(&str, &str); 19] = [
     ("termination_reason", "reason"),
     ("forwarded", "forwarded"),
     ("set_aside", "set_aside"),
+    ("converted", "converted"),
     ("reason", "reason"),
 ];
 
