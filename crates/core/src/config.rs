@@ -28,6 +28,8 @@ pub struct Config {
     pub sizes: Sizes,
     /// What all connections together may have to send before each gets only a small buffer.
     pub output_bytes: usize,
+    /// The memory for annotations that consumers give to messages. One queue may have half of it.
+    pub annotation_bytes: usize,
 }
 
 impl Default for Config {
@@ -45,6 +47,7 @@ impl Default for Config {
             default_vhost_limits: Vec::new(),
             sizes: Sizes::default(),
             output_bytes: 0,
+            annotation_bytes: 0,
         }
         .with_memory(Self::DEFAULT_MEMORY)
     }
@@ -66,7 +69,12 @@ impl Config {
 
     /// With caches and buffers for a broker that is to use this much memory.
     pub fn with_memory(self, bytes: u64) -> Self {
-        Self { sizes: Sizes::for_memory(bytes), output_bytes: (bytes / 8) as usize, ..self }
+        Self {
+            sizes: Sizes::for_memory(bytes),
+            output_bytes: (bytes / 8) as usize,
+            annotation_bytes: (bytes / 2) as usize,
+            ..self
+        }
     }
 }
 

@@ -9,9 +9,8 @@ use crate::error::{Error, Result, refuse};
 use crate::timing::{Timing, When, is_instruction};
 use crate::{deadlines, delivery, series};
 
-/// Of one message, and of all the messages of a queue. They are kept in memory.
+/// Of one message. They are kept in memory.
 const MOST_BYTES: usize = 64 << 10;
-const MOST_QUEUE_BYTES: usize = 64 << 20;
 /// Annotations are gone through entry by entry, which takes longer than copying a body.
 const BYTES_PER_STEP: usize = 64;
 
@@ -53,8 +52,16 @@ fn merge(core: &Core, Receipt { queue, position, .. }: Receipt, annotations: Ite
     if merged.len() > MOST_BYTES {
         refuse!(Exhausted, "a message may be given {MOST_BYTES} bytes of annotations, and not {}", merged.len());
     }
-    if backlog.annotation_bytes() + merged.len() - before.len() > MOST_QUEUE_BYTES {
-        refuse!(Exhausted, "the annotations given to the queue's messages have reached {MOST_QUEUE_BYTES} bytes");
+    if let Err(error) = Item::split(&merged).and_then(|(map, _)| map.check()) {
+        refuse!(Exhausted, "with the annotations that the message was given before, {error}");
+    }
+    let (more, most) = (merged.len().saturating_sub(before.len()), core.config.annotation_bytes);
+    let uses = [("the queue's", backlog.annotation_bytes(), most / 2), ("all", core.state.annotation_bytes(), most)];
+    if let Some((whose, _, most)) = uses.into_iter().find(|(_, used, most)| more > 0 && used + more > *most) {
+        refuse!(
+            Exhausted,
+            "the annotations given to {whose} messages have reached {most} bytes; raise the setting memory"
+        );
     }
     Ok(Some(merged))
 }

@@ -70,6 +70,8 @@ impl State {
         let has_backlogs = catalog.queues().keys().all(|queue| messages.backlogs.contains_key(queue));
         ensure!(has_backlogs && catalog.queues().len() == messages.backlogs.len(), "queues and backlogs differ");
         ensure!(messages.held.keys().all(|id| catalog.exchanges().contains_key(id)), "timers have no exchange");
+        let annotated: usize = messages.backlogs.values().map(|backlog| backlog.annotation_bytes()).sum();
+        ensure!(annotated == messages.annotation_bytes, "annotations take {annotated} bytes, unlike their count");
         let mut owned: Vec<_> = messages.lanes().collect();
         owned.sort_unstable();
         ensure!(self.store.lanes.ids().eq(owned), "a lane has no owner, or two");

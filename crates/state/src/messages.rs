@@ -19,6 +19,8 @@ pub(crate) struct Messages {
     /// One for each exchange that has ever held a message.
     pub held: IdMap<ExchangeId, Box<Held>>,
     pub history: History,
+    /// The memory that the annotations of all backlogs take.
+    pub annotation_bytes: usize,
     changed_queues: Vec<QueueId>,
     changed_exchanges: Vec<ExchangeId>,
     /// Those at which a message has arrived since the last clock record.
@@ -37,6 +39,16 @@ impl Messages {
             self.changed_queues.push(queue);
         }
         backlog
+    }
+
+    /// For a change by which a backlog may gain or lose annotations.
+    #[inline(always)]
+    pub fn change_annotated(&mut self, queue: QueueId, change: impl FnOnce(&mut Backlog)) {
+        let backlog = self.change_backlog(queue);
+        let before = backlog.annotation_bytes();
+        change(backlog);
+        let after = backlog.annotation_bytes();
+        self.annotation_bytes = self.annotation_bytes + after - before;
     }
 
     #[inline]
@@ -58,7 +70,9 @@ impl Messages {
                 self.change_backlog(queue).remove_expired(lanes, position, size, deadline);
             }
             Source::Picked { queue, position, size } => self.change_backlog(queue).remove_picked(lanes, position, size),
-            Source::Unsettled { queue, position } => self.change_backlog(queue).remove_unsettled(lanes, position),
+            Source::Unsettled { queue, position } => {
+                self.change_annotated(queue, |it| it.remove_unsettled(lanes, position));
+            }
             Source::DeadLetters { queue, key, stored, is_first } => {
                 self.change_backlog(queue).remove_dead_letter(lanes, key, stored, is_first);
             }
@@ -103,7 +117,9 @@ impl Messages {
     }
 
     pub fn delete_queue(&mut self, lanes: &mut Lanes, queue: QueueId) {
-        self.backlogs.remove(&queue).expect("the queue exists").delete(queue, lanes, &mut self.removed);
+        let backlog = self.backlogs.remove(&queue).expect("the queue exists");
+        self.annotation_bytes -= backlog.annotation_bytes();
+        backlog.delete(queue, lanes, &mut self.removed);
     }
 
     pub fn delete_exchange(&mut self, lanes: &mut Lanes, exchange: ExchangeId) {
@@ -146,7 +162,7 @@ impl Messages {
             Image::History(periods) => self.history.periods = periods,
             Image::Annotations(queue, position, annotations) => {
                 let backlog = self.backlogs.get_mut(&queue).expect("annotations have their queue");
-                backlog.annotations.restore(position, &annotations);
+                self.annotation_bytes += backlog.annotations.restore(position, &annotations);
             }
             _ => {}
         }

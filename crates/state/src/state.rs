@@ -91,12 +91,12 @@ impl Contents {
                 messages.change_backlog(queue).set_state(position, state, attempts);
             }
             Record::Annotate { queue, position, annotations } => {
-                messages.change_backlog(queue).annotations.set(position, &annotations);
+                messages.change_annotated(queue, |it| it.annotations.set(position, &annotations));
             }
             Record::Offer { queue, below } => messages.change_backlog(queue).offer(below),
             Record::Suspect { queue } => messages.change_backlog(queue).suspect(),
-            Record::PurgeQueue { queue } => messages.change_backlog(queue).purge(lanes),
-            Record::DiscardReady { queue } => messages.change_backlog(queue).discard_ready(lanes),
+            Record::PurgeQueue { queue } => messages.change_annotated(queue, |it| it.purge(lanes)),
+            Record::DiscardReady { queue } => messages.change_annotated(queue, |it| it.discard_ready(lanes)),
             Record::PauseQueue { queue, is_paused } => self.catalog.pause_queue(queue, is_paused, &mut self.changes),
             Record::PurgeExchange { exchange } => messages.change_held(lanes, exchange).0.purge(lanes),
             Record::BeginCancellation { exchange, cancellation, count } => {
@@ -256,6 +256,11 @@ impl State {
     #[inline]
     pub fn backlog(&self, queue: QueueId) -> &Backlog {
         &self.contents.messages.backlogs[&queue]
+    }
+
+    /// The memory that consumers' annotations take in all queues.
+    pub fn annotation_bytes(&self) -> usize {
+        self.contents.messages.annotation_bytes
     }
 
     #[inline]

@@ -46,10 +46,12 @@ impl Annotations {
         self.changed.insert(position);
     }
 
-    /// They are copied, so that they do not keep a whole batch in memory.
-    pub fn restore(&mut self, position: Position, annotations: &[u8]) {
-        self.memory += ENTRY_BYTES + annotations.len();
+    /// They are copied, so that they do not keep a whole batch in memory. Gives the memory that they take.
+    pub fn restore(&mut self, position: Position, annotations: &[u8]) -> usize {
+        let memory = ENTRY_BYTES + annotations.len();
+        self.memory += memory;
         self.all.insert(position, Bytes::copy_from_slice(annotations));
+        memory
     }
 
     #[inline]
