@@ -22,10 +22,13 @@ fn header_name(key: Item<'_>) -> Option<&[u8]> {
 }
 
 /// A time keeps its milliseconds. What has no field value comes as bytes, so that it is refused and not overlooked.
-#[inline]
+#[inline(always)]
 fn with_header_value<T>(item: Item, mut take: impl FnMut(Value) -> T) -> T {
-    match item.as_timestamp() {
-        Some(time @ LEAST_EPOCH_MS..) => take(Value::I64(time)),
+    match (item.as_timestamp(), item.code) {
+        (Some(time @ LEAST_EPOCH_MS..), _) => take(Value::I64(time)),
+        // Delays and ids are the common ones, and skip the call.
+        (_, 0x81) => take(Value::I64(item.bits() as i64)),
+        (_, 0xa1) => take(Value::Text(item.data)),
         _ => with_field(item, &mut take).unwrap_or_else(|| take(Value::Bytes(item.data))),
     }
 }

@@ -34,7 +34,8 @@ impl<'a> BasicMessage<'a> {
     #[inline(never)]
     fn converted(stored: Properties, body: &'a [u8]) -> Self {
         let envelope = stored.envelope.unwrap_or_default();
-        let (published, own, application) = match Sections::split_head(envelope.head) {
+        // What was published and what consumers have added were each within bounds, and need not be together.
+        let (published, own, application) = match Sections::split_head(envelope.head, usize::MAX) {
             Ok((it, _)) => (it.annotations, it.properties, it.application_properties),
             Err(_) => (Item::NULL, Default::default(), Item::NULL),
         };

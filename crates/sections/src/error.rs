@@ -12,6 +12,8 @@ pub enum DecodeError {
     WrongCount,
     #[error("values are nested more than {MAX_NESTING} deep")]
     NestedTooDeep,
+    #[error("arrays of types that take no bytes have too many elements")]
+    TooManyElements,
     #[error("expected {0}")]
     Expected(&'static str),
     /// With the name of the composite type and that of the field.

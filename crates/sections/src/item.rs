@@ -6,6 +6,8 @@ use crate::DecodeError;
 pub const MAX_NESTING: usize = 32;
 /// Some types take no bytes, so that an array's size does not bound its count. It may exceed the size by this much.
 const MOST_EMPTY_ELEMENTS: usize = 16;
+/// Likewise for all that is inside a value. Each of them takes up to nine bytes in AMQP 0-9-1.
+pub(crate) const MOST_EMPTY_VALUES: usize = 64;
 
 pub(crate) const DESCRIBED: u8 = 0x00;
 
@@ -70,8 +72,14 @@ fn split_constructor(mut input: &[u8]) -> Result<(u8, &[u8]), DecodeError> {
     }
 }
 
+#[inline(always)]
 fn number(bytes: &[u8]) -> u64 {
-    bytes.iter().fold(0, |number, byte| number << 8 | u64::from(*byte))
+    match *bytes {
+        [byte] => byte.into(),
+        [a, b, c, d] => u32::from_be_bytes([a, b, c, d]).into(),
+        [a, b, c, d, e, f, g, h] => u64::from_be_bytes([a, b, c, d, e, f, g, h]),
+        _ => bytes.iter().fold(0, |number, byte| number << 8 | u64::from(*byte)),
+    }
 }
 
 impl<'a> Item<'a> {
@@ -163,12 +171,14 @@ impl<'a> Item<'a> {
     }
 
     /// The value of any of the signed types.
+    #[inline]
     pub fn as_signed(self) -> Option<i64> {
         let spare = || 64 - 8 * self.data.len();
         matches!(self.code, 0x51 | 0x54 | 0x55 | 0x61 | 0x71 | 0x81).then(|| (self.bits() as i64) << spare() >> spare())
     }
 
     /// Epoch milliseconds.
+    #[inline]
     pub fn as_timestamp(self) -> Option<i64> {
         (self.code == 0x83).then(|| self.bits() as i64)
     }
@@ -223,6 +233,7 @@ impl<'a> Item<'a> {
     }
 
     /// The first value in a map whose key is this string or symbol.
+    #[inline]
     pub fn get(self, name: &str) -> Option<Self> {
         self.pairs().find_map(|(key, value)| (key.as_text() == Some(name.as_bytes())).then_some(value))
     }
@@ -235,26 +246,33 @@ impl<'a> Item<'a> {
     /// Finds the edges of all that is inside.
     #[inline]
     pub fn check(self) -> Result<(), DecodeError> {
-        self.check_within(MAX_NESTING)
+        self.check_with(MOST_EMPTY_VALUES)
+    }
+
+    /// It may hold `spare` values more than it has bytes.
+    #[inline]
+    pub(crate) fn check_with(self, spare: usize) -> Result<(), DecodeError> {
+        self.check_within(MAX_NESTING, &mut self.size().saturating_add(spare))
     }
 
     #[inline(always)]
-    fn check_within(self, levels: usize) -> Result<(), DecodeError> {
+    fn check_within(self, levels: usize, values: &mut usize) -> Result<(), DecodeError> {
         match self.code {
             0x40..=0x45 | 0x50..=0x56 | 0x60 | 0x61 | 0x70..=0x74 | 0x80..=0x84 | 0x94 | 0x98 => Ok(()),
             0xa0 | 0xa1 | 0xa3 | 0xb0 | 0xb1 | 0xb3 => Ok(()),
-            DESCRIBED | 0xc0 | 0xc1 | 0xd0 | 0xd1 | 0xe0 | 0xf0 => self.check_inside(levels),
+            DESCRIBED | 0xc0 | 0xc1 | 0xd0 | 0xd1 | 0xe0 | 0xf0 => self.check_inside(levels, values),
             other => Err(DecodeError::UnknownType(other)),
         }
     }
 
-    fn check_inside(self, levels: usize) -> Result<(), DecodeError> {
+    fn check_inside(self, levels: usize, values: &mut usize) -> Result<(), DecodeError> {
         let levels = levels.checked_sub(1).ok_or(DecodeError::NestedTooDeep)?;
         let mut items =
             if self.code == DESCRIBED { Items { rest: self.data, left: 2, element: None } } else { self.open()? };
         let has_lone_key = self.is_map() && items.left % 2 == 1;
         while let Some(item) = items.try_next()? {
-            item.check_within(levels)?;
+            *values = values.checked_sub(1).ok_or(DecodeError::TooManyElements)?;
+            item.check_within(levels, values)?;
         }
         if has_lone_key || !items.rest.is_empty() { Err(DecodeError::WrongCount) } else { Ok(()) }
     }

@@ -5,6 +5,7 @@ use std::io::Write;
 use duemq_fields::{Envelope, Properties, TableBuf};
 
 use crate::annotations::push_headers;
+use crate::item::MOST_EMPTY_VALUES;
 use crate::{Binary, DecodeError, Encoder, Item, Symbol, Text, Timestamp, composite};
 
 /// The sections before the body may take this much together when they are published. Consumers' annotations add to it.
@@ -75,9 +76,9 @@ pub(crate) fn take_section<'a>(input: &mut &'a [u8], wanted: u8) -> Result<Optio
 }
 
 #[inline(always)]
-fn take_map<'a>(input: &mut &'a [u8], wanted: u8) -> Result<Item<'a>, DecodeError> {
+fn take_map<'a>(input: &mut &'a [u8], wanted: u8, spare: usize) -> Result<Item<'a>, DecodeError> {
     match take_section(input, wanted)? {
-        Some(map) if map.is_map() => map.check().map(|()| map),
+        Some(map) if map.is_map() => map.check_with(spare).map(|()| map),
         Some(other) if !other.is_null() => Err(DecodeError::Expected("a map as annotations or application properties")),
         _ => Ok(Item::NULL),
     }
@@ -111,7 +112,7 @@ impl<'a> Sections<'a> {
         let mut rest = message;
         let header = take_section(&mut rest, code::HEADER)?.map(Header::read).transpose()?;
         take_section(&mut rest, code::DELIVERY_ANNOTATIONS)?;
-        let (mut sections, rest) = Self::split_head(rest)?;
+        let (mut sections, rest) = Self::split_head(rest, MOST_EMPTY_VALUES)?;
         if sections.envelope.head.len() > MOST_HEAD_BYTES {
             return Err(DecodeError::HeadTooLarge);
         }
@@ -130,16 +131,16 @@ impl<'a> Sections<'a> {
         Ok(Self { header, ..sections })
     }
 
-    /// The sections that an envelope keeps, and the rest.
+    /// The sections that an envelope keeps, and the rest. Each may hold `spare` values more than it has bytes.
     #[inline(always)]
-    pub(crate) fn split_head(input: &'a [u8]) -> Result<(Self, &'a [u8]), DecodeError> {
+    pub(crate) fn split_head(input: &'a [u8], spare: usize) -> Result<(Self, &'a [u8]), DecodeError> {
         let mut rest = input;
-        let annotations = take_map(&mut rest, code::MESSAGE_ANNOTATIONS)?;
+        let annotations = take_map(&mut rest, code::MESSAGE_ANNOTATIONS, spare)?;
         let properties = match take_section(&mut rest, code::PROPERTIES)? {
-            Some(list) => list.check().and_then(|()| MessageProperties::read(list))?,
+            Some(list) => list.check_with(spare).and_then(|()| MessageProperties::read(list))?,
             None => MessageProperties::default(),
         };
-        let application_properties = take_map(&mut rest, code::APPLICATION_PROPERTIES)?;
+        let application_properties = take_map(&mut rest, code::APPLICATION_PROPERTIES, spare)?;
         let envelope = Envelope { framing: WHOLE_SECTIONS, head: &input[..input.len() - rest.len()] };
         Ok((Self { header: None, annotations, properties, application_properties, envelope, body: &[] }, rest))
     }
@@ -175,11 +176,12 @@ pub(crate) fn write_body(out: &mut Vec<u8>, framing: u8, body: &[u8]) {
     }
 }
 
-/// Whether a publish could have stored these properties with this body. It is for those that come from a file.
+/// Whether a publish could have stored these properties with this body. It is for those from a file or a shovel.
 pub fn is_sound(stored: &Properties, body: &[u8]) -> bool {
     let Some(Envelope { framing, head }) = stored.envelope else { return true };
     // Consumers trust the user in the envelope, and the broker checks the one beside it.
     let is_same_user = |sections: Sections| sections.properties.user_id.map(|Binary(user)| user) == stored.user_id;
-    let has_head = Sections::split_head(head).is_ok_and(|(sections, rest)| rest.is_empty() && is_same_user(sections));
+    let has_head = Sections::split_head(head, MOST_EMPTY_VALUES)
+        .is_ok_and(|(sections, rest)| rest.is_empty() && is_same_user(sections));
     has_head && if framing == WHOLE_SECTIONS { check_body(body).is_ok() } else { matches!(framing, 0xa0 | 0xb0) }
 }

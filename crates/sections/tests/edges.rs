@@ -144,6 +144,26 @@ fn nesting_and_the_count_of_empty_elements_are_bounded() {
 }
 
 #[test]
+fn no_message_grows_tenfold_in_its_conversion() {
+    // An annotation with an array of arrays, each of 16 zeros that take no bytes.
+    let message = |count: u8| {
+        let arrays = [&[0xe0, 2 + 3 * count, count, 0xe0][..], &[2, 16, 0x44].repeat(count.into())].concat();
+        let map = [&[0, 0x53, 0x72, 0xc1, 6 + arrays.len() as u8, 2], &b"\xa3\x03x-a"[..], &arrays].concat();
+        [&map[..], b"\0\x53\x77\x40"].concat()
+    };
+    for count in 1..=80 {
+        let (message, mut headers, mut digits) = (message(count), TableBuf::default(), Vec::new());
+        match Sections::parse(&message) {
+            Ok(sections) => {
+                let converted = sections.stored(&mut headers, &mut digits).headers.unwrap().as_bytes().len();
+                assert!(converted <= 9 * (message.len() + 64), "{} bytes became {converted}", message.len());
+            }
+            Err(error) => assert_eq!((error, count > 5), (DecodeError::TooManyElements, true)),
+        }
+    }
+}
+
+#[test]
 fn sections_may_be_named_by_symbols_and_must_come_in_order() {
     let (header, body) = (b"\0\xa3\x10amqp:header:list\xc0\x02\x01\x41", b"\0\xa3\x11amqp:amqp-value:*\x40");
     assert!(Sections::parse(&[&header[..], body].concat()).unwrap().header.unwrap().durable);
