@@ -155,7 +155,9 @@ impl Plan {
             (ScheduleAction::Keep, false) => Decision::Keep,
             (ScheduleAction::Cancel, false) => Decision::Cancel,
             (ScheduleAction::Cancel, true) => Decision::Return,
-            _ if request.mandatory && route.is_empty() && !self.leads_anywhere(core, request) => Decision::Return,
+            _ if request.mandatory && route.is_empty() && !self.leads_anywhere(core, request, route) => {
+                Decision::Return
+            }
             _ => Decision::GoOn,
         };
         if self.decision != Decision::Keep {
@@ -224,12 +226,8 @@ impl Plan {
     }
 
     /// Whether a held copy would reach a queue if it were due now.
-    fn leads_anywhere(&self, core: &mut Core, request: &Request) -> bool {
-        let mut route = Route::default();
-        self.holders.iter().any(|(holder, _)| {
-            routing::walk_through(core, *holder, &request.address, &mut route);
-            !route.is_empty()
-        })
+    fn leads_anywhere(&self, core: &mut Core, request: &Request, empty: &mut Route) -> bool {
+        self.holders.iter().any(|(holder, _)| routing::leads_anywhere(core, *holder, &request.address, empty))
     }
 }
 

@@ -173,6 +173,8 @@ pub(crate) struct Route {
     pub requesters: Vec<Requester>,
     /// How many bindings of each exchange matched.
     matches: Vec<(ExchangeId, u64)>,
+    /// Takes the place of `matches` in a walk that is only a trial.
+    trial_matches: Vec<(ExchangeId, u64)>,
     found: Vec<Destination>,
     to_visit: Vec<ExchangeId>,
 }
@@ -271,4 +273,15 @@ pub(crate) fn walk<E>(
 #[inline]
 pub(crate) fn walk_through(core: &mut Core, start: ExchangeId, address: &Address, route: &mut Route) {
     let Ok(()) = walk(core, start, address, route, |_, _| Ok::<_, Infallible>(true));
+}
+
+/// Whether a message would reach anything from `start`. It uses the buffers of an `empty` route, which stays as it is.
+pub(crate) fn leads_anywhere(core: &mut Core, start: ExchangeId, address: &Address, empty: &mut Route) -> bool {
+    std::mem::swap(&mut empty.matches, &mut empty.trial_matches);
+    walk_through(core, start, address, empty);
+    std::mem::swap(&mut empty.matches, &mut empty.trial_matches);
+    let leads_anywhere = !empty.is_empty();
+    empty.queues.clear();
+    empty.requesters.clear();
+    leads_anywhere
 }

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result, bail, ensure};
-use duemq_sections::{Sections, Text, queue_address};
+use duemq_sections::{Item, Text, code, queue_address};
 use duemq_wire10::{
     Attach, Begin, Destination, Disposition, Flow, RECEIVER, SENDER, Source, State, Target, Transfer, UNSETTLED,
     write_frame,
@@ -45,6 +45,18 @@ fn attach<'a>(handle: u32, role: bool, name: &'a str, address: Option<&'a str>) 
         target: Some(Destination::Target(Target { address: target, ..Target::default() })),
         initial_delivery_count: (role == SENDER).then_some(0),
         ..Attach::default()
+    }
+}
+
+/// It passes over the other sections unread, as the consumer of AMQP 0-9-1 does with properties.
+#[inline]
+fn body_of(mut sections: &[u8]) -> Result<&[u8]> {
+    loop {
+        let (descriptor, value, rest) = Item::split_described(sections).context("a message has no data section")?;
+        match value.as_binary() {
+            Some(body) if descriptor == u64::from(code::DATA) => return Ok(body),
+            _ => sections = rest,
+        }
     }
 }
 
@@ -178,7 +190,7 @@ impl LinkConsumer {
                     return Ok(());
                 }
                 let Transfer { handle, delivery_id, .. } = Transfer::read(fields)?;
-                let (first, body) = (delivery_id.context("a message came in parts")?, Sections::parse(payload)?.body);
+                let (first, body) = (delivery_id.context("a message came in parts")?, body_of(payload)?);
                 ensure!(
                     self.sizes.contains(&body.len()),
                     "a body arrived with {} bytes, which none was sent with",
