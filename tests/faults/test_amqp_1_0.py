@@ -7,25 +7,15 @@ import time
 from pathlib import Path
 
 import pytest
-from proton import ConnectionException, Delivery, Message, Timeout, symbol
-from proton.utils import BlockingConnection, LinkDetached
+from proton import ConnectionException, Delivery, Message, symbol
+from proton.utils import LinkDetached
 
+from faults.links import connected, modify
 from faults.traffic import HOUR, body_of, count, declare, delayed, numbers, plain, publish, take, take_until
 from harness.duemq import MIB, cluster_nodes, running
-from harness.waiting import PATIENCE, wait_until
+from harness.waiting import wait_until
 
 LAST = 999_999_999
-
-
-@contextlib.contextmanager
-def connected(broker):
-    url = f"amqp://guest:guest@127.0.0.1:{broker.amqp_port}"
-    connection = BlockingConnection(url, timeout=PATIENCE, allowed_mechs="PLAIN")
-    try:
-        yield connection
-    finally:
-        with contextlib.suppress(ConnectionException, Timeout):
-            connection.close()
 
 
 def send_until_failure(broker, route, fail):
@@ -59,15 +49,6 @@ def test_every_accepted_message_arrives_once_in_order_and_not_early(mount, start
     assert len(taken) >= len(accepted) > 300
     assert numbers(taken) == list(range(len(taken)))
     assert all(arrival.at - sent_at[arrival.number] >= 0.4 for arrival in taken)
-
-
-def modify(connection, receiver, annotations):
-    """Gives the next message back, and waits until the broker says that this is on disk."""
-    receiver.receive()
-    delivery = receiver.fetcher.unsettled.popleft()
-    delivery.local.annotations = {symbol(name): value for name, value in annotations.items()}
-    delivery.update(Delivery.MODIFIED)
-    connection.wait(lambda: delivery.settled)
 
 
 def test_a_follower_serves_links_and_what_was_modified_outlasts_the_leader(cleanup, tmp_path):
@@ -117,6 +98,30 @@ def test_a_nearly_full_disk_takes_the_credit_of_senders_and_lets_receivers_go_on
     assert count(broker, "plain") == 2
 
 
+def test_a_busy_sender_whose_disk_fills_lets_the_receiver_on_its_connection_go_on(start):
+    broker = start()
+    declare(broker, plain(), plain("busy"))
+    publish(broker, plain(), range(2))
+    with connected(broker) as connection:
+        sender = connection.create_sender("/queues/busy").link
+        connection.wait(lambda: sender.credit > 0)
+        # The client writes these before it reads that its credit is gone.
+        sent = [sender.send(Message(body_of(number, 1000), inferred=True)) for number in range(50)]
+        transport = connection.conn.transport
+        assert transport.pending() > 0
+        broker.ctl("set_disk_free_limit", "100000T")
+        receiver = connection.create_receiver("/queues/plain", credit=0)
+        for number in range(2):
+            assert bytes(receiver.receive().body) == body_of(number, 100)
+            receiver.accept()
+        receiver.close()
+        assert (count(broker, "plain"), count(broker, "busy"), any(it.settled for it in sent)) == (0, 0, False)
+
+        broker.ctl("set_disk_free_limit", "1MB")
+        connection.wait(lambda: all(it.remote_state == Delivery.ACCEPTED for it in sent))
+    assert numbers(take(broker, "busy", 50)) == list(range(50))
+
+
 def test_annotations_of_messages_that_are_dropped_are_not_written(start):
     def written():
         return int(re.search(r"wchar: (\d+)", Path(f"/proc/{broker.process.pid}/io").read_text())[1])
@@ -145,3 +150,32 @@ def test_the_log_quotes_only_the_start_of_a_bad_address(start):
         connection.wait(lambda: False)
     wait_until(lambda: "bad 'to' address 'zzz" in broker.log(), "the broker has logged it")
     assert "z" * 1000 not in broker.log()
+
+
+@pytest.mark.parametrize("changes", [{}, {"dest-publish-properties": {"app_id": "shovel"}}], ids=["whole", "converted"])
+def test_a_shovel_between_two_brokers_converts_only_to_overwrite_properties_and_says_so(start, tmp_path, changes):
+    here, there = start(tmp_path / "here"), start(tmp_path / "there")
+    declare(there, plain("out"), plain("back"))
+    far = f"amqp://guest:guest@127.0.0.1:{there.amqp_port}"
+    value = {"src-uri": far, "src-queue": "out", "dest-uri": far, "dest-queue": "back", **changes}
+    here.api("PUT", "parameters", "shovel", "/", "s", body={"value": value})
+    with connected(there) as connection:
+        connection.create_sender("/queues/out").send(Message({"order": 4711}, subject="paid"))
+        message = connection.create_receiver("/queues/back").receive()
+    assert (message.body, message.subject) == ({"order": 4711}, None if changes else "paid")
+    assert here.api("GET", "shovels", "vhost", "/", "s")["converted"] == len(changes)
+    wait_until(lambda: ("a shovel converts" in here.log()) == bool(changes))
+
+
+def test_a_shovel_sets_aside_a_message_whose_properties_fit_in_no_frame(start):
+    broker = start()
+    declare(broker, plain("out"), plain("back"))
+    value = {"src-uri": "amqp://", "src-queue": "out", "dest-uri": "amqp://", "dest-queue": "back"}
+    broker.api("PUT", "parameters", "shovel", "/", "s", body={"value": value})
+    with connected(broker) as connection:
+        sender = connection.create_sender("/queues/out")
+        sender.send(Message("large", annotations={symbol("x-filler"): "f" * 1_000_000}))
+        sender.send(Message("small"))
+        assert connection.create_receiver("/queues/back").receive().body == "small"
+    status = broker.api("GET", "shovels", "vhost", "/", "s")
+    assert status["set_aside"] == 1 and "bytes of properties" in status["reason"]

@@ -54,8 +54,9 @@ def test_a_connection_ends_with_its_token(amqp, provider):
     amqp.connect(login=("any", provider.token()))
     end = int(time.time()) + 3
     peer = amqp.connect(login=("any", provider.token(exp=end)))
-    with pytest.raises(Refused, match="credential expired"):
+    with pytest.raises(Refused, match="credential expired") as caught:
         amqp.until(peer.check, deadline=PATIENCE)
+    assert (caught.value.scope, caught.value.condition) == ("connection", "amqp:unauthorized-access")
     assert time.time() >= end
 
 

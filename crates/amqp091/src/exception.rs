@@ -14,7 +14,7 @@ pub fn reply_code(kind: RefusalKind) -> ReplyCode {
         RefusalKind::Invalid => ReplyCode::PreconditionFailed,
         RefusalKind::Malformed => ReplyCode::FrameError,
         RefusalKind::Exhausted => ReplyCode::ResourceError,
-        RefusalKind::Forced => ReplyCode::ConnectionForced,
+        RefusalKind::Forced | RefusalKind::Expired => ReplyCode::ConnectionForced,
     }
 }
 

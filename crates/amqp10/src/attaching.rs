@@ -79,6 +79,7 @@ fn new_link(core: &Core, attach: &Attach) -> Link {
         is_dynamic: false,
         node: Node::Detached,
         partial: None,
+        first_deferred: None,
     }
 }
 

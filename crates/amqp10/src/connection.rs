@@ -5,11 +5,12 @@ use std::sync::Arc;
 use duemq_core::consuming::Receipt;
 use duemq_core::{Caller, IdMap, Moment, Refusal, VhostId, connections};
 use duemq_fields::TableBuf;
-use duemq_session::{Context, Ending, LookAhead, Protocol, login};
+use duemq_session::{Context, Ending, LookAhead, Protocol};
 use duemq_store::BatchIndex;
 use duemq_wire10::{Close, HEARTBEAT, write_frame};
 
-use crate::fault::{Fault, Scope, fault};
+use crate::deferred::Deferred;
+use crate::fault::{Fault, Scope};
 use crate::link::Place;
 use crate::management::{self, ReplyTo};
 use crate::publishing::{self, Scratch};
@@ -56,6 +57,7 @@ pub struct Connection {
     /// Sessions with publishes that are not settled yet.
     pub(crate) unconfirmed: Vec<u16>,
     pub(crate) scratch: Scratch,
+    pub(crate) deferred: Deferred,
     pub(crate) look_ahead: LookAhead,
     /// What came up while the core was handing over its notices, and so could not be acted on at once.
     pub(crate) faults: Vec<(Place, Fault)>,
@@ -147,6 +149,12 @@ impl Protocol for Connection {
 
     fn follow_disk(&mut self, context: &mut Context) {
         self.sessions.values_mut().for_each(|session| publishing::review_credit(session, context));
+        // Its next transfer can now be deferred, or those that were can be published.
+        if context.is_disk_full() {
+            context.stop_throttling();
+        } else if !self.deferred.is_empty() {
+            context.ask_for_turn();
+        }
     }
 
     /// As in RabbitMQ, the consumer timeout is not for this protocol.
@@ -155,11 +163,7 @@ impl Protocol for Connection {
     }
 
     fn close(&mut self, context: &mut Context, reason: &Refusal) {
-        let fault = match reason.text == login::EXPIRED {
-            true => fault!(Connection, "unauthorized-access", "{reason}"),
-            false => Fault::of(Scope::Connection, reason.clone()),
-        };
-        self.fail(context, Place::default(), &fault);
+        self.fail(context, Place::default(), &Fault::of(Scope::Connection, reason.clone()));
     }
 
     fn release(&mut self, context: &mut Context) {
@@ -171,6 +175,7 @@ impl Protocol for Connection {
                 session::remove(self, context, number);
             }
             self.faults.clear();
+            self.deferred.clear(context);
             connections::close(context.core, id);
         }
     }

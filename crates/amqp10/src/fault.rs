@@ -60,6 +60,7 @@ impl From<Refusal> for Fault {
             RefusalKind::Malformed => (Scope::Link, "amqp:decode-error"),
             RefusalKind::Exhausted => (Scope::Link, "amqp:resource-limit-exceeded"),
             RefusalKind::Forced => (Scope::Connection, "amqp:connection:forced"),
+            RefusalKind::Expired => (Scope::Connection, "amqp:unauthorized-access"),
         };
         Self { scope, condition, text }
     }

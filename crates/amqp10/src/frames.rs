@@ -10,10 +10,14 @@ use duemq_wire10::{
 use crate::connection::{Connection, Phase};
 use crate::fault::{Halt, Result, fail, fault};
 use crate::link::Place;
-use crate::{attaching, deliveries, handshake, publishing, session, settling};
+use crate::publishing::Intake;
+use crate::{attaching, deferred, deliveries, handshake, publishing, session, settling};
 
 /// Handles the whole frames in `input`, and gives their length.
 pub(crate) fn receive(connection: &mut Connection, context: &mut Context, input: &[u8]) -> usize {
+    if !connection.deferred.is_empty() && !context.is_disk_full() {
+        deferred::publish(connection, context);
+    }
     let (mut rest, mut caller) = (input, None);
     while !rest.is_empty() && context.may_go_on() {
         match connection.phase {
@@ -47,7 +51,7 @@ pub(crate) fn receive(connection: &mut Connection, context: &mut Context, input:
             }
         }
     }
-    publishing::flush_confirms(connection, context);
+    publishing::finish_read(connection, context);
     connection.take_notices(context);
     let consumed = input.len() - rest.len();
     if let Some(caller) = caller.filter(|_| context.transport().waits_for_read()) {
@@ -79,7 +83,8 @@ fn handle(
             let transfer = Transfer::read(fields)?;
             place.handle = transfer.handle;
             let was_confirmed = session.accepted.is_none();
-            let result = publishing::transfer(session, &mut connection.scratch, context, caller, &transfer, payload);
+            let intake = &mut Intake { scratch: &mut connection.scratch, deferred: &mut connection.deferred, caller };
+            let result = publishing::transfer(session, intake, context, &transfer, payload);
             if was_confirmed && session.accepted.is_some() {
                 connection.unconfirmed.push(frame.channel);
             }
@@ -124,6 +129,8 @@ fn handle_rare(
         _ if connection.phase != Phase::Running => {
             return handle_outside(connection, context, FrameKind::Amqp, code, fields);
         }
+        // What the client sent before is not to be lost.
+        (Close::CODE, _) if !connection.deferred.is_empty() => return Err(Halt::Throttle),
         (Close::CODE, _) => {
             connection.end(context, Ending::Linger);
             // Once the client has its answer, its outcomes are on disk.

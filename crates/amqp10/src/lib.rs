@@ -2,6 +2,7 @@
 
 mod attaching;
 mod connection;
+mod deferred;
 mod deliveries;
 mod fault;
 mod frames;

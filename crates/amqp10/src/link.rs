@@ -75,6 +75,16 @@ pub struct Link {
     pub(crate) is_dynamic: bool,
     pub(crate) node: Node,
     pub(crate) partial: Option<Box<Partial>>,
+    /// The number of the first of its messages that was deferred. Earlier ones are of a former link with its handle.
+    pub(crate) first_deferred: Option<u64>,
+}
+
+impl Node {
+    /// Where a publisher's messages go, unless each says so itself.
+    #[inline]
+    pub fn address(&self) -> Option<&Address<'static>> {
+        if let Self::Address(address) = self { Some(address) } else { None }
+    }
 }
 
 impl Link {

@@ -9,6 +9,7 @@ use duemq_wire10::{Disposition, Frame, RECEIVER, Rejected, SETTLED, State, Trans
 
 use crate::attaching::check_exchange;
 use crate::connection::Connection;
+use crate::deferred::Deferred;
 use crate::fault::{Fault, Halt, Result, Scope, fail, fault};
 use crate::link::{Link, LinkRole, Node, Partial};
 use crate::management::{self, ReplyTo};
@@ -39,21 +40,27 @@ impl Scratch {
     }
 }
 
+/// What a connection's sessions share for taking in messages.
+pub(crate) struct Intake<'a> {
+    pub scratch: &'a mut Scratch,
+    pub deferred: &'a mut Deferred,
+    pub caller: &'a Caller,
+}
+
 /// A whole message.
 #[derive(Clone, Copy)]
-struct Received<'a> {
-    delivery_id: u32,
-    is_settled: bool,
-    bytes: &'a [u8],
+pub(crate) struct Received<'a> {
+    pub delivery_id: u32,
+    pub is_settled: bool,
+    pub bytes: &'a [u8],
 }
 
 /// Gives a management request that has to wait for the check of a token.
 #[inline(always)]
 pub(crate) fn transfer(
     session: &mut Session,
-    scratch: &mut Scratch,
+    intake: &mut Intake,
     context: &mut Context,
-    caller: &Caller,
     transfer: &Transfer,
     payload: &[u8],
 ) -> Result<Option<Box<ReplyTo>>> {
@@ -62,9 +69,9 @@ pub(crate) fn transfer(
         Some(Link { node: Node::Detached, .. }) => Ok(None),
         Some(link) if link.role == LinkRole::Incoming => match admit(link, context, transfer, payload) {
             Ok(first) if link.partial.is_none() && !transfer.more && transfer.aborted != Some(true) => {
-                accept(session, scratch, context, caller, handle, first)
+                accept(session, intake, context, handle, first)
             }
-            Ok(part) => add_part(session, scratch, context, caller, transfer, part),
+            Ok(part) => add_part(session, intake, context, transfer, part),
             Err(halt) => Err(halt),
         },
         _ => fail!(Session, "session:unattached-handle", "no link that the client sends on has the handle {handle}"),
@@ -79,7 +86,11 @@ pub(crate) fn transfer(
 #[inline(always)]
 fn admit<'a>(link: &Link, context: &Context, transfer: &Transfer, bytes: &'a [u8]) -> Result<Received<'a>> {
     let (partial, most) = (link.partial.as_deref(), link.max_message_size);
-    if partial.is_none() && !context.core.may_publish() && !matches!(link.node, Node::Requests) {
+    let is_welcome = match context.is_disk_full() {
+        true => context.has_pending_to_spare(bytes.len() as u64),
+        false => context.core.may_publish(),
+    };
+    if partial.is_none() && !is_welcome && !matches!(link.node, Node::Requests) {
         return Err(Halt::Throttle);
     }
     let size = (partial.map_or(0, |it| it.bytes.len()) + bytes.len()) as u64;
@@ -107,9 +118,8 @@ fn admit<'a>(link: &Link, context: &Context, transfer: &Transfer, bytes: &'a [u8
 #[inline(never)]
 fn add_part(
     session: &mut Session,
-    scratch: &mut Scratch,
+    intake: &mut Intake,
     context: &mut Context,
-    caller: &Caller,
     transfer: &Transfer,
     part: Received,
 ) -> Result<Option<Box<ReplyTo>>> {
@@ -128,7 +138,7 @@ fn add_part(
     } else if transfer.more {
         (Ok(None), true)
     } else {
-        let result = accept(session, scratch, context, caller, handle, Received { bytes: &partial.bytes, ..part });
+        let result = accept(session, intake, context, handle, Received { bytes: &partial.bytes, ..part });
         // The last frame is passed in again.
         partial.bytes.truncate(before);
         let waits = matches!(result, Err(Halt::Wait(_)));
@@ -143,12 +153,12 @@ fn add_part(
 #[inline]
 fn accept(
     session: &mut Session,
-    scratch: &mut Scratch,
+    Intake { scratch, deferred, caller }: &mut Intake,
     context: &mut Context,
-    caller: &Caller,
     handle: u32,
     message: Received,
 ) -> Result<Option<Box<ReplyTo>>> {
+    let place = session.place(handle);
     let (mut link, mut renewal) = (session.links.get_mut(&handle).expect("the link was found"), None);
     let outcome = if let Node::Requests = link.node {
         renewal = management::handle(session, context, caller, handle, message.bytes)?;
@@ -156,27 +166,41 @@ fn accept(
         Ok(Published::Accepted)
     } else {
         match Sections::parse(message.bytes) {
-            Ok(ref sections) => publish(&link.node, scratch, context, caller, sections, message.is_settled),
+            Ok(_) if context.is_disk_full() => {
+                deferred.add(context, place, link, message);
+                link.count_delivery();
+                return Ok(None);
+            }
+            Ok(ref sections) => publish(link.node.address(), scratch, context, caller, sections, message.is_settled),
             Err(error) => return Err(Fault::of(Scope::Link, error).into()),
         }
     };
-    if scratch.properties.capacity() > KEPT_BYTES {
-        *scratch = Scratch::default();
-    }
     if !matches!(outcome, Err(Halt::Wait(_))) {
         count_delivery(&mut session.transfers, context, handle, link);
     }
-    let (id, is_relay) = (message.delivery_id, matches!(link.node, Node::Relay));
+    let (id, is_relay) = ((!message.is_settled).then_some(message.delivery_id), matches!(link.node, Node::Relay));
+    answer(session, context, id, is_relay, outcome).map(|()| renewal)
+}
+
+/// Tells the sender what has become of a delivery. One that was sent settled has no `id`.
+#[inline(always)]
+pub(crate) fn answer(
+    session: &mut Session,
+    context: &mut Context,
+    id: Option<u32>,
+    is_relay: bool,
+    outcome: Result<Published>,
+) -> Result {
+    // There is no other way to tell the sender of a settled message than to end the link.
+    let Some(id) = id else { return outcome.map(drop) };
     match outcome {
-        Ok(_) if message.is_settled => {}
         Ok(Published::Accepted) => note_accepted(session, context, id),
         Ok(Published::Unroutable) => settle(session, context, (id, id), State::Released),
         Ok(Published::Rejected) => {
             let why = fault!(Link, "resource-limit-exceeded", "a queue that the message was routed to is full");
             settle(session, context, (id, id), State::Rejected(Rejected { error: why.error() }));
         }
-        // There is no other way to tell the sender of a settled message than to end the link.
-        Err(Halt::Failed(why)) if why.scope == Scope::Link && !message.is_settled => {
+        Err(Halt::Failed(why)) if why.scope == Scope::Link => {
             let is_about_message = why.condition == "amqp:precondition-failed";
             if why.condition == "amqp:unauthorized-access" {
                 return Err(Halt::Failed(why));
@@ -188,7 +212,7 @@ fn accept(
         }
         Err(halt) => return Err(halt),
     }
-    Ok(renewal)
+    Ok(())
 }
 
 fn relayed_to<'a>(sections: &Sections<'a>) -> Result<Address<'a>> {
@@ -198,9 +222,10 @@ fn relayed_to<'a>(sections: &Sections<'a>) -> Result<Address<'a>> {
     Address::parse(to).ok_or_else(|| fault!(Link, "precondition-failed", "bad 'to' address '{}'", shown(to)).into())
 }
 
+/// Without an `address`, the message's own counts.
 #[inline(always)]
-fn publish(
-    node: &Node,
+pub(crate) fn publish(
+    address: Option<&Address>,
     scratch: &mut Scratch,
     context: &mut Context,
     caller: &Caller,
@@ -208,9 +233,9 @@ fn publish(
     is_settled: bool,
 ) -> Result<Published> {
     let relayed;
-    let address = match node {
-        Node::Address(address) => address,
-        _ => {
+    let address = match address {
+        Some(address) => address,
+        None => {
             relayed = relayed_to(sections)?;
             &relayed
         }
@@ -230,7 +255,7 @@ fn publish(
     let (routed, counts) = (context.core.statistics().routed - routed, context.counts());
     counts.published_for_confirm += u64::from(!is_settled);
     counts.confirmed += u64::from(!is_settled && outcome == Published::Accepted);
-    counts.links.count_publish(routed, !is_settled, outcome);
+    counts.links.count_publish(sections.body.len(), routed, !is_settled, outcome);
     Ok(outcome)
 }
 
@@ -298,7 +323,11 @@ fn settle(session: &mut Session, context: &mut Context, (first, last): (u32, u32
     session.transfers.say(&mut context.writer, durability::of_publishes(context.core), disposition);
 }
 
-pub(crate) fn flush_confirms(connection: &mut Connection, context: &mut Context) {
+/// To be called after each read from the connection.
+pub(crate) fn finish_read(connection: &mut Connection, context: &mut Context) {
+    if connection.scratch.properties.capacity() > KEPT_BYTES {
+        connection.scratch = Scratch::default();
+    }
     while let Some(number) = connection.unconfirmed.pop() {
         if let Some(session) = connection.sessions.get_mut(&number) {
             confirm(session, context);

@@ -3,7 +3,7 @@
 use duemq_core::consuming::{self, Outcome};
 use duemq_core::{Wait, durability, modifying};
 use duemq_session::Context;
-use duemq_wire10::{Disposition, Modified, RECEIVER, SENDER, State};
+use duemq_wire10::{Disposition, Modified, RECEIVER, Rejected, SENDER, State};
 
 use crate::fault::{Halt, Result, fail};
 use crate::link::Place;
@@ -54,8 +54,13 @@ pub(crate) fn settle(
         next = key + 1;
     }
     if !settled {
-        // A client that settles second learns that its outcome is on disk.
-        let answer = Disposition { role: SENDER, settled: true, ..*disposition };
+        // A client that settles second learns that its outcome is on disk. It may send larger frames than it takes.
+        let state = state.map(|state| match state {
+            State::Modified(modified) => State::Modified(Modified { annotations: None, ..modified }),
+            State::Rejected(_) => State::Rejected(Rejected::default()),
+            other => other,
+        });
+        let answer = Disposition { role: SENDER, settled: true, state, ..*disposition };
         session.transfers.say(&mut context.writer, durability::sync_point(context.core), answer);
     }
     Ok(())

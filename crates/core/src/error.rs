@@ -19,6 +19,8 @@ pub enum RefusalKind {
     Exhausted,
     /// The broker or an operator ends the connection.
     Forced,
+    /// The token that the connection logged in with has run out.
+    Expired,
 }
 
 /// With a text that names the cause. Nothing has changed when an operation returns one.

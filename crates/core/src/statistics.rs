@@ -29,7 +29,7 @@ impl Histogram {
 }
 
 /// Counts published bodies by size.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct BodySizes {
     /// One for each bound, and one for the rest.
     pub counts: [u64; Self::BOUNDS.len() + 1],
@@ -41,7 +41,7 @@ impl BodySizes {
     pub const BOUNDS: [u64; 8] = [100, 1_000, 10_000, 100_000, 1_000_000, 10_000_000, 50_000_000, 100_000_000];
 
     #[inline]
-    pub(crate) fn record(&mut self, bytes: u64) {
+    pub fn record(&mut self, bytes: u64) {
         self.counts[bucket(&Self::BOUNDS, bytes)] += 1;
         self.sum += bytes;
     }

@@ -32,6 +32,7 @@ pub enum Scrape {
 }
 
 const PROTOCOL: [(&str, &str); 1] = [("protocol", "amqp091")];
+const LINK_PROTOCOL: [(&str, &str); 1] = [("protocol", "amqp10")];
 
 /// Its total is the highest value, not the sum.
 const OLDEST_AGE: &str = "duemq_queue_oldest_message_age_seconds";
@@ -105,7 +106,7 @@ fn histogram(mut out: MetricEncoder, bounds: &[u64], counts: &[u64], sum: u64, u
     out.encode_histogram::<NoLabelSet>(sum as f64 / unit, counts.iter().sum(), &buckets, None)
 }
 
-fn histograms(out: &mut DescriptorEncoder, statistics: &Statistics) -> fmt::Result {
+fn histograms(out: &mut DescriptorEncoder, statistics: &Statistics, of_links: &BodySizes) -> fmt::Result {
     for (name, help, it) in [
         ("duemq_lateness_seconds", "From a deadline to acting on it", &statistics.lateness),
         ("duemq_sync_seconds", "Writing and syncing one batch", &statistics.sync_time),
@@ -116,7 +117,9 @@ fn histograms(out: &mut DescriptorEncoder, statistics: &Statistics) -> fmt::Resu
     let BodySizes { counts, sum } = statistics.body_sizes;
     let mut sizes =
         out.encode_descriptor("rabbitmq_message_size_bytes", "Published bodies", None, MetricType::Histogram)?;
-    histogram(sizes.encode_family(&PROTOCOL)?, &BodySizes::BOUNDS, &counts, sum, 1.0)
+    let others = Vec::from_iter(counts.iter().zip(of_links.counts).map(|(all, share)| all.saturating_sub(share)));
+    histogram(sizes.encode_family(&PROTOCOL)?, &BodySizes::BOUNDS, &others, sum.saturating_sub(of_links.sum), 1.0)?;
+    histogram(sizes.encode_family(&LINK_PROTOCOL)?, &BodySizes::BOUNDS, &of_links.counts, of_links.sum, 1.0)
 }
 
 type NodeMetric = (&'static str, &'static str, fn(&NodeStatus) -> Option<f64>);
@@ -310,11 +313,11 @@ impl Collector for Exposition {
                 };
                 let share = self.share_of_links(name);
                 number(encoder.encode_family(&PROTOCOL)?, Counter, value.saturating_sub(share))?;
-                number(encoder.encode_family(&[("protocol", "amqp10")])?, Counter, share)?;
+                number(encoder.encode_family(&LINK_PROTOCOL)?, Counter, share)?;
             }
             self.paused(&mut out)?;
             self.members.iter().try_for_each(|status| members(&mut out, status))?;
-            histograms(&mut out, &self.statistics.core)?;
+            histograms(&mut out, &self.statistics.core, &self.statistics.sessions.links.body_sizes)?;
         }
         self.objects(&mut out, "queue", &self.queues, &QUEUES)?;
         self.objects(&mut out, "exchange", &self.exchanges, &EXCHANGES)

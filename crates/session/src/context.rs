@@ -125,6 +125,7 @@ impl<'a> Context<'a> {
     }
 
     /// Whether the disk is nearly full. [`crate::Protocol::follow_disk`] is called with each change.
+    #[inline]
     pub fn is_disk_full(&self) -> bool {
         self.writer.hub.is_disk_full
     }
@@ -133,6 +134,20 @@ impl<'a> Context<'a> {
     pub fn throttle(&mut self) {
         self.writer.hub.throttled.push_back(self.writer.transport.id);
         self.writer.transport.pause = Some(Pause::Throttled);
+    }
+
+    /// Undoes [`Self::throttle`], for a protocol that has found another way to hold messages back.
+    pub fn stop_throttling(&mut self) {
+        if self.transport().is_throttled() {
+            self.writer.resume();
+        }
+    }
+
+    /// Has [`crate::Protocol::receive`] called once more, even if the client sends nothing.
+    pub fn ask_for_turn(&mut self) {
+        if self.transport().pause.is_none() {
+            self.wait(Wait::Turn);
+        }
     }
 
     /// The handshake is over. 0 turns heartbeats off.

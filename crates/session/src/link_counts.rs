@@ -1,13 +1,14 @@
 //! The share of the broker's traffic that has gone over the links of AMQP 1.0.
 
-use duemq_core::Deliveries;
 use duemq_core::publishing::Published;
+use duemq_core::{BodySizes, Deliveries};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LinkCounts {
     /// The links that are open now.
     pub open: usize,
     pub published: u64,
+    pub body_sizes: BodySizes,
     /// Publishes that were sent unsettled.
     pub published_for_confirm: u64,
     pub confirmed: u64,
@@ -22,8 +23,9 @@ pub struct LinkCounts {
 
 impl LinkCounts {
     #[inline]
-    pub fn count_publish(&mut self, routed: u64, is_answered: bool, outcome: Published) {
+    pub fn count_publish(&mut self, body_bytes: usize, routed: u64, is_answered: bool, outcome: Published) {
         self.published += 1;
+        self.body_sizes.record(body_bytes as u64);
         self.routed += routed;
         self.published_for_confirm += u64::from(is_answered);
         match (outcome, is_answered) {

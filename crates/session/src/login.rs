@@ -18,9 +18,6 @@ use crate::hub::Event;
 use crate::protocol::Protocol;
 use crate::transport::Pause;
 
-/// The reason with which a connection is closed when its token ends.
-pub const EXPIRED: &str = "credential expired";
-
 /// Who has logged in, or why nobody has.
 pub(crate) type Outcome = Result<Principal, String>;
 
@@ -198,5 +195,5 @@ fn remember(context: &mut Context, who: Principal) {
 
 pub(crate) fn expire(protocol: &mut impl Protocol, context: &mut Context) {
     context.writer.transport.token_ends = Moment::NEVER;
-    protocol.close(context, &Refusal { kind: RefusalKind::Forced, text: EXPIRED.into() });
+    protocol.close(context, &Refusal { kind: RefusalKind::Expired, text: "credential expired".into() });
 }

@@ -173,6 +173,7 @@ impl<P: Protocol> Sessions<P> {
             for id in self.all.keys().copied().collect::<Vec<_>>() {
                 self.with(core, id, P::follow_disk);
             }
+            self.hub.throttled.retain(|id| self.all.get(id).is_some_and(|it| it.transport.is_throttled()));
         }
         if !self.hub.throttled.is_empty() {
             self.review_throttled(core);

@@ -140,6 +140,10 @@ impl Transport {
         self.pause == Some(Pause::Read)
     }
 
+    pub(crate) fn is_throttled(&self) -> bool {
+        matches!(self.pause, Some(Pause::Throttled | Pause::Blocked))
+    }
+
     pub fn flow(&self) -> Flow {
         match self.pause {
             None | Some(Pause::Turn | Pause::Read) => Flow::Free,

@@ -2,10 +2,12 @@
 
 import base64
 import re
+import struct
 import time
 import uuid
 
 import pytest
+from pika import spec
 from proton import Delivery, Link, timestamp
 
 from conformance.amqp10.encoding import (
@@ -157,6 +159,24 @@ def test_import_refuses_an_envelope_that_names_another_user_than_was_checked(mq,
     assert api.status("POST", ("schedule-lines", "/", ex), line) == 400
 
 
+@pytest.mark.parametrize(
+    "head", [section(PROPERTIES, [None, b"another"]), b"no sections"], ids=["another's user-id", "not AMQP 1.0"]
+)
+def test_an_envelope_from_another_broker_is_checked(mq, wire, head):
+    q, given = mq.queue(), wire.params.credentials
+    wire.greet()
+    login = f"\0{given.username}\0{given.password}"
+    wire.send(spec.Connection.StartOk({"capabilities": {"envelopes": True}}, "PLAIN", login, "en_US"), 0)
+    wire.tune()
+    wire.expect(spec.Connection.OpenOk)
+    wire.call(spec.Channel.Open(), spec.Channel.OpenOk)
+    wire.send(spec.Basic.Publish(exchange="", routing_key=q))
+    header = struct.pack(">HHQHBI", 60, 0, 0, 0b10, 0xA0, len(head)) + head
+    wire.sock.sendall(struct.pack(">BHI", 2, 1, len(header)) + header + b"\xce")
+    wire.expect_close(406, spec.Channel)
+    assert mq.count(q) == 0
+
+
 def test_shovel_within_the_broker_moves_a_message_unchanged(mq, api, amqp):
     source, target = mq.queue(), mq.queue()
     amqp.send(source, BARE)
@@ -197,6 +217,16 @@ def test_metrics_tell_the_protocols_apart(mq, api, amqp):
     before = accepted()
     amqp.send(mq.queue(), "a", "b")
     assert accepted() >= before + 2
+
+
+def test_message_sizes_are_counted_under_their_protocol(mq, api, amqp):
+    def total():
+        text = api.session.get(f"{api.base}/metrics", auth=api.auth).text
+        return float(re.search(r'^rabbitmq_message_size_bytes_sum{protocol="amqp10"} (\S+)$', text, re.M)[1])
+
+    before = total()
+    amqp.send(mq.queue(), "a" * 5000)
+    assert total() >= before + 5000
 
 
 def test_drain_of_a_paused_queue_ends_at_once_and_a_detach_frees_what_waits_for_the_window(mq, api, amqp):
