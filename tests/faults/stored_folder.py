@@ -6,12 +6,15 @@
 import tarfile
 import tempfile
 import time
+import uuid
 from dataclasses import replace
 from pathlib import Path
 
 import pika
+from proton import Message, symbol
 
 from faults.clock import SystemClock
+from faults.links import connected, modify
 from faults.traffic import CANCEL, HOUR, body_of, channel_to, declare, delayed, expiring, keyed, plain, publish, take
 from harness.duemq import DueMQ, running
 
@@ -23,6 +26,20 @@ CRON = {"x-schedule-id": "nightly", "x-schedule-cron": "0 3 * * *", "x-schedule-
 PACED = {"x-max-delivery-rate": 5, "x-delayed-retry-steps": "1000,2000"}
 REPEAT = {"every": YEAR, "count": 3, "until": DATE}
 PROPERTIES = pika.BasicProperties(content_type="text/plain", message_id="m-1", priority=5, headers={"order": 42})
+ORDER = {"body": {"order": 4711}, "id": uuid.UUID(int=4711), "subject": "paid", "properties": {"shop": "north-7"}}
+ANNOTATIONS = {symbol("x-opt-tier"): symbol("gold"), symbol("note"): 1.5}
+
+
+def use_links(broker: DueMQ, name: str) -> None:
+    """Three messages of AMQP 1.0: one rests, one was given an annotation, and one is as it was sent."""
+    declare(broker, plain(name))
+    with connected(broker) as connection:
+        sender = connection.create_sender(f"/queues/{name}")
+        for _ in range(3):
+            sender.send(Message(**ORDER, annotations=ANNOTATIONS))
+        receiver = connection.create_receiver(f"/queues/{name}", credit=0)
+        modify(connection, receiver, {"x-opt-delivery-delay": YEAR})
+        modify(connection, receiver, {"x-opt-error": "busy"})
 
 
 def operate_timers(broker: DueMQ, name: str) -> None:
@@ -43,6 +60,7 @@ def operate_timers(broker: DueMQ, name: str) -> None:
 
 def fill_first_run(broker: DueMQ) -> None:
     operate_timers(broker, "in-a-run")
+    use_links(broker, "in-a-run")
     declare(broker, plain(), plain("dated"), plain("cron"), keyed(YEAR), delayed(YEAR), expiring(YEAR))
     broker.api("PUT", "vhosts", "shop", body={"description": "a second vhost"})
     broker.api("PUT", "users", "clerk", body={"password": "fixture", "tags": "monitoring"})
@@ -77,6 +95,7 @@ def fill_second_run(broker: DueMQ) -> None:
 
 def fill_log(broker: DueMQ) -> None:
     operate_timers(broker, "in-the-log")
+    use_links(broker, "in-the-log")
     publish(broker, CANCEL, range(5, 10))
     publish(broker, keyed(YEAR), range(20, 25), SIZE)
     publish(broker, plain(), range(1000, 1010), SIZE)

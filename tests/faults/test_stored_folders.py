@@ -5,7 +5,8 @@ import tarfile
 import pika
 import pytest
 
-from faults.stored_folder import DATE, FIXTURES, PACED, PROPERTIES, REPEAT, YEAR
+from faults.links import connected
+from faults.stored_folder import ANNOTATIONS, DATE, FIXTURES, ORDER, PACED, PROPERTIES, REPEAT, YEAR
 from faults.traffic import channel_to, count, numbers, take
 from harness.duemq import run_duemq
 
@@ -31,8 +32,9 @@ def test_a_stored_folder_has_all_that_was_put_in(start, tmp_path, fixture, way):
     assert_queues(broker)
     assert_timers(broker)
     if fixture.name != "format-1.tar.xz":
-        assert_operated_timers(broker, "in-a-run")
-        assert_operated_timers(broker, "in-the-log")
+        for place in ["in-a-run", "in-the-log"]:
+            assert_operated_timers(broker, place)
+            assert_linked(broker, place)
 
 
 def assert_definitions(broker):
@@ -84,3 +86,14 @@ def assert_operated_timers(broker, vhost):
     assert broker.api("GET", *timers, "repeat").items() >= REPEAT.items()
     history = broker.api("GET", *timers, "cancelled", "history")["items"]
     assert [(it["event"], it["user"]) for it in history] == [("cancelled", "guest")]
+
+
+def assert_linked(broker, queue):
+    counts = broker.api("GET", "queues", "/", queue)
+    assert (counts["messages"], counts["messages_ready"]) == (3, 2)
+    with connected(broker) as connection:
+        receiver = connection.create_receiver(f"/queues/{queue}", credit=2)
+        for added in [{"x-opt-error": "busy"}, {}]:
+            message = receiver.receive()
+            assert {name: getattr(message, name) for name in ORDER} == ORDER
+            assert message.annotations == {**ANNOTATIONS, **added, "x-exchange": "", "x-routing-key": queue}
