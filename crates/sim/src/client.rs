@@ -58,16 +58,40 @@ pub struct Reply {
 }
 
 impl Reply {
+    pub(crate) fn all_in(bytes: &[u8]) -> Vec<Self> {
+        let (mut rest, mut replies) = (bytes, Vec::<Self>::new());
+        while !rest.is_empty() && rest != PROTOCOL_HEADER {
+            let frame = Frame::parse(rest, 0).expect("frames are valid").expect("frames are whole");
+            rest = &rest[frame.wire_len()..];
+            match (frame.kind, replies.last_mut()) {
+                (FrameKind::Heartbeat, _) => {}
+                (FrameKind::Method, _) => {
+                    replies.push(Self { channel: frame.channel, method: frame.payload.to_vec(), ..Self::default() })
+                }
+                (FrameKind::Header, Some(reply)) => {
+                    reply.properties = ContentHeader::parse(frame.payload).expect("it is valid").properties.to_vec();
+                }
+                (FrameKind::Body, Some(reply)) => reply.body.extend_from_slice(frame.payload),
+                (_, None) => panic!("the broker sent content without a method"),
+            }
+        }
+        replies
+    }
+
     pub fn method(&self) -> Method<'_> {
         Method::decode(&self.method).expect("the broker sends valid methods")
     }
 
+    pub(crate) fn properties(&self) -> Properties<'_> {
+        Properties::parse(&self.properties).expect("the message has properties")
+    }
+
     pub fn header(&self, name: &str) -> Option<Value<'_>> {
-        Properties::parse(&self.properties).expect("the message has properties").headers?.get(name)
+        self.properties().headers?.get(name)
     }
 
     pub fn reply_to(&self) -> Option<&[u8]> {
-        Properties::parse(&self.properties).expect("the message has properties").reply_to
+        self.properties().reply_to
     }
 
     /// The code and text, if it closes a channel or the connection.
@@ -156,24 +180,7 @@ impl Client {
 
     /// What has arrived since the last call, without heartbeats.
     pub fn read(self, node: &mut Node) -> Vec<Reply> {
-        let bytes = std::mem::take(&mut node.socket(self.0).output);
-        let (mut rest, mut replies) = (&bytes[..], Vec::<Reply>::new());
-        while !rest.is_empty() && rest != PROTOCOL_HEADER {
-            let frame = Frame::parse(rest, 0).expect("frames are valid").expect("frames are whole");
-            rest = &rest[frame.wire_len()..];
-            match (frame.kind, replies.last_mut()) {
-                (FrameKind::Heartbeat, _) => {}
-                (FrameKind::Method, _) => {
-                    replies.push(Reply { channel: frame.channel, method: frame.payload.to_vec(), ..Reply::default() })
-                }
-                (FrameKind::Header, Some(reply)) => {
-                    reply.properties = ContentHeader::parse(frame.payload).expect("it is valid").properties.to_vec();
-                }
-                (FrameKind::Body, Some(reply)) => reply.body.extend_from_slice(frame.payload),
-                (_, None) => panic!("the broker sent content without a method"),
-            }
-        }
-        replies
+        Reply::all_in(&std::mem::take(&mut node.socket(self.0).output))
     }
 
     /// Closes the socket without a word.

@@ -1,6 +1,7 @@
 //! Compares what the broker holds and says with the model. A difference is a panic.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::fmt::Debug;
 
 use duemq_core::schedules::{self, GroupListing, ScheduleQuery, Scheduled};
 use duemq_core::{Event, Queued, Span, TtlCensus, UNDELIVERABLE_QUEUE, browsing, history};
@@ -54,14 +55,18 @@ fn id_of(body: &[u8]) -> u32 {
     id
 }
 
-fn summary(body: &[u8], key: &[u8], deaths: Option<Value>) -> Summary {
-    let deaths = if let Some(Value::Array(deaths)) = deaths { deaths.iter().count() } else { 0 };
+fn count_deaths(header: Option<Value>) -> usize {
+    if let Some(Value::Array(deaths)) = header { deaths.iter().count() } else { 0 }
+}
+
+pub fn summary(body: &[u8], key: &[u8], deaths: usize) -> Summary {
     (id_of(body), body.len(), QUEUES.iter().position(|name| name.as_bytes() == key).expect("the key is known"), deaths)
 }
 
 fn summary_of_stored(stored: &[u8]) -> Summary {
     let message = duemq_core::Message::decode(stored);
-    summary(message.body, message.routing_key, message.parsed_properties().headers.and_then(|all| all.get("x-death")))
+    let deaths = count_deaths(message.parsed_properties().headers.and_then(|all| all.get("x-death")));
+    summary(message.body, message.routing_key, deaths)
 }
 
 fn summary_of(message: &Message) -> Summary {
@@ -238,6 +243,15 @@ pub struct Promises {
     pub seen: BTreeSet<u64>,
 }
 
+impl Promises {
+    /// Takes the answer that the model expects next, now that a client has `heard` one.
+    fn keep(&mut self, from: &mut VecDeque<Expected>, heard: &dyn Debug) -> Answer {
+        let expected = from.pop_front().unwrap_or_else(|| panic!("{DIFFERS}: nobody expects {heard:?}"));
+        self.step = self.step.max(expected.stands_for);
+        expected.answer
+    }
+}
+
 /// What one connection is still to receive. Only the order within each kind is promised.
 #[derive(Default)]
 pub struct Awaited {
@@ -263,39 +277,45 @@ impl Awaited {
 
     pub fn check(&mut self, reply: &Reply, promises: &mut Promises) {
         let method = reply.method();
-        let mut next = |from: &mut VecDeque<Expected>| {
-            let expected = from.pop_front().unwrap_or_else(|| panic!("{DIFFERS}: nobody expects {method:?}"));
-            promises.step = promises.step.max(expected.stands_for);
-            expected.answer
-        };
         match method {
-            Method::BasicDeliver { delivery_tag, redelivered: flag, routing_key, .. }
-            | Method::BasicGetOk { delivery_tag, redelivered: flag, routing_key, .. } => {
-                let Answer::Delivery { message, serial, redelivered } = next(&mut self.deliveries) else { return };
-                self.last_tag += 1;
-                let real = (delivery_tag, summary(&reply.body, routing_key, reply.header("x-death")));
-                assert_eq!(real, (self.last_tag, summary_of(&message)), "{DIFFERS}: a delivery");
-                assert!(redelivered.allows(flag), "{DIFFERS}: redelivered is {flag} for {message:?}");
-                promises.seen.insert(serial);
+            Method::BasicDeliver { delivery_tag, redelivered, routing_key, .. }
+            | Method::BasicGetOk { delivery_tag, redelivered, routing_key, .. } => {
+                let real = summary(&reply.body, routing_key, count_deaths(reply.header("x-death")));
+                self.check_delivery(delivery_tag, real, Some(redelivered), promises);
             }
             Method::BasicAck { delivery_tag, multiple } | Method::BasicNack { delivery_tag, multiple, .. } => {
                 let count = delivery_tag - std::mem::replace(&mut self.confirmed, delivery_tag);
                 assert!(count == 1 || (count > 1 && multiple), "{method:?} is out of turn");
-                for _ in 0..count {
-                    let Answer::Confirm { accepted } = next(&mut self.confirms) else { return };
-                    assert_eq!(matches!(method, Method::BasicAck { .. }), accepted, "{DIFFERS}: {method:?}");
-                }
+                (0..count)
+                    .for_each(|_| self.check_confirm(matches!(method, Method::BasicAck { .. }), &method, promises));
             }
-            _ => {
-                let Answer::Method(name, count) = next(&mut self.methods) else { return };
-                let real_count = match method {
-                    Method::QueueDeclareOk { message_count, .. }
-                    | Method::QueuePurgeOk { message_count }
-                    | Method::QueueDeleteOk { message_count } => Some(message_count as usize),
-                    _ => None,
-                };
-                assert_eq!((method.name(), real_count), (name, count), "{DIFFERS}: {:?}", reply.refusal());
+            Method::QueueDeclareOk { message_count, .. }
+            | Method::QueuePurgeOk { message_count }
+            | Method::QueueDeleteOk { message_count } => {
+                self.check_method((method.name(), Some(message_count as usize)), &method, promises);
             }
+            _ => self.check_method((method.name(), None), &(method, reply.refusal()), promises),
         }
+    }
+
+    /// The `flag` says whether it is redelivered, if the protocol tells.
+    pub fn check_delivery(&mut self, tag: u64, real: Summary, flag: Option<bool>, promises: &mut Promises) {
+        let Answer::Delivery { message, serial, redelivered } = promises.keep(&mut self.deliveries, &real) else {
+            return;
+        };
+        self.last_tag += 1;
+        assert_eq!((tag, real), (self.last_tag, summary_of(&message)), "{DIFFERS}: a delivery");
+        assert!(flag.is_none_or(|flag| redelivered.allows(flag)), "{DIFFERS}: redelivered is {flag:?} for {message:?}");
+        promises.seen.insert(serial);
+    }
+
+    pub fn check_confirm(&mut self, real: bool, heard: &dyn Debug, promises: &mut Promises) {
+        let Answer::Confirm { accepted } = promises.keep(&mut self.confirms, heard) else { return };
+        assert_eq!(real, accepted, "{DIFFERS}: {heard:?}");
+    }
+
+    pub fn check_method(&mut self, real: (&str, Option<usize>), heard: &dyn Debug, promises: &mut Promises) {
+        let Answer::Method(name, count) = promises.keep(&mut self.methods, heard) else { return };
+        assert_eq!(real, (name, count), "{DIFFERS}: {heard:?}");
     }
 }

@@ -10,6 +10,7 @@ mod disk;
 mod faults;
 pub mod forgery;
 pub mod fuzzing;
+mod interpreter;
 mod link_client;
 mod model;
 mod node;

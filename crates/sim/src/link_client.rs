@@ -10,7 +10,7 @@ use duemq_wire10::{
 use crate::client::Client;
 use crate::node::Node;
 
-const WINDOW: u32 = 1 << 30;
+pub(crate) const WINDOW: u32 = 1 << 30;
 
 /// A frame from the broker.
 pub struct Heard {
@@ -19,7 +19,11 @@ pub struct Heard {
 }
 
 impl Heard {
-    fn parts(&self) -> (u64, Item<'_>, &[u8]) {
+    pub(crate) fn shown(&self) -> impl std::fmt::Display {
+        self.body.escape_ascii()
+    }
+
+    pub(crate) fn parts(&self) -> (u64, Item<'_>, &[u8]) {
         Item::split_described(&self.body).expect("the broker sends performatives")
     }
 

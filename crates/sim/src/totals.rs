@@ -24,6 +24,8 @@ pub struct Totals {
     pub deliveries: u64,
     /// Those of the deliveries whose queue had several consumers.
     pub shared_deliveries: u64,
+    /// Those of the deliveries that a client received over AMQP 1.0.
+    pub link_deliveries: u64,
     pub dead_letters: u64,
     pub releases: u64,
     /// Runs that ended early, at a restart whose outcome is not promised.

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use duemq_core::{Config, Statistics};
+use duemq_core::{Config, ConnectionId, Statistics};
 use duemq_store::BatchIndex;
 use duemq_wire::Method;
 use fastrand::Rng;
@@ -16,6 +16,8 @@ use crate::client::Client;
 use crate::comparison::{Awaited, Promises, compare_contents, compare_counts, follow_retries};
 use crate::disk::{Disk, Syncs};
 use crate::faults::{move_any_work, recover};
+use crate::interpreter::{self, Interpreter, LINKED};
+use crate::link_client::LinkClient;
 use crate::model::*;
 use crate::node::{Node, START};
 use crate::replicas::Replicas;
@@ -79,6 +81,9 @@ struct Simulation<'t> {
     clients: Vec<(Client, Awaited)>,
     /// Connections that wait for their last answers.
     leaving: Vec<(Client, Awaited)>,
+    /// Whether a client speaks AMQP 1.0, and those of the connections that do.
+    has_links: bool,
+    interpreters: BTreeMap<ConnectionId, Interpreter>,
     promises: Promises,
     /// A node keeps them from its earlier terms as the leader.
     statistics_at_start: Statistics,
@@ -129,6 +134,8 @@ impl<'t> Simulation<'t> {
             history,
             clients,
             leaving,
+            has_links: seed % 2 == 1,
+            interpreters: BTreeMap::new(),
             promises,
             statistics_at_start,
         }
@@ -141,7 +148,7 @@ impl<'t> Simulation<'t> {
         for _ in 0..self.rng.u32(200..800) {
             self.workload.received = std::array::from_fn(|client| self.clients[client].1.last_tag);
             if let Some(step) = self.workload.next(&self.model) {
-                self.take(&step);
+                self.take(&if self.has_links { interpreter::adapt(step) } else { step });
             }
             if self.rng.u32(..checkpoint_odds) == 0 {
                 self.node.core_mut().request_checkpoint();
@@ -167,7 +174,14 @@ impl<'t> Simulation<'t> {
     }
 
     fn connect(&mut self, client: usize) -> (Client, Awaited) {
+        if self.has_links && client == LINKED {
+            let (connection, interpreter) = Interpreter::connect(&mut self.node);
+            self.interpreters.insert(connection.0, interpreter);
+            return (connection, Awaited::default());
+        }
         let connection = Client::connect(&mut self.node);
+        // After a restart, ids are used again.
+        self.interpreters.remove(&connection.0);
         let mode = if client == TRANSACTOR { Method::TxSelect } else { Method::ConfirmSelect { no_wait: true } };
         connection.send(&mut self.node, mode);
         connection.read(&mut self.node);
@@ -216,7 +230,10 @@ impl<'t> Simulation<'t> {
     }
 
     fn request(&mut self, client: usize, request: &Request) {
-        let (connection, frames) = (self.clients[client].0, requests::frames(client, request));
+        let (connection, mut frames) = (self.clients[client].0, requests::frames(client, request));
+        if let Some(interpreter) = self.interpreters.get_mut(&connection.0) {
+            frames = interpreter.translate(&frames);
+        }
         let (first, second) = frames.split_at(if self.rng.bool() { self.rng.usize(..=frames.len()) } else { 0 });
         if matches!(request, Request::Reconnect { politely: false }) {
             connection.vanish(&mut self.node);
@@ -272,7 +289,13 @@ impl<'t> Simulation<'t> {
 
     fn listen(&mut self) {
         for (connection, awaited) in self.clients.iter_mut().chain(&mut self.leaving) {
-            connection.read(&mut self.node).iter().for_each(|reply| awaited.check(reply, &mut self.promises));
+            let Some(interpreter) = self.interpreters.get_mut(&connection.0) else {
+                connection.read(&mut self.node).iter().for_each(|reply| awaited.check(reply, &mut self.promises));
+                continue;
+            };
+            for heard in LinkClient(*connection).read(&mut self.node) {
+                self.totals.link_deliveries += u64::from(interpreter.check(&heard, awaited, &mut self.promises));
+            }
         }
         // One that waits too long for the disk is dropped.
         let sessions = self.node.broker.sessions();

@@ -19,6 +19,7 @@ fn the_broker_agrees_with_the_model_its_replicas_and_a_salvage_through_crashes()
     let counts = [crashes, writes_without_room, checkpoints, merges, deliveries, dead_letters, releases];
     assert!(counts.iter().all(|count| *count > 1000), "the workload has gone quiet: {totals:?}");
     assert!(totals.crashes_in_recovery > 100 && totals.cut_short < 30, "{totals:?}");
+    assert!(totals.link_deliveries > 200, "AMQP 1.0 has gone quiet: {totals:?}");
     let Totals { replica_crashes, promotions, reloads, digests, salvages, cold_reads, shared_deliveries, .. } = totals;
     let counts = [replica_crashes, promotions, reloads, digests, salvages, cold_reads, shared_deliveries];
     assert!(counts.iter().all(|count| *count > 200), "the workload has gone quiet: {totals:?}");
