@@ -106,6 +106,7 @@ def test_a_queue_shows_its_head_its_idleness_and_its_consumers_capacity(api, mq)
     for timestamp in (1234, 5678):
         mq.send(q, timestamp=timestamp)
     api.eventually(("queues", "/", q), head_message_timestamp=1234, consumer_capacity=0, consumer_utilisation=0)
+    assert {"name": q, "head_message_timestamp": 1234} in api.get("queues", "/", columns="name,head_message_timestamp")
     idle_since = mq.until(lambda: api.get("queues", "/", q).get("idle_since"), deadline=40)
     assert abs(datetime.fromisoformat(idle_since).timestamp() - datetime.now().timestamp()) < 60
     assert api.get("queues", "/", q)["memory"] > 0
@@ -137,14 +138,15 @@ def test_a_connection_counts_its_packets(api, mq):
 
 
 @pytest.mark.beyond
-def test_an_administrator_can_send_a_shovel_back_as_it_was_shown(api, other_vhost):
+def test_only_an_administrator_sees_a_shovels_password_or_can_send_it_back_hidden(api, other_vhost):
     vhost, (user, password), (policymaker, secret) = other_vhost.vhost, api.new_user(), api.new_user("policymaker")
     for name in (user, policymaker):
         api.grant(vhost, name)
     uri = f"amqp://{user}:{password}@127.0.0.1:{other_vhost.conn._impl.params.port}/{vhost}"
     path, ends = ("parameters", "shovel", vhost, "s"), {"src-queue": "from", "dest-queue": "to"}
     api.ok("PUT", path, {"value": {"src-uri": uri, "dest-uri": [uri], **ends}})
-    shown = api.get(*path)["value"]
+    assert api.get(*path)["value"] == {"src-uri": uri, "dest-uri": [uri], **ends}
+    shown = api.ok("GET", path, auth=(policymaker, secret))["value"]
     assert password not in json.dumps(shown)
     assert api.status("PUT", path, {"value": shown}, auth=(policymaker, secret)) == 400
     assert api.status("PUT", path, {"value": {**shown, "src-uri": shown["src-uri"] + "x"}}) == 400

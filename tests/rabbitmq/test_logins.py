@@ -2,6 +2,7 @@
 
 import re
 import socket
+import ssl
 
 import pika
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
@@ -31,6 +32,20 @@ def test_a_certificate_is_the_only_login(host):
         with_certificate(server, authority, None)
     with refused("AuthenticationError"):
         server.login("ann", "guest")
+
+
+def test_tls_1_2_is_refused_if_the_versions_lack_it(host):
+    conf = """listeners.ssl.default = 127.0.0.1:0
+        ssl_options.certfile = localhost.pem
+        ssl_options.keyfile = localhost.key
+        ssl_options.versions.1 = tlsv1.3"""
+    context = Authority(host.write("rabbitmq.conf", conf).parent).client_context(None)
+    server = host.serve()
+    options = {"port": server.ports("amqps")[0], "ssl_options": pika.SSLOptions(context, "localhost")}
+    server.connect(**options).close()
+    context.maximum_version = ssl.TLSVersion.TLSv1_2
+    with refused("PROTOCOL_VERSION"):
+        server.connect(**options)
 
 
 def test_tokens_are_taken_once_the_backend_is_named(host):

@@ -211,7 +211,7 @@ TLS = "listeners.ssl.default = 127.0.0.1:0\n"
         ("rabbitmq.conf", "prometheus.authentication.enabled = true", "'prometheus.authentication.enabled'"),
         ("rabbitmq.conf", TLS + "ssl_options.password = hunter2", "not encrypted"),
         ("rabbitmq.conf", TLS + "ssl_options.crl_check = true", "'ssl_options.crl_check'"),
-        ("rabbitmq.conf", TLS + "ssl_options.versions.1 = tlsv1.3", "add tlsv1.2"),
+        ("rabbitmq.conf", TLS + "ssl_options.versions.1 = tlsv1.1", "add one of them"),
         (
             "rabbitmq.conf",
             TLS + "ssl_options.certfile = a\nmanagement.ssl.port = 0\nmanagement.ssl.certfile = b",
@@ -280,3 +280,13 @@ def test_systemd_hears_of_the_start_and_the_stop(host, has_majority):
     assert systemd.recv(100) == b"READY=1"
     server.stop()
     assert systemd.recv(100) == b"STOPPING=1"
+
+
+def test_the_api_is_served_below_the_path_prefix(host):
+    host.write("rabbitmq.conf", "management.path_prefix = /mq/admin/")
+    server = host.serve()
+    server.http_url += "/mq/admin"
+    server.api("PUT", "queues", "/", "a/b", body={"durable": True})
+    assert server.api("GET", "queues", "/", "a/b", query={"columns": "name"}) == {"name": "a/b"}
+    assert server.request("GET", "queues", user="nobody").status_code == 401
+    assert host.run("rabbitmqctl -s list_queues name") == "a/b\n"

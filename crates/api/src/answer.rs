@@ -17,7 +17,6 @@ use crate::routes::Schemas;
 /// What a request says about the form of its answer.
 pub struct Shape {
     pub(crate) list: ListQuery,
-    pub(crate) columns: Option<String>,
     pub(crate) method: Method,
 }
 
@@ -96,7 +95,7 @@ fn pick(from: &Value, path: &str, to: &mut Value) {
 
 impl Shape {
     fn columns(&self) -> Option<&str> {
-        self.columns.as_deref().filter(|columns| !columns.is_empty())
+        self.list.columns.as_deref().filter(|columns| !columns.is_empty())
     }
 
     /// As in RabbitMQ, only a request that makes something is told that it was the vhost that is missing.
@@ -180,7 +179,7 @@ impl<T: Serialize + ToSchema> Answer for Vec<T> {
 
     fn respond(self, shape: &Shape) -> Result<Response> {
         let list = ListQuery { page: None, ..shape.list.clone() };
-        Paged(self).respond(&Shape { list, columns: shape.columns.clone(), method: shape.method.clone() })
+        Paged(self).respond(&Shape { list, method: shape.method.clone() })
     }
 
     fn describe(schemas: &mut Schemas) -> Vec<Outcome> {

@@ -125,8 +125,10 @@ impl Input for Bytes {
     }
 }
 
+/// Describes the part of a [`ListQuery`] that single objects take too.
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
+#[expect(dead_code, reason = "it is only described")]
 pub(crate) struct Columns {
     /// The only fields to show, with commas between them and dots for one inside another.
     columns: Option<String>,
@@ -161,13 +163,12 @@ impl<Q: Parameters, B: Input> Call<Q, B> {
         let path = RawPathParams::from_request_parts(&mut parts, &()).await;
         let path = PathValues(path.map_err(|rejection| refuse(Error::Invalid(rejection.body_text())))?);
         let Query(list): Query<ListQuery> = Parameters::read(&parts).map_err(refuse)?;
-        let Query(Columns { columns }) = Parameters::read(&parts).map_err(refuse)?;
         let ops = ops.with_sampling(Query::try_from_uri(&parts.uri).map(|Query(it)| it).unwrap_or_default());
         let query = Q::read(&parts).map_err(refuse)?;
         let body = read_body(body, B::MOST_BYTES).await?;
         let known = vocabulary.map_or(Ok(()), |vocabulary| vocabulary.check(&parts.uri, &body));
         let body = known.and_then(|()| B::read(body)).map_err(|error| Box::new(Failed(error).into_response()))?;
-        let shape = Shape { list: list.clone(), columns, method: parts.method };
+        let shape = Shape { list: list.clone(), method: parts.method };
         Ok((Self { ops, who, path, list, query, headers: parts.headers, body }, shape))
     }
 }

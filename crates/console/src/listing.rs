@@ -17,6 +17,7 @@ impl Visit {
             sort: self.query.given("sort").map(String::from),
             sort_reverse: self.query.is_set("reverse"),
             use_regex: false,
+            columns: None,
             stops_at_last_page: true,
             searches_labels: true,
         })

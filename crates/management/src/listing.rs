@@ -31,6 +31,9 @@ pub struct ListQuery {
     #[param(required = false)]
     #[serde(deserialize_with = "is_true")]
     pub sort_reverse: bool,
+    /// The fields that are wanted, with commas between them. One that is dear to find is there only if it is named.
+    #[param(ignore)]
+    pub columns: Option<String>,
     /// Whether a page past the end gives the last one, and no error.
     #[param(ignore)]
     #[serde(skip)]
@@ -105,6 +108,10 @@ impl SortKey {
 }
 
 impl ListQuery {
+    pub(crate) fn names_column(&self, name: &str) -> bool {
+        self.columns.iter().flat_map(|all| all.split(',')).any(|column| column.trim() == name)
+    }
+
     pub fn select<R: Row, V: Serialize>(&self, rows: &[R], view: impl Fn(&R) -> V) -> Result<Page<V>> {
         let paging = self.paging()?;
         let mut chosen = self.filter(rows)?;

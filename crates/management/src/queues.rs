@@ -68,6 +68,9 @@ pub struct QueueView {
     pub messages_dlx: u64,
     /// Seconds since the oldest message entered, be it ready or unacknowledged.
     pub oldest_message_age: u64,
+    /// The `timestamp` of the first ready message. It takes a read, so a list has it only if `columns` names it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub head_message_timestamp: Option<Option<u64>>,
     pub messages_persistent: u64,
     pub message_bytes: u64,
     pub message_bytes_ready: u64,
@@ -102,8 +105,6 @@ pub struct QueueDetail {
     #[serde(flatten)]
     pub queue: QueueView,
     pub consumer_details: Vec<ConsumerView>,
-    /// The `timestamp` of the first ready message.
-    pub head_message_timestamp: Option<u64>,
     /// In RFC 3339, if nothing has happened to it for a few seconds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idle_since: Option<String>,
@@ -252,6 +253,7 @@ impl QueueRow {
             message_bytes: self.bytes(),
             message_bytes_ready: counts.ready.bytes,
             message_bytes_unacknowledged: counts.unacknowledged.bytes,
+            head_message_timestamp: None,
             message_bytes_persistent: persistent(self.bytes()),
             message_stats: traffic.map(|now| rates.of(now, |reading| reading.queues.get(&definition.id).copied())),
             effective_settings: self.settings(),
@@ -280,7 +282,13 @@ pub(crate) async fn row(ops: &Management, who: &Identity, vhost: &str, name: &st
 pub async fn list(ops: &Management, who: &Identity, vhost: Option<&str>, query: &ListQuery) -> Result<Page<QueueView>> {
     let rows = rows(ops, who, vhost).await?;
     let rates = ops.rates(rows.len());
-    query.select(&rows, |row| row.view(&ops.settings.node, &rates))
+    let mut page = query.select(&rows, |row| row.view(&ops.settings.node, &rates))?;
+    if query.names_column("head_message_timestamp") {
+        for queue in &mut page.items {
+            queue.head_message_timestamp = Some(head_timestamp(ops, queue).await);
+        }
+    }
+    Ok(page)
 }
 
 struct FoundQueue {
@@ -315,7 +323,10 @@ impl UserQuery for FindQueue {
 }
 
 /// As in RabbitMQ, it takes no permission to read the queue.
-async fn head_timestamp(ops: &Management, vhost: &str, name: &str) -> Option<u64> {
+async fn head_timestamp(ops: &Management, QueueView { vhost, name, depth, .. }: &QueueView) -> Option<u64> {
+    if depth.messages_ready == 0 {
+        return None;
+    }
     let (_, head) = Excerpt::new(1, 1).read(ops, &Identity::Operator, vhost, name, None).await.ok()?.messages.pop()?;
     let basic = duemq_sections::BasicMessage::of(duemq_core::Message::decode(&head.stored).properties, &[]);
     duemq_fields::Properties::parse(&basic.properties).ok()?.timestamp
@@ -329,13 +340,10 @@ pub async fn get(ops: &Management, who: &Identity, vhost: &str, name: &str) -> R
     let idle_since = rates.still_since(row.definition.id, MessageCounts::of(row.traffic)).zip(queue.last_used);
     let idle_since =
         idle_since.and_then(|(still, used)| jiff::Timestamp::from_millisecond(still.max(used) as i64).ok());
+    let mut view = row.view(&ops.settings.node, &rates);
+    view.head_message_timestamp = Some(head_timestamp(ops, &view).await);
     Ok(QueueDetail {
-        queue: row.view(&ops.settings.node, &rates),
-        head_message_timestamp: if row.counts.ready.messages > 0 {
-            head_timestamp(ops, vhost, name).await
-        } else {
-            None
-        },
+        queue: view,
         idle_since: idle_since.map(|time| time.strftime("%Y-%m-%dT%H:%M:%S%.3f+00:00").to_string()),
         exclusive_consumer_tag: tag(|it| it.exclusive),
         single_active_consumer_tag: tag(|it| it.active).filter(|_| queue.has_single_active_consumer),

@@ -97,6 +97,7 @@ async fn serve(settings: Arc<Settings>) -> anyhow::Result<Ending> {
     let local_site = http::Site { router: duemq_api::operator_router(site.router.clone().merge(local_routes)), ..site };
     let metrics_site = http::Site { router: routes::metrics(site.router.clone(), settings.metrics_per_object), ..site };
     listeners.spawn(local_socket.serve(local_site));
+    let site = http::Site { router: routes::also_below(settings.http_path_prefix.as_deref(), site.router), ..site };
     let sites = [(bound.http, &site, None), (bound.https, &site, tls.as_ref()), (bound.metrics, &metrics_site, None)];
     for (bound, site, tls) in sites {
         bound.into_iter().for_each(|listener| _ = listeners.spawn(site.clone().serve(listener, tls.cloned())));

@@ -43,6 +43,13 @@ pub fn router(management: Management) -> Router {
     routes.into_router(management.clone()).merge(duemq_console::router(management))
 }
 
+pub fn also_below(prefix: Option<&str>, router: Router) -> Router {
+    match prefix.filter(|prefix| !prefix.is_empty()) {
+        Some(prefix) => Router::new().nest_service(prefix, router.clone()).fallback_service(router),
+        None => router,
+    }
+}
+
 /// The part of `router` for the listener that has metrics alone.
 pub fn metrics(router: Router, is_per_object: bool) -> Router {
     let router = if is_per_object { duemq_api::operator_router(router) } else { router };

@@ -12,16 +12,17 @@ use duemq_broker::PeerCertificate;
 use duemq_net::{ReadAheadTcp, read_ahead_tcp};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::server::danger::ClientCertVerifier;
+use tokio_rustls::rustls::version::TLS13;
+use tokio_rustls::rustls::{DEFAULT_VERSIONS, ServerConfig};
 use tokio_rustls::server::TlsStream;
 use x509_cert::Certificate;
 use x509_cert::der::Decode;
 
 use super::peer_certificate;
 use crate::certificates::{explain, provider, read_authorities, read_chain, read_key};
-use crate::settings::{ClientCertificateSettings, TlsSettings, Verify};
+use crate::settings::{ClientCertificateSettings, TlsSettings, TlsVersion, Verify};
 
 type Stream = TlsStream<ReadAheadTcp>;
 
@@ -123,9 +124,13 @@ fn acceptors(cert: &Path, key: &Path, clients: &ClientCertificateSettings) -> an
     let (chain, private) = (read_chain(cert)?, read_key(key)?);
     let parsed = chain.iter().filter_map(|der| Certificate::from_der(der).ok());
     let ends = parsed.map(|it| it.tbs_certificate.validity.not_after.to_unix_duration().as_secs()).min();
-    let acceptor = |verifier| {
+    let acceptor = |oldest, verifier| {
+        let versions = match oldest {
+            TlsVersion::V12 => DEFAULT_VERSIONS,
+            TlsVersion::V13 => &[&TLS13],
+        };
         let config = ServerConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()?
+            .with_protocol_versions(versions)?
             .with_client_cert_verifier(verifier)
             .with_single_cert(chain.clone(), private.clone_key())
             .map_err(|error| anyhow!(explain(&error)))
@@ -133,7 +138,11 @@ fn acceptors(cert: &Path, key: &Path, clients: &ClientCertificateSettings) -> an
         anyhow::Ok(Arc::new(config).into())
     };
     let (for_amqp, for_http) = (clients.tls_cacert.as_deref(), clients.https_cacert.as_deref());
-    let amqp = acceptor(verifier(clients.tls_verify, for_amqp, clients.tls_fail_if_no_peer_cert)?)?;
-    let http = acceptor(verifier(clients.https_verify, for_http.or(for_amqp), clients.https_fail_if_no_peer_cert)?)?;
+    let amqp =
+        acceptor(clients.tls_min_version, verifier(clients.tls_verify, for_amqp, clients.tls_fail_if_no_peer_cert)?)?;
+    let http = acceptor(
+        clients.https_min_version,
+        verifier(clients.https_verify, for_http.or(for_amqp), clients.https_fail_if_no_peer_cert)?,
+    )?;
     Ok((Acceptors { amqp, http }, ends.unwrap_or(u64::MAX)))
 }

@@ -1,4 +1,4 @@
-//! The settings that say which clients must have a certificate, and which user it stands for.
+//! The settings that say what TLS asks of clients, and which user a certificate stands for.
 
 use std::path::PathBuf;
 
@@ -9,6 +9,14 @@ use clap::{ArgAction, ValueEnum};
 pub enum Verify {
     VerifyNone,
     VerifyPeer,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum TlsVersion {
+    #[value(name = "1.2")]
+    V12,
+    #[value(name = "1.3")]
+    V13,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -44,6 +52,12 @@ pub struct ClientCertificateSettings {
     /// How many intermediate certificates a client may present
     #[arg(long, value_name = "COUNT", default_value_t = 6)]
     pub tls_depth: u8,
+    /// The oldest version of TLS that AMQP clients may use
+    #[arg(long, value_name = "VERSION", default_value = "1.2")]
+    pub tls_min_version: TlsVersion,
+    /// Likewise for HTTPS
+    #[arg(long, value_name = "VERSION", default_value = "1.2")]
+    pub https_min_version: TlsVersion,
     /// Like --tls-cacert, for HTTPS [default: the same file]
     #[arg(long, value_name = "FILE")]
     pub https_cacert: Option<PathBuf>,

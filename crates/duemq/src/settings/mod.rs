@@ -18,7 +18,7 @@ use duemq_core::{Config, QueueKind, Span};
 use tracing::level_filters::LevelFilter;
 
 pub use self::addresses::Addresses;
-pub use self::client_certificates::{ClientCertificateSettings, LoginFrom, SanType, Verify};
+pub use self::client_certificates::{ClientCertificateSettings, LoginFrom, SanType, TlsVersion, Verify};
 use self::cluster::ClusterSettings;
 use self::limits::LimitSettings;
 use self::logins::LoginSettings;
@@ -31,6 +31,14 @@ pub const PASSWORD_VARIABLE: &str = "DUEMQ_ADMIN_PASSWORD";
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
     text.parse().map_err(|_| "expected an IP address and a port, such as 127.0.0.1:5672")
+}
+
+/// Gives it with a slash before each segment, so the root is empty.
+fn path_prefix(text: &str) -> Result<String, &'static str> {
+    if !text.chars().all(|c| c.is_ascii_alphanumeric() || "/-._~".contains(c)) {
+        return Err("expected a path of letters, digits and -._~, such as /rabbitmq");
+    }
+    Ok(text.split('/').filter(|segment| !segment.is_empty()).flat_map(|segment| ["/", segment]).collect())
 }
 
 fn queue_kind() -> impl TypedValueParser<Value = QueueKind> {
@@ -73,6 +81,9 @@ pub struct Settings {
     /// Host names by which the HTTP listener is reached from this machine, as through a proxy, beside localhost
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     pub http_allowed_hosts: Vec<String>,
+    /// A path below which the HTTP API is served as well, such as /rabbitmq
+    #[arg(long, value_name = "PATH", value_parser = path_prefix)]
+    pub http_path_prefix: Option<String>,
     /// A definitions file, or a folder of them, to import at every start, in a cluster by a node that starts as its leader.
     /// A new data folder then gets no guest
     #[arg(long, value_name = "FILE")]

@@ -10,7 +10,7 @@ use super::{Conf, Inherited, oauth2};
 /// These ask for what DueMQ does anyway.
 const GRANTED: &str = "definitions.import_backend=local_filesystem definitions.skip_if_unchanged=false log.console=true
     cluster_partition_handling=pause_minority|ignore management.disable_basic_auth=false management.oauth_enabled=false
-    management.oauth_disable_basic_auth=false management.path_prefix=/ prometheus.path=/metrics
+    management.oauth_disable_basic_auth=false prometheus.path=/metrics
     prometheus.authentication.enabled=false auth_oauth2.https.verify=verify_peer
     auth_oauth2.https.peer_verification=verify_peer auth_oauth2.https.hostname_verification=wildcard
     auth_oauth2.scope_pattern_syntax=wildcard
@@ -34,7 +34,7 @@ const TUNING: &str = "background_gc_enabled background_gc_target_interval classi
 /// Features whose absence opens no door.
 const ABSENT: &str = "cluster_exchange_limit cluster_queue_limit consumer_disconnected_timeout consumer_max_per_channel
     definitions.skip_if_unchanged event_exchange exchange_types federation link_max_per_session management.cors
-    management.http management.http_log_dir management.login_session_timeout management.path_prefix
+    management.http management.http_log_dir management.login_session_timeout
     message_interceptors mqtt prometheus.filter_aggregated_queue_metrics_pattern prometheus.path queue_types
     runtime_parameters session_max_per_connection shovel stomp stream tracing vhost_max web_mqtt web_stomp
     auth_oauth2.authorization_endpoint auth_oauth2.end_session_endpoint auth_oauth2.token_endpoint

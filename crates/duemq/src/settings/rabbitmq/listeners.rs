@@ -28,6 +28,11 @@ pub fn translate(translation: &mut Translation, as_rabbitmq: bool) -> anyhow::Re
         None => http_addresses(translation, "prometheus.tcp", 15692)?,
     };
 
+    if let Some(entry) = translation.conf.take("management.path_prefix").filter(|entry| entry.value != "/") {
+        translation.copy(&entry, "http_path_prefix")?;
+        translation.warn("management.path_prefix is for the API; the console's links do not have it".into());
+    }
+
     let uses_tls = [&amqps, &https].map(|addresses| addresses.as_ref().is_some_and(|all| !all.is_empty()));
     certificate(translation, uses_tls)?;
     for (scheme, addresses) in
@@ -89,17 +94,21 @@ fn http_addresses(translation: &mut Translation, key: &str, usual: u16) -> anyho
 fn certificate(translation: &mut Translation, [has_amqps, has_https]: [bool; 2]) -> anyhow::Result<()> {
     let groups =
         [("ssl_options.", has_amqps), ("management.ssl.", has_https), ("management.listener.ssl_opts.", has_https)];
-    for (prefix, is_used) in groups {
+    let kinds = ["tls", "https", "https"];
+    for ((prefix, is_used), kind) in groups.into_iter().zip(kinds) {
         let versions = translation.conf.take_below(&format!("{prefix}versions."));
         if !is_used {
             let idle = translation.conf.take_below(prefix);
             translation.inherited.passed_over.extend(idle.into_iter().map(|entry| entry.key));
         } else if let Some(first) = versions.first().filter(|_| versions.iter().all(|it| it.value != "tlsv1.2")) {
-            return Err(first.fault("DueMQ always offers tlsv1.2 and tlsv1.3; add tlsv1.2 to the list"));
+            if versions.iter().all(|it| it.value != "tlsv1.3") {
+                return Err(first.fault("DueMQ has only tlsv1.2 and tlsv1.3; add one of them to the list"));
+            }
+            translation.set(&format!("{kind}_min_version"), "1.3")?;
         }
     }
     translation.copy_if_set("ssl_options.depth", "tls_depth")?;
-    for ((prefix, _), kind) in groups.into_iter().zip(["tls", "https", "https"]) {
+    for ((prefix, _), kind) in groups.into_iter().zip(kinds) {
         for option in ["verify", "fail_if_no_peer_cert", "cacertfile"] {
             translation
                 .copy_if_set(&format!("{prefix}{option}"), &format!("{kind}_{}", option.trim_end_matches("file")))?;
