@@ -213,24 +213,58 @@ def test_a_vhost_holds_no_more_messages_than_its_limit(api, mq, other_vhost):
     assert sum(it.get("messages_delayed", 0) for it in api.get("exchanges", vhost)) == 2
 
 
+def commit(mq, q, *headers):
+    ch = mq.channel()
+    ch.tx_select()
+    for each in headers:
+        mq.send(q, ch=ch, headers=each)
+    ch.tx_commit()
+
+
 @pytest.mark.beyond
 def test_a_transaction_is_held_against_the_limit_as_a_whole(api, other_vhost):
     mq, q = other_vhost, other_vhost.queue()
     limit(api, "vhost", mq.vhost, "max-held-messages", 1)
     mq.send(q, headers={**LATER, "x-schedule-id": "old"})
 
-    def commit(*headers):
-        ch = mq.channel()
-        ch.tx_select()
-        for each in headers:
-            mq.send(q, ch=ch, headers=each)
-        ch.tx_commit()
+    with pytest.raises(ChannelClosedByBroker, match="limit of held messages"):
+        commit(mq, q, {}, LATER, LATER, {"x-schedule-cancel": "old"})
+    assert mq.count(q) == 0
+    commit(mq, q, {}, LATER, {"x-schedule-cancel": "old"})
+    assert mq.count(q) == 1
+
+
+def in_group(name, group="g"):
+    return {**LATER, "x-schedule-id": name, "x-schedule-group": group}
+
+
+CANCEL_GROUP = {"x-schedule-cancel-group": "g"}
+
+
+@pytest.mark.beyond
+@pytest.mark.parametrize(
+    ("steps", "room"),
+    [
+        ([CANCEL_GROUP], 3),
+        ([CANCEL_GROUP, CANCEL_GROUP], 3),
+        ([{"x-schedule-cancel": "a"}, CANCEL_GROUP], 3),
+        ([in_group("a"), in_group("d"), in_group("d"), CANCEL_GROUP], 3),
+        ([in_group("a", "other"), CANCEL_GROUP], 2),
+        ([CANCEL_GROUP, in_group("a"), in_group("d")], 1),
+        ([CANCEL_GROUP, in_group("a"), CANCEL_GROUP], 3),
+    ],
+)
+def test_a_transaction_has_the_room_of_a_group_that_it_cancels(api, other_vhost, steps, room):
+    mq, q = other_vhost, other_vhost.queue()
+    limit(api, "vhost", mq.vhost, "max-held-messages", 3)
+    for name in "abc":
+        mq.send(q, headers=in_group(name))
 
     with pytest.raises(ChannelClosedByBroker, match="limit of held messages"):
-        commit({}, LATER, LATER, {"x-schedule-cancel": "old"})
-    assert mq.count(q) == 0
-    commit({}, LATER, {"x-schedule-cancel": "old"})
-    assert mq.count(q) == 1
+        commit(mq, q, *steps, *[LATER] * (room + 1))
+    commit(mq, q, *steps, *[LATER] * room)
+    with pytest.raises(ChannelClosedByBroker, match="limit of held messages"):
+        commit(mq, q, LATER)
 
 
 @pytest.mark.beyond

@@ -233,7 +233,7 @@ def test_a_first_start_on_a_full_volume_says_so_and_can_be_repeated(mount, start
     declare(start(volume.folder), plain())
 
 
-def test_a_cancel_that_would_wait_for_room_is_refused_until_there_is_some(mount, start):
+def test_cancels_and_the_timeline_are_exact_while_a_full_volume_stops_the_sweeps(mount, start):
     volume, path = mount(256 * MIB), ("schedules", "/", "later")
     broker = start(volume.folder)
     declare(broker, keyed(HOUR))
@@ -247,10 +247,5 @@ def test_a_cancel_that_would_wait_for_room_is_refused_until_there_is_some(mount,
     broker = start(volume.folder)
 
     assert broker.api("DELETE", *path, query={"group": "a"}) == {"cancelled": 1}
-    by_time = {"from": int(time.time() * 1000)}
-    refused = broker.request("DELETE", *path, query=by_time)
-    assert refused.status_code == 503 and "the disk is too full" in refused.text
-
-    volume.unfill()
-    wait_until(lambda: "publishers are unblocked" in broker.log(), "the broker has noticed")
-    assert broker.api("DELETE", *path, query=by_time) == {"cancelled": 1}
+    assert sum(broker.api("GET", "timeline", "/", query={"step": HOUR})["counts"]) == 1
+    assert broker.api("DELETE", *path, query={"from": int(time.time() * 1000)}) == {"cancelled": 1}

@@ -56,6 +56,7 @@ pub fn set_vhost(core: &mut Core, definition: VhostDefinition) -> VhostId {
             arguments: TableBuf::default(),
             was_bound: false,
             is_paused: false,
+            resumed: None,
         };
         topology::define(core, Definition::Exchange(Arc::new(exchange)), true);
     }

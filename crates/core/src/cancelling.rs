@@ -8,8 +8,8 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use duemq_state::{
-    Cancellation, CancellationId, EventKind, ExchangeId, Held, Pending, Record, Selected, Selection, SelectionCursor,
-    Source, State,
+    Cancellation, CancellationId, EventKind, ExchangeId, Pending, Record, Selected, Selection, SelectionCursor, Source,
+    State,
 };
 use duemq_store::{Cold, Key, Pressure, ReadId};
 use duemq_token::Token;
@@ -77,12 +77,19 @@ struct Clearance {
 pub(crate) struct Cancelling {
     sweeps: VecDeque<Sweep>,
     waiting: Parked<Sweep>,
+    /// The serial number below which the sweep of a group has left nothing.
+    swept: foldhash::HashMap<(ExchangeId, CancellationId), u64>,
     cleared: foldhash::HashMap<Applicant, Clearance>,
 }
 
 impl Cancelling {
     pub fn finish_read(&mut self, read: ReadId) {
         self.sweeps.extend(self.waiting.wake(read));
+    }
+
+    /// All members of a cancelled group with a lower serial number are out of their lanes.
+    pub fn swept_below(&self, exchange: ExchangeId, id: CancellationId) -> u64 {
+        self.swept.get(&(exchange, id)).copied().unwrap_or(0)
     }
 
     /// For when permissions have changed.
@@ -127,11 +134,10 @@ pub(crate) fn pending(core: &mut Core, exchange: ExchangeId, id: Key) -> Result<
     }
 }
 
-/// Refuses a selection whose [`count`] would wait for a sweep, if the disk is too full for sweeps to go on.
-pub(crate) fn check_countable(core: &Core, exchange: ExchangeId, selection: Selection) -> Result<(), Refusal> {
-    let awaits_sweep = core.state.held(exchange).map(Held::cancellations).is_some_and(|all| {
-        all.iter().len() >= MOST_CANCELLATIONS || (selection.group.is_none() && all.any_of_a_group())
-    });
+/// Refuses an exchange whose [`count`] would wait for a sweep, if the disk is too full for sweeps to go on.
+pub(crate) fn check_countable(core: &Core, exchange: ExchangeId) -> Result<(), Refusal> {
+    let awaits_sweep =
+        core.state.held(exchange).is_some_and(|it| it.cancellations().iter().len() >= MOST_CANCELLATIONS);
     if awaits_sweep && !core.upkeep.has_room_for_timers(core.state.store(), &core.config) {
         refuse!(
             Exhausted,
@@ -235,7 +241,7 @@ pub(crate) fn sweep(core: &mut Core) {
     {
         match sweep_page(core, &mut sweep) {
             Ok(true) => core.cancelling.sweeps.push_back(sweep),
-            Ok(false) => {}
+            Ok(false) => _ = core.cancelling.swept.remove(&(sweep.exchange, sweep.id)),
             Err(Cold(read)) => core.cancelling.waiting.park(read, sweep),
         }
     }
@@ -256,6 +262,7 @@ fn sweep_page(core: &mut Core, Sweep { exchange, id, cursor }: &mut Sweep) -> Re
         core.work += 1 + u64::from(stored / 4096);
         evict(core, Source::Held { exchange, timer, stored, names }, Some(&routing_key));
     }
+    core.cancelling.swept.extend(id.0.group.map(|_| ((exchange, *id), cursor.next_serial().unwrap_or(u64::MAX))));
     Ok(true)
 }
 

@@ -155,7 +155,9 @@ impl Core {
     /// Does one slice of everything that is due: deadlines, deliveries and upkeep.
     pub fn advance(&mut self) {
         self.state.end_turn();
-        if self.upkeep.role != Role::Replica {
+        if self.upkeep.role == Role::Replica {
+            policy_changes::go_on(self);
+        } else {
             storage::note_clock_step(self);
             storage::with_urgent_reads(self, deadlines::act);
             returning::go_on(self);

@@ -111,6 +111,7 @@ pub fn declare(core: &mut Core, caller: &Caller, request: ExchangeRequest) -> Re
         arguments: request.arguments.into(),
         was_bound: false,
         is_paused: false,
+        resumed: None,
     };
     topology::define(core, Definition::Exchange(Arc::new(definition)), request.durable);
     Ok((id, true))
@@ -125,13 +126,9 @@ pub fn set_paused(core: &mut Core, caller: &Caller, name: &[u8], is_paused: bool
         return Ok(false);
     }
     let (id, now) = (definition.id, core.clock.now());
-    topology::define(
-        core,
-        Definition::Exchange(Arc::new(ExchangeDefinition { is_paused, ..definition.clone() })),
-        true,
-    );
+    let changed = ExchangeDefinition { is_paused, resumed: (!is_paused).then_some(now), ..definition.clone() };
+    topology::define(core, Definition::Exchange(Arc::new(changed)), true);
     if !is_paused {
-        core.router.get(id).resumed = Some(now);
         deadlines::wake_exchange_by(core, id, now);
     }
     Ok(true)

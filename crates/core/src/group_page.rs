@@ -47,7 +47,7 @@ impl GroupListing {
         let selection = selection(core, Some(group), query.from, query.to)?;
         let (timers, items, left) = (BTreeMap::new(), Vec::new(), query.limit);
         Ok(Self {
-            scan: selection.group.and_then(|group| core.state.scan_group(exchange, group)),
+            scan: selection.group.and_then(|group| core.state.scan_group(exchange, group, 0)),
             selection,
             cancellations: core.state.held(exchange).map(|held| held.cancellations().clone()).unwrap_or_default(),
             visible,

@@ -53,6 +53,7 @@ mod release;
 mod retry;
 mod returning;
 mod routing;
+mod schedule_census;
 mod schedule_page;
 mod search;
 mod series;

@@ -14,7 +14,7 @@ use crate::config::Config;
 use crate::consuming::{Outcome, Receipt};
 use crate::core::Core;
 use crate::upkeep::Role;
-use crate::{cancelling, deadlines, exchanges, queues, returning, storage, topology};
+use crate::{cancelling, deadlines, exchanges, policy_changes, queues, returning, storage, topology};
 
 impl Core {
     /// Recovers the folder, or sets it up. `random` is used only in a new one. `clock` is asked once, when
@@ -72,9 +72,10 @@ impl Core {
         self.state.apply_batch().inspect(|_| topology::follow(self))
     }
 
-    /// Whether a replica's checkpoints keep up, so that it may be given another batch.
+    /// Whether a replica's checkpoints keep up and its policies have reached all queues, so that it may be given
+    /// another batch.
     pub fn may_replicate(&self) -> bool {
-        self.state.store().pressure() != Pressure::Full
+        self.state.store().pressure() != Pressure::Full && self.policy_changes.is_empty()
     }
 
     /// Says where the committed batches end in the cluster's log. A checkpoint of them carries this.
@@ -98,6 +99,8 @@ impl Core {
         reading: ClockReading,
     ) -> i64 {
         assert_eq!(self.upkeep.role, Role::Replica);
+        // No deadline may be acted on under a policy whose change was confirmed.
+        policy_changes::finish(self);
         let (stored, date_limit_micros) = (self.state.clock(), self.clock.date_limit_micros);
         self.clock = match origin_micros {
             Some(origin_micros) => Clock::carry_on(origin_micros, stored.latest, reading),

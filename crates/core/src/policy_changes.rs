@@ -30,8 +30,10 @@ pub(crate) fn begin(core: &mut Core, policy: Arc<Policy>, is_set: bool) {
     let left = queues.chain(vhost.exchanges.values().map(|id| Destination::Exchange(*id))).collect();
     core.policy_changes.push_back(PolicyChange { policy, is_set, left, has_new_timeout: false });
     go_on(core);
-    // A replica keeps no timers waiting, and cannot slow its leader down.
-    while core.upkeep.role == Role::Replica && !core.policy_changes.is_empty() {
+}
+
+pub(crate) fn finish(core: &mut Core) {
+    while !core.policy_changes.is_empty() {
         go_on(core);
     }
 }

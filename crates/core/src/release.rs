@@ -178,12 +178,13 @@ fn release_until(
     reached: &mut Until,
     budget: &mut Budget,
 ) -> Result<Until, Cold> {
-    let (now, live) = (core.clock.now(), core.router.get(exchange));
-    let (is_paused, resumed) = (live.definition.is_paused, live.resumed);
+    let now = core.clock.now();
+    let ExchangeDefinition { is_paused, resumed, .. } = *core.router.get(exchange).definition;
     while !is_paused && let Some((moment, timer, is_cancelled)) = first_timer(core, exchange)? {
         // What a pause has held back is not late. It lines up behind all that is due now, and gives way like a
-        // publisher, so that it never fills the memory that other deadlines need.
-        let was_held_back = resumed.is_some_and(|resumed| moment <= resumed);
+        // publisher, so that it never fills the memory that other deadlines need. A start with a system clock that
+        // has gone back can be before `resumed`.
+        let was_held_back = resumed.is_some_and(|resumed| moment <= resumed.min(now));
         let place = if was_held_back { (now, u64::MAX) } else { (moment, timer.key.minor) };
         if place > until || budget.is_spent() {
             return Ok(place);

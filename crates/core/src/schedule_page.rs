@@ -1,9 +1,9 @@
-//! Lists and counts held messages as they were at one moment, on a thread that may wait for the disk.
+//! Lists held messages as they were at one moment, on a thread that may wait for the disk.
 
 use bytes::Bytes;
 use duemq_fields::Value;
-use duemq_state::{Cancellations, ExchangeId, Message, Secret, Selection, Timer, TimerClock, Track, without_bcc};
-use duemq_store::{Census, Entry, Key, Scan, StoreError};
+use duemq_state::{Cancellations, Message, Secret, Selection, Timer, TimerClock, Track, without_bcc};
+use duemq_store::{Entry, Key, Scan, StoreError};
 
 use crate::access::{Caller, Visible};
 use crate::clock::Clock;
@@ -53,7 +53,7 @@ pub(crate) fn timer_of(handle: &str) -> Option<Timer> {
     Some(TimerClock::BOTH.get(usize::try_from(clock).ok()?)?.running().timer(Key::new(due, serial)))
 }
 
-fn key_at(clock: &Clock, on: TimerClock, epoch_ms: u64) -> Key {
+pub(crate) fn key_at(clock: &Clock, on: TimerClock, epoch_ms: u64) -> Key {
     Key::new(if on == TimerClock::Steady { clock.moment_on(TimerClock::System, epoch_ms).0 } else { epoch_ms }, 0)
 }
 
@@ -172,51 +172,5 @@ impl ScheduleScan {
         }
         let next = self.timelines.map(|Timeline { from, .. }| format!("{}-{}", from.major, from.minor));
         Ok(SchedulePage { items, next: Some(next.join("-")) })
-    }
-}
-
-/// A count of held messages by due time. Call [`Self::copy_slice`] on the broker's thread and [`Self::count_slice`] on
-/// one that may wait for the disk, in turn, until it [is done](Self::is_done).
-pub struct ScheduleCensus {
-    pub counts: Vec<u64>,
-    /// On each clock.
-    bounds: [Vec<Key>; 2],
-    /// Each with where to go on.
-    left: Vec<(ExchangeId, TimerClock, Key)>,
-    slice: Vec<Census>,
-}
-
-impl ScheduleCensus {
-    pub(crate) fn new(core: &Core, exchanges: impl IntoIterator<Item = ExchangeId>, bounds: &[u64]) -> Self {
-        Self {
-            counts: vec![0; bounds.len().saturating_sub(1)],
-            bounds: TimerClock::BOTH.map(|on| bounds.iter().map(|bound| key_at(&core.clock, on, *bound)).collect()),
-            left: exchanges.into_iter().flat_map(|id| TimerClock::BOTH.map(|on| (id, on, Key::MIN))).collect(),
-            slice: Vec::new(),
-        }
-    }
-
-    pub fn is_done(&self) -> bool {
-        self.left.is_empty() && self.slice.is_empty()
-    }
-
-    pub fn copy_slice(&mut self, core: &Core) {
-        let mut cost = 0;
-        while cost < Census::MOST_IN_MEMORY
-            && let Some((id, on, from)) = self.left.pop()
-        {
-            let bounds = self.bounds[on as usize].iter().map(|bound| from.max(*bound));
-            let census = core.state.count_timers(id, on, bounds);
-            cost += 1 + census.as_ref().map_or(0, |it| it.cost + self.counts.len());
-            self.left.extend(census.as_ref().and_then(|it| Some((id, on, it.horizon?))));
-            self.slice.extend(census);
-        }
-    }
-
-    pub fn count_slice(&mut self) -> Result<(), StoreError> {
-        for census in self.slice.drain(..) {
-            self.counts.iter_mut().zip(census.finish()?).for_each(|(sum, count)| *sum += count);
-        }
-        Ok(())
     }
 }

@@ -13,8 +13,9 @@ pub use crate::group_page::{GroupListing, GroupPage};
 use crate::history::{self, Deed};
 use crate::publishing::{self, Publication, Published, clash};
 use crate::release::DueTime;
+pub use crate::schedule_census::ScheduleCensus;
 use crate::schedule_page::timer_of;
-pub use crate::schedule_page::{ScheduleCensus, SchedulePage, ScheduleQuery, ScheduleScan, Scheduled, selection};
+pub use crate::schedule_page::{SchedulePage, ScheduleQuery, ScheduleScan, Scheduled, selection};
 pub use crate::timing::Progress;
 use crate::timing::When;
 use crate::upkeep::DiskState;
@@ -46,7 +47,7 @@ pub fn list(core: &Core, caller: &Caller, exchange: &[u8], query: ScheduleQuery)
 }
 
 /// Starts counting what these exchanges hold between each pair of neighbouring `bounds`, which are
-/// rising epoch milliseconds. No message is scanned.
+/// rising epoch milliseconds. Only cancelled messages that await their sweep are scanned.
 pub fn count(core: &Core, exchanges: impl IntoIterator<Item = ExchangeId>, bounds: &[u64]) -> ScheduleCensus {
     ScheduleCensus::new(core, exchanges, bounds)
 }
@@ -180,7 +181,7 @@ pub fn cancel_selected(core: &mut Core, caller: &Caller, name: &[u8], selection:
         authorize_all(core, caller, exchange, name)?;
         refuse!(Forbidden, "cancelling by due time on a topic exchange needs read access to every topic");
     }
-    cancelling::check_countable(core, exchange, selection)?;
+    cancelling::check_countable(core, exchange)?;
     let count = cancelling::count(&mut core.state, exchange, selection, &mut core.work)?;
     if is_barred {
         cancelling::authorize_members(core, Applicant::new(caller, None, exchange, selection), |core, member| {

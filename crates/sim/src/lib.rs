@@ -25,5 +25,6 @@ pub use client::{Client, Letter, Reply};
 pub use disk::{Disk, Syncs};
 pub use link_client::{Heard, LinkClient, annotations, sections};
 pub use node::{Node, START};
+pub use replicas::replica_of;
 pub use simulation::{Failure, Options, Sabotage, simulate};
 pub use totals::Totals;

@@ -61,7 +61,7 @@ pub struct Node {
     pub time: ClockReading,
     pub(crate) finished: Finished,
     /// The records of every committed batch, if they are to be kept.
-    pub(crate) batches: Option<Vec<Bytes>>,
+    pub batches: Option<Vec<Bytes>>,
     pub(crate) sockets: BTreeMap<ConnectionId, Socket>,
     work: Vec<Work>,
     reads: Vec<Read>,
@@ -163,6 +163,15 @@ impl Node {
         durability::sync_point(self.core_mut());
     }
 
+    /// Makes all records so far durable, without a turn.
+    pub fn write_batch(&mut self) {
+        self.demand_sync();
+        self.start_work();
+        while !self.work.is_empty() {
+            self.move_work(0).expect("the disk has no fault");
+        }
+    }
+
     /// The committed batches end here in the cluster's log, which has nothing but batches.
     pub(crate) fn note_position(&mut self) {
         let position = self.committed().0.to_le_bytes().into();
@@ -261,7 +270,7 @@ impl Node {
     }
 
     /// Finishes any one of the reads that are out. Says whether there was one.
-    pub(crate) fn finish_read(&mut self) -> bool {
+    pub fn finish_read(&mut self) -> bool {
         let Some(at) = self.is_reading().then(|| self.disk.choose_read(self.reads.len())).flatten() else {
             return false;
         };

@@ -8,6 +8,7 @@ use duemq_pattern::Pattern;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{ExchangeId, QueueId, VhostId};
+use crate::time::Moment;
 
 /// The queue that takes what would otherwise be dropped without a trace.
 pub const UNDELIVERABLE_QUEUE: &str = "amq.undeliverable";
@@ -98,6 +99,8 @@ pub struct ExchangeDefinition {
     pub was_bound: bool,
     /// It releases nothing that it holds.
     pub is_paused: bool,
+    /// When its last pause ended. What was due by then has waited for that, and is not late.
+    pub resumed: Option<Moment>,
 }
 
 impl ExchangeDefinition {

@@ -320,10 +320,11 @@ impl State {
         HistoryReader { history: &mut self.contents.messages.history, lanes: &mut self.store.lanes }
     }
 
-    /// The timers and routing keys of a group in the order of their arrival, with those that a cancellation covers.
-    pub fn scan_group(&self, exchange: ExchangeId, group: Key) -> Option<GroupScan> {
+    /// The timers and routing keys of a group from a serial number on, with those that a cancellation covers.
+    pub fn scan_group(&self, exchange: ExchangeId, group: Key, serial: u64) -> Option<GroupScan> {
         let (held, lanes) = (self.held(exchange)?, &self.store.lanes);
-        let (scan, is_pending) = (Scan::of_prefix(lanes, held.groups?, group.major), held.is_pending(lanes));
+        let (scan, is_pending) =
+            (Scan::of_prefix(lanes, held.groups?, Key::new(group.major, serial)), held.is_pending(lanes));
         let timer_of = move |entry: Entry| {
             let member = (!entry.is_tombstone()).then(|| Member::of(&entry))?;
             let is_member = member.hash == group.minor && is_pending(member.timer);

@@ -45,9 +45,9 @@ impl Scan {
         Self::new(lanes, id, Key::MIN, 0, usize::MAX, |_| true)
     }
 
-    /// The entries whose keys have this major part.
-    pub fn of_prefix(lanes: &Lanes, id: LaneId, major: u64) -> Self {
-        let (lane, from, mut copy) = (lanes.lane(id), Key::new(major, 0), Memtable::default());
+    /// The entries from a key on that have its major part.
+    pub fn of_prefix(lanes: &Lanes, id: LaneId, from: Key) -> Self {
+        let (lane, major, mut copy) = (lanes.lane(id), from.major, Memtable::default());
         lane.active.iter_from(from).take_while(|it| it.key.major == major).for_each(|it| copy.push(it.clone()));
         let reader = Reader::new(&lane.extents, lane.frozen.iter().chain([&Arc::new(copy)]));
         Self { reader, blocks: Waiting::default(), from, alive_at: 0, horizon: Some(Key::new(major, u64::MAX)) }

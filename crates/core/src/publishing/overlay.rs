@@ -8,6 +8,7 @@ use duemq_store::{Cold, Key};
 
 use super::plan::{Decision, HeldAddress, Namesake, Plan, Schedules, Stored, stored_namesake};
 use super::request::Request;
+use crate::cancelling;
 use crate::error::Wait;
 use crate::routing::Route;
 use crate::timing::ScheduleAction;
@@ -40,11 +41,15 @@ struct Planned {
     step: usize,
 }
 
-/// The last steps that add to a group and that cancel it, counted from 1.
 #[derive(Clone, Copy, Default)]
 struct GroupSteps {
+    /// The last steps that add to the group and that cancel it, counted from 1.
     added: usize,
     cancelled: usize,
+    /// Its members before the transaction, once a cancel has counted them.
+    stored: u64,
+    /// How many more members the steps since its last cancel have given it.
+    growth: i64,
 }
 
 pub(super) struct Overlay<'a> {
@@ -52,22 +57,32 @@ pub(super) struct Overlay<'a> {
     groups: BTreeMap<(ExchangeId, Key), GroupSteps>,
     spent: BTreeSet<Subject>,
     step: usize,
+    more_held: i64,
     kept: &'a mut Kept,
 }
 
 impl<'a> Overlay<'a> {
     pub fn new(kept: &'a mut Kept) -> Self {
-        Self { changed: BTreeMap::new(), groups: BTreeMap::new(), spent: BTreeSet::new(), step: 0, kept }
+        Self { changed: BTreeMap::new(), groups: BTreeMap::new(), spent: BTreeSet::new(), step: 0, more_held: 0, kept }
+    }
+
+    /// How many more messages are held after the steps so far.
+    pub fn more_held(&self) -> i64 {
+        self.more_held
     }
 
     pub fn note(&mut self, request: &Request, plan: &Plan, route: &Route) {
         self.step += 1;
+        self.more_held += plan.more_held();
         let (step, group) = (self.step, request.group);
         for (&(holder, _), group) in plan.holders.iter().zip(group.into_iter().cycle()) {
             let steps = self.groups.entry((holder, group)).or_default();
             match plan.decision {
-                Decision::GoOn => steps.added = step,
-                Decision::CancelGroup => steps.cancelled = step,
+                Decision::GoOn => (steps.added, steps.growth) = (step, steps.growth + 1),
+                Decision::CancelGroup => {
+                    self.more_held -= steps.growth + if steps.cancelled == 0 { steps.stored as i64 } else { 0 };
+                    (steps.cancelled, steps.growth) = (step, 0);
+                }
                 _ => {}
             }
         }
@@ -75,8 +90,11 @@ impl<'a> Overlay<'a> {
             return;
         };
         let cancels = request.timing.action == ScheduleAction::Cancel;
-        for Namesake { holder, is_cancelled, .. } in &plan.namesakes {
-            self.changed.insert((*holder, id), None);
+        for Namesake { holder, is_cancelled, pending, .. } in &plan.namesakes {
+            let planned = self.changed.insert((*holder, id), None).flatten();
+            if let Some(left) = pending.and_then(|it| it.group).or(planned.and_then(|it| it.group)) {
+                self.groups.entry((*holder, left)).or_default().growth -= i64::from(!is_cancelled);
+            }
             self.spent.extend((cancels || *is_cancelled).then(|| Subject::new(*holder, id)));
         }
         if plan.goes_on() && !route.is_empty() {
@@ -128,8 +146,9 @@ impl Schedules for Overlay<'_> {
         {
             held.pin_count(all);
         }
-        let (has_stored, steps) = (Stored.has_members(state, holder, all, work)?, self.steps(holder, all.group));
-        Ok(steps.added > steps.cancelled || (has_stored && steps.cancelled == 0))
+        let steps = self.groups.entry((holder, all.group.expect("it is a group"))).or_default();
+        steps.stored = cancelling::count(state, holder, all, work)?;
+        Ok(steps.added > steps.cancelled || (steps.stored > 0 && steps.cancelled == 0))
     }
 
     fn address(&mut self, state: &mut State, holder: ExchangeId, timer: Timer) -> Result<HeldAddress, Cold> {

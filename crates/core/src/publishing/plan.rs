@@ -183,7 +183,7 @@ impl Plan {
         self.decision == Decision::GoOn
     }
 
-    /// How many more messages are held once it is carried out.
+    /// How many more messages are held once it is carried out. It does not know the size of a group that it cancels.
     #[inline]
     pub fn more_held(&self) -> i64 {
         match self.decision {

@@ -145,7 +145,7 @@ impl Transaction {
                 overlay.note(&request, &plan, &route);
                 planned.push((request, plan, route));
             }
-            limits::check_held(core, caller.vhost, planned.iter().map(|(_, plan, _)| plan.more_held()).sum())?;
+            limits::check_held(core, caller.vhost, overlay.more_held())?;
             // The plans for an id no longer hold once a full queue has refused the message that was to replace it.
             let mut spoilt = BTreeSet::new();
             let carry_out_one = |(request, plan, route): &(Request, Plan, Route)| {

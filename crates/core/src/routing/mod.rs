@@ -43,8 +43,6 @@ pub struct LiveExchange {
     pub(crate) index: BindingIndex,
     /// Its entry in the timer queue: a moment, and the serial number of the timer that is due then.
     pub(crate) wake: Until,
-    /// What was due by this moment has waited because the exchange was paused.
-    pub(crate) resumed: Option<Moment>,
     /// The number of the last walk that came by.
     last_walk: u64,
 }
@@ -85,7 +83,6 @@ impl Router {
             policies,
             traffic: ExchangeTraffic::default(),
             wake: (Moment::NEVER, 0),
-            resumed: None,
             last_walk: 0,
         };
         self.exchanges.insert(exchange.definition.id, Box::new(exchange));

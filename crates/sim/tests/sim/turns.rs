@@ -1,7 +1,7 @@
 //! A turn's work is bounded, however much one request asks for.
 
 use duemq_core::{ApplyTo, Config, Limits, Policy, admin, schedules};
-use duemq_sim::{Client, Letter, Node};
+use duemq_sim::{Client, Letter, Node, replica_of};
 use duemq_wire::{Method, Table, TableBuf, Value};
 
 use crate::stage::*;
@@ -62,27 +62,54 @@ fn a_transaction_counts_each_copy_against_its_limit() {
     assert_eq!((stage.ready("q"), stage.ready("other")), (2, 2));
 }
 
+const QUEUES: usize = 2000;
+
+fn with_many_queues() -> Stage {
+    let mut node = Node::new(Config::default());
+    node.batches = Some(Vec::new());
+    let mut stage = Stage::of(node);
+    (1..QUEUES).for_each(|it| stage.client.send(&mut stage.node, declaration(&format!("q{it}"), true, Table::EMPTY)));
+    stage.replies();
+    stage
+}
+
+/// Its name and its length limit are its priority.
+fn set_policy(node: &mut Node, priority: i64) {
+    let (vhost, name, pattern) = (node.caller().vhost, priority.to_string(), String::from("q").try_into().unwrap());
+    let definition = TableBuf::default().with("max-length", Value::I64(priority));
+    let policy = Policy { vhost, name, operator: false, pattern, apply_to: ApplyTo::Queues, priority, definition };
+    admin::set_policy(node.core_mut(), policy).unwrap();
+}
+
+fn under_first_policy(node: &Node) -> usize {
+    let queues = node.core().catalog().queues().keys().filter_map(|id| node.core().queue(*id));
+    queues.filter(|queue| queue.settings.max_length == Some(1)).count()
+}
+
 #[test]
 fn policies_reach_the_queues_of_a_large_vhost_in_slices_and_in_order() {
-    let mut stage = Stage::of(Node::new(Config::default()));
-    let names: Vec<_> = (0..2000).map(|number| format!("q{number}")).collect();
-    names.iter().for_each(|name| stage.client.send(&mut stage.node, declaration(name, true, Table::EMPTY)));
-    stage.replies();
-    let count_with = |stage: &Stage, length| {
-        let queues = names.iter().filter_map(|name| stage.node.core().queue(stage.node.queue_id(name)?));
-        queues.filter(|queue| queue.settings.max_length == Some(length)).count()
-    };
+    let mut stage = with_many_queues();
     let vhost = stage.node.caller().vhost;
-    for priority in [1, 2] {
-        let (name, pattern) = (priority.to_string(), String::from("q").try_into().unwrap());
-        let definition = TableBuf::default().with("max-length", Value::I64(priority));
-        let policy = Policy { vhost, name, operator: false, pattern, apply_to: ApplyTo::Queues, priority, definition };
-        admin::set_policy(stage.node.core_mut(), policy).unwrap();
-    }
+    [1, 2].into_iter().for_each(|priority| set_policy(&mut stage.node, priority));
     assert!(admin::clear_policy(stage.node.core_mut(), vhost, false, "2"));
-    assert!(count_with(&stage, 1) < names.len() && admin::await_policies(stage.node.core()).is_err());
+    assert!(under_first_policy(&stage.node) < QUEUES && admin::await_policies(stage.node.core()).is_err());
     stage.replies();
-    assert_eq!(count_with(&stage, 1), names.len());
+    assert_eq!(under_first_policy(&stage.node), QUEUES);
+}
+
+#[test]
+fn a_replica_applies_a_policy_in_slices_and_finishes_before_its_next_batch_or_its_lead() {
+    let Stage { mut node, .. } = with_many_queues();
+    set_policy(&mut node, 1);
+    node.write_batch();
+    let [mut following, mut promoted] =
+        [(); 2].map(|()| replica_of(node.batches.clone().unwrap(), Config::default(), node.time));
+    following.turn();
+    assert!(under_first_policy(&following) < QUEUES && !following.core().may_replicate());
+    following.settle();
+    assert!(under_first_policy(&following) == QUEUES && following.core().may_replicate());
+    promoted.core_mut().promote(None, [0; 16], 1, node.time);
+    assert_eq!(under_first_policy(&promoted), QUEUES);
 }
 
 #[test]

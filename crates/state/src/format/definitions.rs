@@ -118,7 +118,7 @@ stored_definitions! {
     50 => Permission(Permission { vhost, user, configure, write, read }),
     60 => TopicPermission(TopicPermission { vhost, user, exchange, write, read }),
     70 => Queue(QueueDefinition { id, vhost, name, kind, durable, exclusive, auto_delete, arguments; is_paused }),
-    80 => Exchange(ExchangeDefinition { id, vhost, name, kind, delayed, durable, auto_delete, internal, arguments; was_bound, is_paused }),
+    80 => Exchange(ExchangeDefinition { id, vhost, name, kind, delayed, durable, auto_delete, internal, arguments; was_bound, is_paused, resumed }),
     90 => Binding(Binding { source, destination, routing_key, arguments }),
 }
 

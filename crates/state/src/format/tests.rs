@@ -178,6 +178,7 @@ fn definitions() -> [(Definition, &'static str); 9] {
         arguments: table(),
         was_bound: true,
         is_paused: true,
+        resumed: Some(Moment(9)),
     };
     let binding = Binding {
         source: EXCHANGE,
@@ -207,7 +208,7 @@ fn definitions() -> [(Definition, &'static str); 9] {
         ),
         (
             Definition::Exchange(Arc::new(exchange)),
-            "80 id=02 vhost=05 name=0165 kind=02 delayed=01 durable=01 auto_delete=00 internal=00 arguments=03016b56 was_bound=01 is_paused=01",
+            "80 id=02 vhost=05 name=0165 kind=02 delayed=01 durable=01 auto_delete=00 internal=00 arguments=03016b56 was_bound=01 is_paused=01 resumed=0109",
         ),
         (Definition::Binding(Arc::new(binding)), "90 source=02 destination=0001 routing_key=016b arguments=03016b56"),
     ]

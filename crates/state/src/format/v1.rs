@@ -71,7 +71,7 @@ fn definition(input: &mut Input, protection: &[u8]) -> Option<Definition> {
 
 fn exchange(input: &mut Input) -> Option<ExchangeDefinition> {
     Some(
-        fields!(input, ExchangeDefinition { id, vhost, name, kind, delayed, durable, auto_delete, internal, arguments; was_bound, is_paused }),
+        fields!(input, ExchangeDefinition { id, vhost, name, kind, delayed, durable, auto_delete, internal, arguments; was_bound, is_paused, resumed }),
     )
 }
 

@@ -66,16 +66,12 @@ impl Cancellations {
         self.0.is_empty()
     }
 
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Cancellation> + DoubleEndedIterator {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Cancellation> {
         self.0.values()
     }
 
     pub fn contains(&self, id: &CancellationId) -> bool {
         self.0.contains_key(id)
-    }
-
-    pub fn any_of_a_group(&self) -> bool {
-        self.iter().next_back().is_some_and(|last| last.id.0.group.is_some())
     }
 
     /// The first that has cancelled a message.
@@ -84,12 +80,16 @@ impl Cancellations {
         if self.is_empty() {
             return None;
         }
+        self.all_covering(timer, group).min_by_key(|it| (it.id.1, it.at))
+    }
+
+    pub(super) fn all_covering(&self, timer: Timer, group: Option<Key>) -> impl Iterator<Item = &Cancellation> {
         let with = |group| {
             let (least, most) = Selection::all_with(group).into_inner();
             self.0.range((least, 0)..=(most, u64::MAX)).map(|(_, it)| it)
         };
-        let covers = |it: &&Cancellation| timer.key.minor < it.id.1 && it.id.0.includes(timer, group);
-        [None].into_iter().chain(group.map(Some)).flat_map(with).filter(covers).min_by_key(|it| (it.id.1, it.at))
+        let covers = move |it: &&Cancellation| timer.key.minor < it.id.1 && it.id.0.includes(timer, group);
+        [None].into_iter().chain(group.map(Some)).flat_map(with).filter(covers)
     }
 
     /// Whether a stored message is cancelled.

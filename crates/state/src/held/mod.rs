@@ -227,7 +227,7 @@ impl Held {
     /// `count` is how many pending messages it covers.
     pub(crate) fn begin_cancellation(&mut self, cancellation: Cancellation, count: u64) {
         self.counters.cancelled += count;
-        self.surveys.note_cancellation(cancellation.id.0);
+        self.surveys.note_cancellation(cancellation.id, &self.cancellations);
         self.cancellations.add(cancellation);
     }
 
@@ -240,7 +240,7 @@ impl Held {
         self.cancellations = Cancellations::default();
         self.lanes().for_each(|lane| lanes.clear(lane));
         self.pinned.values_mut().for_each(|pinned| pinned.pending = None);
-        self.surveys.note_cancellation(Selection::ALL);
+        self.surveys.note_cancellation((Selection::ALL, self.counters.next_serial), &self.cancellations);
     }
 
     pub(crate) fn drop_idle_surveys(&mut self) {

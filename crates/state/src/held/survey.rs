@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use duemq_store::{Cold, Entry, Key, RangeCursor};
 
-use super::cancellation::{Cancellations, Selection};
+use super::HeldReader;
+use super::cancellation::{CancellationId, Cancellations, Selection};
 use super::timer::{Member, Names, Timer, Track};
-use super::{Held, HeldReader};
 use crate::message::Message;
 
 const COUNTED_AT_ONCE: usize = 512;
+/// Finding a group counts as looking at so many messages.
+const COST_OF_A_GROUP: usize = 8;
 
 /// A held message, with all that taking it out needs.
 pub struct Selected {
@@ -66,6 +68,9 @@ impl SelectionCursor {
 struct Survey {
     cursor: SelectionCursor,
     count: u64,
+    /// Groups may be cancelled all the time, and a count without a group would never end if it began anew for each.
+    /// So it goes on counting those that are cancelled meanwhile, and at its end goes through them to take them off.
+    to_deduct: BTreeMap<CancellationId, SelectionCursor>,
     /// How many will ask again and cannot wait then.
     pins: u32,
     is_idle: bool,
@@ -73,14 +78,47 @@ struct Survey {
 
 impl Survey {
     fn new(selection: Selection, pins: u32) -> Self {
-        Self { cursor: SelectionCursor::new(selection, 0), count: 0, pins, is_idle: false }
+        Self { cursor: SelectionCursor::new(selection, 0), count: 0, to_deduct: BTreeMap::new(), pins, is_idle: false }
     }
-}
 
-/// Groups may be cancelled all the time, and a count without a group would never end if it had to begin anew for each.
-/// So it includes their messages until those are taken out.
-fn counts(selection: &Selection, cancellations: &Cancellations, timer: Timer, group: Option<Key>) -> bool {
-    selection.includes(timer, group) && cancellations.covering(timer, selection.group).is_none()
+    /// The cancellations that keep a message out of the count.
+    fn deducted(&self, all: &Cancellations, timer: Timer, group: Option<Key>) -> impl Iterator<Item = CancellationId> {
+        let covering = all.all_covering(timer, group).map(|it| it.id);
+        covering.filter(move |id| self.to_deduct.get(id).is_none_or(|cursor| cursor.has_passed(timer)))
+    }
+
+    /// Whether a message is in the count once the cursor has passed it.
+    fn counts(&self, cancellations: &Cancellations, timer: Timer, group: Option<Key>) -> bool {
+        self.cursor.selection.includes(timer, group) && self.deducted(cancellations, timer, group).next().is_none()
+    }
+
+    /// Goes on for about a page, and gives how many messages it has looked at.
+    fn go_on(&mut self, reader: &mut HeldReader) -> Result<usize, Cold> {
+        if !self.cursor.is_done() {
+            let page = reader.select(&mut self.cursor, COUNTED_AT_ONCE)?;
+            let counts =
+                |it: &&Selected| self.counts(reader.cancellations(), it.timer, it.names.and_then(|it| it.group));
+            self.count += page.iter().filter(counts).count() as u64;
+            return Ok(page.len());
+        }
+        let mut seen = 0;
+        while seen < COUNTED_AT_ONCE
+            && let Some((&id, cursor)) = self.to_deduct.iter_mut().next()
+        {
+            if cursor.is_done() || !reader.cancellations().contains(&id) {
+                self.to_deduct.remove(&id);
+                continue;
+            }
+            let page = reader.select(cursor, COUNTED_AT_ONCE)?;
+            let was_counted = |Selected { timer, .. }: &&Selected| {
+                let mut deducted = self.deducted(reader.cancellations(), *timer, id.0.group);
+                self.cursor.selection.includes(*timer, None) && deducted.next() == Some(id) && deducted.next().is_none()
+            };
+            self.count -= page.iter().filter(was_counted).count() as u64;
+            seen += page.len() + COST_OF_A_GROUP;
+        }
+        Ok(seen)
+    }
 }
 
 #[derive(Default)]
@@ -95,22 +133,29 @@ impl Surveys {
     /// Follows a message that comes or goes.
     pub fn note(&mut self, cancellations: &Cancellations, timer: Timer, group: Option<Key>, change: i64) {
         for group_of_survey in [None].into_iter().chain(group.map(Some)) {
-            for (selection, survey) in self.0.range_mut(Selection::all_with(group_of_survey)) {
-                if survey.cursor.has_passed(timer) && counts(selection, cancellations, timer, group) {
+            for (_, survey) in self.0.range_mut(Selection::all_with(group_of_survey)) {
+                if survey.cursor.has_passed(timer) && survey.counts(cancellations, timer, group) {
                     survey.count = survey.count.strict_add_signed(change);
                 }
             }
         }
     }
 
-    pub fn note_cancellation(&mut self, cancelled: Selection) {
+    /// `earlier` are the cancellations that have not ended.
+    pub fn note_cancellation(&mut self, id @ (cancelled, _): CancellationId, earlier: &Cancellations) {
+        for (_, survey) in self.0.range_mut(Selection::all_with(None)).filter(|_| cancelled.group.is_some()) {
+            if survey.to_deduct.len() > 2 * earlier.iter().len() {
+                survey.to_deduct.retain(|id, _| earlier.contains(id));
+            }
+            survey.to_deduct.insert(id, SelectionCursor::new(cancelled, 0));
+        }
         let affected = match cancelled.group {
             Some(_) => self.0.range_mut(Selection::all_with(cancelled.group)),
             None => self.0.range_mut(..),
         };
         for (selection, survey) in affected {
             match *selection == cancelled {
-                true => survey.count = 0,
+                true => (survey.count, survey.to_deduct) = Default::default(),
                 false => *survey = Survey::new(*selection, survey.pins),
             }
         }
@@ -169,18 +214,13 @@ impl HeldReader<'_> {
     /// many it has looked at.
     pub fn count(&mut self, selection: Selection) -> Result<(Option<u64>, usize), Cold> {
         let mut survey = self.held.surveys.0.remove(&selection).unwrap_or_else(|| Survey::new(selection, 0));
-        let page =
-            if survey.cursor.is_done() { Ok(Vec::new()) } else { self.select(&mut survey.cursor, COUNTED_AT_ONCE) };
-        let Held { cancellations, surveys, .. } = &mut self.held;
-        let is_counted = |it: &&Selected| counts(&selection, cancellations, it.timer, selection.group);
-        survey.count += page.iter().flatten().filter(is_counted).count() as u64;
-        let is_exact = survey.cursor.is_done() && (selection.group.is_some() || !cancellations.any_of_a_group());
-        let count = is_exact.then_some(survey.count);
+        let (seen, surveys) = (survey.go_on(self), &mut self.held.surveys);
+        let count = (survey.cursor.is_done() && survey.to_deduct.is_empty()).then_some(survey.count);
         surveys.0.insert(selection, Survey { is_idle: false, ..survey });
         if count == Some(0) {
             surveys.end(selection);
         }
-        Ok((count, page?.len()))
+        Ok((count, seen?))
     }
 
     /// Keeps the count of a selection up to date until it is unpinned as often.
