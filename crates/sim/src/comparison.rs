@@ -90,6 +90,17 @@ pub fn follow_retries(node: &mut Node, model: &mut Model) {
     }
 }
 
+/// Tells the model what jitter the broker has drawn, and gives the number of timers that it has made later.
+pub fn follow_jitter(node: &Node, model: &mut Model) -> u64 {
+    let drawn = model.undrawn().into_iter().map(|(exchange, id)| {
+        let listed = list(node, EXCHANGES[exchange], usize::MAX);
+        let due = listed.iter().find(|it| summary_of_stored(&it.stored).0 == id).map(|it| it.due);
+        let drawn = due.and_then(|due| model.follow_jitter(exchange, id, due));
+        drawn.unwrap_or_else(|| panic!("{DIFFERS}: the jitter of message {id} does not allow the date {due:?}"))
+    });
+    drawn.filter(|jitter| *jitter > 0).count() as u64
+}
+
 /// Reads only counters, so it cannot make the broker do what it had left undone.
 pub fn compare_counts(node: &Node, model: &Model) {
     for (at, name) in QUEUES.into_iter().enumerate() {
@@ -192,14 +203,12 @@ fn compare_timers(node: &mut Node, model: &Model, at: usize, page: usize) {
     }
     let bounds = [0, 100, 2_000, 30_000, 1 << 40].map(|ahead| model.date() + ahead);
     let exchange = node.core().access(&caller).find_exchange(name.as_bytes()).expect("the exchange exists");
-    // It counts what a sweep has yet to take out.
-    if node.core().state().held(exchange).is_some_and(|held| !held.cancellations().is_empty()) {
-        return;
-    }
     let listed = Vec::from_iter(listed.into_iter().filter(|it| !it.is_paused));
     let mut census = schedules::count(node.core(), [exchange], &bounds);
-    census.copy_slice(node.core());
-    census.count_slice().expect("the runs are intact");
+    while !census.is_done() {
+        census.copy_slice(node.core());
+        census.count_slice().expect("the runs are intact");
+    }
     let counts = bounds.windows(2).map(|pair| listed.iter().filter(|it| (pair[0]..pair[1]).contains(&it.due)).count());
     assert_eq!(
         census.counts,

@@ -119,7 +119,7 @@ fn table<const N: usize>(entries: [(&str, Option<Value>); N]) -> TableBuf {
 }
 
 fn write_publish(publish: &Publish, out: &mut Vec<u8>) {
-    let Publish { ref message, exchange, mandatory, when, name, repeat, count, group } = *publish;
+    let Publish { ref message, exchange, mandatory, when, name, repeat, count, until, jitter, group } = *publish;
     let group = group.map(group_name);
     let (id, mode) = (name.map(|(name, _)| schedule_id(name)), name.map(|(_, mode)| mode));
     let headers = table([
@@ -140,6 +140,8 @@ fn write_publish(publish: &Publish, out: &mut Vec<u8>) {
         ),
         (if id.is_some() { "x-schedule-group" } else { "x-schedule-cancel-group" }, group.as_deref().map(text)),
         ("x-schedule-count", count.map(number)),
+        ("x-schedule-until", until.map(number)),
+        ("x-opt-delivery-jitter", jitter.map(number)),
         match repeat {
             Some(Repeat::Every(period)) => ("x-schedule-every", Some(number(period))),
             _ => ("x-schedule-cron", repeat.map(|_| text("*/20 * * * * *"))),
@@ -161,6 +163,7 @@ fn queue_arguments(queue: usize, settings: &Settings) -> TableBuf {
         ("x-max-priority", (settings.max_priority > 0).then_some(number(settings.max_priority.into()))),
         ("x-message-ttl", settings.bounds.ttl.map(number)),
         ("x-max-length", settings.bounds.max_length.map(number)),
+        ("x-max-delivery-rate", settings.bounds.rate.map(number)),
         ("x-max-length-bytes", settings.max_bytes.map(number)),
         ("x-overflow", Some(text(overflow))),
         ("x-dead-letter-exchange", settings.dead_letters.map(|(exchange, _)| text(EXCHANGES[exchange]))),
@@ -195,10 +198,11 @@ pub fn give_order(node: &mut Node, order: Order) {
             admin::clear_policy(node.core_mut(), caller.vhost, false, QUEUES[queue]);
             Ok(true)
         }
-        Order::SetPolicy(queue, Some(Bounds { ttl, max_length })) => {
+        Order::SetPolicy(queue, Some(Bounds { ttl, max_length, rate })) => {
             let definition = table([
                 ("message-ttl", ttl.map(number)),
                 ("max-length", max_length.map(number)),
+                ("max-delivery-rate", rate.map(number)),
                 ("queue-version", Some(number(2))),
             ]);
             let (name, apply_to) = (QUEUES[queue].to_owned(), ApplyTo::Queues);

@@ -26,8 +26,14 @@ pub struct Totals {
     pub shared_deliveries: u64,
     /// Those of the deliveries that a client received over AMQP 1.0.
     pub link_deliveries: u64,
+    /// Those whose queue had a rate.
+    pub paced_deliveries: u64,
     pub dead_letters: u64,
     pub releases: u64,
+    /// Timers that jitter made later.
+    pub jittered: u64,
+    /// Repeats that reached their last date.
+    pub ends_by_date: u64,
     /// Runs that ended early, at a restart whose outcome is not promised.
     pub cut_short: u64,
 }

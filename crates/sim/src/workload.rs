@@ -6,6 +6,8 @@ use crate::model::*;
 
 /// Past this many messages, nothing more is published.
 const MOST_MESSAGES: usize = 120;
+/// With bursts of one to eight messages.
+const RATES: [u64; 6] = [1, 5, 16, 20, 40, 80];
 
 type Choose = fn(&mut Workload, &Model, usize) -> Option<Step>;
 
@@ -101,11 +103,21 @@ impl Workload {
         let mode =
             [Mode::Replace, Mode::Replace, Mode::Replace, Mode::Keep, Mode::Once, Mode::Cancel][self.rng.usize(..6)];
         let name = self.one_in(if when == When::Now { 8 } else { 2 }).then_some((name, mode));
-        let repeat = (name.is_some() && self.one_in(10))
+        let repeat = (name.is_some() && self.one_in(4))
             .then(|| if self.rng.bool() { Repeat::Cron } else { Repeat::Every(self.horizon + self.span()) });
         let count = (repeat.is_some() && self.rng.bool()).then(|| self.rng.u64(1..4));
+        let until = repeat.filter(|_| !self.one_in(4)).map(|repeat| self.until(model, when, repeat));
+        let jitter = self.one_in(if repeat.is_some() { 2 } else { 6 }).then(|| self.span() >> self.rng.u8(..8));
         let group = self.one_in(if name.is_some() { 2 } else { 24 }).then(|| self.group(exchange));
-        Some(Publish { message, exchange, mandatory: self.one_in(4), when, name, repeat, count, group })
+        Some(Publish { message, exchange, mandatory: self.one_in(4), when, name, repeat, count, until, jitter, group })
+    }
+
+    /// Often on an occurrence, or just beside it.
+    fn until(&mut self, model: &Model, when: When, repeat: Repeat) -> u64 {
+        let first = model.date_of(model.first_occurrence(when, Some(repeat)));
+        let period = if let Repeat::Every(period) = repeat { period } else { CRON_PERIOD };
+        let beside = if self.rng.bool() { self.rng.u64(..3) } else { self.span() };
+        (first + self.rng.u64(..2) * period + beside - 1).max(first)
     }
 
     /// A group belongs to one exchange.
@@ -199,12 +211,13 @@ impl Workload {
     }
 
     fn bounds(&mut self) -> Bounds {
-        Bounds { ttl: self.ttl(), max_length: self.one_in(3).then(|| self.rng.u64(..12)) }
+        let rate = self.one_in(4).then(|| RATES[self.rng.usize(..RATES.len())]);
+        Bounds { ttl: self.ttl(), max_length: self.one_in(3).then(|| self.rng.u64(..12)), rate }
     }
 
     fn settings(&mut self, queue: usize) -> Settings {
         if SINKS.contains(&queue) {
-            let bounds = Bounds { ttl: None, max_length: Some(3) };
+            let bounds = Bounds { max_length: Some(3), ..Bounds::default() };
             return Settings { bounds, overflow: Overflow::Reject, ..Settings::default() };
         }
         let (quorum, is_careful) = (self.one_in(5), queue == CAREFUL);

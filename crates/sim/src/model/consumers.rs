@@ -31,6 +31,10 @@ impl Consumers {
         self.round.iter().chain(&self.stalled).any(|it| it.client == client)
     }
 
+    pub(super) fn has_credit(&self) -> bool {
+        self.round.iter().any(|it| it.credit > 0)
+    }
+
     pub(super) fn add(&mut self, consumer: Consumer) {
         self.round.push_back(consumer);
     }

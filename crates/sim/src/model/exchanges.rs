@@ -11,6 +11,13 @@ pub(super) enum Due {
     Date(u64),
 }
 
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Jitter {
+    /// The broker has yet to show what it has drawn.
+    UpTo(u64),
+    Drawn(u64),
+}
+
 #[derive(Clone, Debug)]
 pub struct Timer {
     pub message: Message,
@@ -18,6 +25,8 @@ pub struct Timer {
     pub repeat: Option<Repeat>,
     /// How many messages the repeat has still to send.
     count: Option<u64>,
+    until: Option<u64>,
+    pub(super) jitter: Jitter,
     pub group: Option<usize>,
     pub is_paused: bool,
     pub(super) due: Due,
@@ -30,6 +39,8 @@ pub struct Exchange {
     /// In the order in which they were set.
     pub timers: Vec<Timer>,
     pub is_paused: bool,
+    /// The moment at which its last pause ended.
+    pub(super) resumed: u64,
     /// Each id's last events, newest first, with their dates.
     pub history: BTreeMap<usize, Vec<(EventKind, u64)>>,
 }
@@ -76,7 +87,7 @@ impl Model {
 
     /// Gives whether it is accepted, and the step that its confirm stands for.
     pub(super) fn publish(&mut self, client: usize, publish: &Publish) -> (bool, u64) {
-        let Publish { ref message, exchange, mandatory, when, name, repeat, count, group } = *publish;
+        let Publish { ref message, exchange, mandatory, when, name, repeat, count, until, jitter, group } = *publish;
         if name.is_none() && group.is_some() {
             if !self.cancel_selected(exchange, group, (0, u64::MAX)) && mandatory {
                 self.answer(client, "basic.return", None, 0);
@@ -96,22 +107,17 @@ impl Model {
             self.answer(client, "basic.return", None, 0);
             return (true, 0);
         }
-        let when = match (when, repeat) {
-            (When::Now, Some(Repeat::Every(period))) => When::After(period),
-            (When::Now, Some(Repeat::Cron)) => When::At(self.next_cron_date()),
-            _ => when,
-        };
+        let when = self.first_occurrence(when, repeat);
         let (mut accepted, passes) = (true, !cancels && when == When::Now && !queues.is_empty());
         if !cancels && when == When::Now {
             for queue in queues {
                 accepted &= self.arrive(queue, message, None, false) == Arrival::Accepted;
             }
         } else if !cancels {
-            let due = self.due_at(when);
-            self.hold(
-                exchange,
-                Timer { message: message.clone(), name, repeat, count, group, is_paused: false, due, step: 0 },
-            );
+            let room = until.map_or(u64::MAX, |until| until - self.date_of(when));
+            let jitter = jitter.map_or(Jitter::Drawn(0), |most| Jitter::UpTo(most.min(room)));
+            let (message, due, is_paused) = (message.clone(), self.due_at(when), false);
+            self.hold(exchange, Timer { message, name, repeat, count, until, jitter, group, is_paused, due, step: 0 });
         }
         if let Some(at) = pending.filter(|_| accepted) {
             self.exchange(exchange).timers.remove(at);
@@ -122,8 +128,32 @@ impl Model {
         (accepted, if accepted { self.own_change() } else { 0 })
     }
 
-    fn next_cron_date(&self) -> u64 {
-        (self.date() + 1).next_multiple_of(CRON_PERIOD)
+    pub fn first_occurrence(&self, when: When, repeat: Option<Repeat>) -> When {
+        match (when, repeat) {
+            (When::Now, Some(Repeat::Every(period))) => When::After(period),
+            (When::Now, Some(Repeat::Cron)) => When::At(self.next_cron_date(0)),
+            _ => when,
+        }
+    }
+
+    pub fn date_of(&self, when: When) -> u64 {
+        match when {
+            When::Now => self.date(),
+            When::After(delay) => self.date() + delay,
+            When::At(date) => date,
+        }
+    }
+
+    /// Of a schedule whose occurrences are all `offset` later.
+    fn next_cron_date(&self, offset: u64) -> u64 {
+        (self.date() - offset + 1).next_multiple_of(CRON_PERIOD) + offset
+    }
+
+    pub(super) fn moment_of(&self, due: Due) -> u64 {
+        match due {
+            Due::Moment(moment) => moment,
+            Due::Date(date) => date.saturating_add_signed(self.offset),
+        }
     }
 
     pub(super) fn due_at(&mut self, when: When) -> Due {
@@ -147,11 +177,7 @@ impl Model {
     /// The moment and index of each timer, in due order.
     pub fn listing(&self, exchange: usize) -> Vec<(u64, usize)> {
         let timers = self.exchanges[exchange].iter().flat_map(|it| &it.timers);
-        let moments = timers.map(|timer| match timer.due {
-            Due::Moment(moment) => moment,
-            Due::Date(date) => date.saturating_add_signed(self.offset),
-        });
-        let mut listing: Vec<_> = moments.zip(0..).collect();
+        let mut listing: Vec<_> = timers.map(|timer| self.moment_of(timer.due)).zip(0..).collect();
         listing.sort_unstable();
         listing
     }
@@ -165,8 +191,10 @@ impl Model {
         let timer = self.take_timer(exchange, place);
         if when == When::Now && !timer.is_paused && !self.exchange(exchange).is_paused {
             // A repeat keeps its time.
-            return self.send_held(exchange, timer).into_iter().for_each(|repeat| self.hold(exchange, repeat));
+            return self.send_held(exchange, timer).into_iter().for_each(|repeat| self.repeat(exchange, repeat));
         }
+        // A move past its end is refused, which has tests of its own.
+        self.outcome.is_undecided |= when != When::Now && timer.until.is_some_and(|until| self.date_of(when) > until);
         let due = self.due_at(if when == When::Now { When::After(0) } else { when });
         self.note(exchange, timer.name, EventKind::Moved);
         self.hold(exchange, Timer { due, ..timer });
@@ -193,9 +221,22 @@ impl Model {
             (None, _) => return,
             (Some(Repeat::Every(period)), Due::Moment(due)) => Due::Moment(next(due, period, self.now)),
             (Some(Repeat::Every(period)), Due::Date(due)) => Due::Date(next(due, period, self.date())),
-            (Some(Repeat::Cron), _) => self.due_at(When::At(self.next_cron_date())),
+            (Some(Repeat::Cron), _) => {
+                let Jitter::Drawn(offset) = timer.jitter else { panic!("a timer fires in the step that sets it") };
+                self.due_at(When::At(self.next_cron_date(offset)))
+            }
         };
-        self.hold(exchange, Timer { due, ..timer });
+        self.repeat(exchange, Timer { due, ..timer });
+    }
+
+    /// Holds a further occurrence, unless it is past the repeat's last date.
+    fn repeat(&mut self, exchange: usize, timer: Timer) {
+        match timer.until {
+            Some(until) if self.moment_of(timer.due) > self.moment_of(Due::Date(until)) => {
+                self.outcome.ends_by_date += 1
+            }
+            _ => self.hold(exchange, timer),
+        }
     }
 
     /// Passes on a message that has no publisher to go back to. Says whether any queue took it.

@@ -7,10 +7,12 @@
 mod consumers;
 mod exchanges;
 mod queues;
+mod rates;
 mod schedules;
 mod terms;
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use duemq_core::EventKind;
 
@@ -66,6 +68,10 @@ pub struct Outcome {
     pub races_with_reads: bool,
     /// Deliveries from queues with several consumers.
     pub shared_deliveries: u64,
+    /// Deliveries from queues with a rate.
+    pub paced_deliveries: u64,
+    /// Repeats that have reached their last date.
+    pub ends_by_date: u64,
     is_commit: bool,
     cause: Cause,
     events: Vec<(usize, Cause)>,
@@ -78,7 +84,7 @@ pub struct Outcome {
 pub struct Start {
     pub was_clean: bool,
     /// What its system clock shows.
-    pub date: u64,
+    pub date: Duration,
     /// How far broker time is ahead of that, if a cluster knows. Otherwise it is as it was stored.
     pub offset: Option<i64>,
 }
@@ -96,12 +102,18 @@ pub struct Model {
     pub offset: i64,
     pub step: u64,
     pub outcome: Outcome,
+    /// The microseconds by which both clocks are past their whole millisecond.
+    fraction: u64,
     /// The highest that the system clock has shown.
     latest_date: u64,
     /// The last step that changed something durable, other than by a delivery.
     changed_in: u64,
     last_serial: u64,
     last_tags: [u64; CLIENTS],
+}
+
+fn fraction_of(date: Duration) -> u64 {
+    u64::from(date.subsec_micros() % 1000)
 }
 
 impl Model {
@@ -129,7 +141,7 @@ impl Model {
     }
 
     /// The model after a step, at the end of which the system clock shows `date`.
-    pub fn after(&self, step: &Step, date: u64) -> Self {
+    pub fn after(&self, step: &Step, date: Duration) -> Self {
         let mut model = Self { step: self.step + 1, outcome: Outcome::default(), ..self.clone() };
         match step {
             Step::Request(client, request) => model.request(*client, request),
@@ -146,7 +158,7 @@ impl Model {
         let (Start { was_clean, date, .. }, offset) = (start, start.offset.unwrap_or(durable.offset));
         let Self { step, latest_date, last_serial, .. } = *self;
         let (outcome, last_tags) = Default::default();
-        let now = date.saturating_add_signed(offset);
+        let now = (date.as_millis() as u64).saturating_add_signed(offset);
         let mut model =
             Self { step: step + 1, now, offset, latest_date, last_serial, outcome, last_tags, ..durable.clone() };
         for at in 0..QUEUES.len() {
@@ -157,6 +169,12 @@ impl Model {
         if model.exchanges[DELAYED].as_ref().is_some_and(|it| it.transient && it.timers.is_empty()) {
             model.delete_exchange(DELAYED);
         }
+        // What may have waited for a pause lines up behind other deadlines.
+        let is_held_back =
+            |(at, it): (_, &Exchange)| model.next_to_fire(at).is_some_and(|(moment, _)| moment <= it.resumed.min(now));
+        let any_held_back = model.exchanges().any(is_held_back);
+        model.outcome.is_undecided = any_held_back;
+        model.fraction = fraction_of(date);
         model.recover_queues(was_clean, seen);
         model.catch_up(0, date);
         model
@@ -244,15 +262,15 @@ impl Model {
             }
             Order::PauseTimer { exchange, place, is_paused } => self.pause_timer(exchange, place, is_paused),
             Order::CancelSelected { exchange, group, due } => _ = self.cancel_selected(exchange, group, due),
-            Order::PauseExchange(exchange, is_paused) => self.exchange(exchange).is_paused = is_paused,
+            Order::PauseExchange(exchange, is_paused) => self.pause_exchange(exchange, is_paused),
             Order::PurgeExchange(exchange) => _ = self.cancel_selected(exchange, None, (0, u64::MAX)),
             Order::PurgeUndeliverable => self.undeliverable.clear(),
         }
     }
 
-    /// The earliest deadline anywhere.
+    /// The earliest deadline anywhere, or slot that is awaited.
     pub fn next_deadline(&self) -> Option<u64> {
-        self.first_due().map(|(moment, _)| moment)
+        self.first_due().map(|(moment, _)| moment).into_iter().chain(self.first_awaited_slot()).min()
     }
 
     fn first_due(&self) -> Option<(u64, Owner)> {
@@ -262,9 +280,9 @@ impl Model {
     }
 
     /// Does everything that happens by itself. Deadlines were last looked at in `before`.
-    fn catch_up(&mut self, before: u64, date: u64) {
-        self.now = date.saturating_add_signed(self.offset);
-        self.latest_date = self.latest_date.max(date);
+    fn catch_up(&mut self, before: u64, date: Duration) {
+        self.now = (date.as_millis() as u64).saturating_add_signed(self.offset);
+        (self.fraction, self.latest_date) = (fraction_of(date), self.latest_date.max(self.date()));
         while let Some((moment, owner)) = self.first_due().filter(|(moment, _)| *moment <= self.now) {
             self.outcome.cause = Cause::Deadline(owner, (moment > before).then_some(moment));
             match owner {

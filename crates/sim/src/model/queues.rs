@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use super::consumers::{Consumer, Consumers};
+use super::rates::Pace;
 use super::*;
 
 const QUORUM_DELIVERY_LIMIT: u64 = 20;
@@ -46,6 +47,7 @@ pub struct Queue {
     pub pending: Vec<(Message, Reason)>,
     pub consumers: Consumers,
     pub is_paused: bool,
+    pub(super) pace: Pace,
     high_streak: u32,
 }
 
@@ -73,8 +75,8 @@ impl Settings {
 
 impl Queue {
     pub(super) fn new(settings: Settings) -> Self {
-        let (entries, pending, consumers) = Default::default();
-        Self { settings, entries, pending, consumers, is_paused: false, high_streak: 0 }
+        let (entries, pending, consumers, pace) = Default::default();
+        Self { settings, entries, pending, consumers, is_paused: false, pace, high_streak: 0 }
     }
 
     pub fn ready(&self) -> impl Iterator<Item = &Entry> {
@@ -105,9 +107,14 @@ impl Model {
         self.change_if(is_durable);
     }
 
-    fn bounds(&mut self, queue: usize) -> Bounds {
-        let (own, policy) = (self.queue(queue).settings.bounds, self.policies[queue].unwrap_or_default());
-        Bounds { ttl: lowest(own.ttl, policy.ttl), max_length: lowest(own.max_length, policy.max_length) }
+    pub(super) fn bounds(&self, queue: usize) -> Bounds {
+        let own = self.queues[queue].as_ref().map(|it| it.settings.bounds);
+        let (own, policy) = (own.unwrap_or_default(), self.policies[queue].unwrap_or_default());
+        Bounds {
+            ttl: lowest(own.ttl, policy.ttl),
+            max_length: lowest(own.max_length, policy.max_length),
+            rate: lowest(own.rate, policy.rate),
+        }
     }
 
     /// Notes that the present cause changes a queue. What has to wait for a read is overtaken, except that a
@@ -155,7 +162,9 @@ impl Model {
             return Arrival::RefusedAndDeadLettered;
         }
         let queue = self.queue(at);
-        if ttl == Some(0) && (queue.ready().count() > 0 || queue.is_paused || queue.consumers.next().is_none()) {
+        if ttl == Some(0)
+            && (queue.ready().count() > 0 || queue.is_paused || queue.consumers.next().is_none() || !self.has_slot(at))
+        {
             self.turn_away(at, message, Reason::Expired);
             return Arrival::Accepted;
         }
@@ -243,7 +252,12 @@ impl Model {
             let is_shared = consumers.count() > 1;
             self.outcome.shared_deliveries += u64::from(is_shared);
         }
-        self.outcome.expected.len() > before
+        let has_delivered = self.outcome.expected.len() > before;
+        // Its slot may be all that it has waited for.
+        if has_delivered && self.interval(at).is_some() {
+            self.note_event(at);
+        }
+        has_delivered
     }
 
     fn deliver(&mut self, at: usize, client: usize, no_ack: bool, consumer: Option<u64>) -> bool {
@@ -255,6 +269,11 @@ impl Model {
         let Some(index) = next.filter(|index| queue.entries[*index].deadline > now && !queue.is_paused) else {
             return false;
         };
+        if !self.has_slot(at) {
+            return false;
+        }
+        self.use_slot(at);
+        let queue = self.queue(at);
         let entry = &mut queue.entries[index];
         queue.high_streak = if entry.rank > 0 { queue.high_streak + 1 } else { 0 };
         let answer =
@@ -329,7 +348,7 @@ impl Model {
     pub(super) fn recover_queues(&mut self, was_clean: bool, seen: &BTreeSet<u64>) {
         let mut lost = Vec::new();
         for (at, queue) in self.queues.iter_mut().enumerate().filter_map(|(at, queue)| Some((at, queue.as_mut()?))) {
-            (queue.consumers, queue.high_streak) = Default::default();
+            (queue.consumers, queue.pace, queue.high_streak) = Default::default();
             for entry in &mut queue.entries {
                 if seen.contains(&entry.serial) {
                     entry.redelivered = Redelivered::Yes;

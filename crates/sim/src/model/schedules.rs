@@ -1,8 +1,8 @@
-//! Pauses, groups and the history of schedules in the model.
+//! Jitter, pauses, groups and the history of schedules in the model.
 
 use duemq_state::EVENTS_OF_AN_ID;
 
-use super::exchanges::{Due, Timer};
+use super::exchanges::{Due, Jitter, Timer};
 use super::*;
 
 impl Model {
@@ -10,6 +10,31 @@ impl Model {
     pub(super) fn next_to_fire(&self, exchange: usize) -> Option<(u64, usize)> {
         let running = self.exchanges[exchange].as_ref().filter(|it| !it.is_paused)?;
         self.listing(exchange).into_iter().find(|(_, at)| !running.timers[*at].is_paused)
+    }
+
+    /// The exchange and the message of each timer whose jitter is not known yet.
+    pub fn undrawn(&self) -> Vec<(usize, u32)> {
+        let timers = self.exchanges().flat_map(|(at, exchange)| exchange.timers.iter().map(move |timer| (at, timer)));
+        timers.filter(|(_, it)| matches!(it.jitter, Jitter::UpTo(_))).map(|(at, it)| (at, it.message.id)).collect()
+    }
+
+    /// The broker has made one of those due at this date, which is its own choice. Gives the jitter if that is allowed.
+    pub fn follow_jitter(&mut self, exchange: usize, message: u32, date: u64) -> Option<u64> {
+        let (moment, timers) = (self.moment_of(Due::Date(date)), &self.exchanges[exchange].as_ref()?.timers);
+        let at = timers.iter().position(|timer| timer.message.id == message)?;
+        let Jitter::UpTo(most) = timers[at].jitter else { return None };
+        let drawn = moment.checked_sub(self.moment_of(timers[at].due)).filter(|drawn| *drawn <= most)?;
+        let timer = &mut self.exchange(exchange).timers[at];
+        let (Due::Moment(due) | Due::Date(due)) = &mut timer.due;
+        (*due, timer.jitter) = (*due + drawn, Jitter::Drawn(drawn));
+        Some(drawn)
+    }
+
+    pub(super) fn pause_exchange(&mut self, exchange: usize, is_paused: bool) {
+        let (now, exchange) = (self.now, self.exchange(exchange));
+        if std::mem::replace(&mut exchange.is_paused, is_paused) && !is_paused {
+            exchange.resumed = now;
+        }
     }
 
     pub(super) fn pause_timer(&mut self, exchange: usize, place: usize, is_paused: bool) {

@@ -64,6 +64,8 @@ pub enum Overflow {
 pub struct Bounds {
     pub ttl: Option<u64>,
     pub max_length: Option<u64>,
+    /// Deliveries a second. It divides a million.
+    pub rate: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -132,6 +134,9 @@ pub struct Publish {
     pub repeat: Option<Repeat>,
     /// The messages after which the repeat ends.
     pub count: Option<u64>,
+    /// The date after which the repeat has no occurrence.
+    pub until: Option<u64>,
+    pub jitter: Option<u64>,
     /// Without an id, the publish cancels it.
     pub group: Option<usize>,
 }

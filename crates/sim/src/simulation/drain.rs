@@ -30,7 +30,8 @@ impl Simulation<'_> {
             return Some(Step::Order(Order::PauseQueue(queue, false)));
         }
         if let Some((queue, _)) = model.queues().find(|(_, queue)| queue.ready().count() > 0) {
-            return Some(Step::Request(0, Request::Get { queue, no_ack: true }));
+            let wait = model.next_slot(queue).map(|slot| Step::Wait { micros: (slot - model.now) * 1000 });
+            return wait.or(Some(Step::Request(0, Request::Get { queue, no_ack: true })));
         }
         for (exchange, holder) in model.exchanges() {
             if holder.is_paused {

@@ -13,7 +13,7 @@ use duemq_wire::Method;
 use fastrand::Rng;
 
 use crate::client::Client;
-use crate::comparison::{Awaited, Promises, compare_contents, compare_counts, follow_retries};
+use crate::comparison::{Awaited, Promises, compare_contents, compare_counts, follow_jitter, follow_retries};
 use crate::disk::{Disk, Syncs};
 use crate::faults::{move_any_work, recover};
 use crate::interpreter::{self, Interpreter, LINKED};
@@ -35,6 +35,33 @@ pub enum Sabotage {
     /// At a crash, the newest batch loses all its records, or the later ones, and still looks whole.
     DropRecords,
     SplitRecords,
+    /// The broker is told of twice the delivery rates that the model has.
+    DoubleRates,
+    /// It is not told the last date of a repeat.
+    ExtendRepeats,
+    /// It is told that delays with jitter are a millisecond shorter.
+    ShortenJittered,
+}
+
+impl Sabotage {
+    fn misstate(self, request: &mut Request) {
+        match (self, request) {
+            (Self::DoubleRates, Request::DeclareQueue(_, Settings { bounds: Bounds { rate: Some(rate), .. }, .. })) => {
+                *rate *= 2;
+            }
+            (Self::ExtendRepeats, Request::Send { publishes, .. }) => {
+                publishes.iter_mut().for_each(|publish| publish.until = None);
+            }
+            (Self::ShortenJittered, Request::Send { publishes, .. }) => {
+                for publish in publishes {
+                    if let Publish { when: When::After(delay @ 2..), jitter: Some(_), .. } = publish {
+                        *delay -= 1;
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -195,7 +222,8 @@ impl<'t> Simulation<'t> {
             Step::SetClockBy { ms } => ms * 1000,
             _ => 0,
         };
-        let next = self.model.after(step, (self.node.time.system.as_micros() as i64 + shift) as u64 / 1000);
+        let next =
+            self.model.after(step, Duration::from_micros((self.node.time.system.as_micros() as i64 + shift) as u64));
         if next.outcome.is_undecided {
             return false;
         }
@@ -206,6 +234,8 @@ impl<'t> Simulation<'t> {
         self.model = next;
         self.set_misses(self.model.outcome.races_with_reads);
         self.totals.shared_deliveries += self.model.outcome.shared_deliveries;
+        self.totals.paced_deliveries += self.model.outcome.paced_deliveries;
+        self.totals.ends_by_date += self.model.outcome.ends_by_date;
         self.trace(format_args!("{step:?}"));
         self.totals.steps += 1;
         for expected in std::mem::take(&mut self.model.outcome.expected) {
@@ -230,7 +260,9 @@ impl<'t> Simulation<'t> {
     }
 
     fn request(&mut self, client: usize, request: &Request) {
-        let (connection, mut frames) = (self.clients[client].0, requests::frames(client, request));
+        let mut told = request.clone();
+        self.options.sabotage.inspect(|sabotage| sabotage.misstate(&mut told));
+        let (connection, mut frames) = (self.clients[client].0, requests::frames(client, &told));
         if let Some(interpreter) = self.interpreters.get_mut(&connection.0) {
             frames = interpreter.translate(&frames);
         }
@@ -263,6 +295,7 @@ impl<'t> Simulation<'t> {
                 break;
             }
         }
+        self.totals.jittered += follow_jitter(&self.node, &mut self.model);
         follow_retries(&mut self.node, &mut self.model);
         compare_counts(&self.node, &self.model);
         if is_thorough {

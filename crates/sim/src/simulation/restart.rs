@@ -96,10 +96,10 @@ impl Simulation<'_> {
         let successor = (is_cluster && self.rng.u8(..4) > 0).then(|| self.rng.usize(..2));
         let plan = |successor: Option<usize>, downtime| {
             let own_clock = self.node.time.system;
-            let [date, own_date] = [successor.map_or(own_clock, |at| self.replicas.system_clock(at)), own_clock]
-                .map(|clock: Duration| (clock + downtime).as_millis() as i64);
-            let offset = is_cluster.then_some(self.model.offset + own_date - date);
-            Succession { successor, downtime, start: Start { was_clean, date: date as u64, offset } }
+            let clock = successor.map_or(own_clock, |at| self.replicas.system_clock(at));
+            let offset =
+                is_cluster.then_some(self.model.offset + own_clock.as_millis() as i64 - clock.as_millis() as i64);
+            Succession { successor, downtime, start: Start { was_clean, date: clock + downtime, offset } }
         };
         let downtimes = [longest, longest / 8, Duration::ZERO];
         let mut plans = [successor, None].into_iter().flat_map(|it| downtimes.map(|downtime| plan(it, downtime)));

@@ -23,6 +23,8 @@ fn the_broker_agrees_with_the_model_its_replicas_and_a_salvage_through_crashes()
     let Totals { replica_crashes, promotions, reloads, digests, salvages, cold_reads, shared_deliveries, .. } = totals;
     let counts = [replica_crashes, promotions, reloads, digests, salvages, cold_reads, shared_deliveries];
     assert!(counts.iter().all(|count| *count > 200), "the workload has gone quiet: {totals:?}");
+    let counts = [totals.paced_deliveries, totals.jittered, totals.ends_by_date];
+    assert!(counts.iter().all(|count| *count > 20), "the workload has gone quiet: {totals:?}");
 }
 
 #[test]
@@ -71,4 +73,19 @@ fn moves_that_never_reach_the_log_are_caught() {
 #[test]
 fn moves_of_which_only_a_part_reaches_the_log_are_caught() {
     assert_caught(Sabotage::SplitRecords, "dead letters pending in");
+}
+
+#[test]
+fn a_rate_that_is_exceeded_is_caught() {
+    assert_caught(Sabotage::DoubleRates, "dead letters pending in");
+}
+
+#[test]
+fn an_occurrence_after_the_end_of_its_repeat_is_caught() {
+    assert_caught(Sabotage::ExtendRepeats, "held messages and bindings of");
+}
+
+#[test]
+fn jitter_that_makes_a_message_earlier_is_caught() {
+    assert_caught(Sabotage::ShortenJittered, "the jitter of message");
 }
