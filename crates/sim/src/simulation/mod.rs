@@ -118,6 +118,8 @@ struct Simulation<'t> {
 
 fn config(rng: &mut Rng) -> Config {
     let mut config = Node::small_config();
+    // No client sends heartbeats, and one of AMQP 1.0 cannot turn them down.
+    config.limits.heartbeat = 0;
     let sizes = &mut config.sizes;
     sizes.log_step = 4096 * rng.u64(1..4);
     sizes.leaf = 64 << rng.u8(..6);
