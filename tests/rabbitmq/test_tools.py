@@ -85,6 +85,15 @@ def test_suspended_listeners_take_no_new_clients_and_keep_the_others(host):
     assert server.count("/", "work") == 0
 
 
+def test_memory_is_shown_in_the_unit_that_is_asked_for(host):
+    host.serve()
+    host.run("rabbitmqctl status --unit mb")
+    kind, size, *rest = host.run("rabbitmq-diagnostics -q memory_breakdown --unit MB").splitlines()[0].split()
+    assert (kind, rest) == ("other_system:", ["mb", "(100.0%)"]) and 1 < float(size) < 1000
+    shown = json.loads(host.run("rabbitmq-diagnostics memory_breakdown --formatter json"))
+    assert shown["other_system"]["bytes"] > 1e6 and shown["binary"] == {"bytes": 0, "percentage": 0}
+
+
 def test_a_report_covers_every_vhost(host):
     server = host.serve()
     server.add_vhost("the shop")

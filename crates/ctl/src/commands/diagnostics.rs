@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::memory::{self, Unit};
 use super::node::{alarms, is_unreachable, listeners};
 use super::{Session, items, text};
 use crate::Exit;
@@ -60,6 +61,11 @@ pub enum DiagnosticCommand {
     CheckIfClusterHasClassicQueueMirroringPolicy,
     /// List the listeners
     Listeners,
+    /// Show the broker's memory by RabbitMQ's kinds. All of it is other_system
+    MemoryBreakdown {
+        #[arg(long, default_value = "gb", ignore_case = true)]
+        unit: Unit,
+    },
     /// Show the version of RabbitMQ that clients are told
     ServerVersion,
 }
@@ -129,6 +135,7 @@ impl DiagnosticCommand {
                 (json, _) if output.is_json() => Ok(output.result("", json!({"result": "ok", "listeners": json}))?),
                 (_, lines) => Ok(lines.iter().try_for_each(|line| output.line(line))?),
             },
+            Self::MemoryBreakdown { unit } => memory::print(session, unit),
             Self::ServerVersion => {
                 let version = client.get(&["version"]).send()?;
                 Ok(output.result(text(&version), json!({"result": "ok", "value": version}))?)

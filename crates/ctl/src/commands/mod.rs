@@ -5,6 +5,7 @@ mod definitions;
 mod diagnostics;
 mod limits;
 mod listings;
+mod memory;
 mod node;
 mod permissions;
 mod plugins;

@@ -18,7 +18,11 @@ const STARTUP_PATIENCE: Duration = Duration::from_secs(300);
 #[command(rename_all = "snake_case")]
 pub enum NodeCommand {
     /// Show the broker's version, resources, totals and listeners
-    Status,
+    Status {
+        /// Not used: sizes are in bytes
+        #[arg(long, hide = true)]
+        unit: Option<String>,
+    },
     /// Show the cluster's nodes
     ClusterStatus,
     /// Show the status, the clients and all that is declared, without passwords
@@ -72,7 +76,7 @@ impl NodeCommand {
     pub fn run(self, session: &Session) -> anyhow::Result<()> {
         let Session { client, output, .. } = session;
         match self {
-            Self::Status => status(session),
+            Self::Status { .. } => status(session),
             Self::Report => super::report::print(session),
             Self::ClusterStatus => match client.get(&["cluster"]).send_if_found()? {
                 Some(status) => super::cluster::print_status(session, status),

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::anyhow;
+use clap::error::ErrorKind;
 use clap::{ArgMatches, Args, Command};
 
 /// Keys that a named resource server calls otherwise than the first one.
@@ -18,7 +19,11 @@ pub struct Item {
 fn matches<'a, T: Args>(flags: impl IntoIterator<Item = &'a str>) -> Result<ArgMatches, String> {
     let parser = T::augment_args_for_update(Command::new("duemq").no_binary_name(true));
     let parsed = parser.mut_args(|arg| arg.default_value(None)).try_get_matches_from(flags);
-    parsed.map_err(|error| std::error::Error::source(&error).map_or(error.kind().to_string(), ToString::to_string))
+    parsed.map_err(|error| match error.kind() {
+        ErrorKind::UnknownArgument => "there is no such key".into(),
+        ErrorKind::ArgumentConflict => "a key that takes one value is set twice".into(),
+        kind => std::error::Error::source(&error).map_or(kind.to_string(), ToString::to_string),
+    })
 }
 
 pub fn item<T: Args>(text: &str) -> Result<Item, String> {
