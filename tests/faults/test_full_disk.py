@@ -40,6 +40,13 @@ def blocked_publisher(broker, route, first=0, size=LARGE):
     return publisher
 
 
+def fill_at_once(volume, broker):
+    """Filling takes several tries, and each would also take what the broker has set free since the last."""
+    with broker.frozen():
+        volume.fill()
+        assert volume.free() == 0
+
+
 def wait_for_reserve(volume):
     reserve = volume.folder / "reserve"
     wait_until(lambda: reserve.exists() and reserve.stat().st_size > volume.image.stat().st_size / 20, "disk is aside")
@@ -101,10 +108,11 @@ def test_a_volume_that_another_program_fills_is_still_drained(mount, start, rest
         publish(broker, route, range(3000 if route == routes[0] else 500), LARGE)
     if restart:
         broker.kill()
-    volume.fill()
-    assert volume.free() == 0
-    if restart:
+        volume.fill()
+        assert volume.free() == 0
         broker = start(volume.folder)
+    else:
+        fill_at_once(volume, broker)
     wait_until(lambda: "publishers are blocked" in broker.log(), "the broker has noticed")
     publisher = blocked_publisher(broker, plain("absent"), size=100)
 
@@ -146,7 +154,7 @@ def test_a_few_distant_timers_do_not_pin_the_files_of_a_drained_backlog(mount, s
     for first in range(0, 1500, 50):
         publish(broker, delayed(HOUR), [first])
         publish(broker, plain(), range(first, first + 50), LARGE)
-    volume.fill()
+    fill_at_once(volume, broker)
     wait_until(lambda: "publishers are blocked" in broker.log(), "the broker has noticed")
     publisher = blocked_publisher(broker, plain("absent"), size=100)
 
@@ -216,7 +224,7 @@ def test_a_reserve_from_the_lower_layer_of_an_image_is_made_anew(mount, start, c
     declare(broker, plain(), delayed(3000))
     publish(broker, plain(), range(1000), LARGE)
     publish(broker, delayed(3000), range(300), LARGE)
-    volume.fill()
+    fill_at_once(volume, broker)
 
     assert numbers(take(broker, "delayed", 300)) == list(range(300))
     assert numbers(take(broker, "plain", 1000)) == list(range(1000))

@@ -3,7 +3,6 @@
 import contextlib
 import fcntl
 import resource
-import signal
 import socket
 import time
 
@@ -96,10 +95,9 @@ def test_a_paused_broker_catches_up_in_order_and_drops_no_client(start):
         publish(broker, route, range(200))
     parameters = pika.URLParameters(f"{broker.url}?heartbeat=1")
     with pika.BlockingConnection(parameters) as connection:
-        broker.process.send_signal(signal.SIGSTOP)
-        # Twice the time after which a client that is silent by its own fault is dropped.
-        connection.sleep(4)
-        broker.process.send_signal(signal.SIGCONT)
+        with broker.frozen():
+            # Twice the time after which a client that is silent by its own fault is dropped.
+            connection.sleep(4)
         connection.sleep(0.5)
         connection.channel().queue_declare("delayed", passive=True)
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import select
+import signal
 import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -50,6 +51,15 @@ class DueMQ(BrokerProcess):
         done = run_duemq("ctl", "--data-dir", self.folder, *arguments)
         assert done.returncode == 0, done.stdout
         return done.stdout
+
+    @contextlib.contextmanager
+    def frozen(self) -> Iterator[None]:
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.process.pid, os.WSTOPPED)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def manifest(self) -> bytes:
         """Each checkpoint changes it."""

@@ -4,11 +4,14 @@ use bytes::Bytes;
 use duemq_core::{ConsumerId, Delivery, Message, Moment, Refusal, Sink, connections};
 use duemq_sections::BasicMessage;
 use duemq_session::{Context, Writer};
-use duemq_store::BatchIndex;
-use duemq_wire::{Method, Properties, write_content};
+use duemq_store::{BatchIndex, Rope};
+use duemq_wire::{Method, Properties, write_content, write_content_with};
 
 use crate::channel::{Channel, Unacknowledged};
 use crate::connection::{Connection, Phase};
+
+/// A smaller body lies beside others, and would keep them all in memory until a slow client has read it.
+const LEAST_SHARED_BYTES: usize = 12 << 10;
 
 struct Framer<'a, 'b> {
     connection: &'a mut Connection,
@@ -53,13 +56,17 @@ impl Sink for Framer<'_, '_> {
         }
         let consumer_tag = &channel.tags[&delivery.receipt.consumer.expect("it is for a consumer")];
         let Message { exchange, routing_key, properties, body, .. } = Message::decode(&delivery.stored);
-        let out = self.writer.buffer(delivery.after);
+        let out = self.writer.rope(delivery.after);
         Method::BasicDeliver { consumer_tag, delivery_tag, redelivered, exchange, routing_key }
-            .write_frame(number, out);
-        match keeps_envelopes {
-            true => write_content(out, number, properties, body, frame_max),
-            false => write_message(out, number, properties, body, frame_max),
+            .write_frame(number, out.end());
+        if !keeps_envelopes && Properties::have_envelope(properties) {
+            return write_message(out.end(), number, properties, body, frame_max);
         }
+        let append = |out: &mut Rope, payload: &[u8]| match payload.len() {
+            ..LEAST_SHARED_BYTES => out.end().extend_from_slice(payload),
+            _ => out.share(delivery.stored.slice_ref(payload)),
+        };
+        write_content_with(out, Rope::end, append, number, properties, body, frame_max);
     }
 
     fn reply(&mut self, group: u32, stored: Bytes, after: BatchIndex) {

@@ -1,6 +1,7 @@
 //! The content frames of a publish.
 
-use duemq_core::Core;
+use bytes::Bytes;
+use duemq_core::Message;
 use duemq_core::publishing::{OwnedPublication, Publication, check_body_size};
 use duemq_session::Context;
 use duemq_wire::{ContentHeader, Frame, FrameKind, Method};
@@ -33,69 +34,79 @@ pub(crate) fn publish_at(input: &[u8], frame_max: u32) -> Option<(Publication<'_
     Some((Publication { exchange, routing_key, properties, body, mandatory }, frame.wire_len() + length))
 }
 
-/// A publication whose content frames are still coming.
+/// A publication whose content frames are still coming. It is gathered in the form in which it is likely to be stored.
 pub(crate) struct Incoming {
-    so_far: OwnedPublication,
-    /// `None` until the header frame has come.
-    body_size: Option<u64>,
-    /// The size of a used buffer that it has for its body.
-    borrowed_bytes: usize,
+    without_content: OwnedPublication,
+    content: Content,
+}
+
+enum Content {
+    Awaited,
+    Partial {
+        stored: Vec<u8>,
+        body_size: usize,
+        missing: usize,
+    },
+    /// If it has to wait, its last frame is passed in again.
+    Whole(Bytes),
 }
 
 impl Incoming {
     pub fn new(without_content: Publication) -> Self {
-        Self { so_far: without_content.to_owned(), body_size: None, borrowed_bytes: 0 }
+        Self { without_content: without_content.to_owned(), content: Content::Awaited }
     }
 
-    pub fn publication(&self) -> Publication<'_> {
-        self.so_far.borrow()
+    /// For the bytes that [`Self::add`] has given.
+    pub fn publication<'a>(&'a self, stored: &'a [u8]) -> Publication<'a> {
+        let Message { properties, body, .. } = Message::decode(stored);
+        Publication { properties, body, ..self.without_content.borrow() }
     }
 
     pub fn memory(&self) -> u64 {
-        self.publication().memory() + self.borrowed_bytes.saturating_sub(self.so_far.body.len()) as u64
+        let content = match &self.content {
+            Content::Awaited => 0,
+            Content::Partial { stored, .. } => stored.capacity(),
+            Content::Whole(stored) => stored.len(),
+        };
+        self.without_content.borrow().memory() + content as u64
     }
 
-    /// Returns whether the content is whole now.
-    pub fn add(&mut self, context: &Context, frame: Frame) -> Result<bool> {
-        let body = &mut self.so_far.body;
-        match (frame.kind, self.body_size) {
-            (FrameKind::Header, None) => {
-                let header = ContentHeader::parse(frame.payload)?;
-                check_body_size(context.core, header.body_size)?;
-                self.so_far.properties = header.properties.into();
-                self.body_size = Some(header.body_size);
-                if context.has_pending_to_spare(header.body_size) {
-                    *body = context.core.large_buffers().take(header.body_size as usize);
-                    self.borrowed_bytes = body.capacity();
-                }
+    /// Gives the stored form once the content is whole.
+    pub fn add(&mut self, context: &Context, frame: Frame) -> Result<Option<Bytes>> {
+        match (frame.kind, &mut self.content) {
+            (_, Content::Whole(_)) => {}
+            (FrameKind::Header, Content::Awaited) => {
+                let ContentHeader { body_size, properties } = ContentHeader::parse(frame.payload)?;
+                check_body_size(context.core, body_size)?;
+                let Publication { exchange, routing_key, .. } = self.without_content.borrow();
+                let (has_room, body_size) = (context.has_pending_to_spare(body_size), body_size as usize);
+                let message = Message { exchange, routing_key, properties, ..Message::default() };
+                let mut stored = message.stored_before_body(body_size);
+                stored.reserve_exact(if has_room { body_size } else { 0 });
+                self.content = Content::Partial { stored, body_size, missing: body_size };
             }
-            (FrameKind::Body, Some(size)) if (body.len() + frame.payload.len()) as u64 > size => {
-                fail!(FrameError, "the body frames are longer than the {size} bytes that the content header announced")
+            (FrameKind::Body, Content::Partial { body_size, missing, .. }) if frame.payload.len() > *missing => {
+                fail!(
+                    FrameError,
+                    "the body frames are longer than the {body_size} bytes that the content header announced"
+                )
             }
-            (FrameKind::Body, Some(size)) => {
+            (FrameKind::Body, Content::Partial { stored, missing, .. }) => {
                 // It grows with what has come, since announcing a body costs a client nothing.
-                let needed = body.len() + frame.payload.len();
-                if body.capacity() < needed {
-                    body.reserve_exact((4 * needed).min(size as usize) - body.len());
+                if stored.capacity() < stored.len() + frame.payload.len() {
+                    stored.reserve_exact((stored.len() + frame.payload.len()).min(*missing));
                 }
-                body.extend_from_slice(frame.payload);
+                stored.extend_from_slice(frame.payload);
+                *missing -= frame.payload.len();
             }
-            (_, None) => fail!(UnexpectedFrame, "expected a content header after basic.publish, got a body frame"),
-            (_, Some(_)) => fail!(UnexpectedFrame, "expected a body frame, got a second content header"),
+            (_, Content::Awaited) => {
+                fail!(UnexpectedFrame, "expected a content header after basic.publish, got a body frame")
+            }
+            _ => fail!(UnexpectedFrame, "expected a body frame, got a second content header"),
         }
-        Ok(self.body_size == Some(body.len() as u64))
-    }
-
-    /// Once it is published or refused.
-    pub fn end(self, core: &Core) {
-        core.large_buffers().give_back(self.so_far.body);
-    }
-
-    /// Undoes [`Self::add`], for a frame that will be passed in again.
-    pub fn take_back(&mut self, frame: Frame) {
-        match frame.kind {
-            FrameKind::Header => (self.so_far.properties, self.body_size) = (Vec::new(), None),
-            _ => self.so_far.body.truncate(self.so_far.body.len() - frame.payload.len()),
+        if let Content::Partial { stored, missing: 0, .. } = &mut self.content {
+            self.content = Content::Whole(std::mem::take(stored).into());
         }
+        Ok(if let Content::Whole(stored) = &self.content { Some(stored.clone()) } else { None })
     }
 }

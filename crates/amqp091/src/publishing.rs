@@ -38,19 +38,18 @@ pub(crate) fn add_content(connection: &mut Connection, context: &mut Context, ca
     let (number, channel) = (frame.channel, connection.channel(frame.channel));
     let mut incoming = channel.incoming.take().expect("the channel is receiving");
     let before = incoming.memory();
-    if !incoming.add(context, frame)? {
+    let Some(stored) = incoming.add(context, frame)? else {
         channel.add_pending(context, incoming.memory() - before)?;
         channel.incoming = Some(incoming);
         return Ok(());
-    }
+    };
     channel.release_pending(context, before);
-    let result = accept(connection, context, caller, number, incoming.publication());
+    context.core.set_gathered(Some(stored.clone()));
+    let result = accept(connection, context, caller, number, incoming.publication(&stored));
+    context.core.set_gathered(None);
     if let Err(Halt::Wait(_)) = result {
-        incoming.take_back(frame);
         connection.channel(number).add_pending(context, incoming.memory())?;
         connection.channel(number).incoming = Some(incoming);
-    } else {
-        incoming.end(context.core);
     }
     result
 }

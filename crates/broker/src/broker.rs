@@ -57,7 +57,7 @@ impl Broker {
         self.sessions.poll_event(&mut self.core)
     }
 
-    pub fn output(&self, id: ConnectionId) -> &[u8] {
+    pub fn output(&self, id: ConnectionId) -> impl Iterator<Item = &[u8]> {
         self.sessions.output(id)
     }
 

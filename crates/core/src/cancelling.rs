@@ -8,8 +8,8 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use duemq_state::{
-    Cancellation, CancellationId, EventKind, ExchangeId, Pending, Record, Selected, Selection, SelectionCursor, Source,
-    State,
+    Cancellation, CancellationId, EventKind, ExchangeId, Moment, Pending, Record, Selected, Selection, SelectionCursor,
+    Source, Span, State,
 };
 use duemq_store::{Cold, Key, Pressure, ReadId};
 use duemq_token::Token;
@@ -24,6 +24,8 @@ use crate::work::{Parked, TURN_STEPS};
 const MOST_CANCELLATIONS: usize = 1024;
 const PAGE: usize = 256;
 const SLICE_STEPS: u64 = 4 * TURN_STEPS as u64;
+/// While syncs are slow, a sweep rests this long after each slice, unless so many others wait.
+const REST: (Span, usize) = (Span(12), MOST_CANCELLATIONS / 16);
 
 struct Sweep {
     exchange: ExchangeId,
@@ -77,6 +79,7 @@ struct Clearance {
 pub(crate) struct Cancelling {
     sweeps: VecDeque<Sweep>,
     waiting: Parked<Sweep>,
+    rest_ends: Moment,
     /// The serial number below which the sweep of a group has left nothing.
     swept: foldhash::HashMap<(ExchangeId, CancellationId), u64>,
     cleared: foldhash::HashMap<Applicant, Clearance>,
@@ -229,14 +232,16 @@ pub(crate) fn resume(core: &mut Core) {
 }
 
 /// A sweep gives way like a publisher, so that it never fills the memory that deadlines need.
-pub(crate) fn may_sweep(core: &Core) -> bool {
-    !core.cancelling.sweeps.is_empty() && core.timers_may_run() && core.state.store().pressure() == Pressure::None
+pub(crate) fn next_sweep(core: &Core) -> Moment {
+    let Cancelling { sweeps, rest_ends, .. } = &core.cancelling;
+    let may_go_on = !sweeps.is_empty() && core.timers_may_run() && core.state.store().pressure() == Pressure::None;
+    if may_go_on { *rest_ends } else { Moment::NEVER }
 }
 
 pub(crate) fn sweep(core: &mut Core) {
-    let end = core.work + SLICE_STEPS;
+    let (now, end) = (core.clock.now(), core.work + SLICE_STEPS);
     while core.work < end
-        && may_sweep(core)
+        && next_sweep(core) <= now
         && let Some(mut sweep) = core.cancelling.sweeps.pop_front()
     {
         match sweep_page(core, &mut sweep) {
@@ -244,6 +249,10 @@ pub(crate) fn sweep(core: &mut Core) {
             Ok(false) => _ = core.cancelling.swept.remove(&(sweep.exchange, sweep.id)),
             Err(Cold(read)) => core.cancelling.waiting.park(read, sweep),
         }
+    }
+    // Nobody waits for a sweep, and everybody for the syncs that its checkpoints and merges hold up.
+    if core.work >= end && now < core.upkeep.syncs_are_slow_until && core.cancelling.sweeps.len() < REST.1 {
+        core.cancelling.rest_ends = now.after(REST.0);
     }
 }
 

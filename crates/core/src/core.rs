@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use bytes::Bytes;
 use duemq_fields::{ArrayBuf, TableBuf};
-use duemq_state::{Arena, Catalog, Editor, ExchangeId, LargeBuffers, Moment, QueueId, Record, State};
+use duemq_state::{Arena, Catalog, Editor, ExchangeId, Moment, QueueId, Record, State};
 
 use crate::access::{Access, Caller};
 use crate::cancelling::Cancelling;
@@ -135,9 +136,10 @@ impl Core {
         self.clients.consumers.len()
     }
 
-    /// For a protocol that gathers a large body. Idle ones are freed within a second.
-    pub fn large_buffers(&self) -> &LargeBuffers {
-        &self.arena.large
+    /// For a protocol that has gathered a body behind [`duemq_state::Message::stored_before_body`]. Until this is called
+    /// again, a publication that needs no change is stored as these bytes, without a copy.
+    pub fn set_gathered(&mut self, stored: Option<Bytes>) {
+        self.arena.gathered = stored;
     }
 
     /// The steps of work so far, each worth about one small message. Callers go by it to take turns.
@@ -173,14 +175,13 @@ impl Core {
         if self.queues.has_ready()
             || self.clients.has_notices()
             || self.returning.may_go_on()
-            || cancelling::may_sweep(self)
             || !self.policy_changes.is_empty()
         {
             return Duration::ZERO;
         }
         let timers = if self.timers_may_run() { self.timers.next(self.clock.now()) } else { Moment::NEVER };
         let upkeep = self.upkeep.next_moment(self.clock.now(), self.state.store());
-        self.clock.until(timers.min(self.queues.next_slot()).min(upkeep))
+        self.clock.until(timers.min(self.queues.next_slot()).min(upkeep).min(cancelling::next_sweep(self)))
     }
 
     /// Whether deadlines are slipping, so that publishers should get only a small share of each turn.

@@ -59,7 +59,7 @@ pub(crate) fn expire(
                 let (death, read) =
                     (Death { queue, from, reason: DeathReason::Expired }, stored.as_ref().map_or(0, |it| it.len()));
                 let stored =
-                    |core: &mut Core| stored.map_or_else(|| core.state.read_backlog(queue).stored(position), Ok);
+                    |core: &mut Core| stored.map_or_else(|| core.state.read_backlog(queue).expiring(position), Ok);
                 charged(core, budget, read, |core| dead_letter::remove(core, death, stored))?;
                 count(core, queue);
                 core.statistics.lateness.record(core.clock.micros_since(at));

@@ -22,7 +22,7 @@ pub(crate) enum LaterWork {
     Release = 2,
     DeadLetter = 3,
     /// A dead letter that is looked up and read on its own.
-    LoneDeadLetter = 5,
+    LoneDeadLetter = 4,
 }
 
 #[derive(Default)]

@@ -11,6 +11,7 @@ use crate::{cancelling, deadlines, durability, history};
 
 /// A smaller change between the two clocks is noise in reading them.
 const CLOCK_STEP_MICROS: u64 = 1000;
+const SLOW_SYNC: Duration = Duration::from_millis(6);
 /// What a waiting request has found so far is kept at least this long.
 const TIDYING: Span = Span(30_000);
 
@@ -34,11 +35,15 @@ impl Core {
         if self.state.store().journal.open_bytes() > 0 && self.upkeep.lazy_sync_is_due(self.clock.now()) {
             durability::sync_point(self);
         }
-        self.state.poll_batch().inspect(|_| self.upkeep.note_closed_batch())
+        let is_patient = self.upkeep.awaits_consumers(self.clock.now(), self.state.store(), self.clients.unsent);
+        self.state.poll_batch(is_patient).inspect(|_| self.upkeep.note_closed_batch())
     }
 
     pub fn committed(&mut self, batch: Batch, took: Duration) {
         self.state.committed(batch, took);
+        if took >= SLOW_SYNC {
+            self.upkeep.syncs_are_slow_until = self.clock.now().after(Span::SECOND);
+        }
         self.statistics.sync_time.record(took.as_micros() as u64);
     }
 
@@ -130,7 +135,6 @@ pub(crate) fn keep_house(core: &mut Core) {
         return;
     }
     core.upkeep.next_round = now.after(Span::SECOND);
-    core.arena.large.release();
     core.upkeep.merge_may_be_due = true;
     core.upkeep.sweep_is_due = core.upkeep.may_sweep(core.state.store(), &core.config);
     core.state.set_second(now.0 / 1000);

@@ -12,6 +12,10 @@ use duemq::settings::{
 };
 use duemq::{repair, serve};
 
+/// Bodies are allocated on one thread and freed on another, in sizes for which the system's allocator keeps asking the kernel.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// A message broker that keeps time. Without a command, it serves.
 #[derive(Parser)]
 #[command(version, args_conflicts_with_subcommands = true)]

@@ -104,7 +104,7 @@ impl Reactor {
             self.read_sockets();
             self.broker.advance();
             let Some(batch) = self.poll_batch() else { continue };
-            match self.broker.core().log().filter(|_| !self.has_input() && self.inline.suits(batch.records().len())) {
+            match self.broker.core().log().filter(|_| !self.has_input() && self.inline.suits(batch.size())) {
                 Some(log) => {
                     let (reserve, handle) = (self.volume.reserve.clone(), self.handle.clone());
                     return Ok(Some(InlineWrite { batch, log, reserve, handle }));

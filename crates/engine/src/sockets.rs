@@ -1,7 +1,7 @@
 //! Moves bytes between the clients' sockets and the broker.
 
 use std::collections::VecDeque;
-use std::io::{ErrorKind, Read, Write};
+use std::io::{ErrorKind, IoSlice, Read, Write};
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
@@ -17,6 +17,7 @@ use super::clock;
 const READ_BYTES: usize = 128 << 10;
 /// The size of a read while timers or the disk are behind.
 const SMALL_READ_BYTES: usize = 16 << 10;
+const WRITE_PIECES: usize = 64;
 
 struct Socket {
     stream: TcpStream,
@@ -180,12 +181,21 @@ impl Sockets {
     /// Writes as much of the connection's output as its socket takes.
     pub fn write(&mut self, broker: &mut Broker, id: ConnectionId) {
         let Some(socket) = self.open.get_mut(&id) else { return };
-        while socket.is_writable && !broker.output(id).is_empty() {
+        while socket.is_writable {
+            let mut pieces = [IoSlice::new(&[]); WRITE_PIECES];
+            let count = pieces.iter_mut().zip(broker.output(id)).map(|(to, piece)| *to = IoSlice::new(piece)).count();
+            if count == 0 {
+                return;
+            }
             if self.lease_end.is_some_and(|end| clock::steady() >= end) {
                 self.awaiting_lease.insert(id);
                 return;
             }
-            match socket.stream.write(broker.output(id)) {
+            let written = match &pieces[..count] {
+                [piece] => socket.stream.write(piece),
+                pieces => socket.stream.write_vectored(pieces),
+            };
+            match written {
                 Ok(count) => broker.sent(id, count),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => socket.is_writable = false,
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}

@@ -86,7 +86,7 @@ fn start_jobs(name: &str, niceness: i32, volume: Volume, handle: Handle) -> std:
             match work {
                 Work::Run(job) => {
                     job.merge_bytes().into_iter().for_each(|bytes| volume.reserve.lend(bytes));
-                    let done = patiently(&volume.reserve, || job.run())?;
+                    let done = patiently(&volume.reserve, || job.run_with(&|| volume.reserve.release()))?;
                     if done.gave_up() {
                         std::thread::sleep(SHORTAGE_PAUSE);
                     }

@@ -1,7 +1,7 @@
 //! What a protocol can reach while it acts for one connection.
 
 use duemq_core::{Core, Moment, Refusal, RefusalKind, Span, Wait, connections};
-use duemq_store::BatchIndex;
+use duemq_store::{BatchIndex, Rope};
 
 use crate::hub::{Event, Hub, SessionCounts};
 use crate::transport::{Ending, Pause, Stage, Transport};
@@ -30,6 +30,12 @@ impl Writer<'_> {
     /// The buffer to append deliveries to. They go out once `after` is committed.
     #[inline]
     pub fn buffer(&mut self, after: BatchIndex) -> &mut Vec<u8> {
+        self.rope(after).end()
+    }
+
+    /// Like [`Self::buffer`], with a way to append a large body without copying it.
+    #[inline]
+    pub fn rope(&mut self, after: BatchIndex) -> &mut Rope {
         if !std::mem::replace(&mut self.transport.listed.touched, true) {
             self.hub.touched.push_back(self.transport.id);
         }

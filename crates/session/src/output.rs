@@ -2,19 +2,20 @@
 
 use std::collections::VecDeque;
 
-use duemq_store::BatchIndex;
+use duemq_store::{BatchIndex, Rope};
 
 /// An idle connection keeps a buffer of this size.
 const KEPT_BYTES: usize = 4 << 10;
 
 #[derive(Default)]
 pub(crate) struct Output {
-    bytes: Vec<u8>,
-    sent: usize,
-    /// The most that it held since it was last asked to shrink.
+    bytes: Rope,
+    /// Since the connection began.
+    sent: u64,
+    /// The most that its buffer held since it was last asked to shrink.
     fullest: usize,
-    /// From each offset on, nothing may be sent before that batch is committed. Both rise.
-    gates: VecDeque<(usize, BatchIndex)>,
+    /// From each offset in the stream on, nothing may be sent before that batch is committed. Both rise.
+    gates: VecDeque<(u64, BatchIndex)>,
     /// Bytes of answers to the client's own requests, since it last took everything.
     pub answer_bytes: usize,
 }
@@ -22,7 +23,7 @@ pub(crate) struct Output {
 impl Output {
     #[inline]
     pub fn len(&self) -> usize {
-        self.bytes.len() - self.sent
+        self.bytes.len()
     }
 
     /// Deliveries do not count here: a client may well write without reading until it has finished.
@@ -33,9 +34,9 @@ impl Output {
 
     /// The buffer to append to. What is appended goes out once `after` is committed.
     #[inline]
-    pub fn buffer(&mut self, after: BatchIndex) -> &mut Vec<u8> {
+    pub fn buffer(&mut self, after: BatchIndex) -> &mut Rope {
         if after > self.gates.back().map_or(BatchIndex::default(), |(_, batch)| *batch) {
-            self.gates.push_back((self.bytes.len(), after));
+            self.gates.push_back((self.sent + self.len() as u64, after));
         }
         &mut self.bytes
     }
@@ -46,18 +47,20 @@ impl Output {
         !self.gates.is_empty()
     }
 
-    pub fn sendable(&self) -> &[u8] {
-        &self.bytes[self.sent..self.gates.front().map_or(self.bytes.len(), |(offset, _)| *offset)]
+    /// The pieces before the first gate. None is empty.
+    pub fn sendable(&self) -> impl Iterator<Item = &[u8]> {
+        let mut left = self.gates.front().map_or(self.len(), |(offset, _)| (offset - self.sent) as usize);
+        self.bytes.pieces().map_while(move |piece| {
+            let piece = &piece[..left.min(piece.len())];
+            left -= piece.len();
+            (!piece.is_empty()).then_some(piece)
+        })
     }
 
     pub fn advance(&mut self, count: usize) {
-        self.sent += count;
-        self.fullest = self.fullest.max(self.bytes.len());
-        if self.sent >= self.len() {
-            let sent = std::mem::take(&mut self.sent);
-            self.bytes.drain(..sent);
-            self.gates.iter_mut().for_each(|(offset, _)| *offset -= sent);
-        }
+        self.sent += count as u64;
+        self.fullest = self.fullest.max(self.bytes.fill().0);
+        self.bytes.advance(count);
         if self.bytes.is_empty() {
             self.answer_bytes = 0;
         }
@@ -65,17 +68,18 @@ impl Output {
 
     /// Whether most of its buffer is unused.
     pub fn is_oversized(&self) -> bool {
-        self.bytes.capacity() > KEPT_BYTES.max(4 * self.bytes.len())
+        let (used, capacity) = self.bytes.fill();
+        capacity > KEPT_BYTES.max(4 * used)
     }
 
     /// Whether much of its buffer was in use since this was last asked.
     pub fn was_busy(&mut self) -> bool {
-        4 * std::mem::take(&mut self.fullest) >= self.bytes.capacity().max(1)
+        4 * std::mem::take(&mut self.fullest) >= self.bytes.fill().1.max(1)
     }
 
     pub fn shrink(&mut self) {
         if self.is_oversized() {
-            self.bytes.shrink_to_fit();
+            self.bytes.shrink();
         }
     }
 }

@@ -253,12 +253,12 @@ impl<P: Protocol> Sessions<P> {
         if transport.output.open_gates(self.committed) && !std::mem::replace(&mut transport.listed.gated, true) {
             self.hub.gated.push(id);
         }
-        !transport.output.sendable().is_empty()
+        transport.output.sendable().next().is_some()
     }
 
-    /// The bytes that may be written to a connection's socket now.
-    pub fn output(&self, id: ConnectionId) -> &[u8] {
-        self.all.get(&id).map_or(&[], |session| session.transport.output.sendable())
+    /// The bytes that may be written to a connection's socket now, in pieces of which none is empty.
+    pub fn output(&self, id: ConnectionId) -> impl Iterator<Item = &[u8]> {
+        self.all.get(&id).into_iter().flat_map(|session| session.transport.output.sendable())
     }
 
     /// Says how much of [`Self::output`] was written.

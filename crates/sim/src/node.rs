@@ -292,7 +292,7 @@ impl Node {
     pub(crate) fn start_work(&mut self) -> Option<(BatchIndex, Bytes)> {
         let core = self.broker.core_mut();
         let batch = core.poll_batch();
-        let copy = batch.as_ref().map(|batch| (batch.index(), Bytes::copy_from_slice(batch.records())));
+        let copy = batch.as_ref().map(|batch| (batch.index(), Bytes::copy_from_slice(&batch.records())));
         self.work.extend(batch.map(Work::Write));
         self.work.extend(std::iter::from_fn(|| core.poll_job()).map(Work::Run));
         copy
@@ -321,7 +321,7 @@ impl Node {
             },
             Work::Written(batch) => {
                 if let Some(batches) = &mut self.batches {
-                    batches.push(Bytes::copy_from_slice(batch.records()));
+                    batches.push(Bytes::copy_from_slice(&batch.records()));
                 }
                 self.core_mut().committed(batch, Duration::ZERO);
                 if self.core().log().is_none() {
@@ -357,9 +357,9 @@ impl Node {
     }
 
     pub(crate) fn write_socket(&mut self, id: ConnectionId) {
-        let output = self.broker.output(id);
+        let output = Vec::from_iter(self.broker.output(id)).concat();
         if let Some(socket) = self.sockets.get_mut(&id).filter(|socket| !socket.is_deaf && !output.is_empty()) {
-            socket.output.extend_from_slice(output);
+            socket.output.extend_from_slice(&output);
             self.broker.sent(id, output.len());
         }
     }

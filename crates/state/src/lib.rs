@@ -12,7 +12,6 @@ mod format;
 mod held;
 mod history;
 mod ids;
-mod large_buffers;
 mod message;
 mod messages;
 mod record;
@@ -35,7 +34,6 @@ pub use held::{
 };
 pub use history::{EVENTS_OF_AN_ID, Event, EventKind, HistoryReader, Period, Periods, Subject};
 pub use ids::*;
-pub use large_buffers::LargeBuffers;
 pub use message::{Arena, BCC, Editor, Message, Repeat, Schedule, Series, Served, Size, without_bcc};
 pub use record::{Record, Source, Target, Targets};
 pub use salvage::{Findings, Holding, Remains, Saved};

@@ -6,13 +6,15 @@ use bytes::{Bytes, BytesMut};
 use duemq_fields::{Properties, Table, TableBuf};
 
 use crate::format::Stored;
-use crate::large_buffers::LargeBuffers;
 use crate::time::Span;
 
 /// The header with routing keys that consumers must not see.
 pub const BCC: &[u8] = b"BCC";
 const CHUNK_BYTES: usize = 64 << 10;
-const MOST_SHARING_BYTES: usize = CHUNK_BYTES / 8;
+/// From this size on, a message has an allocation of its own, and the log takes it by reference.
+pub(crate) const LEAST_LONE_BYTES: usize = 1024;
+/// A larger value is most of the block that it lies in.
+const MOST_COPIED_BYTES: usize = 8 << 10;
 
 /// The stored form starts with its flags (1 byte) and the lengths of the exchange (1), the
 /// routing key (1), the properties (4) and the body (4), little-endian. Those four follow, then any schedule.
@@ -89,13 +91,18 @@ impl<'a> Message<'a> {
     }
 
     #[inline(always)]
-    fn head(&self) -> [u8; HEAD_LEN] {
+    fn head(&self, body_len: usize) -> [u8; HEAD_LEN] {
         let [exchange_len, key_len] =
             [self.exchange, self.routing_key].map(|name| u8::try_from(name.len()).expect("names are checked"));
         let [[p0, p1, p2, p3], [b0, b1, b2, b3]] =
-            [self.properties, self.body].map(|it| (it.len() as u32).to_le_bytes());
+            [self.properties.len(), body_len].map(|it| (it as u32).to_le_bytes());
         let flags = u8::from(self.dead_lettered) | u8::from(self.has_bcc) << 1;
         [flags, exchange_len, key_len, p0, p1, p2, p3, b0, b1, b2, b3]
+    }
+
+    /// The stored form up to a body of this length, for a message without a schedule.
+    pub fn stored_before_body(&self, body_len: usize) -> Vec<u8> {
+        [&self.head(body_len), self.exchange, self.routing_key, self.properties].concat()
     }
 
     pub fn without_bcc(self, editor: &'a mut Editor) -> Self {
@@ -124,7 +131,7 @@ pub fn without_bcc(stored: Bytes) -> Bytes {
 
 /// The stored form of a message from a queue, with no more room than it needs, and not a whole chunk.
 pub(crate) fn restored(message: &Message) -> Bytes {
-    [&message.head(), message.exchange, message.routing_key, message.properties, message.body].concat().into()
+    [&message.stored_before_body(message.body.len()), message.body].concat().into()
 }
 
 /// The ids of the queues and exchanges that have had their copy of a pending dead letter, while others were full.
@@ -155,7 +162,7 @@ impl Served {
     pub fn store_with(mut self, more: impl IntoIterator<Item = u64>, message: &Message) -> Bytes {
         self.0.extend(more);
         self.0.sort_unstable();
-        let mut head = message.head();
+        let mut head = message.head(message.body.len());
         head[0] |= HAS_SERVED;
         [&head, message.exchange, message.routing_key, message.properties, message.body, &self.0.encode()]
             .concat()
@@ -182,7 +189,8 @@ impl Size {
 pub struct Arena {
     chunk: BytesMut,
     encoded: Vec<u8>,
-    pub large: LargeBuffers,
+    /// A stored form that exists already. If the message to store is that one, it is not copied.
+    pub gathered: Option<Bytes>,
 }
 
 impl Arena {
@@ -193,26 +201,35 @@ impl Arena {
             schedule.put(&mut self.encoded);
         }
         let Message { exchange, routing_key, properties, body, .. } = *message;
-        join(&mut self.chunk, &self.large, &[&message.head(), exchange, routing_key, properties, body, &self.encoded])
+        let parts = [&message.head(body.len()), exchange, routing_key, properties, body, &self.encoded];
+        match &self.gathered {
+            Some(gathered) if consists_of(gathered, &parts) => gathered.clone(),
+            _ => join(&mut self.chunk, &parts),
+        }
     }
 
     pub(crate) fn encode<'a>(&mut self, value: &impl Stored<'a>) -> Bytes {
         self.encoded.clear();
         value.put(&mut self.encoded);
-        join(&mut self.chunk, &self.large, &[&self.encoded])
+        join(&mut self.chunk, &[&self.encoded])
     }
 
     #[inline]
     pub(crate) fn copy_if_small(&mut self, bytes: Bytes) -> Bytes {
-        if bytes.len() <= MOST_SHARING_BYTES { join(&mut self.chunk, &self.large, &[&bytes]) } else { bytes }
+        if bytes.len() <= MOST_COPIED_BYTES { join(&mut self.chunk, &[&bytes]) } else { bytes }
     }
 }
 
+fn consists_of(mut whole: &[u8], parts: &[&[u8]]) -> bool {
+    let is_next = |part: &&[u8]| whole.split_off(..part.len()).is_some_and(|it| std::ptr::eq(it, *part) || it == *part);
+    parts.iter().all(is_next) && whole.is_empty()
+}
+
 #[inline(always)]
-fn join(chunk: &mut BytesMut, large: &LargeBuffers, parts: &[&[u8]]) -> Bytes {
+fn join(chunk: &mut BytesMut, parts: &[&[u8]]) -> Bytes {
     let needed = parts.iter().map(|part| part.len()).sum();
-    if needed > MOST_SHARING_BYTES {
-        return large.join(parts, needed);
+    if needed >= LEAST_LONE_BYTES {
+        return parts.concat().into();
     }
     if chunk.capacity() < needed {
         *chunk = BytesMut::with_capacity(CHUNK_BYTES);

@@ -6,7 +6,7 @@ use duemq_store::{BatchIndex, Census, Cold, Entry, Key, Lanes, Object, Scan, Sto
 use crate::backlog::{Backlog, BacklogReader, BacklogScan, ForecastPart, Position};
 use crate::catalog::{Catalog, Change};
 use crate::definition::Definition;
-use crate::format::{self, Globals, Image, Stored};
+use crate::format::{self, Globals, Image};
 use crate::held::{Held, HeldReader, Member, Secret, Timer, TimerClock, Track};
 use crate::history::{HistoryReader, Periods};
 use crate::ids::{ExchangeId, QueueId};
@@ -176,7 +176,7 @@ impl State {
     /// Logs a record and applies it. It is durable once its batch is committed.
     #[inline(always)]
     pub fn append(&mut self, record: Record) {
-        record.put(self.store.journal.records());
+        format::log(&record, &mut self.store.journal);
         let unlogged = self.contents.apply(&mut self.store.lanes, record);
         self.store.journal.add_unlogged(unlogged);
     }

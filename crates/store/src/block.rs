@@ -46,12 +46,6 @@ pub(crate) fn put_head(block: &mut Vec<u8>, key: Key, deadline: u64, value_len: 
     }
 }
 
-#[inline]
-pub(crate) fn put_entry(block: &mut Vec<u8>, key: Key, deadline: u64, value: &[u8]) {
-    put_head(block, key, deadline, value.len());
-    block.extend_from_slice(value);
-}
-
 /// An entry whose value is still a range of its block.
 #[derive(Clone)]
 pub(crate) struct Slot {

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use quick_cache::Weighter;
 
+use crate::block::Slot;
 use crate::error::{Result, StoreError, stop};
 use crate::format::BlockRef;
 use crate::run_file::RunFile;
@@ -25,6 +26,8 @@ pub(crate) enum Purpose {
     Index,
     /// Its neighbours are likely to be looked up next.
     Neighbours,
+    /// The same, but the entry that is wanted now will not be again.
+    NeighboursIfAny,
     /// Whoever asks keeps it, or needs it no more.
     Once,
 }
@@ -230,7 +233,8 @@ impl BlockCache {
             return Err(Cold(id));
         };
         self.inline_bytes += bytes.len();
-        if purpose != Purpose::Once {
+        let has_neighbours = || Slot::at(&bytes, 0).is_some_and(|first| first.value.end < bytes.len());
+        if purpose != Purpose::Once && (purpose != Purpose::NeighboursIfAny || has_neighbours()) {
             self.keep(id, bytes.clone());
         }
         Ok(bytes)

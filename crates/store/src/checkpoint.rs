@@ -16,7 +16,7 @@ use crate::manifest::{self, Manifest};
 use crate::memtable::Memtable;
 use crate::objects::Object;
 use crate::retention::Retention;
-use crate::run::{NewRun, Run, RunWriter};
+use crate::run::{MakeRoom, NewRun, Run, RunWriter};
 use crate::run_file::RunFile;
 
 /// Gives the owner's objects that have changed. It is called on the checkpoint's thread.
@@ -88,7 +88,7 @@ impl Checkpoint {
         self.lanes.iter().filter_map(|lane| Some((lane.id, lane.stored.as_ref()?, lane.unwritten.as_ref()?)))
     }
 
-    pub fn run(&self) -> Result<Checkpointed> {
+    pub fn run(&self, make_room: MakeRoom) -> Result<Checkpointed> {
         let (all, mut done) = (self.unwritten().map(|(.., it)| it.memtable.len() as u64).sum::<u64>(), 0);
         let mut count = || {
             done += 1;
@@ -96,7 +96,7 @@ impl Checkpoint {
                 self.progress.store(1000 * done / all, Relaxed);
             }
         };
-        let run = RunWriter::write(&self.target, |writer| {
+        let run = RunWriter::write(&self.target, make_room, |writer| {
             self.unwritten().try_for_each(|(_, lane, Unwritten { memtable, retention, .. })| {
                 let (mut out, has_older) =
                     (writer.extent(lane.keys, memtable.len() as u64, 0), !lane.extents.is_empty());

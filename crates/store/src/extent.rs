@@ -74,7 +74,7 @@ impl Extent {
 
     /// The entry or tombstone with this key.
     #[inline]
-    pub fn get<B: Blocks>(&self, key: Key, blocks: &mut B) -> Result<Option<Entry>, B::Error> {
+    pub fn get<B: Blocks>(&self, key: Key, purpose: Purpose, blocks: &mut B) -> Result<Option<Entry>, B::Error> {
         if !(self.layout.first..=self.layout.last).contains(&key) {
             return Ok(None);
         }
@@ -82,7 +82,7 @@ impl Extent {
         if lookup.is_some_and(|lookup| !lookup.may_contain(key)) {
             return Ok(None);
         }
-        let purpose = if self.layout.lookup.is_some() { Purpose::Once } else { Purpose::Neighbours };
+        let purpose = if self.layout.lookup.is_some() { Purpose::Once } else { purpose };
         let mut leaf = match lookup.and_then(|lookup| lookup.leaf_of(key)) {
             Some(leaf) => Block::new(blocks.read(&self.file, leaf, purpose)?),
             None => self.leaf_of(key, purpose, blocks)?.0,

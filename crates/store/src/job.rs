@@ -3,7 +3,7 @@
 use crate::checkpoint::{Checkpoint, Checkpointed};
 use crate::error::Result;
 use crate::merge::{Group, Merge};
-use crate::run::Run;
+use crate::run::{MakeRoom, Run};
 
 pub(crate) enum Work {
     Checkpoint(Box<Checkpoint>),
@@ -45,8 +45,13 @@ impl Job {
     /// After an error that tells of a shortage, it may be run again. Freeing what a job holds takes a
     /// while, so it is best dropped on its own thread, after its result was taken in.
     pub fn run(&self) -> Result<Done> {
+        self.run_with(&|| false)
+    }
+
+    /// Like [`Self::run`], with a way for a checkpoint to get past a full disk.
+    pub fn run_with(&self, make_room: MakeRoom) -> Result<Done> {
         Ok(Done(match &self.0 {
-            Work::Checkpoint(checkpoint) => Outcome::Checkpointed(Box::new(checkpoint.run()?)),
+            Work::Checkpoint(checkpoint) => Outcome::Checkpointed(Box::new(checkpoint.run(make_room)?)),
             Work::Merge(merge) => match merge.run() {
                 Ok(run) => Outcome::Merged(merge.groups.clone(), run),
                 // A merge can wait, and the next plan knows how much room there is.

@@ -1,9 +1,14 @@
 //! Gathers records into batches and tracks which are durable. One batch syncs while the next fills.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
+
+use bytes::Bytes;
 
 use crate::error::{Result, StoreError};
 use crate::log::framed_len;
+use crate::log_speed::LogSpeed;
+use crate::rope::Rope;
 
 /// Records that nobody waits for are written once there are this many bytes of them.
 const LAZY_BYTES: usize = 256 << 10;
@@ -17,7 +22,9 @@ pub struct BatchIndex(pub u64);
 /// Records that count whole or not at all.
 pub struct Batch {
     index: BatchIndex,
-    records: Vec<u8>,
+    pub(crate) records: Rope,
+    /// Whether the disk is so slow that compressing it saves time.
+    pub(crate) is_worth_compressing: bool,
     /// Whether it is the first that a checkpoint does not cover.
     pub(crate) follows_checkpoint: bool,
 }
@@ -27,14 +34,18 @@ impl Batch {
         self.index
     }
 
-    pub fn records(&self) -> &[u8] {
-        &self.records
+    pub fn records(&self) -> Cow<'_, [u8]> {
+        self.records.joined()
+    }
+
+    pub fn size(&self) -> usize {
+        self.records.len()
     }
 }
 
 pub struct Journal {
-    open: Vec<u8>,
-    spare: Vec<u8>,
+    open: Rope,
+    spare: Rope,
     /// The largest batch since the buffers were last trimmed.
     largest_lately: usize,
     /// The index of the open batch.
@@ -47,14 +58,17 @@ pub struct Journal {
     follows_checkpoint: bool,
     /// Bytes that a recovery would read, counted from the start of the last checkpoint.
     recovery_bytes: u64,
+    /// Those of them that are in large values, which a recovery gets through faster unless the disk is slow.
+    bulk_bytes: u64,
+    pub(crate) speed: LogSpeed,
 }
 
 impl Journal {
-    pub(crate) fn new(next: BatchIndex) -> Self {
+    pub fn new(next: BatchIndex, most_batch_bytes: usize) -> Self {
         let committed = BatchIndex(next.0 - 1);
         Self {
-            open: Vec::new(),
-            spare: Vec::new(),
+            open: Rope::default(),
+            spare: Rope::default(),
             largest_lately: 0,
             next,
             committed,
@@ -63,13 +77,22 @@ impl Journal {
             most_in_flight: 1,
             follows_checkpoint: false,
             recovery_bytes: 0,
+            bulk_bytes: 0,
+            speed: LogSpeed::new(most_batch_bytes),
         }
     }
 
     /// The open batch, to append records to.
     #[inline]
     pub fn records(&mut self) -> &mut Vec<u8> {
-        &mut self.open
+        self.open.end()
+    }
+
+    /// Appends a large value of a record without copying it.
+    #[inline]
+    pub fn share(&mut self, value: Bytes) {
+        self.bulk_bytes += if self.speed.is_slow() { 0 } else { value.len() as u64 };
+        self.open.share(value);
     }
 
     #[inline]
@@ -120,10 +143,19 @@ impl Journal {
         self.recovery_bytes
     }
 
+    /// The same, with the bytes of large values divided by `discount`.
+    #[inline]
+    pub(crate) fn recovery_cost(&self, discount: u64) -> u64 {
+        match self.bulk_bytes {
+            0 => self.recovery_bytes,
+            bulk => (self.recovery_bytes + bulk / discount).saturating_sub(bulk),
+        }
+    }
+
     /// Notes that a checkpoint of all closed batches begins, and gives the first that it does not cover.
     pub(crate) fn begin_checkpoint(&mut self) -> BatchIndex {
         assert!(self.open.is_empty(), "a checkpoint must fall between two batches");
-        (self.recovery_bytes, self.follows_checkpoint) = (0, true);
+        (self.recovery_bytes, self.bulk_bytes, self.follows_checkpoint) = (0, 0, true);
         self.next
     }
 
@@ -137,7 +169,8 @@ impl Journal {
         let records = std::mem::replace(&mut self.open, std::mem::take(&mut self.spare));
         let follows_checkpoint = std::mem::take(&mut self.follows_checkpoint);
         self.in_flight.push_back(records.len());
-        Some(Batch { index: self.pass(records.len()), records, follows_checkpoint })
+        let is_worth_compressing = self.speed.compresses_next();
+        Some(Batch { index: self.pass(records.len()), records, is_worth_compressing, follows_checkpoint })
     }
 
     fn pass(&mut self, bytes: usize) -> BatchIndex {
@@ -161,7 +194,7 @@ impl Journal {
         assert_eq!(batch.index.0, self.committed.0 + 1, "batches are committed in order");
         self.committed = batch.index;
         self.in_flight.pop_front();
-        self.largest_lately = self.largest_lately.max(batch.records.len());
+        self.largest_lately = self.largest_lately.max(batch.records.fill().0);
         self.spare = batch.records;
         self.spare.clear();
     }
@@ -169,8 +202,8 @@ impl Journal {
     /// To be called about once a second.
     pub(crate) fn trim_buffers(&mut self) {
         let most = KEPT_BUFFER_BYTES + 4 * std::mem::take(&mut self.largest_lately);
-        for buffer in [&mut self.open, &mut self.spare].into_iter().filter(|buffer| buffer.capacity() > most) {
-            buffer.shrink_to_fit();
+        for buffer in [&mut self.open, &mut self.spare].into_iter().filter(|buffer| buffer.fill().1 > most) {
+            buffer.shrink();
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::blocks::{BlockCache, Cold};
+use crate::blocks::{BlockCache, Cold, Purpose};
 use crate::entry::{Entry, Head, Key};
 use crate::extent::Extent;
 use crate::format::{Keys, StoredLane};
@@ -76,7 +76,7 @@ impl Lane {
         })
     }
 
-    pub fn get(&self, key: Key, blocks: &mut BlockCache) -> Result<Option<Entry>, Cold> {
+    pub fn get(&self, key: Key, purpose: Purpose, blocks: &mut BlockCache) -> Result<Option<Entry>, Cold> {
         if key < self.floor {
             return Ok(None);
         }
@@ -85,7 +85,7 @@ impl Lane {
         while found.is_none()
             && let Some(extent) = extents.next()
         {
-            found = extent.get(key, blocks)?;
+            found = extent.get(key, purpose, blocks)?;
         }
         Ok(found.filter(|entry| !entry.is_tombstone()))
     }

@@ -8,16 +8,20 @@ use std::sync::Arc;
 use bytes::{Buf, Bytes};
 use slab::Slab;
 
-use crate::blocks::{BlockCache, Cold, Loaded, Read, ReadId};
+use crate::blocks::{BlockCache, Cold, Loaded, Purpose, Read, ReadId};
 use crate::entry::{Entry, Head, Key};
 use crate::error::{Result, stop};
 use crate::format::Keys;
 use crate::lane::Lane;
-use crate::memtable::{ENTRY_OVERHEAD, HASHED_OVERHEAD, earlier};
+use crate::memtable::{ENTRY_OVERHEAD, HASHED_OVERHEAD, Memtable, earlier};
 use crate::range::RangeCursor;
 use crate::reader::Reader;
 use crate::retention::Retention;
 use crate::sizes::Sizes;
+
+/// So many can be visited in every turn.
+const FEW_LANES: usize = 64;
+const FEW_ENTRIES: usize = 10;
 
 /// Names a lane, also in a checkpoint. It may name another once that lane is deleted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -39,6 +43,8 @@ pub struct Lanes {
     dirty: Vec<LaneId>,
     /// No less than the memory of the active memtables.
     charged: usize,
+    /// What that was when they were last counted.
+    counted: usize,
     generation: u64,
     blocks: BlockCache,
     /// Those whose readers hold leaves, in the order in which they began to.
@@ -53,6 +59,7 @@ impl Lanes {
             all: stored.map(|(id, lane)| (id.0 as usize, lane)).collect(),
             dirty: Vec::new(),
             charged: 0,
+            counted: 0,
             generation: 0,
             blocks: BlockCache::new(sizes),
             loaded: VecDeque::new(),
@@ -95,7 +102,7 @@ impl Lanes {
         lane
     }
 
-    /// No less than the memory of the entries that the next checkpoint will write. It only rises until then.
+    /// No less than the memory of the entries that the next checkpoint will write. Within a turn it only rises.
     #[inline]
     pub fn unwritten_bytes(&self) -> usize {
         self.charged
@@ -209,7 +216,12 @@ impl Lanes {
 
     /// The entry with this key, unless it was removed or trimmed.
     pub fn get(&mut self, id: LaneId, key: Key) -> Result<Option<Entry>, Cold> {
-        self.all[id.0 as usize].get(key, &mut self.blocks)
+        self.all[id.0 as usize].get(key, Purpose::Neighbours, &mut self.blocks)
+    }
+
+    /// Like [`Self::get`], for an entry that is about to go. A second call may have to read it again.
+    pub fn get_once(&mut self, id: LaneId, key: Key) -> Result<Option<Entry>, Cold> {
+        self.all[id.0 as usize].get(key, Purpose::NeighboursIfAny, &mut self.blocks)
     }
 
     /// Like [`Self::seek`], from any key, in a lane whose extents do not overlap much.
@@ -274,14 +286,24 @@ impl Lanes {
                 lane.is_dirty = false;
             }
         }
-        self.charged = 0;
+        (self.charged, self.counted) = (0, 0);
         dirty
     }
 
-    /// Counts the memory of the active memtables anew, since most of what was charged may be consumed by now.
-    pub(crate) fn recount(&mut self) {
-        let dirty = self.dirty.iter().filter_map(|id| self.all.get(id.0 as usize));
-        self.charged = dirty.map(|lane| lane.active.memory()).sum();
+    /// Counts the memory of the active memtables anew, if they are few or this much was charged since the last time.
+    pub(crate) fn recount(&mut self, step: usize) {
+        if self.dirty.len() <= FEW_LANES || self.charged >= self.counted + step {
+            self.charged = self.unwritten().map(Memtable::memory).sum();
+            self.counted = self.charged;
+        }
+    }
+
+    pub(crate) fn has_few_unwritten(&self) -> bool {
+        self.dirty.len() <= FEW_LANES && self.unwritten().map(Memtable::len).sum::<usize>() <= FEW_ENTRIES
+    }
+
+    fn unwritten(&self) -> impl Iterator<Item = &Memtable> {
+        self.dirty.iter().filter_map(|id| Some(&self.all.get(id.0 as usize)?.active))
     }
 
     pub(crate) fn extents_of(&self, id: LaneId) -> &[Arc<crate::extent::Extent>] {

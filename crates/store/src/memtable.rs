@@ -43,6 +43,9 @@ pub(crate) struct Memtable {
     /// Places in `slots`. The entries are apart, so that the keys are few enough bytes to stay in the processor's cache.
     scattered: Scattered,
     slots: Slab<Entry>,
+    /// The lowest minor key that those have had, tombstones aside. It is a serial number in most lanes, so it tells
+    /// without a search that an older entry is not here.
+    least_minor: Option<u64>,
     /// All entries of a lane with hashed keys. They are sorted only to be written, on the checkpoint's thread.
     hashed: HashMap<Key, Entry, BuildHasherDefault<Unmixed>>,
     value_bytes: usize,
@@ -74,13 +77,17 @@ impl Memtable {
     /// Like [`Self::push`], but puts it where it can be removed cheaply.
     pub fn put(&mut self, entry: Entry) {
         self.value_bytes += entry.value.len();
+        if !entry.is_tombstone() {
+            self.least_minor = Some(self.least_minor.map_or(entry.key.minor, |least| least.min(entry.key.minor)));
+        }
         self.scattered.insert(entry.key, self.slots.insert(entry) as u32);
     }
 
     /// Removes the entry with a unique key if it is here, and otherwise leaves a tombstone.
     pub fn remove_or_hide(&mut self, key: Key) {
         let at = self.position(key);
-        let removed = match self.scattered.remove(key) {
+        let may_be_scattered = self.least_minor.is_some_and(|least| least <= key.minor);
+        let removed = match may_be_scattered.then(|| self.scattered.remove(key)).flatten() {
             Some(slot) => Some(self.slots.remove(slot as usize)),
             None if self.ordered.get(at).is_some_and(|entry| entry.key == key) => self.ordered.remove(at),
             None => return self.put(Entry::tombstone(key)),

@@ -171,7 +171,7 @@ pub(crate) struct Merge {
 
 impl Merge {
     pub fn run(&self) -> Result<Run> {
-        RunWriter::write(&self.target, |writer| {
+        RunWriter::write(&self.target, &|| false, |writer| {
             self.groups.iter().try_for_each(|group| group.write(writer, &self.abandoned))
         })
     }

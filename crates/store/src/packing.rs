@@ -104,11 +104,13 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::block::put_entry;
 
     fn packed(entries: &[(Key, u64, Vec<u8>)]) -> (Vec<u8>, Vec<u8>) {
         let (mut plain, mut packed) = (Vec::new(), Vec::new());
-        entries.iter().for_each(|(key, deadline, value)| put_entry(&mut plain, *key, *deadline, value));
+        for (key, deadline, value) in entries {
+            put_head(&mut plain, *key, *deadline, value.len());
+            plain.extend_from_slice(value);
+        }
         pack(&plain, &mut packed);
         (plain, packed)
     }

@@ -8,6 +8,7 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use rustix::fs::{FallocateFlags, fallocate};
 
@@ -17,6 +18,8 @@ const NAME: &str = "reserve";
 /// Enough for the largest checkpoint and the log beside it.
 const MOST_BYTES: u64 = 128 << 20;
 const STEPS: u64 = 16;
+/// Whatever filled the volume may still be at it, and must not get all steps at once.
+const STEP_PAUSE: Duration = Duration::from_millis(50);
 /// With more than this free there is time to set disk aside later, so a small folder stays small.
 const PLENTY_BYTES: u64 = 16 << 30;
 
@@ -33,8 +36,13 @@ pub struct Reserve {
     size: u64,
     /// Read without the lock, which is held across disk work.
     held: AtomicU64,
-    /// Whether the latest attempt to refill failed.
-    has_failed: Mutex<bool>,
+    latest: Mutex<Latest>,
+}
+
+#[derive(Default)]
+struct Latest {
+    release: Option<Instant>,
+    refill_has_failed: bool,
 }
 
 impl Reserve {
@@ -50,7 +58,7 @@ impl Reserve {
         // An overlay copies a file to its upper layer when it is opened for writing. A copy may be sparse.
         let left = OpenOptions::new().write(true).open(path).and_then(|file| file.metadata());
         let held = left.map_or(0, |file| file.len().min(file.blocks() * 512));
-        Ok(Self { folder, size, held: AtomicU64::new(held), has_failed: Mutex::new(false) })
+        Ok(Self { folder, size, held: AtomicU64::new(held), latest: Mutex::default() })
     }
 
     pub fn level(&self) -> ReserveLevel {
@@ -59,12 +67,18 @@ impl Reserve {
 
     /// Gives up one step after a write found no room. Returns whether there was any left.
     pub fn release(&self) -> bool {
-        let _turn = self.turn();
+        let mut latest = self.turn();
         let held = self.held.load(Relaxed);
+        if held == 0 {
+            return false;
+        }
         if held >= self.size {
             tracing::warn!("the volume is full; using the reserve of {held} bytes, so that consumers can go on");
         }
-        held > 0 && self.shrink_to(held.saturating_sub(self.size / STEPS)).is_ok()
+        std::thread::sleep(latest.release.map_or(Duration::ZERO, |at| STEP_PAUSE.saturating_sub(at.elapsed())));
+        let released = self.shrink_to(held.saturating_sub(self.size / STEPS));
+        latest.release = Some(Instant::now());
+        released.is_ok()
     }
 
     /// Makes room for a merge that writes this much, from all but the last quarter.
@@ -81,7 +95,7 @@ impl Reserve {
 
     /// Takes what is missing, once the volume is getting short and as far as it has room to spare.
     pub fn refill(&self) {
-        let mut has_failed = self.turn();
+        let has_failed = &mut self.turn().refill_has_failed;
         let held = self.held.load(Relaxed);
         if held >= self.size {
             return;
@@ -114,7 +128,23 @@ impl Reserve {
         OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(self.folder.path.join(NAME))
     }
 
-    fn turn(&self) -> MutexGuard<'_, bool> {
-        self.has_failed.lock().unwrap_or_else(PoisonError::into_inner)
+    fn turn(&self) -> MutexGuard<'_, Latest> {
+        self.latest.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_burst_of_failed_writes_gets_one_step_at_a_time() {
+        let place = tempfile::tempdir().unwrap();
+        let reserve = Reserve::open(Arc::new(DiskFolder::lock(place.path()).unwrap())).unwrap();
+        reserve.held.store(reserve.size, Relaxed);
+        let start = Instant::now();
+        (0..3).for_each(|_| assert!(reserve.release()));
+        assert!(start.elapsed() >= 2 * STEP_PAUSE);
+        assert_eq!(reserve.level().held, reserve.size - 3 * (reserve.size / STEPS));
     }
 }

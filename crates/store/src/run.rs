@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::FORMAT_VERSION;
-use crate::block::{Child, put_entry};
+use crate::block::{Child, put_head};
 use crate::entry::{Entry, Key};
 use crate::error::{During, Result};
 use crate::extent::{Extent, FilterMemory};
@@ -49,8 +49,12 @@ pub(crate) struct Run {
     pub extents: Vec<Option<Arc<Extent>>>,
 }
 
+/// Is called when a write finds the disk full, and says whether to try it again.
+pub type MakeRoom<'a> = &'a dyn Fn() -> bool;
+
 pub(crate) struct RunWriter<'a> {
     target: &'a NewRun,
+    make_room: MakeRoom<'a>,
     name: String,
     /// Created at the first write, since most checkpoints of a busy broker find nothing alive.
     handle: Option<Arc<dyn File>>,
@@ -62,10 +66,14 @@ pub(crate) struct RunWriter<'a> {
 
 impl<'a> RunWriter<'a> {
     /// Runs `fill` and makes the file durable. After a failure no file is left.
-    pub fn write(target: &'a NewRun, fill: impl FnOnce(&mut Self) -> Result<()>) -> Result<Run> {
+    pub fn write(
+        target: &'a NewRun,
+        make_room: MakeRoom<'a>,
+        fill: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<Run> {
         let name = RunFile::name_of(target.number);
         let (buffer, packed, extents) = Default::default();
-        let mut writer = Self { target, name, handle: None, buffer, written: 0, packed, extents };
+        let mut writer = Self { target, make_room, name, handle: None, buffer, written: 0, packed, extents };
         let run = fill(&mut writer).and_then(|()| writer.finish());
         if run.is_err() {
             // If this fails too, the next start removes the file.
@@ -131,7 +139,12 @@ impl<'a> RunWriter<'a> {
             Some(handle) => handle,
             None => self.handle.insert(create()?),
         };
-        handle.write_at(&self.buffer, self.written).during("write", &self.name)?;
+        // To start again would hand all that is written so far to whatever has filled the disk.
+        while let Err(error) = handle.write_at(&self.buffer, self.written).during("write", &self.name) {
+            if !error.is_disk_full() || !(self.make_room)() {
+                return Err(error);
+            }
+        }
         self.written += self.buffer.len() as u64;
         self.buffer.clear();
         Ok(handle.clone())
@@ -221,11 +234,16 @@ impl ExtentWriter<'_, '_> {
             self.close(height)?;
         }
         let level = &mut self.levels[height];
-        put_entry(&mut level.block, key, deadline, value);
+        put_head(&mut level.block, key, deadline, value.len());
         level.count += 1;
         level.last = key;
         level.latest_deadline = level.latest_deadline.max(deadline);
         level.weight += weight;
+        if value.len() >= WRITE_BYTES {
+            let place = self.run.put_block(BlockKind::Leaf, &[&level.block, value])?;
+            return self.enter(height, place);
+        }
+        level.block.extend_from_slice(value);
         Ok(())
     }
 
@@ -241,6 +259,10 @@ impl ExtentWriter<'_, '_> {
     /// Writes the block at `height` and enters it in its parent.
     fn close(&mut self, height: usize) -> Result<()> {
         let place = self.write_block(height)?;
+        self.enter(height, place)
+    }
+
+    fn enter(&mut self, height: usize, place: BlockRef) -> Result<()> {
         let Level { mut block, last, latest_deadline, weight, .. } = std::mem::take(&mut self.levels[height]);
         let child = Child { block: place, weight };
         if let Some(lookup) = self.lookup.as_mut().filter(|_| height == 0) {
@@ -261,7 +283,9 @@ impl ExtentWriter<'_, '_> {
         };
         let mut height = 0;
         while height + 1 < self.levels.len() {
-            self.close(height)?;
+            if self.levels[height].count > 0 {
+                self.close(height)?;
+            }
             height += 1;
         }
         let (root, lookup) = (self.write_block(height)?, self.lookup.map(LookupWriter::finish));

@@ -10,6 +10,9 @@ pub struct Sizes {
     pub filters: u64,
     /// Log bytes that start a checkpoint. They bound the time of a recovery.
     pub log: u64,
+    /// On a quick disk, so many bytes of large values count as one of those. Otherwise checkpoints would follow each
+    /// other closely, and write again what is on its way to a consumer.
+    pub bulk_discount: u64,
     /// A log file grows by this much at a time. A multiple of 4,096.
     pub log_step: u64,
     /// An open batch of this size makes publishers wait. On a slow disk, a smaller one does.
@@ -42,6 +45,7 @@ impl Sizes {
             cache: share(24) as usize,
             filters: share(144).max(bytes.saturating_sub(512 << 20)),
             log: share(64).min(256 << 20),
+            bulk_discount: 4,
             log_step: 1 << 20,
             batch: 2 << 20,
             leaf: 16 << 10,
@@ -56,6 +60,7 @@ impl Sizes {
     /// No larger than lets both log files and two checkpoints fit into the last quarter of a small volume.
     pub fn within(self, volume_bytes: u64) -> Self {
         let memtable = self.memtable.min((volume_bytes / 48).max(self.log_step) as usize);
-        Self { memtable, log: self.log.min((volume_bytes / 32).max(self.log_step)), ..self }
+        let log = self.log.min((volume_bytes / 32).max(self.log_step));
+        Self { memtable, log, bulk_discount: (volume_bytes / 128 / log).clamp(1, self.bulk_discount), ..self }
     }
 }

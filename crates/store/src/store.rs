@@ -18,11 +18,6 @@ use crate::run_file::RunFile;
 use crate::runs::Runs;
 use crate::sizes::Sizes;
 
-/// Whoever waits for a sync waits for two batches at worst, so a batch is kept to what the disk writes in this time,
-/// beyond the time that it takes for any write.
-const BATCH_TIME: Duration = Duration::from_millis(5);
-const LEAST_BATCH_BYTES: usize = 128 << 10;
-
 /// How far the disk is behind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Pressure {
@@ -59,9 +54,6 @@ pub struct Store {
     to_review: BTreeSet<LaneId>,
     /// Set while a merge is out. Its value tells the merge to give up.
     merging: Option<Arc<AtomicBool>>,
-    /// An open batch of this size makes publishers wait.
-    batch_bytes: usize,
-    quickest_commit: Duration,
     /// Counted from the start.
     second: u64,
     /// The latest argument of [`Self::set_second`].
@@ -80,13 +72,11 @@ impl Store {
         lanes.ids().for_each(|id| runs.count(&lanes, id));
         let gives_up_log = checkpoint.manifest.has_log && log.is_none();
         Self {
-            journal: Journal::new(checkpoint.next_batch()),
+            journal: Journal::new(checkpoint.next_batch(), target.sizes.batch),
             to_review: lanes.ids().filter(|id| lanes.has_extents(*id)).collect(),
             lanes,
             sizes: target.sizes,
             manifest: Manifest { has_log: log.is_some(), ..checkpoint.manifest.clone() },
-            batch_bytes: target.sizes.batch,
-            quickest_commit: Duration::MAX,
             target,
             runs,
             log,
@@ -109,30 +99,33 @@ impl Store {
 
     /// Takes back a batch that is durable, and the time that took.
     pub fn commit(&mut self, batch: Batch, took: Duration) {
-        let bytes = batch.records().len();
-        self.quickest_commit = self.quickest_commit.min(took);
-        if bytes >= self.batch_bytes / 2 && self.log.is_some() {
-            let fitting =
-                bytes as f64 * (self.quickest_commit + BATCH_TIME).as_secs_f64() / took.as_secs_f64().max(1e-6);
-            let eased = 0.75 * self.batch_bytes as f64 + 0.25 * fitting.min(4.0 * self.batch_bytes as f64);
-            self.batch_bytes = (eased as usize).max(LEAST_BATCH_BYTES).min(self.sizes.batch);
+        if self.log.is_some() {
+            self.journal.speed.note(batch.size(), batch.is_worth_compressing, took);
         }
         self.journal.commit(batch);
     }
 
     #[inline]
     pub fn pressure(&self) -> Pressure {
-        let (charged, logged, open) =
-            (self.lanes.unwritten_bytes(), self.journal.recovery_bytes(), self.journal.open_bytes());
+        let (charged, logged, open) = (self.lanes.unwritten_bytes(), self.logged(), self.journal.open_bytes());
         let Sizes { memtable, log, batch, .. } = self.sizes;
         let share = self.share_for_publishers();
-        if 1000 * (charged as u64) < share * memtable as u64 && 1000 * logged < share * log && open < self.batch_bytes {
+        if 1000 * (charged as u64) < share * memtable as u64
+            && 1000 * logged < share * log
+            && open < self.journal.speed.batch_bytes
+        {
             Pressure::None
         } else if 2 * charged < 3 * memtable && 2 * logged < 3 * log && 2 * open < 3 * batch {
             Pressure::High
         } else {
             Pressure::Full
         }
+    }
+
+    /// What counts against the size of the log.
+    #[inline]
+    fn logged(&self) -> u64 {
+        self.journal.recovery_cost(self.sizes.bulk_discount)
     }
 
     /// In thousandths of the sizes that start a checkpoint. It grows as the running one gets on, so that publishers
@@ -156,18 +149,31 @@ impl Store {
         self.is_urgent || !matches!(self.phase, Phase::Idle)
     }
 
-    /// Whether it is time for [`Self::begin_checkpoint`]. The open batch can then be closed at the same moment.
-    pub fn checkpoint_is_due(&mut self) -> bool {
+    /// Whether a handful of entries fill the memory, and no checkpoint is writing any.
+    pub fn is_full_of_few(&self) -> bool {
+        self.lanes.unwritten_bytes() >= self.sizes.memtable
+            && !self.is_checkpointing()
+            && self.lanes.has_few_unwritten()
+    }
+
+    /// Whether it is time for [`Self::begin_checkpoint`]. The open batch can then be closed at the same moment. While
+    /// the caller `is_patient`, full memory is no reason.
+    pub fn checkpoint_is_due(&mut self, is_patient: bool) -> bool {
+        // Much of what was charged may be consumed by now.
+        if 1000 * self.lanes.unwritten_bytes() as u64 >= self.share_for_publishers() * self.sizes.memtable as u64 {
+            self.lanes.recount(self.sizes.memtable / 8);
+        }
         if !matches!(self.phase, Phase::Idle) || !self.journal.may_close() {
             return false;
         }
-        if self.lanes.unwritten_bytes() >= self.sizes.memtable {
-            self.lanes.recount();
-            self.is_urgent |= self.lanes.unwritten_bytes() >= self.sizes.memtable / 2;
-        }
+        // What is not durable yet has had no chance to be consumed.
+        let charged = self.lanes.unwritten_bytes();
+        self.is_urgent |= !is_patient
+            && charged >= self.sizes.memtable
+            && charged.saturating_sub(self.journal.open_bytes()) >= self.sizes.memtable / 8 * 7;
         let has_changed = self.journal.recovery_bytes() > 0 || self.is_owed;
         self.is_urgent
-            || self.journal.recovery_bytes() >= self.sizes.log
+            || self.logged() >= self.sizes.log
             || (has_changed && self.second >= self.frozen_at + self.sizes.delay_seconds)
     }
 

@@ -12,7 +12,7 @@ pub const HEARTBEAT: [u8; 8] = [FrameKind::Heartbeat as u8, 0, 0, 0, 0, 0, 0, EN
 pub const FRAME_OVERHEAD: usize = HEAD_LEN + 1;
 
 const HEAD_LEN: usize = 7;
-const END: u8 = 0xCE;
+pub(crate) const END: u8 = 0xCE;
 
 /// What a frame carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,11 +74,16 @@ impl<'a> Frame<'a> {
     }
 }
 
+#[inline]
+pub(crate) fn head(kind: FrameKind, channel: u16, size: u32) -> [u8; HEAD_LEN] {
+    let ([c0, c1], [s0, s1, s2, s3]) = (channel.to_be_bytes(), size.to_be_bytes());
+    [kind as u8, c0, c1, s0, s1, s2, s3]
+}
+
 /// Appends a frame around whatever `payload` appends.
 #[inline]
 pub(crate) fn write_frame(out: &mut Vec<u8>, kind: FrameKind, channel: u16, payload: impl FnOnce(&mut Vec<u8>)) {
-    let [c0, c1] = channel.to_be_bytes();
-    out.extend_from_slice(&[kind as u8, c0, c1, 0, 0, 0, 0]);
+    out.extend_from_slice(&head(kind, channel, 0));
     let start = out.len();
     payload(out);
     let size = (out.len() - start) as u32;

@@ -23,7 +23,7 @@ mod frame;
 mod method;
 
 pub use client::{ClientHandshake, ClientLogin, Tuning};
-pub use content::{ContentHeader, write_content};
+pub use content::{ContentHeader, write_content, write_content_with};
 pub use duemq_fields::{
     Array, ArrayBuf, Entries, FieldError, Items, MAX_NESTING, Properties, Table, TableBuf, Value, is_unprintable,
     printable,

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use bytes::Bytes;
 use duemq_core::{Replication as Progress, Role};
 use duemq_store::{Backup, Batch, Cold, ReadId};
 use tokio::sync::{mpsc, oneshot, watch};
@@ -42,7 +41,7 @@ impl Replication {
     pub fn propose(&mut self, batch: Batch) -> Option<Batch> {
         let Some(proposals) = &self.proposals else { return Some(batch) };
         // If nobody listens, the leadership is over and a reload is on its way.
-        let _ = proposals.send((batch.index(), Bytes::copy_from_slice(batch.records())));
+        let _ = proposals.send((batch.index(), batch.records().into_owned().into()));
         self.proposed.push_back((batch, Instant::now()));
         None
     }

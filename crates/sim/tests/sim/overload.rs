@@ -134,7 +134,7 @@ fn a_consumer_that_never_reads_holds_a_megabyte_and_the_rest_goes_to_others() {
     deaf.send(&mut stage.node, subscription("q", true));
     deaf.set_deaf(&mut stage.node, true);
     (0..60).for_each(|_| _ = stage.publish(&Letter::to("q", &[0; 100_000])));
-    assert!(stage.node.broker.output(deaf.0).len() < 1_200_000);
+    assert!(stage.node.broker.output(deaf.0).flatten().count() < 1_200_000);
     assert_eq!(stage.call(subscription("q", true)).len(), 49);
 }
 
@@ -145,7 +145,7 @@ fn a_client_that_asks_and_never_reads_is_no_longer_read_until_it_does() {
     let returned = Letter { mandatory: true, ..Letter::to("nowhere", &[0; 100_000]) };
     (0..100).for_each(|_| stage.client.publish(&mut stage.node, &returned));
     stage.node.settle();
-    assert!(stage.node.broker.output(stage.client.0).len() < 4_400_000);
+    assert!(stage.node.broker.output(stage.client.0).flatten().count() < 4_400_000);
     assert!(stage.client.unread_by_broker(&mut stage.node) > 5_000_000);
     stage.client.set_deaf(&mut stage.node, false);
     assert_eq!(stage.replies().len(), 100);

@@ -51,9 +51,18 @@ impl BacklogReader<'_> {
 
     /// The bytes of a message that is known to be here.
     pub fn stored(&mut self, position: Position) -> Result<Bytes, Cold> {
-        let lane = self.backlog.level(position.priority()).lane;
-        let stored = self.lanes.get(lane, position.key())?.expect("the lane has every message").value;
-        Ok(annotated(stored, self.backlog.annotations.get(position)))
+        let entry = self.lanes.get(self.backlog.level(position.priority()).lane, position.key())?;
+        Ok(self.annotated(position, entry))
+    }
+
+    /// The same for one that expires now, so that they are not worth a place in the cache.
+    pub fn expiring(&mut self, position: Position) -> Result<Bytes, Cold> {
+        let entry = self.lanes.get_once(self.backlog.level(position.priority()).lane, position.key())?;
+        Ok(self.annotated(position, entry))
+    }
+
+    fn annotated(&self, position: Position, entry: Option<Entry>) -> Bytes {
+        annotated(entry.expect("the lane has every message").value, self.backlog.annotations.get(position))
     }
 
     fn with_annotations(&self, queued: Queued) -> Queued {

@@ -10,7 +10,7 @@ mod tests;
 mod v1;
 
 use bytes::Bytes;
-use duemq_store::{Key, LaneId, StoreError};
+use duemq_store::{Journal, Key, LaneId, StoreError};
 
 pub(crate) use self::codec::Stored;
 use self::codec::{Input, stored_enum, stored_struct};
@@ -19,7 +19,7 @@ pub(crate) use self::schedules::HeldImage;
 pub(crate) use self::v1::upgrade_state;
 use crate::backlog::{Attempts, Counts, DeathReason, DeliveryState, LevelCounters, Position, Tally, Unsettled};
 use crate::ids::{ExchangeId, QueueId, VhostId};
-use crate::message::Size;
+use crate::message::{LEAST_LONE_BYTES, Size};
 use crate::record::{Record, Source, Target};
 use crate::time::{Moment, Span, StoredClock};
 
@@ -100,6 +100,19 @@ stored_struct!(LevelCounters {
     any_deadline,
     any_picked
 });
+
+/// Appends a record to the open batch.
+#[inline(always)]
+pub(crate) fn log(record: &Record, journal: &mut Journal) {
+    match record {
+        Record::Move { from, message: Some(message), to } if message.len() >= LEAST_LONE_BYTES => {
+            ((0u8, *from), Some(message.len() as u64)).put(journal.records());
+            journal.share(message.clone());
+            to.put(journal.records());
+        }
+        _ => record.put(journal.records()),
+    }
+}
 
 /// The first record of a batch's rest, which starts at `offset`, and the offset of the next. Messages share `batch`.
 #[inline]

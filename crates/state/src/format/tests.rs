@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use duemq_fields::{TableBuf, Value};
 use duemq_pattern::Pattern;
+use duemq_store::BatchIndex;
 use smallvec::smallvec;
 
 use super::*;
@@ -26,6 +27,21 @@ const DEAD: DeliveryState = DeliveryState::DeadLettering { since: Moment(9), rea
 fn assert_stored<'a, T: Stored<'a> + std::fmt::Debug>(value: T, bytes: &'a [u8]) {
     assert_eq!(value.encode(), bytes, "{value:?}");
     assert_eq!(format!("{:?}", T::decode(bytes)), format!("{:?}", Some(value)));
+}
+
+#[test]
+fn a_message_that_is_logged_without_a_copy_has_the_same_bytes() {
+    let (from, to) = (
+        Source::Unsettled { queue: QUEUE, position: AT },
+        smallvec![Target::Held { exchange: EXCHANGE, timer: TIMER, id: None }],
+    );
+    let (record, mut journal) = (
+        Record::Move { from, message: Some(vec![7; LEAST_LONE_BYTES].into()), to },
+        Journal::new(BatchIndex(1), usize::MAX),
+    );
+    log(&record, &mut journal);
+    journal.demand(journal.latest());
+    assert_eq!(journal.poll_batch().unwrap().records(), record.encode());
 }
 
 #[test]

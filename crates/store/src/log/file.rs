@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::compression::expanded;
 use super::header::{HEADER_LEN, Header, checksum, framed_len};
 use crate::FORMAT_VERSION;
 use crate::error::{During, Result, StoreError};
@@ -16,6 +17,19 @@ const MOST_PADDED_BYTES: u64 = 512 << 10;
 pub struct LogEntry<'a> {
     pub term: u64,
     pub records: &'a [u8],
+}
+
+/// A batch as it goes into the file.
+pub(super) struct Content<'a> {
+    pub term: u64,
+    pub pieces: Vec<&'a [u8]>,
+    pub is_compressed: bool,
+}
+
+impl Content<'_> {
+    fn len(&self) -> usize {
+        self.pieces.iter().map(|piece| piece.len()).sum()
+    }
 }
 
 /// What writing needs beside the file.
@@ -82,8 +96,8 @@ impl LogFile {
         self.starts.clear();
     }
 
-    pub fn append(&mut self, entries: &[LogEntry], framing: &mut Framing) -> Result<()> {
-        let end = self.end + entries.iter().map(|entry| framed_len(entry.records.len())).sum::<u64>();
+    pub fn append(&mut self, entries: &[Content], framing: &mut Framing) -> Result<()> {
+        let end = self.end + entries.iter().map(|entry| framed_len(entry.len())).sum::<u64>();
         if framing.notes_size && end >= self.size {
             // This costs a sync of its own, so the steps get longer.
             self.resize((end + 1).max(self.size + self.size / 2).next_multiple_of(framing.step))?;
@@ -94,25 +108,26 @@ impl LogFile {
         let aligned = framing.staging.as_ptr().align_offset(PAGE);
         let buffer = &mut framing.staging[aligned..][..STAGING_BYTES];
         let mut pages = Pages { file: &*self.writer, name: &self.name, buffer, len: 0, offset: self.end };
-        for (shared_with, LogEntry { term, records }) in (0..).zip(entries.iter().copied()) {
+        for (shared_with, entry) in (0..).zip(entries) {
             let header = Header {
                 version: FORMAT_VERSION,
-                term,
+                term: entry.term,
                 index: self.next_index() + u64::from(shared_with),
                 file_size: if framing.notes_size { self.size } else { 0 },
-                records_len: records.len().try_into().expect("limits keep a batch below 4 GiB"),
+                records_len: entry.len().try_into().expect("limits keep a batch below 4 GiB"),
                 shared_with,
-                records_sum: checksum(framing.salt, records),
+                is_compressed: entry.is_compressed,
+                records_sum: checksum(framing.salt, &entry.pieces),
             };
             pages.put(&header.encode(framing.salt))?;
-            pages.put(records)?;
+            entry.pieces.iter().try_for_each(|piece| pages.put(piece))?;
             pages.pad_to(pages.position().next_multiple_of(PAGE as u64))?;
         }
         pages.pad_to(padded_end)?;
         pages.flush()?;
         self.writer.sync().during("sync", &self.name)?;
         (self.filled, self.size) = (self.filled.max(padded_end), self.size.max(padded_end));
-        entries.iter().for_each(|entry| self.note(self.next_index(), entry.records.len(), self.end));
+        entries.iter().for_each(|entry| self.note(self.next_index(), entry.len(), self.end));
         Ok(())
     }
 
@@ -123,7 +138,8 @@ impl LogFile {
         let header = Header::decode(salt, &header)?.filter(|header| header.index == index).ok_or_else(unreadable)?;
         let mut records = vec![0; header.records_len as usize];
         self.reader.read_at(&mut records, start + HEADER_LEN as u64).during("read", &self.name)?;
-        if checksum(salt, &records) == header.records_sum { Ok(records) } else { Err(unreadable()) }
+        let whole = (checksum(salt, &[&records]) == header.records_sum).then_some(records);
+        whole.and_then(|records| expanded(records, header.is_compressed)).ok_or_else(unreadable)
     }
 
     /// Removes this batch and those after it.

@@ -7,6 +7,8 @@ use crate::error::{Result, StoreError};
 use crate::folder::PAGE;
 
 pub(crate) const HEADER_LEN: usize = 44;
+/// In the field that counts the batches of a sync.
+const IS_COMPRESSED: u32 = 1 << 31;
 
 /// The bytes that a batch takes in its file.
 pub(crate) fn framed_len(records_len: usize) -> u64 {
@@ -14,9 +16,9 @@ pub(crate) fn framed_len(records_len: usize) -> u64 {
 }
 
 /// The checksums start from the folder's random salt, so that a message body cannot pass for a batch.
-pub(super) fn checksum(salt: u32, bytes: &[u8]) -> u32 {
+pub(super) fn checksum(salt: u32, pieces: &[&[u8]]) -> u32 {
     let mut hasher = crc32fast::Hasher::new_with_initial(salt);
-    hasher.update(bytes);
+    pieces.iter().for_each(|piece| hasher.update(piece));
     hasher.finalize()
 }
 
@@ -31,6 +33,8 @@ pub(super) struct Header {
     pub records_len: u32,
     /// How many batches before it share its sync.
     pub shared_with: u32,
+    /// The length and the checksum are then those of the compressed bytes.
+    pub is_compressed: bool,
     pub records_sum: u32,
 }
 
@@ -43,9 +47,9 @@ impl Header {
         fields.put_u64_le(self.index);
         fields.put_u64_le(self.file_size);
         fields.put_u32_le(self.records_len);
-        fields.put_u32_le(self.shared_with);
+        fields.put_u32_le(self.shared_with | if self.is_compressed { IS_COMPRESSED } else { 0 });
         fields.put_u32_le(self.records_sum);
-        let sum = checksum(salt, &header[4..]);
+        let sum = checksum(salt, &[&header[4..]]);
         header[..4].copy_from_slice(&sum.to_le_bytes());
         header
     }
@@ -53,22 +57,17 @@ impl Header {
     /// `None` if no header is there. One of an unknown version is an error, since its batch may be confirmed.
     pub fn decode(salt: u32, page: &[u8]) -> Result<Option<Self>> {
         let Some(mut fields) = page.get(..HEADER_LEN) else { return Ok(None) };
-        if fields.get_u32_le() != checksum(salt, fields) || fields.iter().all(|byte| *byte == 0) {
+        if fields.get_u32_le() != checksum(salt, &[fields]) || fields.iter().all(|byte| *byte == 0) {
             return Ok(None);
         }
         let version = fields.get_u32_le();
         if !(1..=FORMAT_VERSION).contains(&version) {
             return Err(StoreError::UnknownFormat(version));
         }
-        Ok(Some(Self {
-            version,
-            term: fields.get_u64_le(),
-            index: fields.get_u64_le(),
-            file_size: fields.get_u64_le(),
-            records_len: fields.get_u32_le(),
-            shared_with: fields.get_u32_le(),
-            records_sum: fields.get_u32_le(),
-        }))
+        let [term, index, file_size] = [(); 3].map(|()| fields.get_u64_le());
+        let [records_len, flagged, records_sum] = [(); 3].map(|()| fields.get_u32_le());
+        let (shared_with, is_compressed) = (flagged & !IS_COMPRESSED, flagged & IS_COMPRESSED != 0);
+        Ok(Some(Self { version, term, index, file_size, records_len, shared_with, is_compressed, records_sum }))
     }
 }
 
@@ -76,13 +75,21 @@ impl Header {
 mod tests {
     use super::*;
 
-    const HEADER: Header =
-        Header { version: 2, term: 3, index: 4, file_size: 5, records_len: 6, shared_with: 7, records_sum: 8 };
+    const HEADER: Header = Header {
+        version: 2,
+        term: 3,
+        index: 4,
+        file_size: 5,
+        records_len: 6,
+        shared_with: 7,
+        is_compressed: true,
+        records_sum: 8,
+    };
 
     #[test]
     fn a_header_keeps_its_bytes() {
         let bytes = HEADER.encode(9);
-        let numbers = [2, 3, 0, 4, 0, 5, 0, 6, 7, 8].map(u32::to_le_bytes);
+        let numbers = [2, 3, 0, 4, 0, 5, 0, 6, 0x8000_0007, 8].map(u32::to_le_bytes);
         assert_eq!(bytes[4..], *numbers.as_flattened());
         assert_eq!(Header::decode(9, &bytes).unwrap(), Some(HEADER));
         assert_eq!(Header::decode(10, &bytes).unwrap(), None);

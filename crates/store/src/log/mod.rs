@@ -4,6 +4,7 @@
 //! were durable before it. So only the last write can be torn, and a later header that vouches for an unreadable
 //! batch proves damage.
 
+mod compression;
 mod file;
 mod header;
 mod search;
@@ -13,7 +14,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 pub use self::file::LogEntry;
-use self::file::{Framing, LogFile};
+use self::file::{Content, Framing, LogFile};
 pub(crate) use self::header::framed_len;
 pub(crate) use self::search::Search;
 use crate::error::{During, Result, StoreError};
@@ -102,6 +103,14 @@ impl Log {
     /// Returns once the batches are durable. They must follow what the log holds, if it holds anything. It may be
     /// called again only if the error tells of a shortage.
     pub fn append(&mut self, first: u64, entries: &[LogEntry]) -> Result<()> {
+        let plain = |it: &_| {
+            let LogEntry { term, records } = *it;
+            Content { term, pieces: vec![records], is_compressed: false }
+        };
+        self.write(first, &Vec::from_iter(entries.iter().map(plain)))
+    }
+
+    fn write(&mut self, first: u64, entries: &[Content]) -> Result<()> {
         if self.held().is_empty() {
             self.forget_below(u64::MAX)?;
         }
@@ -213,11 +222,13 @@ impl LogWriter {
 
     /// Returns once the batch is durable. It may be called again only if the error says that the disk is full.
     pub fn write(&self, batch: &Batch) -> Result<()> {
+        let compressed = batch.is_worth_compressing.then(|| compression::compressed(&batch.records)).flatten();
+        let pieces = compressed.as_deref().map_or_else(|| batch.records.pieces().collect(), |bytes| vec![bytes]);
         let mut log = self.log();
         if batch.follows_checkpoint {
             log.change_file(batch.index().0);
         }
-        log.append(batch.index().0, &[LogEntry { term: 0, records: batch.records() }])
+        log.write(batch.index().0, &[Content { term: 0, pieces, is_compressed: compressed.is_some() }])
     }
 
     /// Gives back the space of the files that hold nothing. Batches are written meanwhile.

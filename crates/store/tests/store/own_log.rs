@@ -1,9 +1,11 @@
 //! The log of a single node: a torn tail against damage, and against a later format.
 
+use std::cell::Cell;
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
-use duemq_store::{Batch, Store, StoreError};
+use bytes::Bytes;
+use duemq_store::{Batch, Entry, Key, Keys, Retention, Store, StoreError};
 use tempfile::TempDir;
 
 use crate::fixture::{DISK_IS_FULL, PAGE, assert_refused_as_newer, open, raise_version_of_batch};
@@ -77,5 +79,44 @@ fn a_checkpoint_between_two_attempts_at_a_batch_leaves_a_log_that_opens() {
     checkpoint.run().unwrap();
     log.write(&batch).unwrap();
     drop((store, checkpoint, log));
-    assert_eq!(open(folder.path()).unwrap().replay.next_batch().unwrap().unwrap().1, batch.records());
+    assert_eq!(open(folder.path()).unwrap().replay.next_batch().unwrap().unwrap().1, *batch.records());
+}
+
+#[test]
+fn a_slow_disk_gets_compressed_batches_that_come_back_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut store = open(folder.path()).unwrap().store;
+    let size = 3 << 19;
+    for took in [1, 200, 200, 200, 200, 200, 200] {
+        let batch = batch_of(&mut store, size);
+        store.log().unwrap().write(&batch).unwrap();
+        store.commit(batch, Duration::from_millis(took));
+    }
+    let written = std::fs::read(folder.path().join("log-a")).unwrap().iter().filter(|byte| **byte == 1).count();
+    assert!((size..6 * size).contains(&written), "{written}");
+    drop(store);
+    let mut replay = open(folder.path()).unwrap().replay;
+    let batches = Vec::from_iter(std::iter::from_fn(|| replay.next_batch().unwrap()).map(|(_, records)| records));
+    assert!(batches == vec![vec![1; size]; 7]);
+}
+
+#[test]
+fn a_checkpoint_that_meets_a_full_disk_goes_on_where_it_was_once_there_is_room() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut store = open(folder.path()).unwrap().store;
+    let (lane, value) = (store.lanes.create(Keys::Unique), Bytes::from(vec![7; 1 << 20]));
+    store.lanes.push(lane, Entry::new(Key::MIN, value.clone()));
+    store.lanes.retain(lane, || Retention::all(1, u64::MAX));
+    store.begin_checkpoint(Box::new(Vec::new));
+    let (checkpoint, steps) = (store.poll_checkpoint().unwrap(), Cell::new(0));
+    DISK_IS_FULL.set(true);
+    let make_room_at_the_third_step = || {
+        DISK_IS_FULL.set(steps.replace(steps.get() + 1) < 2);
+        true
+    };
+    checkpoint.run_with(&make_room_at_the_third_step).unwrap();
+    assert_eq!(steps.get(), 3);
+    drop((store, checkpoint));
+    let mut store = open(folder.path()).unwrap().store;
+    assert!(store.lanes.wait_for(|lanes| lanes.get(lane, Key::MIN)).is_some_and(|entry| entry.value == value));
 }
