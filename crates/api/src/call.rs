@@ -6,7 +6,7 @@ use axum::body::HttpBody;
 use axum::extract::{FromRequestParts, Query, RawPathParams, Request};
 use axum::http::header::CONNECTION;
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use duemq_management::{Error, Identity, ListQuery, Management, Result, json};
@@ -50,6 +50,10 @@ impl std::ops::Index<&str> for PathValues {
     }
 }
 
+pub(crate) fn read_query<T: DeserializeOwned>(uri: &Uri) -> Result<T> {
+    Query::try_from_uri(uri).map(|Query(it)| it).map_err(|rejection| Error::Invalid(rejection.body_text()))
+}
+
 /// An endpoint's own part of the query.
 pub trait Parameters: Sized + Send + 'static {
     fn read(request: &Parts) -> Result<Self>;
@@ -68,7 +72,7 @@ impl Parameters for () {
 
 impl<T: DeserializeOwned + IntoParams + Send + 'static> Parameters for Query<T> {
     fn read(request: &Parts) -> Result<Self> {
-        Query::try_from_uri(&request.uri).map_err(|rejection| Error::Invalid(rejection.body_text()))
+        read_query(&request.uri).map(Query)
     }
 
     fn describe() -> Vec<Parameter> {
@@ -163,7 +167,7 @@ impl<Q: Parameters, B: Input> Call<Q, B> {
         let path = RawPathParams::from_request_parts(&mut parts, &()).await;
         let path = PathValues(path.map_err(|rejection| refuse(Error::Invalid(rejection.body_text())))?);
         let Query(list): Query<ListQuery> = Parameters::read(&parts).map_err(refuse)?;
-        let ops = ops.with_sampling(Query::try_from_uri(&parts.uri).map(|Query(it)| it).unwrap_or_default());
+        let ops = ops.with_sampling(read_query(&parts.uri).unwrap_or_default());
         let query = Q::read(&parts).map_err(refuse)?;
         let body = read_body(body, B::MOST_BYTES).await?;
         let known = vocabulary.map_or(Ok(()), |vocabulary| vocabulary.check(&parts.uri, &body));

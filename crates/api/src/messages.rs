@@ -4,7 +4,8 @@ use axum::extract::Query;
 use duemq_management::browsing::{self, BrowseQuery};
 use duemq_management::messages::{self, GetRequest, NewMessage};
 use duemq_management::replay::{self, Selection};
-use duemq_management::schedules::{self, HistoryEvent, ScheduleChange, SchedulesFilter, SchedulesQuery};
+use duemq_management::schedule_history::{self, HistoryEvent};
+use duemq_management::schedules::{self, ScheduleChange, SchedulesFilter, SchedulesQuery};
 use duemq_management::timeline::{self, TimelineQuery};
 use duemq_management::{Error, NewSchedule, Result, exchanges};
 use serde::{Deserialize, Serialize};
@@ -132,7 +133,7 @@ fn add_schedules(routes: &mut Routes) {
         schedules::cancel(&c.ops, &c.who, &c.path["vhost"], &c.path["exchange"], &c.path["id"]).await
     });
     routes.get(&format!("{ONE}/history"), "What has become of an id", |c: Call| async move {
-        let items = schedules::history(&c.ops, &c.who, &c.path["vhost"], &c.path["exchange"], &c.path["id"]).await?;
+        let items = schedule_history::of(&c.ops, &c.who, &c.path["vhost"], &c.path["exchange"], &c.path["id"]).await?;
         Ok(Json(History { items }))
     });
     routes.put("/exchanges/{vhost}/{exchange}/pause", "Release nothing for now", |c: Call| async move {

@@ -21,6 +21,7 @@ use utoipa::openapi::path::{HttpMethod, Parameter};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::answer::{Failed, health_response};
+use crate::call::read_query;
 use crate::{Body, Call, Json, Parameters, PathValues, Routes};
 
 #[derive(Deserialize, Serialize, ToSchema)]
@@ -54,8 +55,7 @@ struct Families {
 
 impl Parameters for Families {
     fn read(request: &Parts) -> Result<Self> {
-        let pairs = Query::<Vec<(String, String)>>::try_from_uri(&request.uri);
-        let pairs = pairs.map_err(|rejection| Error::Invalid(rejection.body_text()))?;
+        let pairs: Vec<(String, String)> = read_query(&request.uri)?;
         let all = |name: &str| pairs.iter().filter(|(key, _)| key == name).map(|(_, value)| value.clone()).collect();
         Ok(Self { family: all("family"), vhost: all("vhost") })
     }

@@ -4,15 +4,15 @@
 
 use std::collections::BTreeMap;
 
-use axum::extract::Query;
 use axum::http::Uri;
+use duemq_management::Result;
+use duemq_management::json::{self, check_known};
 use serde::de::IgnoredAny;
 use utoipa::openapi::path::{Operation, ParameterIn};
 use utoipa::openapi::{RefOr, Schema};
 
 use crate::Schemas;
-use duemq_management::json::{self, check_known};
-use duemq_management::{Error, Result};
+use crate::call::read_query;
 
 pub(crate) struct Vocabulary {
     parameters: Vec<String>,
@@ -41,8 +41,7 @@ impl Vocabulary {
     }
 
     pub fn check(&self, uri: &Uri, body: &[u8]) -> Result<()> {
-        let query = Query::<Vec<(String, String)>>::try_from_uri(uri);
-        let query = query.map_err(|rejection| Error::Invalid(rejection.body_text()))?;
+        let query: Vec<(String, String)> = read_query(uri)?;
         check_known("query parameter", query.iter().map(|(name, _)| name), &self.parameters)?;
         let Some(fields) = &self.fields else { return Ok(()) };
         check_known("field", json::parse::<BTreeMap<String, IgnoredAny>>(body)?.keys(), fields)

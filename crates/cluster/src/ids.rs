@@ -3,11 +3,9 @@
 use std::fmt;
 
 use bytes::Bytes;
+pub use duemq_management::NodeId;
 use openraft::type_config::alias;
 use serde::{Deserialize, Serialize};
-
-/// The number that an operator gives a node.
-pub type NodeId = u16;
 
 /// A node with one particular data folder. This is what votes, so a node that comes back with an empty disk is a
 /// stranger: it can neither vote twice in a term nor vouch for entries that it has lost.

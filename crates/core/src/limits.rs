@@ -84,7 +84,7 @@ pub fn parameter(vhost: VhostId, values: &LimitValues, user: Option<&str>) -> Pa
     }
 }
 
-pub fn is_parameter(parameter: &Parameter) -> bool {
+fn is_parameter(parameter: &Parameter) -> bool {
     parameter.component == COMPONENT && parameter.name == PARAMETER
 }
 

@@ -48,10 +48,14 @@ impl Client {
         Ok(Self { endpoint, timeout, runtime: tokio::runtime::Builder::new_current_thread().enable_all().build()? })
     }
 
+    pub(crate) fn is_local(&self) -> bool {
+        matches!(self.endpoint, Endpoint::Local(_))
+    }
+
     pub fn require_local(&self, command: &str) -> anyhow::Result<()> {
-        match self.endpoint {
-            Endpoint::Local(_) => Ok(()),
-            _ => Err(Exit::Usage.because(format!("{command} works only on the broker's host, without a URL"))),
+        match self.is_local() {
+            true => Ok(()),
+            false => Err(Exit::Usage.because(format!("{command} works only on the broker's host, without a URL"))),
         }
     }
 

@@ -133,12 +133,12 @@ pub fn short(what: impl Display, text: &str) -> Result<&[u8]> {
     }
 }
 
-/// Checks the name of something new that the core takes as it comes.
 /// RabbitMQ takes line breaks out of a name that is declared, as one read from a file may have.
 pub(crate) fn one_line(name: &str) -> String {
     name.replace(['\r', '\n'], "")
 }
 
+/// Checks the name of something new that the core takes as it comes.
 pub(crate) fn check_name(kind: &str, name: &str) -> Result<()> {
     if name.is_empty() {
         invalid!("a {kind} needs a name");

@@ -33,6 +33,7 @@ pub mod queues;
 pub mod rates;
 pub mod replay;
 pub mod routing;
+pub mod schedule_history;
 pub mod schedule_lines;
 pub mod schedule_search;
 pub mod schedules;

@@ -4,7 +4,8 @@ use duemq_broker::Broker;
 use duemq_core::{Core, Error as CoreError, Event, ExchangeId, Wait, history, schedules};
 
 use crate::exchanges::ListExchanges;
-use crate::schedules::{HistoryEvent, ScheduleView};
+use crate::schedule_history::HistoryEvent;
+use crate::schedules::ScheduleView;
 use crate::slices::Budget;
 use crate::{Attempt, Identity, Management, Result, Scope, UserCommand};
 

@@ -13,7 +13,7 @@ use crate::ClusterAdmin;
 
 #[derive(Clone, Debug)]
 pub struct Listener {
-    /// In RabbitMQ's words: `amqp`, `amqp/ssl`, `http` or `https`.
+    /// In RabbitMQ's words: `amqp`, `amqp/ssl`, `http`, `https` or `http/prometheus`.
     pub protocol: &'static str,
     pub address: SocketAddr,
     /// When its certificate ends, in epoch seconds. A reload changes it.

@@ -101,7 +101,7 @@ async fn visible(ops: &Management, who: &Identity, vhost: Option<&str>) -> Resul
 
 async fn named(ops: &Management, who: &Identity, vhost: &str, name: &str) -> Result<Arc<Shovel>> {
     let found = visible(ops, who, Some(vhost)).await?.into_iter().find(|shovel| shovel.parameter.name == name);
-    found.ok_or_else(|| Error::Missing(format!("shovel '{}'", name.escape_debug())))
+    found.ok_or_else(|| Error::missing("shovel", name))
 }
 
 pub async fn statuses(ops: &Management, who: &Identity, vhost: Option<&str>) -> Result<Vec<ShovelStatus>> {

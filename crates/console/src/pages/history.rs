@@ -1,6 +1,6 @@
 //! What has happened to a schedule id, in words.
 
-use duemq_management::schedules::{self, HistoryEvent};
+use duemq_management::schedule_history::{self, HistoryEvent};
 
 use crate::failure::Result;
 use crate::view::{Card, Inline, Path, Show, Tone};
@@ -25,7 +25,7 @@ pub fn headline(event: &HistoryEvent) -> Inline {
 
 /// The latest first. `None` if there is none.
 pub async fn card(visit: &Visit, exchange: &str, id: &str) -> Result<Option<Card>> {
-    let events = schedules::history(&visit.api, &visit.who, &visit.vhost, exchange, id).await?;
+    let events = schedule_history::of(&visit.api, &visit.who, &visit.vhost, exchange, id).await?;
     let step = |event: &HistoryEvent| {
         let due = ["It was due".into(), Inline::time(event.due, Show::Full)];
         let lost = (event.event == "undeliverable")

@@ -11,6 +11,11 @@ pub fn exchange_name(name: &str) -> &str {
     if name.is_empty() { DEFAULT_EXCHANGE } else { name }
 }
 
+/// The other way round.
+pub fn wire_name(name: &str) -> &str {
+    if name == DEFAULT_EXCHANGE { "" } else { name }
+}
+
 impl Visit {
     pub fn queue_link(&self, name: &str) -> Inline {
         Inline::link(name, self.about("/queue", name))

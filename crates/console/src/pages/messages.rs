@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::http::StatusCode;
 use duemq_core::Right;
 use duemq_management::browsing::{self, BrowseQuery, QueuedMessage};
-use duemq_management::queues::{self, QueueView};
+use duemq_management::queues::QueueView;
 use duemq_management::replay::{self, ReplayReport, Selection as Which};
 
 use super::losses::Stock;
@@ -42,7 +42,7 @@ async fn browse(visit: Arc<Visit>) -> Result<Page> {
         search: search.map(String::from),
     };
     let slice = browsing::list(&visit.api, &visit.who, &visit.vhost, name, &query).await?;
-    let queue = queues::get(&visit.api, &visit.who, &visit.vhost, name).await?.queue;
+    let queue = visit.queue().await?;
     let (ready, has_ttl) = (queue.depth.messages_ready, slice.items.iter().any(|item| has_ttl(&queue, item)));
     let causes: Vec<_> = slice.items.iter().map(|item| deaths::cause(&visit, name, item)).collect();
     let has_dead = slice.items.iter().any(|item| deaths::is_dead(name, item));
@@ -126,7 +126,7 @@ async fn inspect(visit: Arc<Visit>) -> Result<Page> {
             page.with(Card::new("Route", facts).width(Width::Half))
         }
     };
-    let queue = queues::get(&visit.api, &visit.who, &visit.vhost, name).await?.queue;
+    let queue = visit.queue().await?;
     Ok(page
         .action_if(has_ttl(&queue, &item), "Expire now", this("/messages/expire"), Tone::Neutral)
         .action("Discard", this("/messages/discard"), Tone::Bad)
@@ -143,7 +143,7 @@ fn chosen(visit: &Visit) -> Result<Which> {
 }
 
 async fn how_many(visit: &Visit) -> Result<String> {
-    let ready = queues::get(&visit.api, &visit.who, &visit.vhost, visit.name()).await?.queue.depth.messages_ready;
+    let ready = visit.queue().await?.depth.messages_ready;
     Ok(match chosen(visit)? {
         Which::All => format!("all ready messages (now {})", format::count(ready)),
         Which::Positions(picked) => format::counted(picked.len() as u64, "message"),
@@ -179,7 +179,7 @@ async fn replay(visit: Arc<Visit>) -> Result<Done> {
 }
 
 async fn ask_expire(visit: Arc<Visit>) -> Result<Form> {
-    let queue = queues::get(&visit.api, &visit.who, &visit.vhost, visit.name()).await?.queue;
+    let queue = visit.queue().await?;
     let outcome = ["Each that has a TTL leaves".into(), Inline::code(visit.name())];
     let form = |fate: Vec<Inline>, many| {
         Form::confirm(format!("Expire {many}?"), "Expire now", outcome.into_iter().chain(fate))
@@ -207,7 +207,7 @@ async fn ask_discard(visit: Arc<Visit>) -> Result<Form> {
         "and not dead-lettered. This cannot be undone.".into(),
     ];
     let form = Form::confirm(format!("Discard {}?", how_many(&visit).await?), "Discard", outcome);
-    let mut rest = Stock::of([&queues::get(&visit.api, &visit.who, &visit.vhost, visit.name()).await?.queue]);
+    let mut rest = Stock::of([&visit.queue().await?]);
     rest.ready = 0;
     let rest = rest.in_words().filter(|_| visit.query.is_set("all"));
     let rest =

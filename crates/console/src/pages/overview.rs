@@ -110,7 +110,7 @@ fn tiles(overview: &Overview, history: Option<&[Sample]>) -> Tiles {
 }
 
 fn charts(history: &[Sample], minutes: u64) -> [Card; 4] {
-    let end = history.last().map_or_else(|| jiff::Timestamp::now().as_millisecond() as u64, |sample| sample.at);
+    let end = history.last().map_or_else(super::timing::now, |sample| sample.at);
     let series = |name, value: fn(&Sample) -> f64| Series {
         name,
         points: history.iter().map(|it| (it.at, value(it))).collect(),

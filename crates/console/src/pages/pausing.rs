@@ -57,7 +57,7 @@ fn answer(visit: &Visit, noun: &str, to: String) -> Result<Done> {
 }
 
 pub async fn ask_queue(visit: Arc<Visit>) -> Result<Form> {
-    let ready = queues::get(&visit.api, &visit.who, &visit.vhost, visit.name()).await?.queue.depth.messages_ready;
+    let ready = visit.queue().await?.depth.messages_ready;
     let pausing = "still takes messages, and delivers none. TTLs and length limits go on removing them.";
     let resuming = format!("delivers again, and has {} to start with.", format::counted(ready, "ready message"));
     Ok(question(&visit, "queue", visit.name(), [pausing, &resuming]).back(visit.about("/queue", visit.name())))

@@ -53,7 +53,7 @@ async fn ask_new(visit: Arc<Visit>) -> Result<Form> {
 async fn declare(visit: Arc<Visit>) -> Result<Done> {
     let sent = &visit.sent;
     let (name, mut arguments) = (sent.required("name", "a name")?, sent.object("arguments")?);
-    let target = sent.given("target").map(|name| if name == duemq_core::DEFAULT_EXCHANGE { "" } else { name });
+    let target = sent.given("target").map(super::links::wire_name);
     let given = [
         ("x-queue-type", sent.given("type").map(Value::from)),
         ("x-message-ttl", sent.span("ttl")?.map(Value::from)),
@@ -80,7 +80,7 @@ async fn declare(visit: Arc<Visit>) -> Result<Done> {
 }
 
 async fn ask_purge(visit: Arc<Visit>) -> Result<Form> {
-    let queue = queues::get(&visit.api, &visit.who, &visit.vhost, visit.name()).await?.queue;
+    let queue = visit.queue().await?;
     let mut stock = Stock::of([&queue]);
     let held = std::mem::take(&mut stock.unacknowledged);
     let lost = stock.in_words().unwrap_or("no message, as it is now".into());
@@ -97,7 +97,7 @@ async fn purge(visit: Arc<Visit>) -> Result<Done> {
 }
 
 async fn ask_delete(visit: Arc<Visit>) -> Result<Form> {
-    let queue = queues::get(&visit.api, &visit.who, &visit.vhost, visit.name()).await?.queue;
+    let queue = visit.queue().await?;
     let (messages, consumers) = (
         Stock::of([&queue]).in_words().unwrap_or("no message".into()),
         format::counted(queue.consumers as u64, "consumer"),

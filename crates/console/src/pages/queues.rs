@@ -33,6 +33,13 @@ pub const SECTION: Section = Section {
 /// The settings that are lengths of time.
 const SPANS: [&str; 5] = ["message-ttl", "expires", "consumer-timeout", "delayed-retry-min", "delayed-retry-max"];
 
+impl Visit {
+    /// The queue that the page is about.
+    pub async fn queue(&self) -> Result<QueueView> {
+        Ok(queues::get(&self.api, &self.who, &self.vhost, self.name()).await?.queue)
+    }
+}
+
 pub fn setting<'q>(queue: &'q QueueView, key: &str) -> Option<&'q Value> {
     queue.effective_settings.get(key).map(|setting| &setting.value)
 }

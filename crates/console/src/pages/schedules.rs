@@ -99,7 +99,7 @@ fn next_times(schedule: &ScheduleView) -> Option<Inline> {
 
 /// The queues that a key leads to with today's bindings, unless that depends on headers.
 async fn destinations(visit: &Visit, exchange: &str, key: &str) -> Result<Option<Inline>> {
-    let exchange = if exchange == duemq_core::DEFAULT_EXCHANGE { "" } else { exchange };
+    let exchange = links::wire_name(exchange);
     let routes = routing::routes(&visit.api, &visit.who, &visit.vhost, vec![(exchange.into(), key.into())]).await?;
     Ok(routes.into_iter().next().flatten().map(|queues| match queues.is_empty() {
         true => Inline::badge("no queue", Tone::Warn),

@@ -162,7 +162,7 @@ fn require_none(list: &Value, what: &str, is_one: impl Fn(&Value) -> bool) -> an
 /// In a cluster, the overview would give those of the leader.
 fn own_listeners(session: &Session) -> anyhow::Result<Value> {
     match session.client.get(&["local", "node"]).send() {
-        Err(_) if session.client.require_local("").is_err() => session.client.get(&["overview"]).send(),
+        Err(_) if !session.client.is_local() => session.client.get(&["overview"]).send(),
         own => own,
     }
 }

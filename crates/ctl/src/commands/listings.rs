@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Session, items};
+use super::{Session, items, vhosts};
 use crate::Exit;
 use crate::output::printable_json;
 
@@ -188,7 +188,7 @@ impl Listing {
         }
         // rabbitmqctl succeeds with an empty list.
         Ok(request.send_if_found()?.unwrap_or_else(|| {
-            eprintln!("Virtual host '{}' does not exist", duemq_wire::printable(session.vhost()));
+            eprintln!("{}", vhosts::missing(&duemq_wire::printable(session.vhost())));
             Value::Null
         }))
     }

@@ -116,18 +116,18 @@ impl Session {
 
     /// Whether the broker on this machine waits for `start_app`.
     fn is_suspended(&self) -> bool {
-        self.client.require_local("").is_ok() && self.client.get(&["local", "suspended"]).send().is_ok()
+        self.client.is_local() && self.client.get(&["local", "suspended"]).send().is_ok()
     }
 
     /// For a sentence about a command that has succeeded, so this never fails.
     fn node_name(&self) -> String {
-        let path: &[&str] = if self.client.require_local("").is_ok() { &["local", "node"] } else { &["overview"] };
+        let path: &[&str] = if self.client.is_local() { &["local", "node"] } else { &["overview"] };
         text(&self.client.get(path).query("columns", Some("node")).send().unwrap_or_default()["node"]).into()
     }
 
     /// Names a missing vhost, which the API's 404 does not tell from a missing object.
     fn require_vhost(&self, exit: Exit) -> anyhow::Result<()> {
-        let missing = format!("Virtual host '{}' does not exist", self.vhost());
+        let missing = vhosts::missing(self.vhost());
         let request = self.client.get(&["exchanges", self.vhost(), "amq.direct"]).query("columns", Some("name"));
         request.send_or(exit, missing).map(drop)
     }

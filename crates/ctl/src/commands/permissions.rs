@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Session, items, text, users};
+use super::{Session, items, text, users, vhosts};
 use crate::Exit;
 
 #[derive(clap::Subcommand)]
@@ -63,7 +63,7 @@ fn list(session: &Session, is_topic: bool, username: Option<&str>) -> anyhow::Re
     session.output.inform(format!("Listing {} for {kind} \"{name}\" ...", path.replace('-', " ")))?;
     let (exit, missing) = match username {
         Some(name) => (Exit::Unavailable, users::missing(name)),
-        None => (Exit::BadData, format!("Virtual host '{name}' does not exist")),
+        None => (Exit::BadData, vhosts::missing(name)),
     };
     let found = session.client.get(&[&format!("{kind}s"), name, path]).send_or(exit, missing)?;
     session.list(&found, &[first, second, "write", "read"])

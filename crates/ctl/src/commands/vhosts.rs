@@ -47,7 +47,7 @@ impl Vhost {
     }
 }
 
-fn missing(name: &str) -> String {
+pub(super) fn missing(name: &str) -> String {
     format!("Virtual host '{name}' does not exist")
 }
 

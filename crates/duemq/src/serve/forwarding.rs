@@ -18,11 +18,11 @@ use duemq_cluster::{Cluster, ForwardedClient, ForwardedConnection, LeaderConnect
 use duemq_engine::Handle;
 use duemq_net::{relay_to_socket_pair, relay_to_stream};
 use hyper_util::rt::TokioIo;
-use serde_json::json;
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, mpsc};
 
 use super::http::{Site, facts};
+use super::local::failure;
 
 /// The paths that are about one node, and so are answered by the one that is asked.
 const OWN_PATHS: [&str; 4] = ["/metrics", "/api/health/", "/api/healthchecks/", "/api/local/"];
@@ -100,8 +100,7 @@ async fn forward(State(cluster): State<Cluster>, request: Request, here: Next) -
         },
         Err(reason) => reason,
     };
-    (StatusCode::SERVICE_UNAVAILABLE, axum::Json(json!({"error": "service_unavailable", "reason": reason})))
-        .into_response()
+    failure(StatusCode::SERVICE_UNAVAILABLE, reason).into_response()
 }
 
 async fn ask(

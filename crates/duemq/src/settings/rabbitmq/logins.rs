@@ -6,6 +6,7 @@ use super::translation::Translation;
 const KEYS: &str =
     "anonymous_login_user anonymous_login_pass proxy_protocol ssl_cert_login_from ssl_cert_login_san_type
     ssl_cert_login_san_index";
+
 pub fn translate(translation: &mut Translation) -> anyhow::Result<()> {
     for key in KEYS.split_whitespace() {
         translation.copy_if_set(key, key)?;
