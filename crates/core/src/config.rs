@@ -2,7 +2,6 @@
 
 use duemq_state::{QueueKind, Span};
 use duemq_store::Sizes;
-use serde::{Deserialize, Serialize};
 
 use crate::login_rules::LoginRules;
 
@@ -78,8 +77,7 @@ impl Config {
     }
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Clone, Copy, Debug)]
 pub struct Limits {
     /// Bytes in a message body.
     pub max_message_size: u64,
