@@ -424,6 +424,29 @@ def test_a_misspelt_delay_header_does_not_fire_the_schedule_that_it_was_to_repla
     mq.send(q, "", mandatory=True, headers={"x-schedule-cancel": name})
 
 
+@pytest.mark.parametrize(
+    "instruction",
+    [
+        {"x-schedule-cancel": "a"},
+        {"x-schedule-cancel-group": "g"},
+        {"x-schedule-id": "a", "x-schedule-mode": "keep"},
+        {"x-schedule-id": "a", "x-schedule-mode": "once"},
+        {"x-schedule-id": "a", "x-schedule-group": "g", "x-opt-delivery-delay": HOUR},
+    ],
+    ids=["cancel", "cancel-group", "keep", "once", "replace"],
+)
+def test_a_commit_succeeds_if_the_schedules_that_it_names_went_with_their_exchange(mq, instruction):
+    ex, q, ch = mq.exchange("fanout"), mq.queue(), mq.channel()
+    mq.publish(ex, "k", headers={"x-schedule-id": "a", "x-schedule-group": "g", "x-opt-delivery-delay": HOUR})
+    ch.tx_select()
+    mq.publish(ex, "k", ch=ch, headers=instruction)
+    mq.send(q, "plain", ch=ch)
+    mq.sync(ch)
+    mq.ch.exchange_delete(ex)
+    ch.tx_commit()
+    mq.holds(q, "plain")
+
+
 def test_a_commit_fails_if_its_cancel_can_no_longer_reach_the_holder(mq):
     ex, holder, ch = mq.exchange("fanout"), mq.delayed("fanout"), mq.channel()
     mq.ch.exchange_bind(holder, ex)

@@ -75,7 +75,8 @@ impl Routed {
             return Err(missing);
         }
         (request.message.exchange, request.id, request.group) = (sent.exchange, None, None);
-        Ok((request, Some((plan, route))))
+        let decision = if decision == Decision::CancelGroup { Decision::Return } else { decision };
+        Ok((request, Some((Plan { decision, ..plan }, route))))
     }
 }
 
