@@ -226,6 +226,19 @@ def test_at_least_once_retries_until_a_full_target_has_room_and_delays_nothing_e
     assert texts(mq.consume(full).exactly(2)) == ["filler", lost.body]
 
 
+def test_at_least_once_draws_one_random_target_however_often_it_tries_a_full_one(mq):
+    dlx, chance = mq.exchange("fanout"), mq.exchange("x-random")
+    full = mq.bound(dlx, args=ONE_PLACE)
+    mq.publish(dlx, "k", "filler")
+    mq.ch.exchange_bind(chance, dlx)
+    drawn = [mq.bound(chance) for _ in range(8)]
+    q = mq.queue({**AT_LEAST_ONCE, "x-dead-letter-exchange": dlx, "x-message-ttl": 0})
+    mq.send(q, "dead")
+    mq.ch.connection.sleep(0.4)  # for several tries
+    assert texts(mq.consume(full).exactly(2)) == ["filler", "dead"]
+    assert sum(map(mq.count, drawn)) == 1
+
+
 def test_at_least_once_gives_each_target_one_copy_as_soon_as_it_has_room(mq):
     dlx, delayed = mq.exchange("fanout"), mq.delayed("fanout")
     first, second = (mq.bound(dlx, args=ONE_PLACE) for _ in range(2))

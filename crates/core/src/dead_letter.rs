@@ -19,6 +19,9 @@ use crate::timing::{DELAY, When};
 use crate::undeliverable::{self, Undeliverable};
 use crate::{connections, deadlines, durability};
 
+/// So much of a body tells most letters apart.
+const LOT_BYTES: usize = 256;
+
 /// A message that leaves its queue for a reason.
 #[derive(Clone, Copy)]
 pub(crate) struct Death {
@@ -81,7 +84,10 @@ fn send(
     arrival.leaving = Some(death.queue);
 
     let served = Served::of(&stored);
-    let onward = find_way(core, queue, &message, &properties, history.as_array(), &served, route);
+    let mut address = Address::of_stored(message.routing_key, message.properties, properties.headers);
+    // A letter that gets its copies one by one must meet the same choices by chance each time.
+    address.lot = target.at_least_once.then(|| lot_of(core, &original));
+    let onward = find_way(core, queue, message.exchange, &address, history.as_array(), &served, route);
     if onward.is_ok() {
         arrival::make_way(core, &route.queues, arrival)?;
     }
@@ -115,6 +121,11 @@ fn send(
     Ok(true)
 }
 
+fn lot_of(core: &Core, Message { routing_key, properties, body, .. }: &Message) -> u64 {
+    let parts = [routing_key, properties, &body[..body.len().min(LOT_BYTES)]];
+    parts.iter().fold(0, |lot, part| lot ^ core.state.secret_hash(part).minor)
+}
+
 fn postpone(core: &mut Core, Death { queue, from, reason }: Death, stored: Bytes) {
     if !matches!(from, Source::DeadLetters { .. }) {
         core.append(Record::Move { from, message: Some(stored), to: smallvec![Target::DeadLetters { queue, reason }] });
@@ -126,16 +137,15 @@ fn postpone(core: &mut Core, Death { queue, from, reason }: Death, stored: Bytes
 fn find_way(
     core: &mut Core,
     queue: &QueueDefinition,
-    message: &Message,
-    properties: &Properties,
+    exchange: &[u8],
+    address: &Address,
     history: Array,
     served: &Served,
     route: &mut Route,
 ) -> Result<Onward, Undeliverable<'static>> {
     let names = &core.catalog().vhosts()[&queue.vhost].exchanges;
-    let exchange = *names.get(message.exchange).ok_or(Undeliverable::NoExchange)?;
-    let address = Address::of_stored(message.routing_key, message.properties, properties.headers);
-    let mut onward = walk_to_holders(core, exchange, &address, route).map_err(|_| Undeliverable::BadDelay)?;
+    let exchange = *names.get(exchange).ok_or(Undeliverable::NoExchange)?;
+    let mut onward = walk_to_holders(core, exchange, address, route).map_err(|_| Undeliverable::BadDelay)?;
     let had_route = !route.is_empty();
     route.queues.retain(|id| !closes_cycle(history, core.catalog().queues()[id].definition.name.as_bytes()));
     if !served.is_empty() {
