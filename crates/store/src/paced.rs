@@ -29,7 +29,8 @@ impl File for Paced {
         let unsynced = self.unsynced.fetch_add(bytes.len() as u64, Relaxed) + bytes.len() as u64;
         if unsynced >= self.step.load(Relaxed) {
             let start = Instant::now();
-            self.sync()?;
+            // It must not pass for a write that found no room, which would be tried again.
+            self.sync().map_err(io::Error::other)?;
             let fitting = unsynced as f64 * STEP_TIME.div_duration_f64(start.elapsed()).min(4.0);
             self.step.store((fitting as u64).clamp(STEP_BYTES.start, STEP_BYTES.end), Relaxed);
         }
