@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use openraft::raft::{AppendEntriesRequest, StreamAppendResult};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::timeout;
 
 use crate::barriers::BarrierWriter;
@@ -23,6 +23,8 @@ use crate::rpc::{Call, IDLE_TIME, Link, Request, Secret};
 use crate::snapshot::SnapshotReceiver;
 use crate::time::Stamp;
 
+/// Further connections wait to be accepted, so that strangers cannot use up the file descriptors.
+const MOST_HANDSHAKES: usize = 128;
 const FOREIGN: &str = "this node's data folder is not of your cluster";
 
 pub(crate) struct RpcServer {
@@ -41,12 +43,13 @@ pub(crate) struct RpcServer {
 
 impl RpcServer {
     pub async fn listen(self: Arc<Self>, listener: TcpListener) {
-        loop {
+        let handshakes = Arc::new(Semaphore::new(MOST_HANDSHAKES));
+        while let Ok(handshake) = handshakes.clone().acquire_owned().await {
             match listener.accept().await {
                 Ok((socket, peer)) => {
                     let server = self.clone();
                     tokio::spawn(async move {
-                        if let Err(error) = server.converse(socket).await {
+                        if let Err(error) = server.converse(socket, handshake).await {
                             tracing::debug!(%peer, "a link to another node ended: {error}");
                         }
                     });
@@ -59,8 +62,9 @@ impl RpcServer {
         }
     }
 
-    async fn converse(&self, socket: TcpStream) -> io::Result<()> {
+    async fn converse(&self, socket: TcpStream, handshake: OwnedSemaphorePermit) -> io::Result<()> {
         let mut link = self.secret.accept(socket).await?;
+        drop(handshake);
         loop {
             match timeout(IDLE_TIME, link.receive()).await?? {
                 Request::Probe => link.answer(io::Result::Ok(self.probes.own_report())).await?,

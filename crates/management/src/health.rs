@@ -56,7 +56,8 @@ fn protocol(name: &str) -> String {
     match name.trim().to_lowercase().as_str() {
         "amqp091" | "amqp0.9.1" | "amqp0-9-1" | "amqp0_9_1" | "amqp10" | "amqp1.0" | "amqp1-0" => "amqp",
         "amqps" | "amqp091s" | "amqp+tls" | "amqp+ssl" | "amqp/tls" => "amqp/ssl",
-        "http_api" | "management" | "ui" | "prometheus" | "http/prometheus" => "http",
+        "http_api" | "management" | "ui" => "http",
+        "prometheus" => "http/prometheus",
         other => other,
     }
     .into()
@@ -82,7 +83,10 @@ pub async fn check(ops: &Management, who: &Identity, check: HealthCheck) -> Resu
         },
         HealthCheck::Protocols(mut missing) => {
             let protocols: Vec<_> = listeners.iter().map(|it| it.protocol).collect();
-            missing.retain(|name| !protocols.contains(&protocol(name).as_str()));
+            // Every HTTP listener serves the metrics.
+            let serves =
+                |wanted: &str, own: &str| own == wanted || (wanted == "http/prometheus" && own.starts_with("http"));
+            missing.retain(|name| !protocols.iter().any(|own| serves(&protocol(name), own)));
             match missing.is_empty() {
                 true => Health::ok(json!({"protocols": protocols})),
                 false => Health::failed("No active listener", json!({"missing": missing, "protocols": protocols})),

@@ -72,7 +72,7 @@ pub struct WebContext {
 
 impl WebContext {
     fn of(listener: &ListenerView) -> Option<Self> {
-        listener.protocol.starts_with("http").then(|| Self {
+        matches!(listener.protocol, "http" | "https").then(|| Self {
             node: listener.node.clone(),
             description: "DueMQ Management",
             path: "/",

@@ -8,7 +8,7 @@ use crate::view::{Inline, Path, Show, Tone, format};
 use crate::visit::Visit;
 
 /// A reason as the headers have it, a word for it, and what it means.
-const REASONS: [(&str, &str, &str); 9] = [
+const REASONS: [(&str, &str, &str); 10] = [
     ("rejected", "Rejected", "A consumer rejected it and did not ask for a requeue."),
     ("expired", "Expired", "Its time to live ran out."),
     ("maxlen", "Overflowed", "The queue was at its length limit."),
@@ -18,6 +18,11 @@ const REASONS: [(&str, &str, &str); 9] = [
     ("cycle", "Cycle", "It would have gone back to a queue where it had already died."),
     ("bad_delay", "Bad delay", "Its x-delay header cannot be read."),
     ("queue_full", "Queue full", "The queue was full and rejects publishes. Make room, then replay it."),
+    (
+        "in_doubt",
+        "In doubt",
+        "A repair could not tell whether it had fired or was cancelled. Check before you replay it.",
+    ),
 ];
 
 fn text<'v>(entry: &'v Value, name: &str) -> &'v str {
