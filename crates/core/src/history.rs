@@ -50,8 +50,8 @@ pub(crate) fn note(core: &mut Core, exchange: ExchangeId, id: Key, deed: Deed, a
         let key_decides_access = definition.name.is_empty() || definition.kind == ExchangeKind::Topic;
         let routing_key = deed.routing_key.filter(|_| key_decides_access);
         let event = Event { kind: deed.kind, at, due, user: deed.user, routing_key };
-        let record = Subject::new(exchange, id).record(&mut core.arena, event);
-        core.append(record);
+        core.work += 1;
+        core.state.append_event(Subject::new(exchange, id), event);
     }
 }
 

@@ -35,8 +35,7 @@ impl Core {
         if self.state.store().journal.open_bytes() > 0 && self.upkeep.lazy_sync_is_due(self.clock.now()) {
             durability::sync_point(self);
         }
-        let is_patient = self.upkeep.awaits_consumers(self.clock.now(), self.state.store(), self.clients.unsent);
-        self.state.poll_batch(is_patient).inspect(|_| self.upkeep.note_closed_batch())
+        self.state.poll_batch().inspect(|_| self.upkeep.note_closed_batch())
     }
 
     pub fn committed(&mut self, batch: Batch, took: Duration) {

@@ -7,8 +7,6 @@ use crate::config::Config;
 
 /// How long records that nobody waits for, such as acknowledgements, may stay unsynced.
 const LAZY_SYNC: Span = Span(10);
-/// How long publishers may wait for a consumer to take a large message, which spares the disk a second copy.
-const CHECKPOINT_GRACE: Span = Span(100);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum DiskState {
@@ -47,7 +45,6 @@ pub(crate) struct Upkeep {
     pub reserve: ReserveLevel,
     pub disk: DiskState,
     sync_by: Option<Moment>,
-    checkpoint_by: Option<Moment>,
     pub syncs_are_slow_until: Moment,
     /// When the chores of each second are due.
     pub next_round: Moment,
@@ -129,13 +126,6 @@ impl Upkeep {
         *self.sync_by.get_or_insert(now.after(LAZY_SYNC)) <= now
     }
 
-    /// Whether full memory is no reason for a checkpoint yet, because the few messages that fill it are on their way out.
-    pub fn awaits_consumers(&mut self, now: Moment, store: &Store, unsent_bytes: usize) -> bool {
-        let is_worth_it = unsent_bytes > 0 && store.is_full_of_few();
-        self.checkpoint_by = is_worth_it.then(|| self.checkpoint_by.unwrap_or(now.after(CHECKPOINT_GRACE)));
-        self.checkpoint_by.is_some_and(|end| now < end)
-    }
-
     pub fn note_closed_batch(&mut self) {
         self.sync_by = None;
     }
@@ -144,7 +134,6 @@ impl Upkeep {
         if self.sweep_is_due {
             return now;
         }
-        let for_the_log = self.sync_by.into_iter().chain(self.checkpoint_by).filter(|_| store.journal.may_close());
-        for_the_log.fold(self.next_round, Moment::min)
+        self.next_round.min(self.sync_by.filter(|_| store.journal.may_close()).unwrap_or(Moment::NEVER))
     }
 }

@@ -64,11 +64,6 @@ impl Subject {
     pub fn new(exchange: ExchangeId, id: Key) -> Self {
         Self(Key::new(id.major ^ exchange.0.wrapping_mul(0x9e37_79b9_7f4a_7c15), id.minor))
     }
-
-    #[inline]
-    pub fn record(self, arena: &mut Arena, event: Event) -> Record {
-        Record::Event { prefix: self.0.major, event: arena.encode(&(event, self.0.minor)) }
-    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -110,6 +105,16 @@ impl History {
         self.periods.all.iter().map(|period| period.lane)
     }
 
+    #[inline]
+    pub fn record(&mut self, Subject(hash): Subject, event: Event) -> Record {
+        Record::Event { prefix: hash.major, event: self.arena.encode(&(event, hash.minor)) }
+    }
+
+    /// For an event that would keep a whole batch in memory.
+    pub fn detach(&mut self, stored: &mut Bytes) {
+        *stored = self.arena.copy_if_small(std::mem::take(stored));
+    }
+
     /// Tells the store what is alive.
     pub fn retain(&self, lanes: &mut Lanes) {
         for period in &self.periods.all {
@@ -118,7 +123,7 @@ impl History {
     }
 
     pub fn add(&mut self, lanes: &mut Lanes, prefix: u64, stored: Bytes) {
-        let (Event { kind, at, .. }, hash) = with_hash(&stored).expect("a logged event is whole");
+        let (kind, at): (EventKind, u64) = Stored::decode_start(&stored).expect("a logged event is whole");
         if !std::mem::replace(&mut self.periods.is_open, true) {
             let lane = lanes.create(Keys::Prefixed { most: EVENTS_OF_AN_ID as u64 });
             self.periods.all.push_back(Period { lane, events: 0, earliest: at, latest: at });
@@ -132,12 +137,13 @@ impl History {
         };
         self.periods.events += 1;
         self.is_changed = true;
-        lanes.put(period.lane, Entry::new(Key::new(prefix, !self.periods.events), self.arena.copy_if_small(stored)));
         if !self.pinned.is_empty()
+            && let Some((_, hash)) = with_hash(&stored)
             && let Some((_, is_spent)) = self.pinned.get_mut(&Subject(Key::new(prefix, hash)))
         {
             *is_spent |= kind.spends_the_id();
         }
+        lanes.put(period.lane, Entry::new(Key::new(prefix, !self.periods.events), stored));
     }
 
     pub fn close_period(&mut self) {

@@ -77,7 +77,7 @@ pub enum Record {
         exchange: ExchangeId,
         id: CancellationId,
     },
-    /// For the history. [`Subject::record`](crate::Subject::record) makes it.
+    /// For the history. [`State::append_event`](crate::State::append_event) makes it.
     Event {
         prefix: u64,
         event: Bytes,

@@ -8,7 +8,7 @@ use crate::catalog::{Catalog, Change};
 use crate::definition::Definition;
 use crate::format::{self, Globals, Image};
 use crate::held::{Held, HeldReader, Member, Secret, Timer, TimerClock, Track};
-use crate::history::{HistoryReader, Periods};
+use crate::history::{Event, HistoryReader, Periods, Subject};
 use crate::ids::{ExchangeId, QueueId};
 use crate::message::Size;
 use crate::messages::Messages;
@@ -181,6 +181,13 @@ impl State {
         self.store.journal.add_unlogged(unlogged);
     }
 
+    /// Appends the record of an event in the history.
+    #[inline]
+    pub fn append_event(&mut self, subject: Subject, event: Event) {
+        let record = self.contents.messages.history.record(subject, event);
+        self.append(record);
+    }
+
     /// Takes a batch that is durable already. Go on with [`Self::apply_batch`] until it is applied.
     pub fn receive_batch(&mut self, index: BatchIndex, records: Bytes) -> Result<(), StoreError> {
         assert!(self.incoming.is_none(), "one batch is applied at a time");
@@ -192,7 +199,10 @@ impl State {
     pub fn apply_batch(&mut self) -> Result<Replication, StoreError> {
         let Some((batch, mut offset)) = self.incoming.take() else { return Ok(Replication::Applied) };
         while offset < batch.len() {
-            let (record, next) = format::record_at(&batch, offset)?;
+            let (mut record, next) = format::record_at(&batch, offset)?;
+            if let Record::Event { event, .. } = &mut record {
+                self.contents.messages.history.detach(event);
+            }
             if let Record::Move { from: Source::Due { exchange, timer }, .. } = record
                 && let Some(Err(cold)) = self.read_held(exchange).map(|mut held| held.first_message(timer))
             {

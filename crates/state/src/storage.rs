@@ -51,10 +51,9 @@ impl State {
         self.store.journal.allow_in_flight(batches);
     }
 
-    /// The next batch for the log. If it is time for a checkpoint, that begins right behind it. While the caller
-    /// `is_patient`, full memory does not make it time.
-    pub fn poll_batch(&mut self, is_patient: bool) -> Option<Batch> {
-        let checkpoints = self.incoming.is_none() && self.store.checkpoint_is_due(is_patient);
+    /// The next batch for the log. If it is time for a checkpoint, that begins right behind it.
+    pub fn poll_batch(&mut self) -> Option<Batch> {
+        let checkpoints = self.incoming.is_none() && self.store.checkpoint_is_due();
         if checkpoints {
             self.demand(self.store.journal.latest());
         }

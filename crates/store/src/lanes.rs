@@ -13,7 +13,7 @@ use crate::entry::{Entry, Head, Key};
 use crate::error::{Result, stop};
 use crate::format::Keys;
 use crate::lane::Lane;
-use crate::memtable::{ENTRY_OVERHEAD, HASHED_OVERHEAD, Memtable, earlier};
+use crate::memtable::{ENTRY_OVERHEAD, HASHED_OVERHEAD, earlier};
 use crate::range::RangeCursor;
 use crate::reader::Reader;
 use crate::retention::Retention;
@@ -21,7 +21,6 @@ use crate::sizes::Sizes;
 
 /// So many can be visited in every turn.
 const FEW_LANES: usize = 64;
-const FEW_ENTRIES: usize = 10;
 
 /// Names a lane, also in a checkpoint. It may name another once that lane is deleted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -293,17 +292,10 @@ impl Lanes {
     /// Counts the memory of the active memtables anew, if they are few or this much was charged since the last time.
     pub(crate) fn recount(&mut self, step: usize) {
         if self.dirty.len() <= FEW_LANES || self.charged >= self.counted + step {
-            self.charged = self.unwritten().map(Memtable::memory).sum();
+            let dirty = self.dirty.iter().filter_map(|id| self.all.get(id.0 as usize));
+            self.charged = dirty.map(|lane| lane.active.memory()).sum();
             self.counted = self.charged;
         }
-    }
-
-    pub(crate) fn has_few_unwritten(&self) -> bool {
-        self.dirty.len() <= FEW_LANES && self.unwritten().map(Memtable::len).sum::<usize>() <= FEW_ENTRIES
-    }
-
-    fn unwritten(&self) -> impl Iterator<Item = &Memtable> {
-        self.dirty.iter().filter_map(|id| Some(&self.all.get(id.0 as usize)?.active))
     }
 
     pub(crate) fn extents_of(&self, id: LaneId) -> &[Arc<crate::extent::Extent>] {

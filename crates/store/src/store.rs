@@ -149,16 +149,8 @@ impl Store {
         self.is_urgent || !matches!(self.phase, Phase::Idle)
     }
 
-    /// Whether a handful of entries fill the memory, and no checkpoint is writing any.
-    pub fn is_full_of_few(&self) -> bool {
-        self.lanes.unwritten_bytes() >= self.sizes.memtable
-            && !self.is_checkpointing()
-            && self.lanes.has_few_unwritten()
-    }
-
-    /// Whether it is time for [`Self::begin_checkpoint`]. The open batch can then be closed at the same moment. While
-    /// the caller `is_patient`, full memory is no reason.
-    pub fn checkpoint_is_due(&mut self, is_patient: bool) -> bool {
+    /// Whether it is time for [`Self::begin_checkpoint`]. The open batch can then be closed at the same moment.
+    pub fn checkpoint_is_due(&mut self) -> bool {
         // Much of what was charged may be consumed by now.
         if 1000 * self.lanes.unwritten_bytes() as u64 >= self.share_for_publishers() * self.sizes.memtable as u64 {
             self.lanes.recount(self.sizes.memtable / 8);
@@ -168,8 +160,7 @@ impl Store {
         }
         // What is not durable yet has had no chance to be consumed.
         let charged = self.lanes.unwritten_bytes();
-        self.is_urgent |= !is_patient
-            && charged >= self.sizes.memtable
+        self.is_urgent |= charged >= self.sizes.memtable
             && charged.saturating_sub(self.journal.open_bytes()) >= self.sizes.memtable / 8 * 7;
         let has_changed = self.journal.recovery_bytes() > 0 || self.is_owed;
         self.is_urgent

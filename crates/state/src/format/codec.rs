@@ -27,6 +27,11 @@ pub(crate) trait Stored<'a>: Sized {
         out
     }
 
+    /// From bytes that begin with it.
+    fn decode_start(bytes: &'a [u8]) -> Option<Self> {
+        Self::take(&mut Input { rest: bytes, owner: None })
+    }
+
     /// From bytes that hold nothing else.
     fn decode(bytes: &'a [u8]) -> Option<Self> {
         let mut input = Input { rest: bytes, owner: None };

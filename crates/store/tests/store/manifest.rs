@@ -92,7 +92,7 @@ fn a_step_back_of_the_clock_does_not_put_off_the_next_checkpoint() {
     let mut store = open(folder.path()).unwrap().store;
     let is_due = [1000, 900, 904, 905].map(|second| {
         store.set_second(second);
-        store.checkpoint_is_due(false)
+        store.checkpoint_is_due()
     });
     assert_eq!(is_due, [false, false, false, true]);
 }
