@@ -197,9 +197,14 @@ impl State {
     }
 
     pub fn apply_batch(&mut self) -> Result<Replication, StoreError> {
+        self.apply_incoming(true)
+    }
+
+    /// With `share`, a message that stays keeps its whole batch in memory until the next checkpoint.
+    pub(crate) fn apply_incoming(&mut self, share: bool) -> Result<Replication, StoreError> {
         let Some((batch, mut offset)) = self.incoming.take() else { return Ok(Replication::Applied) };
         while offset < batch.len() {
-            let (mut record, next) = format::record_at(&batch, offset)?;
+            let (mut record, next) = format::record_at(&batch, offset, share)?;
             if let Record::Event { event, .. } = &mut record {
                 self.contents.messages.history.detach(event);
             }

@@ -26,7 +26,8 @@ impl State {
         let mut state = Self { contents, store, changes_told: 0, incoming: None };
         while let Some((index, records)) = replay.next_batch()? {
             state.receive_batch(index, records.into())?;
-            while state.apply_batch()? != Replication::Applied {
+            // A log of large messages can be larger than the memory.
+            while state.apply_incoming(false)? != Replication::Applied {
                 state.store.lanes.read_here();
             }
         }

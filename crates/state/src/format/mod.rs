@@ -114,10 +114,11 @@ pub(crate) fn log(record: &Record, journal: &mut Journal) {
     }
 }
 
-/// The first record of a batch's rest, which starts at `offset`, and the offset of the next. Messages share `batch`.
+/// The first record of a batch's rest, which starts at `offset`, and the offset of the next. Messages are copied,
+/// unless they may `share` the batch.
 #[inline]
-pub(crate) fn record_at(batch: &Bytes, offset: usize) -> Result<(Record, usize), StoreError> {
-    let mut input = Input { rest: &batch[offset..], owner: Some(batch) };
+pub(crate) fn record_at(batch: &Bytes, offset: usize, share: bool) -> Result<(Record, usize), StoreError> {
+    let mut input = Input { rest: &batch[offset..], owner: share.then_some(batch) };
     let unknown = || StoreError::damaged("the log", format!("a batch has an unknown record at byte {offset}"));
     Ok((input.take().ok_or_else(unknown)?, batch.len() - input.rest.len()))
 }

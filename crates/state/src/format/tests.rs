@@ -64,7 +64,7 @@ fn records_keep_their_bytes() {
     assert_stored(Record::SkipIds { last: 7 }, &[16, 7]);
     assert_stored(Record::PauseQueue { queue, is_paused: true }, &[17, 1, 1]);
     assert_stored(Record::Annotate { queue, position, annotations: Bytes::from_static(&[7]) }, &[23, 1, 3, 1, 7]);
-    assert!(record_at(&Bytes::from_static(&[99, 1]), 0).is_err());
+    assert!(record_at(&Bytes::from_static(&[99, 1]), 0, true).is_err());
 }
 
 #[test]
@@ -324,9 +324,9 @@ fn the_objects_of_a_checkpoint_keep_their_bytes() {
 #[test]
 fn a_protected_vhost_of_format_1_is_one_record() {
     let batch = Bytes::from_static(&[6, 0, 5, 1, b'v', 0, 0, 1, 6, 9, 5, 4, 1]);
-    let (record, next) = record_at(&batch, 0).unwrap();
+    let (record, next) = record_at(&batch, 0, true).unwrap();
     assert!(matches!(record, Record::Define { definition: Definition::Vhost(it) } if it.is_protected_from_deletion));
-    assert!(matches!(record_at(&batch, next).unwrap(), (Record::PurgeQueue { queue: QUEUE }, 13)));
+    assert!(matches!(record_at(&batch, next, true).unwrap(), (Record::PurgeQueue { queue: QUEUE }, 13)));
 }
 
 #[test]

@@ -28,7 +28,7 @@ impl Remains {
                 let (batch, mut offset) = (records.into(), 0);
                 while offset < Bytes::len(&batch) {
                     let record;
-                    (record, offset) = format::record_at(&batch, offset)?;
+                    (record, offset) = format::record_at(&batch, offset, true)?;
                     self.note(record);
                 }
                 Ok(())
