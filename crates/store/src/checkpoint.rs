@@ -42,7 +42,7 @@ impl FrozenLane {
         if lanes.contains(id) {
             lanes.rearrange(id, lanes.lane(id).generation, |lane| {
                 lane.drop_consumed_extents();
-                let active = std::mem::take(&mut lane.active);
+                let active = lane.active.take();
                 frozen.unwritten = (active.len() > 0).then(|| Unwritten {
                     generation: lane.generation,
                     memtable: lane.frozen.insert(Arc::new(active)).clone(),

@@ -1,5 +1,6 @@
 //! Reading an extent, which is one lane's share of a run file: a static B-tree of blocks.
 
+use std::hint::black_box;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
@@ -70,6 +71,12 @@ impl Extent {
             }
         }
         Ok(None)
+    }
+
+    /// Has the processor fetch the key's part of each filter side by side. One by one, each would cost the full wait.
+    #[inline]
+    pub fn warm_filters(extents: &[Arc<Self>], key: Key) {
+        black_box(extents.iter().filter_map(|extent| extent.lookup.get()).fold(0, |sum, it| sum ^ it.touch(key)));
     }
 
     /// The entry or tombstone with this key.

@@ -25,8 +25,19 @@ pub(crate) fn key_of_prefix(key: Key) -> Key {
     Key::new(key.major, key.major.wrapping_mul(0x9e37_79b9_7f4a_7c15))
 }
 
+#[inline]
+fn line_of(size: usize, key: Key) -> usize {
+    ((u128::from(key.major) * (size / LINE) as u128) >> 64) as usize * LINE
+}
+
+/// A byte of the line that a probe for this key reads.
+#[inline]
+pub(crate) fn touch(filter: &[u8], key: Key) -> u8 {
+    filter[line_of(filter.len(), key)]
+}
+
 fn bits(size: usize, key: Key) -> impl Iterator<Item = (usize, u8)> {
-    let line = ((u128::from(key.major) * (size / LINE) as u128) >> 64) as usize * LINE;
+    let line = line_of(size, key);
     (0..PROBES).map(move |probe| {
         let bit = (key.minor >> (9 * probe)) as usize % (LINE * 8);
         (line + bit / 8, 1 << (bit % 8))
@@ -37,7 +48,6 @@ pub(crate) fn add(filter: &mut [u8], key: Key) {
     bits(filter.len(), key).for_each(|(byte, mask)| filter[byte] |= mask);
 }
 
-/// It has no branch for each bit, so that the processor fetches the next filter's line while it waits for this one.
 #[inline]
 pub(crate) fn may_contain(filter: &[u8], key: Key) -> bool {
     bits(filter.len(), key).fold(0, |missing, (byte, mask)| missing | (mask & !filter[byte])) == 0

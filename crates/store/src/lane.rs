@@ -80,6 +80,9 @@ impl Lane {
         if key < self.floor {
             return Ok(None);
         }
+        if self.keys == Keys::Hashed {
+            Extent::warm_filters(&self.extents, key);
+        }
         let mut found = self.active.get(key).or_else(|| self.frozen.as_ref()?.get(key)).cloned();
         let mut extents = self.extents.iter().rev();
         while found.is_none()

@@ -81,6 +81,11 @@ impl Lookup {
         filter::may_contain(&self.filter, key)
     }
 
+    #[inline]
+    pub fn touch(&self, key: Key) -> u8 {
+        filter::touch(&self.filter, key)
+    }
+
     /// The leaf in which the key would be. `None` if the fences do not decide.
     #[inline]
     pub fn leaf_of(&self, key: Key) -> Option<BlockRef> {

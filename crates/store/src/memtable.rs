@@ -15,6 +15,8 @@ pub(crate) const ENTRY_OVERHEAD: usize = 104;
 /// A hash table may be less than half full.
 pub(crate) const HASHED_OVERHEAD: usize = 176;
 const CACHE_LINE: usize = 64;
+/// With this many, a memtable is likely to get as large as the last, and takes that room at once.
+const MANY_SLOTS: usize = 8192;
 
 /// For keys that are hashes already.
 #[derive(Default)]
@@ -43,6 +45,8 @@ pub(crate) struct Memtable {
     /// Places in `slots`. The entries are apart, so that the keys are few enough bytes to stay in the processor's cache.
     scattered: Scattered,
     slots: Slab<Entry>,
+    /// How many of them the lane's last memtable had.
+    expected_slots: usize,
     /// The lowest minor key that those have had, tombstones aside. It is a serial number in most lanes, so it tells
     /// without a search that an older entry is not here.
     least_minor: Option<u64>,
@@ -52,6 +56,11 @@ pub(crate) struct Memtable {
 }
 
 impl Memtable {
+    /// Gives its entries, and is empty afterwards.
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, Self { expected_slots: self.slots.len(), ..Self::default() })
+    }
+
     #[inline]
     pub fn len(&self) -> usize {
         self.ordered.len() + self.slots.len() + self.hashed.len()
@@ -77,6 +86,10 @@ impl Memtable {
     /// Like [`Self::push`], but puts it where it can be removed cheaply.
     pub fn put(&mut self, entry: Entry) {
         self.value_bytes += entry.value.len();
+        if self.slots.len() == MANY_SLOTS {
+            let expected = std::mem::take(&mut self.expected_slots);
+            self.slots.reserve_exact(expected + expected / 8);
+        }
         if !entry.is_tombstone() {
             self.least_minor = Some(self.least_minor.map_or(entry.key.minor, |least| least.min(entry.key.minor)));
         }

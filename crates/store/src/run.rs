@@ -86,9 +86,15 @@ impl<'a> RunWriter<'a> {
     pub fn extent(&mut self, keys: Keys, most_entries: u64, tier: u8) -> ExtentWriter<'_, 'a> {
         let filter_size = filter::size_for(most_entries);
         let hashed = keys != Keys::Unique;
+        // Hashed keys are looked up one at a time, so their leaves are as small as the memory for their fences allows.
+        let parts_of_a_leaf = match (keys, most_entries) {
+            (Keys::Unique, _) => 1,
+            (Keys::Hashed, ..4_000_000) => 12,
+            (Keys::Hashed, _) => 8,
+            (Keys::Prefixed { .. }, _) => 4,
+        };
         ExtentWriter {
-            // Hashed keys are looked up one at a time, so their leaves are small.
-            leaf_bytes: if hashed { self.target.sizes.leaf / 4 } else { self.target.sizes.leaf },
+            leaf_bytes: self.target.sizes.leaf / parts_of_a_leaf,
             keys,
             lookup: (hashed && filter_size as u64 <= self.target.filters.most).then(|| LookupWriter::new(filter_size)),
             start: self.offset(),

@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use crate::entry::Key;
 
 /// A lookup reads a whole bucket, and a split moves the list of buckets.
-const BUCKET: usize = 96;
+const BUCKET: usize = 192;
 
 type Item = (Key, u32);
 

@@ -70,6 +70,8 @@ fn a_large_cancellation_counts_what_comes_and_goes_while_it_waits_and_outlasts_a
         assert!(stage.node.core().work() - before < MANY, "it was swept in one turn");
         stage.node.core().state().check().unwrap();
         publish_member(&mut stage, MANY / 2);
+        // The sweep may hold the publish back.
+        stage.node.settle();
         stage.node.demand_sync();
         stage.node.settle();
         let mut stage = stage.restart(|_| ());
