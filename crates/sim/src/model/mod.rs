@@ -169,9 +169,14 @@ impl Model {
         if model.exchanges[DELAYED].as_ref().is_some_and(|it| it.transient && it.timers.is_empty()) {
             model.delete_exchange(DELAYED);
         }
-        // What may have waited for a pause lines up behind other deadlines.
-        let is_held_back =
-            |(at, it): (_, &Exchange)| model.next_to_fire(at).is_some_and(|(moment, _)| moment <= it.resumed.min(now));
+        // What may have waited for a pause lines up behind other deadlines, and the rest of its exchange with it. That
+        // may be a cancelled timer, which the model has forgotten.
+        let earliest_cancelled = durable.now.min(durable.date().saturating_add_signed(offset));
+        let is_held_back = |(at, it): (_, &Exchange)| {
+            model
+                .next_to_fire(at)
+                .is_some_and(|(moment, _)| moment <= now && moment.min(earliest_cancelled) <= it.resumed)
+        };
         let any_held_back = model.exchanges().any(is_held_back);
         model.outcome.is_undecided = any_held_back;
         model.fraction = fraction_of(date);
