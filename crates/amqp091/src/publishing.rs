@@ -45,9 +45,12 @@ pub(crate) fn add_content(connection: &mut Connection, context: &mut Context, ca
     };
     channel.release_pending(context, before);
     context.core.set_gathered(Some(stored.clone()));
-    let result = accept(connection, context, caller, number, incoming.publication(&stored));
+    let result = match context.core.may_publish() {
+        true => accept(connection, context, caller, number, incoming.publication(&stored)),
+        false => Err(Halt::Throttle),
+    };
     context.core.set_gathered(None);
-    if let Err(Halt::Wait(_)) = result {
+    if let Err(Halt::Wait(_) | Halt::Throttle) = result {
         connection.channel(number).add_pending(context, incoming.memory())?;
         connection.channel(number).incoming = Some(incoming);
     }

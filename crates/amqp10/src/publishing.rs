@@ -87,10 +87,10 @@ pub(crate) fn transfer(
 fn admit<'a>(link: &Link, context: &Context, transfer: &Transfer, bytes: &'a [u8]) -> Result<Received<'a>> {
     let (partial, most) = (link.partial.as_deref(), link.max_message_size);
     let is_welcome = match context.is_disk_full() {
-        true => context.has_pending_to_spare(bytes.len() as u64),
-        false => context.core.may_publish(),
+        true => partial.is_some() || context.has_pending_to_spare(bytes.len() as u64),
+        false => (partial.is_some() && transfer.more) || context.core.may_publish(),
     };
-    if partial.is_none() && !is_welcome && !matches!(link.node, Node::Requests) {
+    if !is_welcome && !matches!(link.node, Node::Requests) {
         return Err(Halt::Throttle);
     }
     let size = (partial.map_or(0, |it| it.bytes.len()) + bytes.len()) as u64;

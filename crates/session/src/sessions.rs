@@ -109,6 +109,9 @@ impl<P: Protocol> Sessions<P> {
     /// To be called when the socket is closed or has failed.
     pub fn disconnect(&mut self, core: &mut Core, id: ConnectionId) {
         let Some(mut session) = self.all.remove(&id) else { return };
+        if self.hub.throttled.len() > 2 * self.all.len() {
+            self.forget_unthrottled();
+        }
         session.protocol.release(&mut Context::new(core, &mut session.transport, &mut self.hub));
         self.hub.timers.set(id, &mut session.transport.wake, Moment::NEVER);
         self.hub.counts.connections_closed += 1;
@@ -173,7 +176,7 @@ impl<P: Protocol> Sessions<P> {
             for id in self.all.keys().copied().collect::<Vec<_>>() {
                 self.with(core, id, P::follow_disk);
             }
-            self.hub.throttled.retain(|id| self.all.get(id).is_some_and(|it| it.transport.is_throttled()));
+            self.forget_unthrottled();
         }
         if !self.hub.throttled.is_empty() {
             self.review_throttled(core);
@@ -193,6 +196,10 @@ impl<P: Protocol> Sessions<P> {
 
     fn has_disk_changed(&self, core: &Core) -> bool {
         self.hub.is_disk_full != (core.disk_state() != DiskState::Roomy)
+    }
+
+    fn forget_unthrottled(&mut self) {
+        self.hub.throttled.retain(|id| self.all.get(id).is_some_and(|it| it.transport.is_throttled()));
     }
 
     fn review_throttled(&mut self, core: &mut Core) {

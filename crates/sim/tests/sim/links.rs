@@ -8,7 +8,7 @@ use duemq_sections::{Item, Text, Timestamp};
 use duemq_sim::{Heard, Letter, LinkClient, Node, annotations, sections};
 use duemq_store::Space;
 use duemq_wire::{Method, Table, TableBuf, Value};
-use duemq_wire10::{Attach, Close, Detach, Disposition, Modified, RECEIVER, Source, State};
+use duemq_wire10::{Attach, Close, Detach, Disposition, Modified, RECEIVER, Source, State, Transfer};
 use fastrand::Rng;
 
 use crate::stage::{HOUR, MS, SECOND, Stage, millis, text};
@@ -265,4 +265,20 @@ fn annotations_have_a_limit_for_a_queue_and_one_for_the_broker() {
     stage.call(Method::QueuePurge { queue: b"a", no_wait: false });
     stage.call(Method::QueueDelete { queue: b"b", if_unused: false, if_empty: false, no_wait: false });
     assert_eq!((stage.node.core().state().annotation_bytes(), annotate(&mut stage, "c")), (0, None));
+}
+
+#[test]
+fn messages_that_were_begun_on_many_links_are_taken_in_at_the_pace_of_the_disk() {
+    let mut stage = Stage::new();
+    let (client, message) = (LinkClient::connect(&mut stage.node, None), sections(Table::EMPTY, &[0; 50_000]));
+    let part = |handle, more| Transfer { handle, delivery_id: Some(handle), more, ..Transfer::default() };
+    for handle in 0..100 {
+        client.attach_sender(&mut stage.node, handle, QUEUE);
+        client.say(&mut stage.node, part(handle, true), &message[..1]);
+    }
+    (0..100).for_each(|handle| client.say(&mut stage.node, part(handle, false), &message[1..]));
+    (0..10).for_each(|_| stage.node.turn());
+    assert!(stage.ready("q") <= 8, "{} bodies are in memory", stage.ready("q"));
+    stage.node.run_for(SECOND);
+    assert_eq!(accepted(&hear(&mut stage, client)), Vec::from_iter(0..100));
 }

@@ -5,7 +5,7 @@
 
 use duemq_core::{Config, Limits, UNDELIVERABLE_QUEUE};
 use duemq_sim::{Client, Letter, Node};
-use duemq_wire::{Method, Table, Value};
+use duemq_wire::{Frame, Method, Table, Value};
 
 use crate::limits::half_sent;
 use crate::stage::*;
@@ -149,4 +149,23 @@ fn a_client_that_asks_and_never_reads_is_no_longer_read_until_it_does() {
     assert!(stage.client.unread_by_broker(&mut stage.node) > 5_000_000);
     stage.client.set_deaf(&mut stage.node, false);
     assert_eq!(stage.replies().len(), 100);
+}
+
+#[test]
+fn publishes_that_were_begun_on_many_channels_are_taken_in_at_the_pace_of_the_disk() {
+    let mut stage = Stage::new();
+    let (client, body, mut rests) = (Client::connect(&mut stage.node), [0; 100_000], Vec::new());
+    for channel in 2..102 {
+        let mut bytes = Vec::new();
+        Letter::to("q", &body).write(channel, &mut bytes);
+        let (method, content) = bytes.split_at(Frame::parse(&bytes, 4096).unwrap().unwrap().wire_len());
+        client.send_on(&mut stage.node, channel, Method::ChannelOpen);
+        client.write(&mut stage.node, method);
+        rests.extend_from_slice(content);
+    }
+    client.write(&mut stage.node, &rests);
+    (0..10).for_each(|_| stage.node.turn());
+    assert!(stage.ready("q") <= 4, "{} bodies are in memory", stage.ready("q"));
+    stage.node.run_for(SECOND);
+    assert_eq!(stage.ready("q"), 100);
 }
