@@ -12,6 +12,8 @@ use crate::format::BlockRef;
 
 pub(crate) const HAS_DEADLINE: u32 = 1 << 31;
 pub(crate) const CHILD_LEN: usize = 20;
+/// A leaf above this size has one entry, which is no tombstone.
+pub(crate) const LARGE_LEAF: usize = 64 << 10;
 
 /// What an index block says about one block below it. Its entry has that block's last key and latest deadline.
 pub(crate) struct Child {

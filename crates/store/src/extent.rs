@@ -99,20 +99,27 @@ impl Extent {
 
     /// The leaf in which `key` would be, and the weight of all leaves before it.
     fn leaf_of<B: Blocks>(&self, key: Key, purpose: Purpose, blocks: &mut B) -> Result<(Block, i64), B::Error> {
-        let (mut node, mut before) = (self.layout.root, 0);
+        let (found, before) = self.locate(key, blocks)?;
+        let leaf = found.map(|(place, _)| blocks.read(&self.file, place, purpose)).transpose()?;
+        Ok((Block::new(leaf.unwrap_or_default()), before))
+    }
+
+    /// Like [`Self::leaf_of`], but gives only the leaf's place and its last key.
+    pub fn locate<B: Blocks>(&self, key: Key, blocks: &mut B) -> Result<(Option<(BlockRef, Key)>, i64), B::Error> {
+        let (mut node, mut last, mut before) = (self.layout.root, self.layout.last, 0);
         for _ in 0..self.layout.height {
             let mut index = Block::new(blocks.read(&self.file, node, Purpose::Index)?);
             loop {
-                let Some(slot) = index.next() else { return Ok((Block::default(), before)) };
+                let Some(slot) = index.next() else { return Ok((None, before)) };
                 let child = Child::decode(index.value(&slot));
                 if slot.key >= key {
-                    node = child.block;
+                    (node, last) = (child.block, slot.key);
                     break;
                 }
                 before += child.weight;
             }
         }
-        Ok((Block::new(blocks.read(&self.file, node, purpose)?), before))
+        Ok((Some((node, last)), before))
     }
 
     /// The summed weight of the entries below `key`.

@@ -107,6 +107,11 @@ impl Lanes {
         self.charged
     }
 
+    /// The memory of the leaves that the lanes' readers hold.
+    pub fn loaded_bytes(&self) -> usize {
+        self.loaded_bytes
+    }
+
     #[inline]
     pub fn floor(&self, id: LaneId) -> Key {
         self.lane(id).floor
@@ -277,9 +282,8 @@ impl Lanes {
 
     /// Empties the list of dirty lanes, as a checkpoint begins.
     pub(crate) fn take_dirty(&mut self) -> Vec<LaneId> {
-        let mut dirty = std::mem::take(&mut self.dirty);
-        dirty.sort_unstable();
-        dirty.dedup();
+        self.dedup_dirty();
+        let dirty = std::mem::take(&mut self.dirty);
         for id in &dirty {
             if let Some(lane) = self.all.get_mut(id.0 as usize) {
                 lane.is_dirty = false;
@@ -289,9 +293,16 @@ impl Lanes {
         dirty
     }
 
+    /// An id is listed again each time that a new lane gets it.
+    fn dedup_dirty(&mut self) {
+        self.dirty.sort_unstable();
+        self.dirty.dedup();
+    }
+
     /// Counts the memory of the active memtables anew, if they are few or this much was charged since the last time.
     pub(crate) fn recount(&mut self, step: usize) {
         if self.dirty.len() <= FEW_LANES || self.charged >= self.counted + step {
+            self.dedup_dirty();
             let dirty = self.dirty.iter().filter_map(|id| self.all.get(id.0 as usize));
             self.charged = dirty.map(|lane| lane.active.memory()).sum();
             self.counted = self.charged;

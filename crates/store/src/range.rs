@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::block::Block;
+use crate::block::{Block, LARGE_LEAF};
 use crate::blocks::{BlockCache, Blocks, Cold, Purpose, ReadId};
 use crate::entry::{Entry, Key};
 use crate::extent::{Extent, Sought};
@@ -46,7 +46,7 @@ impl RangeCursor {
 
     pub(crate) fn read(&mut self, lane: &Lane, most: usize, cache: &mut BlockCache) -> Result<Vec<Entry>, Cold> {
         let Some(from) = self.from.map(|from| from.max(lane.floor)) else { return Ok(Vec::new()) };
-        let (mut page, mut cold) = (Page { entries: Vec::new(), from, last: self.last, most }, None);
+        let (mut page, mut cold) = (Page { entries: Vec::new(), from, last: self.last, most, large: None }, None);
         let has_one_prefix = matches!(lane.keys, Keys::Prefixed { .. }) && from.major == self.last.major;
         for extent in &lane.extents {
             if extent.layout.last >= from && extent.layout.first <= page.last {
@@ -60,6 +60,7 @@ impl RangeCursor {
         for memtable in lane.frozen.as_deref().into_iter().chain([&lane.active]).filter(|it| it.len() > 0) {
             page.add(memtable.iter_from(from).cloned());
         }
+        page.add_large(cache)?;
         self.kept.clear();
         self.from = (page.last < self.last).then(|| page.last.next());
         page.entries.retain(|entry| !entry.is_tombstone());
@@ -85,7 +86,7 @@ impl RangeCursor {
             page.add(leaf.clone().filter(|slot| slot.key >= from).map(|slot| leaf.entry(slot)));
             return Ok(());
         }
-        let (mut next, mut bytes) = (extent.seek(page.from, 0, blocks)?, 0);
+        let (mut next, mut bytes) = (page.seek(extent, page.from, blocks)?, 0);
         while let Some(Sought { slot, leaf, place }) = next.take() {
             let reached = leaf.clone().last().map_or(slot.key, |last| last.key);
             page.add([slot].into_iter().chain(leaf.clone()).map(|slot| leaf.entry(slot)));
@@ -93,7 +94,7 @@ impl RangeCursor {
             if reached >= page.last.min(extent.layout.last) {
                 break;
             }
-            match (bytes < EXTENT_BYTES).then(|| extent.seek(reached.next(), 0, blocks)) {
+            match (bytes < EXTENT_BYTES).then(|| page.seek(extent, reached.next(), blocks)) {
                 Some(Ok(found)) => next = found,
                 Some(Err(cold)) if page.most <= FEW_ENTRIES => return Err(cold),
                 // What it has is worth a page, and the next one will find its leaves.
@@ -115,9 +116,37 @@ struct Page {
     from: Key,
     last: Key,
     most: usize,
+    /// The first large entry. The page ends with it, so that it reads one and not one of each extent.
+    large: Option<(Key, Arc<RunFile>, BlockRef)>,
 }
 
 impl Page {
+    /// The extent's first entry at or after `from`, unless that is large.
+    fn seek(&mut self, extent: &Extent, from: Key, blocks: &mut Keeping) -> Result<Option<Sought>, Cold> {
+        let Some((place, key)) = extent.locate(from, blocks)?.0 else { return Ok(None) };
+        if place.len as usize <= LARGE_LEAF {
+            let mut leaf = Block::new(blocks.read(&extent.file, place, Purpose::Once)?);
+            return Ok(leaf.seek(from, 0).map(|slot| Sought { slot, leaf, place }));
+        }
+        if key <= self.last {
+            self.end_at(key);
+            self.large = Some((key, extent.file.clone(), place));
+        }
+        Ok(None)
+    }
+
+    /// To be called after all parts were added, since one of them may have its tombstone.
+    fn add_large(&mut self, cache: &mut BlockCache) -> Result<(), Cold> {
+        if let Some((key, file, place)) = self.large.take()
+            && key == self.last
+            && self.entries.last().is_none_or(|last| last.key < key)
+        {
+            let leaf = Block::new(cache.read(&file, place, Purpose::Once)?);
+            self.entries.extend(leaf.clone().map(|slot| leaf.entry(slot)));
+        }
+        Ok(())
+    }
+
     /// `newer` are in order, and none is below the page.
     fn add(&mut self, newer: impl Iterator<Item = Entry>) {
         let (last, before) = (self.last, self.entries.len());

@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 use std::sync::Arc;
 
-use crate::block::{Block, Slot};
+use crate::block::{Block, LARGE_LEAF, Slot};
 use crate::blocks::Blocks;
 use crate::entry::{Entry, Head, Key};
 use crate::error::Result;
@@ -20,6 +20,8 @@ const SHARED_READ_AHEAD: u64 = 1 << 20;
 const LEAST_READ_AHEAD: u64 = 80 << 10;
 /// When one part has to wait for the disk, this many others start their reads too.
 const PARTS_AT_ONCE: usize = 16;
+/// While the other parts hold more than this, a part keeps only the key of a large entry, and reads it again in its turn.
+const MOST_WAITING_BYTES: usize = 4 << 20;
 
 /// A place in an extent.
 struct Cursor {
@@ -85,6 +87,12 @@ impl Part {
             Source::Extent(cursor) => cursor.seek(self.bound, alive_at, blocks)?,
         };
         Ok(self.head.map(|head| self.bound = head.key).is_some())
+    }
+
+    fn unload(&mut self) {
+        if let Source::Extent(cursor) = &mut self.source {
+            (cursor.leaf, cursor.slot) = (Block::default(), None);
+        }
     }
 
     fn memory(&self) -> usize {
@@ -176,28 +184,41 @@ impl Reader {
             match self.parts.peek() {
                 None => return Ok(None),
                 Some(top) if top.head.is_some() && top.bound >= from => return Ok(top.head),
-                Some(_) => self.advance_top(from, alive_at, blocks)?,
+                Some(_) => self.advance_top(from, alive_at, MOST_WAITING_BYTES, blocks)?,
             }
         }
     }
 
+    /// A large leaf is kept only if the other parts hold `most_beside` or less.
     #[inline]
-    fn advance_top<B: Blocks>(&mut self, from: Key, alive_at: u64, blocks: &mut B) -> Result<(), B::Error> {
+    fn advance_top<B: Blocks>(
+        &mut self,
+        from: Key,
+        alive_at: u64,
+        most_beside: usize,
+        blocks: &mut B,
+    ) -> Result<(), B::Error> {
         let Some(mut top) = self.parts.peek_mut() else { return Ok(()) };
-        let before = top.memory();
+        let beside = self.memory - top.memory();
         let has_more = top.advance(from, alive_at, blocks);
-        self.memory = self.memory + top.memory() - before;
+        if beside > most_beside && top.memory() > LARGE_LEAF {
+            top.unload();
+        }
+        self.memory = beside + top.memory();
         if let Ok(false) = has_more {
             PeekMut::pop(top);
         }
         has_more.map(drop)
     }
 
-    /// Starts the reads that the next parts will need, so that they do not wait one after the other.
+    /// Starts the reads that the next parts will need, so that they do not wait one after the other. Parts with large
+    /// entries are left out, since their leaves would all be in memory at once.
     pub fn prefetch(&self, from: Key, alive_at: u64, blocks: &mut impl Blocks) {
         let behind = self.parts.iter().filter(|part| part.head.is_none() && part.bound <= from);
         for part in behind.take(PARTS_AT_ONCE) {
-            if let Source::Extent(cursor) = &part.source {
+            if let Source::Extent(cursor) = &part.source
+                && cursor.extent.layout.value_bytes <= cursor.extent.layout.entries * LARGE_LEAF as u64
+            {
                 // The outcome is of no interest yet.
                 let _ = cursor.extent.seek(from, alive_at, blocks);
             }
@@ -214,7 +235,7 @@ impl Reader {
             Source::Extent(Cursor { leaf, slot: Some(slot), .. }) => Ok(leaf.entry(slot.clone())),
             Source::Extent(_) => {
                 let key = top.bound;
-                self.advance_top(key, 0, blocks)?;
+                self.advance_top(key, 0, usize::MAX, blocks)?;
                 self.entry(blocks)
             }
         }
@@ -223,17 +244,13 @@ impl Reader {
     /// Moves past the entry that [`Self::peek`] has just found, which uncovers any older one with its key.
     #[inline]
     pub fn skip<B: Blocks>(&mut self, found: Head, blocks: &mut B) -> Result<(), B::Error> {
-        self.advance_top(found.key.next(), 0, blocks)
+        self.advance_top(found.key.next(), 0, MOST_WAITING_BYTES, blocks)
     }
 
     /// Lets go of the leaves in memory. It keeps its place and the keys that it has found.
     pub fn unload(&mut self) {
         let mut parts = std::mem::take(&mut self.parts).into_vec();
-        for part in &mut parts {
-            if let Source::Extent(cursor) = &mut part.source {
-                (cursor.leaf, cursor.slot) = (Block::default(), None);
-            }
-        }
+        parts.iter_mut().for_each(|part| part.unload());
         *self = Self { parts: parts.into(), memory: 0 };
     }
 }

@@ -15,9 +15,10 @@ thread_local! {
     pub static DISK_IS_FULL: Cell<bool> = const { Cell::new(false) };
     /// Whether the operating system has every file in its cache, or none.
     pub static IS_CACHED: Cell<bool> = const { Cell::new(false) };
+    pub static BYTES_READ: Cell<usize> = const { Cell::new(0) };
 }
 
-/// A folder or a file that obeys those two.
+/// A folder or a file that obeys the first two, and counts the third.
 struct Rigged<T>(T);
 
 impl Folder for Rigged<DiskFolder> {
@@ -48,6 +49,7 @@ impl Folder for Rigged<DiskFolder> {
 
 impl File for Rigged<Arc<dyn File>> {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        BYTES_READ.set(BYTES_READ.get() + buffer.len());
         self.0.read_at(buffer, offset)
     }
 

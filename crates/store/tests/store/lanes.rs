@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use duemq_store::{Census, Cold, Entry, Key, Keys, LaneId, Lanes, Retention, Scan, Store};
+use duemq_store::{Census, Cold, Entry, Key, Keys, LaneId, Lanes, RangeCursor, Retention, Scan, Store};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tempfile::TempDir;
 
-use crate::fixture::{IS_CACHED, checkpoint, open};
+use crate::fixture::{BYTES_READ, IS_CACHED, checkpoint, open};
 
 /// Takes in the job that is out, or else starts a merge or a checkpoint.
 fn work(store: &mut Store, lane: LaneId, entries: usize) {
@@ -140,4 +140,60 @@ fn what_was_looked_up_in_a_turn_can_be_looked_up_again_at_once() {
         IS_CACHED.set(is_cached);
         (0..100).map(numbered).for_each(|entry| assert_eq!(lanes.get(lane, entry.key), Ok(Some(entry))));
     }
+}
+
+#[test]
+fn a_lane_whose_id_was_used_before_is_counted_once() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut store = open(folder.path()).unwrap().store;
+    for _ in 0..100 {
+        let lane = store.lanes.create(Keys::Unique);
+        store.lanes.push(lane, Entry::new(Key::MIN, vec![0; 1 << 20].into()));
+        store.lanes.delete(lane);
+    }
+    let lane = store.lanes.create(Keys::Unique);
+    store.lanes.push(lane, Entry::new(Key::MIN, vec![0; 1 << 20].into()));
+    assert!(!store.checkpoint_is_due());
+    assert!(store.lanes.unwritten_bytes() < 2 << 20);
+}
+
+/// Two in three have 1 MiB.
+fn mostly_large(number: u64) -> Entry {
+    Entry::new(Key::new(number, 0), vec![number as u8; if number.is_multiple_of(3) { 1 } else { 1 << 20 }].into())
+}
+
+/// A lane with the numbers below 80, in 20 extents that all overlap.
+fn interleaved_lane() -> (TempDir, Lanes, LaneId) {
+    let folder = tempfile::tempdir().unwrap();
+    let mut store = open(folder.path()).unwrap().store;
+    let lane = store.lanes.create(Keys::Unique);
+    for extent in 0..20 {
+        (extent..80).step_by(20).for_each(|number| store.lanes.push(lane, mostly_large(number)));
+        store.lanes.retain(lane, || Retention::all(4 * (extent + 1), u64::MAX));
+        checkpoint(&mut store, Vec::new());
+    }
+    (folder, store.lanes, lane)
+}
+
+#[test]
+fn a_reader_of_overlapping_extents_does_not_hold_a_large_entry_of_each() {
+    let (_folder, mut lanes, lane) = interleaved_lane();
+    for entry in (0..80).map(mostly_large) {
+        assert!(lanes.wait_for(|lanes| lanes.seek(lane, entry.key, 0)) == Some(entry));
+        assert!(lanes.loaded_bytes() <= 6 << 20, "it holds {} bytes", lanes.loaded_bytes());
+    }
+}
+
+#[test]
+fn a_range_reads_each_large_entry_once_and_none_that_was_removed() {
+    let (_folder, mut lanes, lane) = interleaved_lane();
+    (0..80).step_by(2).for_each(|number| lanes.remove(lane, Key::new(number, 0)));
+    let (mut cursor, mut entries) = (RangeCursor::new(Key::MIN, Key::new(100, 0), false), Vec::new());
+    BYTES_READ.set(0);
+    while cursor.next_key().is_some() {
+        entries.extend(lanes.wait_for(|lanes| lanes.read_range(lane, &mut cursor, 1000)));
+    }
+    assert!(entries == Vec::from_iter((1..80).step_by(2).map(mostly_large)));
+    let needed: usize = entries.iter().map(|entry| entry.value.len()).sum();
+    assert!(BYTES_READ.get() < needed + (1 << 20), "it read {} bytes for {needed}", BYTES_READ.get());
 }
