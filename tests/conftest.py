@@ -10,6 +10,7 @@ import pytest
 sys.dont_write_bytecode = True
 pytest.register_assert_rewrite("harness", "conformance")
 
+from faults.volume import CannotMount, Volume  # noqa: E402
 from harness.duemq import BINARY, DueMQ, running  # noqa: E402
 
 SECONDS_PER_TEST = {"conformance": 60, "amqp10": 60, "interop": 240}  # pytest.ini has the limit for the other suites
@@ -59,6 +60,19 @@ def start(cleanup, tmp_path):
         return cleanup.enter_context(running(DueMQ(folder, wrapper)))
 
     return start
+
+
+@pytest.fixture
+def mount(cleanup, tmp_path):
+    def mount(size):
+        try:
+            volume = Volume(tmp_path, size)
+        except CannotMount as error:
+            pytest.skip(f"needs the right to mount an ext4 image: {error}")
+        cleanup.callback(volume.remove)
+        return volume
+
+    return mount
 
 
 @pytest.fixture(scope="session")

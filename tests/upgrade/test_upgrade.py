@@ -2,6 +2,7 @@
 
 import json
 import lzma
+import os
 import shutil
 import signal
 import tempfile
@@ -12,7 +13,7 @@ import pytest
 import requests
 
 from faults.clock import LIBRARY
-from harness.duemq import DueMQ, run_duemq, running
+from harness.duemq import MIB, DueMQ, run_duemq, running
 from harness.waiting import wait_until
 from upgrade.dates import AFTER_DEADLINES, BETWEEN_DEADLINES, OPENED
 from upgrade.deployment import FIXTURES, Deployment, cluster_ports, kind_of
@@ -63,6 +64,20 @@ def test_all_is_there_and_works_at_the_first_start(start, tmp_path, deployment, 
         assert {node.format_version() for node in deployment.nodes} == {start(tmp_path / "new").format_version()}
         assert_same(recorded["opened"], look(broker))
         assert_same(recorded["used"], use(broker))
+
+
+def test_the_first_start_on_a_full_volume_uses_the_reserve(mount, archive, recorded):
+    volume = mount(512 * MIB)
+    deployment = Deployment.unpack(archive, volume.path, OPENED)
+    for node in deployment.nodes:
+        with (node.folder / "reserve").open("wb") as reserve:
+            os.posix_fallocate(reserve.fileno(), 0, 30 * MIB)
+    os.sync()
+    volume.fill()
+    with deployment.serving() as broker:
+        volume.unfill()
+        wait_until(lambda: broker.request("GET", "health", "checks", "alarms").ok, "the alarm has ended")
+        assert_same(recorded["opened"], look(broker))
 
 
 def test_every_node_has_all_after_a_crash_a_checkpoint_and_a_stop(deployment, recorded):

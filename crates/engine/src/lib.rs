@@ -18,7 +18,7 @@ use std::thread::JoinHandle;
 
 use duemq_auth::Logins;
 use duemq_core::{Config, Core};
-use duemq_store::DiskFolder;
+use duemq_store::{DiskFolder, Reserve, StoreError};
 
 pub use self::handle::{Handle, Stopped};
 use self::reactor::Reactor;
@@ -34,9 +34,24 @@ pub fn start(
     logins: Arc<Logins>,
 ) -> anyhow::Result<(Handle, JoinHandle<()>)> {
     config.sizes = config.sizes.within(folder.space()?.total);
-    let core = Core::open(folder.clone(), config, random()?, clock::read)?;
+    let random = random()?;
+    let core = open_on_reserve(&folder, &config, || Core::open(folder.clone(), config.clone(), random, clock::read))?;
     let (reactor, handle) = Reactor::new(core, folder, logins)?;
     Ok((handle, shifts::start(reactor)?))
+}
+
+/// Opening writes if it upgrades or mends the folder, and the volume may be full.
+fn open_on_reserve<T>(
+    folder: &Arc<DiskFolder>,
+    config: &Config,
+    open: impl Fn() -> Result<T, StoreError>,
+) -> anyhow::Result<T> {
+    loop {
+        match open() {
+            Err(error) if error.is_disk_full() && Reserve::open(folder.clone(), &config.sizes)?.release() => {}
+            opened => return Ok(opened?),
+        }
+    }
 }
 
 /// What [`Core::open`] needs for a new folder.

@@ -59,7 +59,7 @@ impl Reactor {
         let poll = Poll::new()?;
         let (sender, mailbox) = mpsc::channel();
         let handle = Handle { mailbox: sender, waker: Arc::new(Waker::new(poll.registry(), WAKER)?) };
-        let volume = Volume { reserve: Arc::new(Reserve::open(folder.clone())?), folder };
+        let volume = Volume { reserve: Arc::new(Reserve::open(folder.clone(), &core.config().sizes)?), folder };
         handle.post(Mail::Room(volume.room()?));
         let reactor = Self {
             workers: Workers::start(core.log(), &volume, &handle)?,

@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::handle::{Handle, Mail, Stopped};
 use crate::reactor::Reactor;
-use crate::{clock, shifts};
+use crate::{clock, open_on_reserve, shifts};
 
 /// The content of a batch.
 pub type Records = (BatchIndex, Bytes);
@@ -41,7 +41,9 @@ impl Replica {
     /// Reads the folder and starts the threads, which run as long as the process.
     pub fn start(folder: Arc<DiskFolder>, mut config: Config, logins: Arc<Logins>) -> anyhow::Result<Self> {
         config.sizes = config.sizes.within(folder.space()?.total);
-        let (core, checkpoint) = Core::open_replica(folder.clone(), config, getrandom::u32()?, clock::read())?;
+        let salt = getrandom::u32()?;
+        let open = || Core::open_replica(folder.clone(), config.clone(), salt, clock::read());
+        let (core, checkpoint) = open_on_reserve(&folder, &config, open)?;
         let (checkpoints, checkpoint) = watch::channel(Arc::new(checkpoint));
         let (mut reactor, handle) = Reactor::new(core, folder, logins)?;
         reactor.report_checkpoints(checkpoints);

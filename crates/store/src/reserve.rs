@@ -13,10 +13,11 @@ use std::time::{Duration, Instant};
 use rustix::fs::{FallocateFlags, fallocate};
 
 use crate::disk::DiskFolder;
+use crate::sizes::Sizes;
 
 const NAME: &str = "reserve";
-/// Enough for the largest checkpoint and the log beside it.
-const MOST_BYTES: u64 = 128 << 20;
+/// Enough for the largest checkpoint and the log beside it, unless the memtable is above a third of this.
+const USUAL_BYTES: u64 = 128 << 20;
 const STEPS: u64 = 16;
 /// Whatever filled the volume may still be at it, and must not get all steps at once.
 const STEP_PAUSE: Duration = Duration::from_millis(50);
@@ -48,9 +49,9 @@ struct Latest {
 impl Reserve {
     /// [`Self::refill`] makes the file. One that an earlier process left may share its blocks with a snapshot or
     /// an image's layer, and then frees nothing. So it is taken over only if there is no room for a new one.
-    pub fn open(folder: Arc<DiskFolder>) -> io::Result<Self> {
+    pub fn open(folder: Arc<DiskFolder>, sizes: &Sizes) -> io::Result<Self> {
         let (space, path) = (folder.space()?, folder.path.join(NAME));
-        let size = MOST_BYTES.min(space.total / 16);
+        let size = USUAL_BYTES.max(3 * sizes.memtable as u64).min(space.total / 16);
         if space.free >= 2 * size {
             // There may be none.
             let _ = std::fs::remove_file(&path);
@@ -140,7 +141,7 @@ mod tests {
     #[test]
     fn a_burst_of_failed_writes_gets_one_step_at_a_time() {
         let place = tempfile::tempdir().unwrap();
-        let reserve = Reserve::open(Arc::new(DiskFolder::lock(place.path()).unwrap())).unwrap();
+        let reserve = Reserve::open(Arc::new(DiskFolder::lock(place.path()).unwrap()), &Sizes::default()).unwrap();
         reserve.held.store(reserve.size, Relaxed);
         let start = Instant::now();
         (0..3).for_each(|_| assert!(reserve.release()));
