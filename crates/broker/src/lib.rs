@@ -11,5 +11,5 @@ mod request;
 pub use broker::Broker;
 pub use connection::Connection;
 pub use duemq_session::{Endpoints, Event, Flow, Login, PeerCertificate, Received, Verdict, Visitor};
-pub use lifecycle::{DismissClients, IsNew, Stop};
+pub use lifecycle::{DismissClients, IsNew, Stop, TakesClients};
 pub use request::{Command, Query};

@@ -21,6 +21,21 @@ impl Query for IsNew {
     }
 }
 
+/// Whether the connections are below their limit.
+pub struct TakesClients;
+
+impl Query for TakesClients {
+    type Answer = bool;
+
+    fn vhost(&self) -> Option<&str> {
+        None
+    }
+
+    fn answer(self, broker: &Broker) -> bool {
+        broker.sessions().len() < broker.core().config().limits.max_connections
+    }
+}
+
 /// See [`Broker::stop`].
 pub struct Stop;
 

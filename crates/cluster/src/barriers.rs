@@ -4,13 +4,15 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use duemq_broker::TakesClients;
+use duemq_engine::Handle;
 use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
 
 use crate::consensus::{Consensus, is_majority};
-use crate::ids::{LeaderLocation, LogId, MemberId, Metrics};
+use crate::ids::{LeaderLocation, MemberId, Metrics};
 use crate::local::LocalNode;
-use crate::rpc::{Dialer, Request};
+use crate::rpc::{Barrier, Dialer, Request};
 
 /// Anybody may ask for a health check, so one barrier answers all that come within this time.
 const REUSE_TIME: Duration = Duration::from_millis(250);
@@ -19,24 +21,26 @@ const REUSE_TIME: Duration = Duration::from_millis(250);
 #[derive(Clone)]
 pub(crate) struct BarrierWriter {
     pub consensus: Arc<Consensus>,
+    pub broker: Handle,
     pub serving: watch::Receiver<bool>,
     pub timeout: Duration,
 }
 
 impl BarrierWriter {
     /// Returns once a majority has stored the barrier, not counting the member `without`.
-    pub async fn write(&self, without: Option<MemberId>) -> Result<LogId, String> {
+    pub async fn write(&self, without: Option<MemberId>) -> Result<Barrier, String> {
         let commit = async {
             // The others hear of a new leader a moment before its broker is ready.
             self.serving.clone().wait_for(|serving| *serving).await.ok()?;
-            self.consensus.raft.write_blank().await.ok()
+            let entry = self.consensus.raft.write_blank().await.ok()?.log_id;
+            Some(Barrier { entry, takes_clients: self.broker.query(TakesClients).await.ok()? })
         };
         let committed = timeout(self.timeout, commit).await.ok().flatten();
-        let barrier = committed.ok_or("the cluster's leader does not get its writes committed")?.log_id;
+        let barrier = committed.ok_or("the cluster's leader does not get its writes committed")?;
         if let Some(without) = without {
             let is_stored = |metrics: &Metrics| {
                 let stored = |voter| metrics.replication.as_ref().and_then(|all| *all.get(&voter)?);
-                is_majority(metrics, |voter| voter != without && stored(voter) >= Some(barrier))
+                is_majority(metrics, |voter| voter != without && stored(voter) >= Some(barrier.entry))
             };
             let waited = self.consensus.raft.wait(Some(self.timeout)).metrics(is_stored, "barrier").await;
             waited.map_err(|_| "too few of the other nodes store what they are sent")?;
@@ -51,12 +55,12 @@ pub(crate) struct Barriers {
     pub dialer: Dialer,
     pub local: Arc<LocalNode>,
     pub leader: watch::Receiver<LeaderLocation>,
-    pub last_check: Mutex<Option<(Instant, Result<(), String>)>>,
+    pub last_check: Mutex<Option<(Instant, Result<Barrier, String>)>>,
 }
 
 impl Barriers {
     /// See [`BarrierWriter::write`].
-    pub async fn request(&self, without: Option<MemberId>) -> Result<LogId, String> {
+    pub async fn request(&self, without: Option<MemberId>) -> Result<Barrier, String> {
         let location = self.leader.borrow().clone();
         match (location, self.local.cluster()) {
             (LeaderLocation::Local, _) => self.writer.write(without).await,
@@ -70,12 +74,12 @@ impl Barriers {
     }
 
     /// Whether a publish through this node would be committed.
-    pub async fn check_service(&self) -> Result<(), String> {
+    pub async fn check_service(&self) -> Result<Barrier, String> {
         let mut last = self.last_check.lock().await;
         if let Some((_, outcome)) = last.as_ref().filter(|(at, _)| at.elapsed() < REUSE_TIME) {
             return outcome.clone();
         }
-        let outcome = self.request(None).await.map(drop);
+        let outcome = self.request(None).await;
         *last = Some((Instant::now(), outcome.clone()));
         outcome
     }

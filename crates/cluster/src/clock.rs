@@ -38,11 +38,9 @@ impl Clock {
         self.save().await;
     }
 
-    /// Has to precede the storing of an entry.
-    pub async fn save_new_term(&self) {
-        if self.time.locked().has_unsaved_term() {
-            self.save().await;
-        }
+    /// If so, [`Self::save`] has to precede the storing of an entry.
+    pub fn has_unsaved_term(&self) -> bool {
+        self.time.locked().has_unsaved_term()
     }
 
     /// Writes only if the term or the offset from the system clock has changed.

@@ -138,9 +138,10 @@ impl Cluster {
         self.status.status()
     }
 
-    /// Commits an entry through the leader. The error says why a publish through this node would not be committed.
-    pub async fn check_service(&self) -> Result<(), String> {
-        self.barriers.check_service().await.map_err(|reason| self.explain(reason))
+    /// Commits an entry through the leader, and gives whether that takes more clients. The error says
+    /// why a publish through this node would not be committed.
+    pub async fn check_service(&self) -> Result<bool, String> {
+        self.barriers.check_service().await.map(|barrier| barrier.takes_clients).map_err(|reason| self.explain(reason))
     }
 
     /// Commits an entry through the leader, and fails unless a majority stores it without this node.
@@ -151,7 +152,8 @@ impl Cluster {
     /// A checkpoint of this node with all that the cluster confirmed before the call.
     pub async fn backup(&self) -> anyhow::Result<Backup> {
         let barrier = self.barriers.request(None).await;
-        let barrier = barrier.map_err(|it| anyhow!("a backup could lack confirmed messages: {}", self.explain(it)))?;
+        let barrier =
+            barrier.map_err(|it| anyhow!("a backup could lack confirmed messages: {}", self.explain(it)))?.entry;
         let wait = self.wiring.consensus.raft.wait(Some(CATCH_UP_TIME));
         let caught_up = wait.metrics(|metrics| metrics.last_applied >= Some(barrier), "backup").await;
         caught_up.ok().context("this node lags, so a backup could lack confirmed messages; take it on the leader")?;

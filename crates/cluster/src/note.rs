@@ -2,22 +2,28 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Instant;
 
 use duemq_engine::Replica;
 use duemq_store::{Folder, StoreError};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::stalls::Stalls;
+
 /// Writes notes while the node runs. It waits for room on a full disk, and ends the process on any other failure.
 #[derive(Clone)]
 pub(crate) struct NoteWriter {
     pub folder: Arc<dyn Folder>,
     pub replica: Replica,
+    pub stalls: Arc<Stalls>,
 }
 
 impl NoteWriter {
     pub fn write(&self, note: impl Fn(&dyn Folder) -> Result<(), StoreError>) {
+        self.stalls.notes.start(0, Instant::now());
         let written = tokio::task::block_in_place(|| self.replica.patiently(|| note(&*self.folder)));
+        self.stalls.notes.stop();
         written.unwrap_or_else(|error| crate::fail(&error));
     }
 }

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
 use openraft::raft::{AppendEntriesRequest, StreamAppendResult};
@@ -21,6 +21,7 @@ use crate::local::LocalNode;
 use crate::probes::Probes;
 use crate::rpc::{Call, IDLE_TIME, Link, Request, Secret};
 use crate::snapshot::SnapshotReceiver;
+use crate::stalls::Stalls;
 use crate::time::Stamp;
 
 /// Further connections wait to be accepted, so that strangers cannot use up the file descriptors.
@@ -34,6 +35,7 @@ pub(crate) struct RpcServer {
     pub consensus: Arc<Consensus>,
     pub probes: Arc<Probes>,
     pub mark: Arc<CommitMark>,
+    pub stalls: Arc<Stalls>,
     pub barriers: BarrierWriter,
     pub forwarded: ForwardingAcceptor,
     pub snapshots: SnapshotReceiver,
@@ -108,7 +110,14 @@ impl RpcServer {
             Call::Transfer(_) => {}
         }
         self.clock.hear(time);
-        self.clock.save_new_term().await;
+        let has_new_term = self.clock.has_unsaved_term();
+        // The caller gives up and dials again, and each of its calls would stay here until the disk works.
+        if (has_new_term || call.has_data()) && self.stalls.has_disk_stalled(Instant::now()) {
+            return Err("its disk is full or has stalled".into());
+        }
+        if has_new_term {
+            self.clock.save().await;
+        }
         Ok(())
     }
 

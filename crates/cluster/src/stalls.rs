@@ -1,4 +1,4 @@
-//! Whether this node's log and broker get their work done. Raft's heartbeats depend on neither, so they cannot tell.
+//! Whether this node's disk and broker get their work done. Raft's heartbeats depend on neither, so they cannot tell.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -29,6 +29,7 @@ impl Stopwatch {
 
 pub(crate) struct Stalls {
     pub log: Stopwatch,
+    pub notes: Stopwatch,
     pub broker: Stopwatch,
     limit: Duration,
     stands_aside: AtomicBool,
@@ -37,12 +38,17 @@ pub(crate) struct Stalls {
 impl Stalls {
     /// One piece of work that takes longer than `limit` is a stall.
     pub fn new(limit: Duration) -> Self {
-        Self { log: Stopwatch::default(), broker: Stopwatch::default(), limit, stands_aside: AtomicBool::new(false) }
+        let (log, notes, broker, stands_aside) = Default::default();
+        Self { log, notes, broker, limit, stands_aside }
+    }
+
+    pub fn has_disk_stalled(&self, now: Instant) -> bool {
+        self.log.exceeds(self.limit, now) || self.notes.exceeds(self.limit, now)
     }
 
     /// Ends a sentence about this node, if it has stalled.
     pub fn problem(&self, now: Instant) -> Option<&'static str> {
-        if self.log.exceeds(self.limit, now) {
+        if self.has_disk_stalled(now) {
             Some("cannot write its log: its disk is full or has stalled")
         } else {
             self.broker.exceeds(self.limit, now).then_some("has a broker thread that is stuck")

@@ -67,7 +67,7 @@ impl Wiring {
         let (replica, is_member) = (Replica::start(data, config, logins)?, identity.cluster.is_some());
         let (stalls, mark) = (Arc::new(Stalls::new(settings.stall_limit())), Arc::<CommitMark>::default());
         let log = Log::open(folder.clone(), identity.salt, replica.clone(), stalls.clone())?;
-        let notes = NoteWriter { folder, replica: replica.clone() };
+        let notes = NoteWriter { folder, replica: replica.clone(), stalls: stalls.clone() };
         let brings_data = !is_member && !replica.handle.query(IsNew).await?;
         let machine = Machine::open(replica, log.clone(), settings.data_dir.clone(), is_member).await?;
         let clock = Arc::new(Clock::restore(notes.clone())?);
@@ -122,7 +122,12 @@ impl Wiring {
     }
 
     fn barrier_writer(&self, serving: watch::Receiver<bool>) -> BarrierWriter {
-        BarrierWriter { consensus: self.consensus.clone(), serving, timeout: self.dialer.timeout }
+        BarrierWriter {
+            consensus: self.consensus.clone(),
+            broker: self.machine.handle().clone(),
+            serving,
+            timeout: self.dialer.timeout,
+        }
     }
 
     pub fn barriers(&self, serving: watch::Receiver<bool>, leader: watch::Receiver<LeaderLocation>) -> Barriers {
@@ -148,7 +153,7 @@ impl Wiring {
         serving: watch::Receiver<bool>,
         accepted: mpsc::Sender<ForwardedConnection>,
     ) -> RpcServer {
-        let Self { local, clock, consensus, probes, dialer, mark, .. } = self.clone();
+        let Self { local, clock, consensus, probes, dialer, mark, stalls, .. } = self.clone();
         RpcServer {
             secret: settings.secret,
             barriers: self.barrier_writer(serving.clone()),
@@ -166,6 +171,7 @@ impl Wiring {
             consensus,
             probes,
             mark,
+            stalls,
         }
     }
 

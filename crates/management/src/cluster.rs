@@ -67,10 +67,11 @@ pub async fn members(ops: &Management, who: &Identity) -> Result<Vec<Member>> {
 }
 
 /// Whether a publish through this node would be committed.
-pub(crate) async fn cluster_health(ops: &Management) -> Health {
+pub(crate) async fn cluster_health(ops: &Management, is_for_new_client: bool) -> Health {
     let Some(cluster) = &ops.settings.cluster else { return Health::ok(json!({})) };
     match cluster.check_service().await {
-        Ok(()) => Health::ok(json!({})),
+        Ok(false) if is_for_new_client => Health::failed("the leader's connection limit is reached", json!({})),
+        Ok(_) => Health::ok(json!({})),
         Err(reason) => Health::failed(reason, json!({})),
     }
 }

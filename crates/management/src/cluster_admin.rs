@@ -16,8 +16,8 @@ pub trait ClusterAdmin: Send + Sync {
     /// As this node sees it.
     fn status(&self) -> ClusterStatus;
 
-    /// Fails unless the leader gets an entry committed for this node.
-    fn check_service(&self) -> ClusterChange<'_, ()>;
+    /// Fails unless the leader gets an entry committed for this node. Gives whether the leader takes more clients.
+    fn check_service(&self) -> ClusterChange<'_, bool>;
 
     /// Fails unless a majority stores a new entry without this node.
     fn check_majority_of_others(&self) -> ClusterChange<'_, ()>;

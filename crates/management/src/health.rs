@@ -74,7 +74,8 @@ pub async fn check(ops: &Management, who: &Identity, check: HealthCheck) -> Resu
         HealthCheck::ConnectionLimit if connections >= limit => {
             Health::failed("node connection limit is reached", json!({"limit": limit, "connections": connections}))
         }
-        HealthCheck::Running | HealthCheck::ConnectionLimit => cluster_health(ops).await,
+        HealthCheck::Running => cluster_health(ops, false).await,
+        HealthCheck::ConnectionLimit => cluster_health(ops, true).await,
         HealthCheck::Alarms => Health::ok(json!({})),
         HealthCheck::QuorumCritical => quorum_health(ops).await,
         HealthCheck::Port(port) => match listeners.iter().map(|it| it.address.port()).collect::<Vec<_>>() {

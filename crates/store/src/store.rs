@@ -18,6 +18,9 @@ use crate::run_file::RunFile;
 use crate::runs::Runs;
 use crate::sizes::Sizes;
 
+/// Empty entries take room in a cluster's log too, which only a checkpoint gives back.
+const ENTRIES_PER_CHECKPOINT: u64 = 1024;
+
 /// How far the disk is behind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Pressure {
@@ -63,6 +66,8 @@ pub struct Store {
     is_urgent: bool,
     /// A checkpoint is owed without any new record: to delete files, or to shorten the log.
     is_owed: bool,
+    /// Of a cluster's log, since the last checkpoint began.
+    entries: u64,
 }
 
 impl Store {
@@ -89,6 +94,7 @@ impl Store {
             frozen_at: 0,
             is_urgent: false,
             is_owed: true,
+            entries: 0,
         }
     }
 
@@ -162,7 +168,7 @@ impl Store {
         let charged = self.lanes.unwritten_bytes();
         self.is_urgent |= charged >= self.sizes.memtable
             && charged.saturating_sub(self.journal.open_bytes()) >= self.sizes.memtable / 8 * 7;
-        let has_changed = self.journal.recovery_bytes() > 0 || self.is_owed;
+        let has_changed = self.journal.recovery_bytes() > 0 || self.is_owed || self.entries >= ENTRIES_PER_CHECKPOINT;
         self.is_urgent
             || self.logged() >= self.sizes.log
             || (has_changed && self.second >= self.frozen_at + self.sizes.delay_seconds)
@@ -200,7 +206,7 @@ impl Store {
         let (full, filters) = (self.target.sizes.memtable, &self.target.filters);
         self.sizes.memtable = full - (full as f64 / 2.0 * filters.used() as f64 / filters.most.max(1) as f64) as usize;
         self.phase = Phase::Waiting(self.journal.latest(), Box::new(checkpoint));
-        (self.frozen_at, self.is_urgent, self.is_owed) = (self.second, false, is_busy);
+        (self.frozen_at, self.is_urgent, self.is_owed, self.entries) = (self.second, false, is_busy, 0);
     }
 
     /// The checkpoint, once every batch that it covers is committed.
@@ -224,6 +230,7 @@ impl Store {
             checkpoint.manifest.cluster_position.clone_from(&position);
         }
         self.manifest.cluster_position = position;
+        self.entries += 1;
     }
 
     /// Moves the store's clock, which only has to be right to a second or so. It does not follow a step back, as

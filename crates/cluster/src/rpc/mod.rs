@@ -13,4 +13,4 @@ pub use self::link::Secret;
 pub(crate) use self::link::{IDLE_TIME, Link, Stream};
 pub(crate) use self::network::Network;
 pub use self::protocol::ForwardedClient;
-pub(crate) use self::protocol::{Answer, Call, Report, Request};
+pub(crate) use self::protocol::{Answer, Barrier, Call, Report, Request};

@@ -30,7 +30,6 @@ pub(crate) enum Request {
         from: MemberId,
         client: ForwardedClient,
     },
-    /// Is answered with the barrier's [`LogId`].
     Barrier {
         cluster: ClusterId,
         without: Option<MemberId>,
@@ -49,6 +48,21 @@ pub(crate) enum Call {
     Transfer(TransferLeaderRequest<Types>),
     /// After a first answer come the files, and then Raft's answer.
     Snapshot(Vote, SnapshotMeta),
+}
+
+impl Call {
+    /// Whether it brings entries or a snapshot to store.
+    pub fn has_data(&self) -> bool {
+        matches!(self, Self::Snapshot(..)) || matches!(self, Self::Append(request) if !request.entries.is_empty())
+    }
+}
+
+/// The leader's answer to [`Request::Barrier`].
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Barrier {
+    pub entry: LogId,
+    /// Whether the leader, which has the clients of all nodes, would take one more.
+    pub takes_clients: bool,
 }
 
 /// A client, as the node that it connected to saw it.

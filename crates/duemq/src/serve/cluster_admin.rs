@@ -10,7 +10,7 @@ impl ClusterAdmin for AdministeredCluster {
         self.0.status()
     }
 
-    fn check_service(&self) -> ClusterChange<'_, ()> {
+    fn check_service(&self) -> ClusterChange<'_, bool> {
         Box::pin(self.0.check_service())
     }
 

@@ -87,3 +87,35 @@ async fn a_handover_is_finished_although_its_caller_hangs_up() {
         Queue::at(&nodes, nodes.successor_of(leader).await).await.fill(1, b"served").await;
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_follower_that_cannot_store_a_new_term_says_so() {
+    let mut nodes = Nodes::three().await;
+    let [leader, full, other] = nodes.roles().await;
+    nodes.allow_new_files(full, false);
+    let handover = format!(r#"{{"node": {other}}}"#);
+    eventually("the status shows the stall", async || {
+        _ = nodes.http(leader, "POST", "/api/cluster/leader", &handover).await;
+        let status = nodes.status(other).await?;
+        status["nodes"][usize::from(full) - 1]["problem"].as_str()?.contains("disk").then_some(())
+    })
+    .await;
+    nodes.allow_new_files(full, true);
+    nodes.settled(&THREE).await;
+    nodes.dispensable(leader).await;
+    nodes.kill(leader).await;
+    Queue::at(&nodes, nodes.successor_of(leader).await).await.fill(1, b"served").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_node_is_ready_for_clients_while_the_leader_has_all_the_connections_that_it_may_have() {
+    let mut nodes = Nodes::new().await;
+    nodes.environment.extend(THREE.map(|node| (node, "DUEMQ_MAX_CONNECTIONS", "1".into())));
+    THREE.into_iter().for_each(|node| nodes.start(node));
+    let [leader, follower, _] = nodes.roles().await;
+    let is_ready = async |code| (nodes.health(follower, "ready-to-serve-clients").await? == code).then_some(());
+    eventually("the follower is ready", async || is_ready(200).await).await;
+    let _client = Queue::at(&nodes, leader).await;
+    eventually("the follower is not ready", async || is_ready(503).await).await;
+    assert_eq!(nodes.health(follower, "is-in-service").await, Some(200));
+}

@@ -96,3 +96,15 @@ fn a_step_back_of_the_clock_does_not_put_off_the_next_checkpoint() {
     });
     assert_eq!(is_due, [false, false, false, true]);
 }
+
+#[test]
+fn many_empty_entries_of_a_clusters_log_lead_to_a_checkpoint() {
+    let folder = TempDir::new().unwrap();
+    let mut store = open(folder.path()).unwrap().store;
+    checkpoint(&mut store, Vec::new());
+    [0, 60].into_iter().for_each(|second| store.set_second(second));
+    store.set_cluster_position(vec![1]);
+    assert!(!store.checkpoint_is_due());
+    (0..2000).for_each(|_| store.set_cluster_position(vec![2]));
+    assert!(store.checkpoint_is_due());
+}
