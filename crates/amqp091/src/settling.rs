@@ -71,7 +71,10 @@ fn settle_tags(channel: &mut Channel, context: &mut Context, tags: Tags, outcome
 fn settle_one(channel: &mut Channel, context: &mut Context, tag: u64, outcome: Outcome, at_once: bool) -> Result {
     let delivery = *channel.unacknowledged.get(tag).expect("the tag is known");
     match &mut channel.mode {
-        Mode::Transaction(uncommitted) if !at_once => uncommitted.keep_outcome(tag, delivery, outcome),
+        Mode::Transaction(uncommitted) if !at_once => {
+            uncommitted.keep_outcome(tag, delivery, outcome);
+            context.core.charge(1);
+        }
         _ => {
             consuming::settle(context.core, delivery.receipt, outcome)?;
             count_settled(channel, delivery.receipt, outcome);

@@ -100,6 +100,7 @@ pub(crate) fn roll_back(channel: &mut Channel, context: &mut Context) {
         let mut all: Vec<_> = channel.unacknowledged.iter().map(|(tag, delivery)| (tag, *delivery)).collect();
         all.extend(outcomes.into_iter().map(|(tag, delivery, _)| (tag, delivery)));
         all.sort_by_key(|(tag, _)| *tag);
+        context.core.charge(all.len() / 4);
         channel.unacknowledged = all.into_iter().collect();
     }
 }

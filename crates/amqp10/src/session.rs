@@ -66,7 +66,7 @@ impl Session {
         let has_unsettled =
             link.consumer().is_some_and(|id| context.core.consumer(id).is_none_or(|it| it.unacknowledged > 0));
         link.release(context, place);
-        let receipts = self.transfers.take_back(&mut context.writer, Some(handle), has_unsettled);
+        let receipts = self.transfers.take_back(context, Some(handle), has_unsettled);
         consuming::abandon_as(context.core, receipts, Outcome::Return);
     }
 
@@ -77,7 +77,7 @@ impl Session {
             link.release(context, self.place(handle));
             context.counts().links.open -= 1;
         }
-        let receipts = self.transfers.take_back(&mut context.writer, None, true);
+        let receipts = self.transfers.take_back(context, None, true);
         consuming::abandon(context.core, receipts);
     }
 }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use duemq_core::Window;
 use duemq_core::consuming::Receipt;
 use duemq_sections::{Binary, Encode};
-use duemq_session::Writer;
+use duemq_session::{Context, Writer};
 use duemq_store::BatchIndex;
 use duemq_wire10::{Begin, Flow, Transfer, begin_frame, end_frame, write_frame};
 
@@ -278,8 +278,10 @@ impl Transfers {
     }
 
     /// Forgets the deliveries of one link or of all, and gives those that the core has to take back.
-    pub fn take_back(&mut self, writer: &mut Writer, handle: Option<u32>, has_unsettled: bool) -> Vec<Receipt> {
+    pub fn take_back(&mut self, context: &mut Context, handle: Option<u32>, has_unsettled: bool) -> Vec<Receipt> {
         let (is_chosen, mut receipts) = (|own: u32| handle.is_none_or(|handle| handle == own), Vec::new());
+        context.core.charge((self.withheld.len() + if has_unsettled { self.unsettled.len() } else { 0 }) / 16);
+        let writer = &mut context.writer;
         if has_unsettled {
             let chosen = self.unsettled.iter().filter(|(_, (own, _))| is_chosen(*own));
             let keys: Vec<_> = chosen.map(|(key, _)| key).collect();

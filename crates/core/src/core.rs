@@ -148,6 +148,12 @@ impl Core {
         self.work
     }
 
+    /// Adds steps that a protocol has done by itself.
+    #[inline]
+    pub fn charge(&mut self, steps: usize) {
+        self.work += steps as u64;
+    }
+
     /// To be called after input was read and before it is passed in, so that no deadline starts too early.
     #[inline]
     pub fn set_time(&mut self, reading: ClockReading) {

@@ -11,11 +11,15 @@ use crate::error::Wait;
 use crate::work::TURN_STEPS;
 
 const SLICE_STEPS: u64 = 8 * TURN_STEPS as u64;
+/// What each channel gets at once when others have used up the turn's slice.
+const LEAST_STEPS: u64 = 8;
 
 #[derive(Default)]
 pub(crate) struct Returning {
     left: VecDeque<(std::vec::IntoIter<Receipt>, Outcome)>,
     waits_for: Option<ReadId>,
+    /// By [`begin`], in this turn.
+    spent: u64,
 }
 
 impl Returning {
@@ -41,19 +45,22 @@ pub(crate) fn begin(core: &mut Core, receipts: Vec<Receipt>, outcome: Outcome) {
             queue.returning += same.len() as u64;
         }
     }
-    let mut receipts = receipts.into_iter();
+    let (mut receipts, before) = (receipts.into_iter(), core.work);
     // If this one has to wait, it finds that out again when its turn comes.
-    let _ = settle_some(core, &mut receipts, outcome);
+    let _ =
+        settle_some(core, &mut receipts, outcome, SLICE_STEPS.saturating_sub(core.returning.spent).max(LEAST_STEPS));
+    core.returning.spent += core.work - before;
     if receipts.len() > 0 {
         core.returning.left.push_back((receipts, outcome));
     }
 }
 
 pub(crate) fn go_on(core: &mut Core) {
+    core.returning.spent = 0;
     if core.returning.may_go_on()
         && let Some((mut receipts, outcome)) = core.returning.left.pop_front()
     {
-        core.returning.waits_for = settle_some(core, &mut receipts, outcome).err().map(|Cold(read)| read);
+        core.returning.waits_for = settle_some(core, &mut receipts, outcome, SLICE_STEPS).err().map(|Cold(read)| read);
         if receipts.len() > 0 {
             core.returning.left.push_back((receipts, outcome));
         }
@@ -70,8 +77,13 @@ pub(crate) fn finish(core: &mut Core) {
     }
 }
 
-fn settle_some(core: &mut Core, receipts: &mut std::vec::IntoIter<Receipt>, outcome: Outcome) -> Result<(), Cold> {
-    let end = core.work + SLICE_STEPS;
+fn settle_some(
+    core: &mut Core,
+    receipts: &mut std::vec::IntoIter<Receipt>,
+    outcome: Outcome,
+    steps: u64,
+) -> Result<(), Cold> {
+    let end = core.work + steps;
     while core.work < end
         && let Some(&receipt) = receipts.as_slice().first()
     {

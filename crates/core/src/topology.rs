@@ -57,6 +57,8 @@ fn index(core: &mut Core, Change { definition, is_removed }: Change) {
             core.router.remove(exchange.id);
         }
         (Definition::Binding(binding), false) => core.router.get(binding.source).index.add(&binding, catalog),
+        // The whole index is about to go, and to empty it one by one would be quadratic.
+        (Definition::Binding(binding), true) if !catalog.exchanges().contains_key(&binding.source) => {}
         (Definition::Binding(binding), true) => core.router.get(binding.source).index.remove(&binding),
         (Definition::Policy(policy), _) => policy_changes::begin(core, policy, !is_removed),
         (Definition::Parameter(parameter), _) => core.usage.follow(&parameter, !is_removed),

@@ -35,6 +35,9 @@ pub(crate) struct Sought {
     pub place: BlockRef,
 }
 
+/// Where a leaf lies, and its last key.
+pub(crate) type Located = (BlockRef, Key);
+
 pub(crate) struct Extent {
     pub layout: Layout,
     pub file: Arc<RunFile>,
@@ -104,8 +107,8 @@ impl Extent {
         Ok((Block::new(leaf.unwrap_or_default()), before))
     }
 
-    /// Like [`Self::leaf_of`], but gives only the leaf's place and its last key.
-    pub fn locate<B: Blocks>(&self, key: Key, blocks: &mut B) -> Result<(Option<(BlockRef, Key)>, i64), B::Error> {
+    /// Like [`Self::leaf_of`], but does not read the leaf.
+    pub fn locate<B: Blocks>(&self, key: Key, blocks: &mut B) -> Result<(Option<Located>, i64), B::Error> {
         let (mut node, mut last, mut before) = (self.layout.root, self.layout.last, 0);
         for _ in 0..self.layout.height {
             let mut index = Block::new(blocks.read(&self.file, node, Purpose::Index)?);

@@ -113,7 +113,6 @@ impl<'a> Request<'a> {
     ) -> Result<Self> {
         let Publication { exchange: name, routing_key, properties: raw, body, mandatory } = publication;
         check_body_size(core, body.len() as u64)?;
-        check_routing_key(routing_key)?;
         let (access, epoch_ms) = (core.access(caller), core.clock.epoch_ms());
         let definition = entry(access, name)?;
         let exchange = definition.id;
@@ -121,7 +120,10 @@ impl<'a> Request<'a> {
             access.check_user_id(claimed)?;
         }
         let mut address = Address::read(routing_key, raw, properties.headers)?;
-        address.keys.iter().try_for_each(|key| access.authorize_topic(Right::Write, definition, key))?;
+        for key in &address.keys {
+            check_routing_key(key)?;
+            access.authorize_topic(Right::Write, definition, key)?;
+        }
         let has_bcc = address.has_bcc;
         let message = Message { exchange: name, routing_key, properties: raw, body, has_bcc, ..Message::default() };
         let timing = Timing::read(address.headers, epoch_ms, definition.delayed)?;

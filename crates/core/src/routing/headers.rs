@@ -1,9 +1,26 @@
 //! Matching in a headers exchange.
 
 use duemq_fields::{Table, Value};
+use smallvec::SmallVec;
 
 use crate::arguments::equivalent;
 use crate::error::{Result, quoted, refuse};
+
+/// A message's headers by name. Of several with one name, the first counts.
+pub(super) struct SortedHeaders<'a>(SmallVec<[(&'a [u8], Value<'a>); 8]>);
+
+impl<'a> SortedHeaders<'a> {
+    pub fn of(headers: Table<'a>) -> Self {
+        let mut all = SmallVec::from_iter(headers.iter());
+        all.sort_by_key(|(name, _)| *name);
+        all.dedup_by_key(|(name, _)| *name);
+        Self(all)
+    }
+
+    fn get(&self, name: &[u8]) -> Option<Value<'a>> {
+        self.0.binary_search_by_key(&name, |(own, _)| own).ok().map(|at| self.0[at].1)
+    }
+}
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct MatchMode {
@@ -27,12 +44,13 @@ impl MatchMode {
     }
 
     /// An argument without a value asks only that the header is there.
-    pub fn matches(self, arguments: Table, headers: Table) -> bool {
+    pub(super) fn matches(self, arguments: Table, headers: &SortedHeaders, compared: &mut usize) -> bool {
         let mut results = arguments
             .iter()
             .filter(|(name, _)| *name != b"x-match" && (self.with_x || !name.starts_with(b"x-")))
+            .inspect(|_| *compared += 1)
             .map(|(name, wanted)| {
-                headers.iter().any(|(own, value)| own == name && (wanted == Value::Void || equivalent(wanted, value)))
+                headers.get(name).is_some_and(|value| wanted == Value::Void || equivalent(wanted, value))
             });
         if self.any { results.any(|matched| matched) } else { results.all(|matched| matched) }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Address;
 use super::choice::Choice;
-use super::headers::MatchMode;
+use super::headers::{MatchMode, SortedHeaders};
 use super::topic::Trie;
 use duemq_state::NameMap;
 use duemq_state::{Binding, Catalog, Destination, ExchangeDefinition, ExchangeKind};
@@ -74,15 +74,17 @@ impl BindingIndex {
     /// A choice by chance goes by the `lot`.
     #[inline]
     pub fn route(&mut self, address: &Address, lot: u64, found: &mut Vec<Destination>) -> usize {
-        let (keys, headers) = (&address.keys[..], address.headers);
+        let keys = &address.keys[..];
         match self {
             Self::Direct(by_key) => keys.iter().filter_map(|key| by_key.get(*key)).for_each(|all| found.extend(all)),
             Self::Fanout(all) => found.extend(&*all),
             Self::Topic(trie) => return trie.route(keys, found),
             Self::Headers(all) => {
-                let matching = all.iter().filter(|(binding, mode)| mode.matches(binding.arguments.as_table(), headers));
+                let (headers, mut compared) = (SortedHeaders::of(address.headers), all.len());
+                let matching =
+                    all.iter().filter(|(it, mode)| mode.matches(it.arguments.as_table(), &headers, &mut compared));
                 found.extend(matching.map(|(binding, _)| binding.destination));
-                return all.len();
+                return compared;
             }
             Self::Choice(choice) => return choice.route(address, lot, found),
         }

@@ -48,6 +48,12 @@ fn words(key: &[u8]) -> impl Iterator<Item = &[u8]> {
     key.split(|byte| *byte == b'.').skip(usize::from(key.is_empty()))
 }
 
+/// Several `#` in a row mean the same as one.
+fn pattern_words(pattern: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut follows_hash = false;
+    words(pattern).filter(move |word| !(std::mem::replace(&mut follows_hash, *word == b"#") && follows_hash))
+}
+
 impl Trie {
     fn node(&self, index: NodeIndex) -> &Node {
         &self.nodes[index as usize]
@@ -68,7 +74,7 @@ impl Trie {
     }
 
     pub fn add(&mut self, pattern: &[u8], destination: Destination) {
-        let end = words(pattern)
+        let end = pattern_words(pattern)
             .fold(ROOT, |parent, word| self.child(parent, word).unwrap_or_else(|| self.grow(parent, word)));
         self.nodes[end as usize].destinations.push(destination);
     }
@@ -95,7 +101,9 @@ impl Trie {
     }
 
     pub fn remove(&mut self, pattern: &[u8], destination: Destination) {
-        let Some(mut index) = words(pattern).try_fold(ROOT, |parent, word| self.child(parent, word)) else { return };
+        let Some(mut index) = pattern_words(pattern).try_fold(ROOT, |parent, word| self.child(parent, word)) else {
+            return;
+        };
         remove_one(&mut self.nodes[index as usize].destinations, destination);
         let unused =
             |node: &Node| node.destinations.is_empty() && (node.star, node.hash, node.literals) == (ROOT, ROOT, 0);
@@ -155,11 +163,7 @@ impl Trie {
     fn add_empty_matches(&self, frontier: &mut Vec<NodeIndex>) {
         let before = frontier.len();
         for at in 0..before {
-            let mut hash = self.node(frontier[at]).hash;
-            while hash != ROOT {
-                frontier.push(hash);
-                hash = self.node(hash).hash;
-            }
+            frontier.extend(Some(self.node(frontier[at]).hash).filter(|hash| *hash != ROOT));
         }
         if frontier.len() > before {
             frontier.sort_unstable();

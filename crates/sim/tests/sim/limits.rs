@@ -2,7 +2,7 @@
 
 use duemq_core::Limits;
 use duemq_sim::{Client, Letter};
-use duemq_wire::{FRAME_OVERHEAD, Method};
+use duemq_wire::{ArrayBuf, FRAME_OVERHEAD, Method, Value};
 
 use crate::stage::*;
 
@@ -123,4 +123,13 @@ fn unlimited_prefetch_stops_at_max_outstanding_and_goes_on_after_an_acknowledgem
     (0..10).for_each(|_| _ = stage.publish(&Letter::to("q", b"")));
     assert_eq!(stage.call(subscription("q", false)).len(), 5);
     assert_eq!(stage.call(Method::BasicAck { delivery_tag: 2, multiple: true }).len(), 2);
+}
+
+#[test]
+fn a_key_in_cc_is_no_longer_than_a_routing_key() {
+    let mut stage = Stage::new();
+    let mut keys = ArrayBuf::default();
+    keys.push(text(&".".repeat(256)));
+    let replies = stage.publish(&Letter::to("q", b"").with("CC", Value::Array(keys.as_array())));
+    assert_refused(&replies, 406, "255 bytes at most, and this one has 256");
 }
