@@ -7,14 +7,14 @@ use duemq_store::Cold;
 use smallvec::SmallVec;
 
 use crate::core::Core;
-use crate::error::Result;
+use crate::error::{Result, Wait};
 use crate::live_queues::LiveQueue;
 use crate::pacing::LaterWork;
 use crate::settings::Overflow;
 use crate::timers::Sleeper;
 use crate::timing::expiration;
 use crate::work::Budget;
-use crate::{deadlines, delivery};
+use crate::{deadlines, delivery, expiry};
 
 /// A message that expires out of turn and is then dead-lettered would cost a random read. A small one is therefore
 /// stored a second time, in the order of expiry.
@@ -76,6 +76,17 @@ pub(crate) fn make_way(core: &mut Core, queues: &[QueueId], arrival: Arrival) ->
         let may_refuse = queue.settings.overflow != Overflow::DropHead;
         if (is_instant || (may_refuse && is_full(core, id, arrival))) && arrival.leaving != Some(id) {
             delivery::dispatch(core, id, &mut Budget::generous())?;
+        }
+    }
+    Ok(())
+}
+
+/// Has a publish wait while a queue would refuse it and has expired messages that are still counted.
+#[inline]
+pub(crate) fn await_expiries(core: &mut Core, queues: &[QueueId], arrival: Arrival) -> Result<(), Wait> {
+    for &id in queues {
+        if core.queues.get(id).settings.overflow != Overflow::DropHead && is_full(core, id, arrival) {
+            expiry::await_overdue(core, id)?;
         }
     }
     Ok(())

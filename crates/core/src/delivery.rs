@@ -86,6 +86,11 @@ fn shed(core: &mut Core, id: QueueId, budget: &mut Budget) -> Result<bool, Cold>
         if budget.is_spent() {
             return Ok(false);
         }
+        // Expired messages fill no limit. The queue is served again when they go.
+        if expiry::is_overdue(core, id)? {
+            return Ok(true);
+        }
+        let queue = core.queues.get(id);
         // Dead letters can multiply, so they wait for the disk as timers do.
         if queue.settings.dead_lettering.is_some() && !core.timers_may_run() {
             deadlines::wake_queue_by(core, id, core.clock.now());

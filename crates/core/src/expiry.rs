@@ -6,7 +6,9 @@ use duemq_store::{Cold, Entry, Key};
 use crate::core::Core;
 use crate::dead_letter::{self, Death};
 use crate::deadlines::{self, charged};
+use crate::error::Wait;
 use crate::timers::Sleeper;
+use crate::upkeep::DiskState;
 use crate::work::Budget;
 use crate::{delivery, queues};
 
@@ -17,8 +19,14 @@ const RETRY_SEARCH: (usize, usize) = (64, 1 << 20);
 
 pub(crate) fn tend(core: &mut Core, id: QueueId, until: Moment, budget: &mut Budget) {
     let (now, mut reached) = (core.clock.now(), core.queues.get(id).wake);
-    let next =
-        expire(core, id, until, &mut reached, budget).and_then(|it| Ok((it, retry_dead_letters(core, id, budget)?)));
+    let next = expire(core, id, until, &mut reached, budget).and_then(|next_deadline| {
+        if core.state.backlog(id).pending_dead_letters() == 0 {
+            return Ok((next_deadline, Moment::NEVER));
+        }
+        // A dead letter may come back to its own queue, with a new deadline.
+        let next_retry = retry_dead_letters(core, id, budget)?;
+        Ok((first_deadline(core, id)?, next_retry))
+    });
     // What is over a limit may have waited for the disk.
     core.queues.mark_ready(id);
     let (next_deadline, next_retry) = match next {
@@ -67,6 +75,24 @@ pub(crate) fn expire(
         }
         core.queues.mark_ready(queue);
     }
+}
+
+fn first_deadline(core: &mut Core, queue: QueueId) -> Result<Moment, Cold> {
+    match core.state.read_backlog(queue).next_due(None)? {
+        Due::Later(moment) => Ok(moment),
+        _ => unreachable!("nothing is due before any time"),
+    }
+}
+
+/// Whether the queue has a deadline that has passed and waits for its turn. Its counts are too high until then.
+pub(crate) fn is_overdue(core: &mut Core, queue: QueueId) -> Result<bool, Cold> {
+    Ok(first_deadline(core, queue)? <= core.clock.now())
+}
+
+/// For a request that must not meet expired messages. On a full disk it goes ahead, since it may be what makes room.
+pub(crate) fn await_overdue(core: &mut Core, queue: QueueId) -> Result<(), Wait> {
+    let will_act = core.disk_state() != DiskState::Critical && !core.is_stopping();
+    if will_act && is_overdue(core, queue)? { Err(Wait::Turn) } else { Ok(()) }
 }
 
 /// Counts a message whose TTL has ended.

@@ -113,6 +113,7 @@ fn plan_and_carry_out(core: &mut Core, caller: &Caller, request: &Request) -> Re
         plan.fill_in(core, caller, request, route, &mut Stored)?;
         if plan.goes_on() {
             limits::check_held(core, caller.vhost, plan.more_held())?;
+            arrival::await_expiries(core, &route.queues, request.arrival)?;
             arrival::make_way(core, &route.queues, request.arrival)?;
         }
         Ok((carry_out(core, caller, request, &plan, route, editor, table), plan.decision))

@@ -143,6 +143,9 @@ impl Transaction {
                 };
                 all_copies += copies(&plan, &route);
                 check_copies(core, all_copies)?;
+                if plan.goes_on() {
+                    arrival::await_expiries(core, &route.queues, request.arrival)?;
+                }
                 overlay.note(&request, &plan, &route);
                 planned.push((request, plan, route));
             }

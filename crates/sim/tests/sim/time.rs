@@ -222,3 +222,20 @@ fn a_look_at_one_queue_after_a_start_keeps_what_was_overdue_in_due_order() {
     queues::touch(node.core_mut(), second);
     assert_eq!(Stage::of(node).take_all("q"), ["first", "second"]);
 }
+
+#[test]
+fn a_dead_letter_that_gets_back_into_its_own_queue_at_a_retry_expires_there() {
+    let mut stage = Stage::new();
+    let (exchange, strategy) =
+        (("x-dead-letter-exchange", text("amq.fanout")), ("x-dead-letter-strategy", text("at-least-once")));
+    stage
+        .declare("own", &[exchange, strategy, ("x-overflow", text("reject-publish")), ("x-message-ttl", millis(HOUR))]);
+    stage.publish(&Letter::to("own", b"again"));
+    stage.call(Method::BasicGet { queue: b"own", no_ack: false });
+    stage.call(Method::BasicReject { delivery_tag: 1, requeue: false });
+    stage.bind_to_fanout("own");
+    stage.node.run_for(2 * SECOND);
+    assert_eq!(stage.ready("own"), 1);
+    stage.node.run_for(HOUR);
+    assert_eq!(stage.ready("own"), 0);
+}

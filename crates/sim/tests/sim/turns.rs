@@ -131,3 +131,74 @@ fn many_timers_in_memory_are_counted_in_slices() {
     }
     assert!(census.counts == [MANY / 3, 2 * MANY / 3] && slices > 2, "{:?} in {slices} slices", census.counts);
 }
+
+/// `MANY` delays are overdue, and behind them the TTLs of `count` other messages. No turn has acted on them yet.
+fn behind_a_backlog(mut stage: Stage, after: Letter, count: u64) -> Stage {
+    let mut publishes = Vec::new();
+    (0..MANY).for_each(|_| Letter::to("q", b"").with("x-opt-delivery-delay", millis(HOUR)).write(1, &mut publishes));
+    let after = Letter { ttl: Some((HOUR + SECOND).as_millis() as u64), ..after };
+    (0..count).for_each(|_| after.write(1, &mut publishes));
+    stage.call(Method::ConfirmSelect { no_wait: false });
+    stage.client.write(&mut stage.node, &publishes);
+    stage.replies();
+    stage.node.jump(2 * HOUR);
+    stage
+}
+
+#[test]
+fn expired_messages_that_wait_for_their_turn_fill_no_limit() {
+    for overflow in ["drop-head", "reject-publish"] {
+        let mut stage = Stage::of(Node::new(Config::default()));
+        stage.declare("short", &[("x-max-length", Value::I64(3)), ("x-overflow", text(overflow))]);
+        stage.publish(&Letter::to("short", b"first"));
+        let mut stage = behind_a_backlog(stage, Letter::to("short", b"expired"), 2);
+        stage.publish(&Letter::to("short", b"second"));
+        assert_eq!(stage.take_all("short"), ["first", "second"], "with {overflow}");
+    }
+}
+
+#[test]
+fn a_purge_or_a_delete_waits_until_all_that_has_expired_is_dead_lettered() {
+    let (queue, if_unused, if_empty, no_wait) = (b"expiring", false, false, false);
+    for method in [Method::QueuePurge { queue, no_wait }, Method::QueueDelete { queue, if_unused, if_empty, no_wait }] {
+        let mut stage = Stage::of(Node::new(Config::default()));
+        stage.declare("expiring", &[("x-dead-letter-exchange", text("")), ("x-dead-letter-routing-key", text("q"))]);
+        let mut stage = behind_a_backlog(stage, Letter::to("expiring", b""), MANY);
+        stage.call(method);
+        assert_eq!(stage.ready("q"), 2 * MANY);
+    }
+}
+
+#[test]
+fn the_channels_of_a_lost_client_share_one_slice() {
+    let mut stage = with_many_deliveries();
+    stage.client.vanish(&mut stage.node);
+    stage.node.settle();
+    let client = Client::connect(&mut stage.node);
+    for channel in 2..62 {
+        let qos = Method::BasicQos { prefetch_size: 0, prefetch_count: 500, global: false };
+        for method in [Method::ChannelOpen, qos, subscription("q", false)] {
+            client.send_on(&mut stage.node, channel, method);
+        }
+    }
+    stage.node.settle();
+    assert_eq!(stage.ready("q"), 0);
+    client.vanish(&mut stage.node);
+    assert!(stage.ready("q") < MANY / 2);
+    stage.node.settle();
+    assert_eq!(stage.ready("q"), MANY);
+}
+
+#[test]
+fn rollbacks_with_many_deliveries_take_turns() {
+    let mut stage = with_many_deliveries();
+    stage.call(Method::TxSelect);
+    let mut input = Vec::new();
+    for _ in 0..10 {
+        Method::BasicAck { delivery_tag: 1, multiple: false }.write_frame(1, &mut input);
+        Method::TxRollback.write_frame(1, &mut input);
+    }
+    stage.client.write(&mut stage.node, &input);
+    assert!(stage.client.unread_by_broker(&mut stage.node) > input.len() / 2);
+    assert_eq!(stage.replies().len(), 10);
+}
