@@ -377,3 +377,17 @@ def test_a_newer_format_is_refused_and_left_alone(start, folder):
     for output in [broker.log(), run_duemq("check", "--data-dir", folder).stdout]:
         assert "format version 999" in output and "use a newer DueMQ" in output
     assert digest(folder) == before
+
+
+def test_damage_anywhere_in_a_run_with_ids_and_their_history_can_be_repaired(start, tmp_path):
+    broker = start(whole := tmp_path / "whole")
+    declare(broker, keyed(HOUR))
+    publish(broker, keyed(HOUR), range(400), 16)
+    publish(broker, CANCEL, range(300), 16)
+    broker.stop()
+    [run] = whole.glob("*.run")
+    for offset in range(10, run.stat().st_size, run.stat().st_size // 20):
+        folder = Path(shutil.copytree(whole, tmp_path / str(offset), ignore=shutil.ignore_patterns("*.sock")))
+        flip(folder / run.name, offset)
+        repair = run_duemq("repair", "--data-dir", folder, "--into", folder.with_suffix(".repaired"))
+        assert repair.returncode == 0, repair.stdout

@@ -78,6 +78,11 @@ impl Restore {
             lock => lock?,
         };
         ensure!(self.backup.join(MANIFEST).exists(), "{source} is not a finished backup: it has no {MANIFEST}");
+        ensure!(
+            !self.backup.join("cluster").is_dir(),
+            "{source} is the folder of a cluster's node, and its latest messages are only in that cluster's log; \
+             copy it whole, and see `duemq leave-cluster --help`"
+        );
         let folder = empty_folder(&self.data_dir)?;
         self.copy(&folder).inspect_err(|_| clear(&folder))?;
         println!("Restored {source} to {}", self.data_dir.display());

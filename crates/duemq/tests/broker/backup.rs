@@ -56,6 +56,8 @@ fn nothing_is_overwritten_and_nothing_unfinished_is_restored() {
     host.run("restore copy --data-dir taken").fails(1, "not empty");
     host.run("restore duemq-data --data-dir new").fails(1, "in use");
     host.run("restore taken --data-dir new").fails(1, "not a finished backup");
+    host.write("copy/cluster/identity", "");
+    host.run("restore copy --data-dir new").fails(1, "leave-cluster");
     assert_eq!(std::fs::read_to_string(host.path("taken/notes")).unwrap(), "mine");
 
     let url = format!("http://{}/api/local/backup", broker.listener("http"));

@@ -26,7 +26,8 @@ fn verify_tree(file: &RunFile, node: BlockRef, height: u8) -> Result<()> {
 ///
 /// A block ends with a checksum that covers its address, so each byte can be tried as the start of one.
 pub(super) fn search(file: &RunFile, extent: &Layout) -> (Vec<Layout>, Vec<RangeInclusive<Key>>) {
-    let end = extent.end().min(file.stored.size);
+    // What follows the root is a filter, which has no entries.
+    let end = extent.root.end().min(file.stored.size);
     let mut bytes = FileWindow::new(&*file.handle, end);
     let (mut leaves, mut gaps) = (Vec::new(), Vec::new());
     let (mut at, mut from, mut skipped) = (extent.end() - extent.file_bytes, extent.first, false);
