@@ -36,8 +36,9 @@ impl Cron {
     /// Reads `[second] minute hour day month weekday [year]`, or a nickname such as `@daily`, in an IANA zone,
     /// UTC if there is none. A form on which Unix cron, Spring and Quartz disagree is refused.
     pub fn parse(expression: &str, zone: Option<&str>) -> Result<Cron, CronError> {
-        let cron = Self::stored(expression, zone)?;
         let fields = Fields::split(expression).map_err(invalid(expression))?;
+        fields.check_years().map_err(invalid(expression))?;
+        let cron = Self::stored(expression, zone)?;
         fields.check_unambiguous().map_err(invalid(expression))?;
         fields.has_a_date().then_some(cron).ok_or_else(|| CronError::NeverFires { expression: shortened(expression) })
     }

@@ -9,6 +9,9 @@ use jiff::civil::{self, DateTime};
 /// Enough to list every second, minute, hour, day, month and weekday one by one.
 const MAX_EXPRESSION_BYTES: usize = 1024;
 
+/// `croner` marks each year of a range, which may be thousands.
+const MAX_YEAR_RANGES: usize = 8;
+
 /// Where the search for proof that an expression fires begins. `croner` gives up at its last year, and the thirty
 /// years before that hold every kind of year, so starting here is both complete and short.
 const PROOF_START: DateTime = civil::datetime(croner::YEAR_UPPER_LIMIT as i16 - 30, 1, 1, 0, 0, 0, 0);
@@ -45,9 +48,11 @@ const WEEKDAYS: Cycle =
 impl Cycle {
     /// The field with names of three letters, and with a list for each range that wraps around.
     fn plain(&self, field: &str) -> String {
+        let (sign, field) = field.strip_prefix('+').map_or(("", field), |rest| ("+", rest));
         let spellings = self.names.split_whitespace().flat_map(|name| (4..=name.len()).rev().map(|end| &name[..end]));
         let field = spellings.fold(field.to_owned(), |field, name| field.replace(name, &name[..3]));
-        field.split(',').map(|item| self.unwrapped(item).unwrap_or_else(|| item.into())).collect::<Vec<_>>().join(",")
+        let items: Vec<_> = field.split(',').map(|item| self.unwrapped(item).unwrap_or_else(|| item.into())).collect();
+        format!("{sign}{}", items.join(","))
     }
 
     /// How far a value is from the first. Sunday is 7 as well as 0.
@@ -91,6 +96,13 @@ impl Fields {
         }
         let mut fields = (given == 5).then_some("0").into_iter().chain(text.split_whitespace());
         Ok(Self { all: std::array::from_fn(|_| fields.next().unwrap_or("*").into()), given })
+    }
+
+    pub fn check_years(&self) -> Result<(), String> {
+        match self.all[6].split(',').filter(|item| item.parse::<u16>().is_err()).count() {
+            ..=MAX_YEAR_RANGES => Ok(()),
+            _ => Err(format!("it has more than {MAX_YEAR_RANGES} ranges or steps of years")),
+        }
     }
 
     /// Refuses what would fire on other days in the scheduler that it may have been written for.

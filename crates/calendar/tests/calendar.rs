@@ -110,6 +110,8 @@ fn a_short_form_fires_when_its_long_form_does() {
         ("0 0 7 ? * FridayL", "0 7 * * 5L"),
         ("0 40 3 * * ? *", "40 3 * * *"),
         ("0 0 9 1-7 * +MON", "0 9 * * MON#1"),
+        ("0 9 1-7 * +6-0", "0 9 1-7 * +SAT,SUN"),
+        ("0 9 1-7 * +FRI-MON", "0 9 1-7 * +5,6,0,1"),
         ("0 0 L-0 * *", "0 0 L * *"),
         ("@hourly", "0 * * * *"),
         (" @Daily ", "0 0 * * *"),
@@ -207,6 +209,13 @@ fn an_expression_that_never_fires_is_refused() {
     for expression in ["0 0 30 2 *", "* * * 31 2,4,6,9,11 *"] {
         assert_eq!(Cron::parse(expression, None).unwrap_err(), CronError::NeverFires { expression: expression.into() });
     }
+}
+
+#[test]
+fn many_ranges_of_years_are_refused_unless_they_are_stored() {
+    let with_ranges = |count| format!("0 0 0 1 1 * {}", vec!["2030-4000"; count].join(","));
+    assert!(Cron::parse(&with_ranges(8), None).is_ok() && Cron::stored(&with_ranges(9), None).is_ok());
+    assert!(Cron::parse(&with_ranges(9), None).unwrap_err().to_string().contains("8 ranges or steps of years"));
 }
 
 #[test]
