@@ -211,3 +211,19 @@ def test_a_shovel_cannot_be_set_for_a_vhost_that_is_missing_or_closed(mq: Client
         value = {"src-uri": f"amqp:///{own}", "src-queue": "a", "dest-uri": f"amqp://guest:guest@/{vhost}"}
         value["dest-queue"] = "b"
         assert api.status("PUT", ("parameters", "shovel", own, "s"), {"value": value}, auth=user) == status
+
+
+@pytest.mark.beyond
+def test_only_an_administrator_sees_the_uri_of_an_imported_federation_upstream(api: Api) -> None:
+    vhost, policymaker, uri = api.vhost(), api.new_user("policymaker"), "amqp://ann:secret@upstream.invalid"
+    api.grant(vhost, policymaker[0])
+    upstream = {"vhost": vhost, "component": "federation-upstream", "name": "old", "value": {"uri": uri}}
+    api.ok("POST", ("definitions",), {"parameters": [upstream]})
+    path = ("parameters", "federation-upstream", vhost, "old")
+    assert [api.get(*path)["value"]["uri"], api.ok("GET", path, auth=policymaker)["value"]["uri"]] == [uri, "****"]
+
+
+@pytest.mark.beyond
+def test_a_request_names_200_columns_at_most(api: Api) -> None:
+    statuses = [api.status("GET", ("queues",), params={"columns": ",".join(["name"] * n)}) for n in (200, 201)]
+    assert statuses == [200, 400]

@@ -213,3 +213,20 @@ def test_a_connection_with_very_many_consumers_can_hang_up(broker, connect):
     wait_until(lambda: consumers() == 200_000, "all have subscribed")
     client.socket.close()
     wait_until(lambda: consumers() == 0, "all are gone")
+
+
+def test_http_bodies_that_never_end_are_refused_past_their_common_limit(start, cleanup):
+    broker, head = start(), f"POST /api/definitions HTTP/1.1\r\nHost: localhost\r\nContent-Length: {64 * MIB}\r\n"
+    unfinished = f"{head}Authorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\n\r\n".encode() + bytes(63 * MIB)
+    for _ in range(8):
+        client = cleanup.enter_context(socket.create_connection(("127.0.0.1", broker.http_port)))
+        client.sendall(unfinished)
+
+    def is_refused():
+        with socket.create_connection(("127.0.0.1", broker.http_port), timeout=1) as late, contextlib.suppress(OSError):
+            with contextlib.suppress(OSError):
+                late.sendall(unfinished)
+            return late.recv(100).startswith(b"HTTP/1.1 503")
+
+    wait_until(is_refused, "a ninth body is refused")
+    assert broker.request("PUT", "vhosts", "small", body={}).status_code == 201

@@ -1,12 +1,10 @@
 //! A request as a handler gets it: authenticated, with its query and its body read.
 
-use std::time::Duration;
-
 use axum::body::HttpBody;
 use axum::extract::{FromRequestParts, Query, RawPathParams, Request};
 use axum::http::header::CONNECTION;
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::http::{HeaderMap, Uri};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use duemq_management::{Error, Identity, ListQuery, Management, Result, json};
@@ -17,11 +15,12 @@ use utoipa::openapi::{RefOr, Schema};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::access::identify;
-use crate::answer::{Failed, Shape, failure};
+use crate::answer::{Failed, Shape};
+use crate::body::read_body;
 use crate::routes::Schemas;
 use crate::vocabulary::Vocabulary;
 
-const BODY_TIME: Duration = Duration::from_secs(60);
+const MOST_COLUMNS: usize = 200;
 
 pub struct Call<Q = (), B = ()> {
     pub ops: Management,
@@ -138,20 +137,6 @@ pub(crate) struct Columns {
     columns: Option<String>,
 }
 
-async fn read_body(body: axum::body::Body, most: usize) -> std::result::Result<Bytes, Box<Response>> {
-    let too_large = || {
-        let reason = format!("the body is cut short, or has more than the {most} bytes that this request may have");
-        Box::new(failure(StatusCode::PAYLOAD_TOO_LARGE, "payload_too_large", &reason))
-    };
-    if body.size_hint().lower() > most as u64 {
-        return Err(too_large());
-    }
-    match tokio::time::timeout(BODY_TIME, axum::body::to_bytes(body, most)).await {
-        Ok(read) => read.map_err(|_| too_large()),
-        Err(_) => Err(Box::new(failure(StatusCode::REQUEST_TIMEOUT, "timeout", "the body took more than a minute"))),
-    }
-}
-
 impl<Q: Parameters, B: Input> Call<Q, B> {
     /// The body is read only once the user is known.
     pub(crate) async fn read(
@@ -167,6 +152,9 @@ impl<Q: Parameters, B: Input> Call<Q, B> {
         let path = RawPathParams::from_request_parts(&mut parts, &()).await;
         let path = PathValues(path.map_err(|rejection| refuse(Error::Invalid(rejection.body_text())))?);
         let Query(list): Query<ListQuery> = Parameters::read(&parts).map_err(refuse)?;
+        if list.columns.as_ref().is_some_and(|columns| columns.split(',').count() > MOST_COLUMNS) {
+            return Err(refuse(Error::Invalid(format!("a request may name {MOST_COLUMNS} columns at most"))));
+        }
         let ops = ops.with_sampling(read_query(&parts.uri).unwrap_or_default());
         let query = Q::read(&parts).map_err(refuse)?;
         let body = read_body(body, B::MOST_BYTES).await?;

@@ -192,6 +192,7 @@ async fn read_form(request: Request) -> Result<Input> {
         );
         Failure::new(error.into_response().status(), text)
     }
+    let request = request.map(duemq_api::rationed);
     if !request.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"multipart/")) {
         return Ok(Input::parse(&Bytes::from_request(request, &()).await.map_err(unreadable)?));
     }

@@ -151,7 +151,8 @@ impl ListQuery {
             return Ok(rows.iter().filter(is_wanted).collect());
         }
         let pattern = Pattern::try_from(format!("(?i){name}"))?;
-        Ok(rows.iter().filter(|row| pattern.matches(row.names().1)).collect())
+        // A pattern can be slow, and this thread's other tasks must not wait for it.
+        Ok(tokio::task::block_in_place(|| rows.iter().filter(|row| pattern.matches(row.names().1)).collect()))
     }
 
     fn order<R: Row, V: Serialize>(&self, rows: &mut Vec<&R>, view: &impl Fn(&R) -> V) {

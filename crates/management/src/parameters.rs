@@ -32,8 +32,10 @@ pub struct ParameterView {
 
 impl ParameterView {
     pub fn hide_secrets(&mut self, ops: &Management) {
-        if let Some(component) = ops.settings.components.get(self.component.as_str()) {
-            component.hide_secrets(&mut self.value);
+        match ops.settings.components.get(self.component.as_str()) {
+            Some(component) => component.hide_secrets(&mut self.value),
+            // An import keeps a federation's upstream, with its password.
+            None => self.value.get_mut("uri").into_iter().for_each(|uri| *uri = "****".into()),
         }
     }
 }
