@@ -131,3 +131,17 @@ def test_an_export_without_ids_replaces_its_own_messages_and_no_others(mq: Clien
     for _twice in range(2):
         assert api.ok("POST", path, data=exported) == {"imported": 2}
         assert api.request("GET", path).text == exported
+
+
+def test_a_line_with_a_generated_id_neither_doubles_a_message_nor_replaces_another(mq: Client, api: Api) -> None:
+    source, other, writer = mq.exchange(), mq.exchange(), api.new_user("management")
+    api.grant("/", writer[0], read="^$")
+    mq.publish(source, "k", "m", headers={DELAY: HOUR})
+    line = {**LATER, "id": api.get("schedules", "/", source)["items"][0]["id"], "mandatory": False}
+
+    def status(exchange: str, payload: str) -> int:
+        data = json.dumps({**line, "payload": payload})
+        return api.status("POST", ("schedule-lines", "/", exchange), data=data, auth=writer)
+
+    assert [status(source, "m"), status(other, "m"), status(other, "m"), status(other, "n")] == [200, 200, 200, 400]
+    assert [len(api.get("schedules", "/", it)["items"]) for it in (source, other)] == [1, 1]

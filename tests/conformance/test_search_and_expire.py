@@ -1,5 +1,7 @@
 """Finding messages in a queue, and ending their TTL."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from conformance.checks import HOUR, QUORUM
@@ -114,3 +116,21 @@ def test_ctl_finds_expires_and_replays_one_message_and_a_crash_undoes_none_of_it
     broker.start()
     broker.ctl("replay", "dead", position("dead", "order-3"))
     assert (broker.count("/", "q"), broker.count("/", "dead")) == (1, 2)
+
+
+def test_expiring_all_spares_what_is_published_meanwhile(mq, api):
+    dead = mq.queue()
+    q = mq.queue({"x-message-ttl": HOUR, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": dead})
+    channel = mq.ch.connection.channel()
+    for _ in range(30_000):
+        channel.basic_publish("", q, b"old")
+    mq.wait_count(q, 30_000)
+    with ThreadPoolExecutor() as pool:
+        expiring = pool.submit(expire, api, q)
+        while not mq.count(dead):
+            assert not expiring.done() or mq.count(dead)
+        for _ in range(5):
+            channel.basic_publish("", q, b"new")
+        taken = [channel.basic_get(q, auto_ack=True)[2] for _ in range(5)]
+        assert expiring.result() == 30_000 - taken.count(b"old")
+    assert mq.count(q) == 5 - taken.count(b"new")

@@ -81,7 +81,7 @@ pub(crate) fn make_way(core: &mut Core, queues: &[QueueId], arrival: Arrival) ->
     Ok(())
 }
 
-/// Has a publish wait while a queue would refuse it and has expired messages that are still counted.
+/// Has a publish or a replay wait while a queue would refuse it and has expired messages that are still counted.
 #[inline]
 pub(crate) fn await_expiries(core: &mut Core, queues: &[QueueId], arrival: Arrival) -> Result<(), Wait> {
     for &id in queues {

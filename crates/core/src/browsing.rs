@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use duemq_state::{BacklogScan, DeathReason, Moment, Position, QueueId, Queued, Record, Source, without_bcc};
+use duemq_state::{Backlog, BacklogScan, DeathReason, Moment, Position, QueueId, Queued, Record, Source, without_bcc};
 use duemq_store::{Cold, StoreError};
 
 use crate::access::Caller;
@@ -41,6 +41,25 @@ impl FromStr for MessageRef {
         numbers
             .map(|(queue, position)| Self { queue: QueueId(queue), position: Position(position) })
             .ok_or_else(|| refusal!(Invalid, "'{}' is not the position of a message", text.escape_debug()))
+    }
+}
+
+/// Tells the messages that a queue had at one moment from those that came later.
+pub struct Cutoff(Vec<Position>);
+
+impl Cutoff {
+    pub fn of(backlog: &Backlog) -> Self {
+        Self(backlog.levels().map(|level| level.position(level.tail)).collect())
+    }
+
+    pub fn includes(&self, MessageRef { position, .. }: MessageRef) -> bool {
+        self.0.iter().any(|tail| tail.priority() == position.priority() && position.sequence() < tail.sequence())
+    }
+
+    /// Where to browse on from after a message. It leaves out the rest of a priority that has only later ones.
+    pub fn after(&self, message: MessageRef) -> MessageRef {
+        let position = if self.includes(message) { message.position } else { message.position.last_of_priority() };
+        MessageRef { position, ..message }
     }
 }
 

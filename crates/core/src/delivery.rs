@@ -76,19 +76,18 @@ fn shed(core: &mut Core, id: QueueId, budget: &mut Budget) -> Result<bool, Cold>
     }
     let has_share = queue.settings.undeliverable && queue.settings.max_bytes.is_none();
     let most_stored = has_share.then(|| undeliverable::share(core));
-    loop {
+    let is_over = |core: &mut Core| {
         let (queue, backlog) = (core.queues.get(id), core.state.backlog(id));
-        let is_over = queue.exceeds_limit(backlog.counts(), 0, 0)
-            || most_stored.is_some_and(|most| backlog.stored_bytes() > most);
-        if !is_over || backlog.counts().ready.messages == 0 {
-            return Ok(true);
-        }
+        let is_over_share = most_stored.is_some_and(|most| backlog.stored_bytes() > most);
+        (queue.exceeds_limit(backlog.counts(), 0, 0) || is_over_share) && backlog.counts().ready.messages > 0
+    };
+    // Expired messages fill no limit. The queue is served again when they go.
+    if is_over(core) && !expiry::clear_overdue(core, id, budget)? {
+        return Ok(!budget.is_spent());
+    }
+    while is_over(core) {
         if budget.is_spent() {
             return Ok(false);
-        }
-        // Expired messages fill no limit. The queue is served again when they go.
-        if expiry::is_overdue(core, id)? {
-            return Ok(true);
         }
         let queue = core.queues.get(id);
         // Dead letters can multiply, so they wait for the disk as timers do.
@@ -102,6 +101,7 @@ fn shed(core: &mut Core, id: QueueId, budget: &mut Budget) -> Result<bool, Cold>
             dead_letter::remove(core, death, |_| Ok(head.stored))
         })?;
     }
+    Ok(true)
 }
 
 /// Takes the next message from a queue that may deliver. An expired one blocks the way until its expiry is acted on.

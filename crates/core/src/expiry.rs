@@ -84,15 +84,21 @@ fn first_deadline(core: &mut Core, queue: QueueId) -> Result<Moment, Cold> {
     }
 }
 
-/// Whether the queue has a deadline that has passed and waits for its turn. Its counts are too high until then.
-pub(crate) fn is_overdue(core: &mut Core, queue: QueueId) -> Result<bool, Cold> {
-    Ok(first_deadline(core, queue)? <= core.clock.now())
+/// Discards what has expired ahead of its turn, unless that makes dead letters, which keep their order among all
+/// deadlines. Returns whether the queue's counts are now free of expired messages.
+pub(crate) fn clear_overdue(core: &mut Core, queue: QueueId, budget: &mut Budget) -> Result<bool, Cold> {
+    let now = core.clock.now();
+    let next = match core.queues.get(queue).settings.dead_lettering {
+        Some(_) => first_deadline(core, queue)?,
+        None => expire(core, queue, now, &mut Moment::default(), budget)?,
+    };
+    Ok(next > now)
 }
 
 /// For a request that must not meet expired messages. On a full disk it goes ahead, since it may be what makes room.
 pub(crate) fn await_overdue(core: &mut Core, queue: QueueId) -> Result<(), Wait> {
     let will_act = core.disk_state() != DiskState::Critical && !core.is_stopping();
-    if will_act && is_overdue(core, queue)? { Err(Wait::Turn) } else { Ok(()) }
+    if will_act && !clear_overdue(core, queue, &mut Budget::generous())? { Err(Wait::Turn) } else { Ok(()) }
 }
 
 /// Counts a message whose TTL has ended.

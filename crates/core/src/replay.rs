@@ -84,6 +84,7 @@ pub fn replay(core: &mut Core, caller: &Caller, queue: &[u8], message: MessageRe
         Ok(onward) => onward,
         Err(obstacle) => return Ok(obstacle),
     };
+    arrival::await_expiries(core, &route.queues, arrival)?;
     arrival::make_way(core, &route.queues, arrival)?;
     if route.queues.iter().any(|target| arrival::is_full(core, *target, arrival)) {
         return Ok(Replayed::TargetFull);

@@ -57,10 +57,13 @@ pub(crate) fn begin(core: &mut Core, receipts: Vec<Receipt>, outcome: Outcome) {
 
 pub(crate) fn go_on(core: &mut Core) {
     core.returning.spent = 0;
-    if core.returning.may_go_on()
+    let end = core.work + SLICE_STEPS;
+    while core.work < end
+        && core.returning.may_go_on()
         && let Some((mut receipts, outcome)) = core.returning.left.pop_front()
     {
-        core.returning.waits_for = settle_some(core, &mut receipts, outcome, SLICE_STEPS).err().map(|Cold(read)| read);
+        core.returning.waits_for =
+            settle_some(core, &mut receipts, outcome, end - core.work).err().map(|Cold(read)| read);
         if receipts.len() > 0 {
             core.returning.left.push_back((receipts, outcome));
         }

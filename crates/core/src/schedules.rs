@@ -74,6 +74,11 @@ fn find_own(core: &mut Core, caller: &Caller, exchange: &[u8], id: &str) -> Resu
     Ok((exchange, found))
 }
 
+/// Like [`look_up`], for a caller who could have published the message, and may not be allowed to see it.
+pub fn own_message(core: &mut Core, caller: &Caller, exchange: &[u8], id: &str) -> Result<Option<Bytes>, Error> {
+    Ok(find_own(core, caller, exchange, id)?.1.map(|found| found.stored))
+}
+
 pub fn look_up(core: &mut Core, caller: &Caller, exchange: &[u8], id: &str) -> Result<Option<Scheduled>, Error> {
     let (exchange, visible) = core.access(caller).readable_exchange(exchange)?;
     let found = find(core, exchange, id)?.filter(|it| visible.includes(Message::decode(&it.stored).routing_key));

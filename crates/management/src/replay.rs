@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use duemq_broker::Broker;
-use duemq_core::browsing::MessageRef;
+use duemq_core::browsing::{Cutoff, MessageRef};
 use duemq_core::replay::Replayed;
 use duemq_core::{Caller, Core, Moment, Queued};
 use serde::Serialize;
@@ -24,7 +24,7 @@ const STEPS_OF_A_PICK: u64 = 6;
 
 #[derive(Clone, Debug)]
 pub enum Selection {
-    /// As many as are ready at the start, so that one that dies again is not replayed for ever.
+    /// Those that are there at the start, so that one that dies again is not replayed for ever.
     All,
     /// As browsing gives them.
     Positions(Vec<String>),
@@ -63,17 +63,17 @@ fn positions(texts: &[String]) -> Result<Vec<MessageRef>> {
 }
 
 /// Also checks that the caller may read the queue.
-struct CountReady {
+struct ReadCutoff {
     queue: String,
 }
 
-impl UserQuery for CountReady {
-    type Answer = u64;
+impl UserQuery for ReadCutoff {
+    type Answer = Cutoff;
 
-    fn answer(self, broker: &Broker, scope: &Scope) -> Result<u64> {
+    fn answer(self, broker: &Broker, scope: &Scope) -> Result<Cutoff> {
         let core = broker.core();
         let queue = duemq_core::queues::readable(core, &scope.caller_at(core, &self.queue)?, self.queue.as_bytes())?;
-        Ok(core.state().backlog(queue).counts().ready.messages)
+        Ok(Cutoff::of(core.state().backlog(queue)))
     }
 }
 
@@ -159,7 +159,7 @@ async fn treat<T: Treatment>(
     queue: &str,
     which: Selection,
 ) -> Result<(T, u64)> {
-    let mut left = ops.query(who, Some(vhost), CountReady { queue: queue.into() }).await?;
+    let cutoff = ops.query(who, Some(vhost), ReadCutoff { queue: queue.into() }).await?;
     let (mut treatment, deed) = (T::default(), &LongDeed::begin(Deed::new(T::ACTION, queue), who, vhost));
     let treat_slice = |slice: Vec<MessageRef>, treatment| async move {
         if T::TAKES_ROOM {
@@ -175,12 +175,12 @@ async fn treat<T: Treatment>(
         return Ok((treatment, deed.count()));
     }
     let mut after = None;
-    while left > 0 {
-        let excerpt = Excerpt::new(left.min(SLICE_MESSAGES as u64) as usize, SLICE_BYTES);
-        let seen = excerpt.read(ops, who, vhost, queue, after).await?.messages;
+    loop {
+        let seen = Excerpt::new(SLICE_MESSAGES, SLICE_BYTES).read(ops, who, vhost, queue, after).await?.messages;
         let Some((last, _)) = seen.last() else { break };
-        (after, left) = (Some(*last), left - seen.len() as u64);
-        let slice: Vec<_> = seen.into_iter().filter(|(_, queued)| T::concerns(queued)).map(|(at, _)| at).collect();
+        after = Some(cutoff.after(*last));
+        let chosen = seen.into_iter().filter(|(at, queued)| cutoff.includes(*at) && T::concerns(queued));
+        let slice: Vec<_> = chosen.map(|(at, _)| at).collect();
         if !slice.is_empty() {
             treatment = treat_slice(slice, treatment).await?;
         }

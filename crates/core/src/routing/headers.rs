@@ -1,20 +1,23 @@
 //! Matching in a headers exchange.
 
 use duemq_fields::{Table, Value};
-use smallvec::SmallVec;
 
 use crate::arguments::equivalent;
 use crate::error::{Result, quoted, refuse};
 
 /// A message's headers by name. Of several with one name, the first counts.
-pub(super) struct SortedHeaders<'a>(SmallVec<[(&'a [u8], Value<'a>); 8]>);
+pub(crate) struct SortedHeaders<'a>(Vec<(&'a [u8], Value<'a>)>);
 
 impl<'a> SortedHeaders<'a> {
     pub fn of(headers: Table<'a>) -> Self {
-        let mut all = SmallVec::from_iter(headers.iter());
+        let mut all = Vec::from_iter(headers.iter());
         all.sort_by_key(|(name, _)| *name);
         all.dedup_by_key(|(name, _)| *name);
         Self(all)
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
     }
 
     fn get(&self, name: &[u8]) -> Option<Value<'a>> {
@@ -44,7 +47,7 @@ impl MatchMode {
     }
 
     /// An argument without a value asks only that the header is there.
-    pub(super) fn matches(self, arguments: Table, headers: &SortedHeaders, compared: &mut usize) -> bool {
+    pub fn matches(self, arguments: Table, headers: &SortedHeaders, compared: &mut usize) -> bool {
         let mut results = arguments
             .iter()
             .filter(|(name, _)| *name != b"x-match" && (self.with_x || !name.starts_with(b"x-")))

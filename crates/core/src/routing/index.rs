@@ -1,5 +1,6 @@
 //! Which destinations of one exchange a message matches.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -71,20 +72,26 @@ impl BindingIndex {
     }
 
     /// Appends the matches to `found`, each binding once. Gives the number of comparisons that took, roughly.
-    /// A choice by chance goes by the `lot`.
+    /// The address's headers are `sorted` once for all exchanges. A choice by chance goes by the `lot`.
     #[inline]
-    pub fn route(&mut self, address: &Address, lot: u64, found: &mut Vec<Destination>) -> usize {
+    pub fn route<'a>(
+        &mut self,
+        address: &Address<'a>,
+        sorted: &OnceCell<SortedHeaders<'a>>,
+        lot: u64,
+        found: &mut Vec<Destination>,
+    ) -> usize {
         let keys = &address.keys[..];
         match self {
             Self::Direct(by_key) => keys.iter().filter_map(|key| by_key.get(*key)).for_each(|all| found.extend(all)),
             Self::Fanout(all) => found.extend(&*all),
             Self::Topic(trie) => return trie.route(keys, found),
             Self::Headers(all) => {
-                let (headers, mut compared) = (SortedHeaders::of(address.headers), all.len());
+                let (headers, mut compared) = (sorted.get_or_init(|| SortedHeaders::of(address.headers)), all.len());
                 let matching =
-                    all.iter().filter(|(it, mode)| mode.matches(it.arguments.as_table(), &headers, &mut compared));
+                    all.iter().filter(|(it, mode)| mode.matches(it.arguments.as_table(), headers, &mut compared));
                 found.extend(matching.map(|(binding, _)| binding.destination));
-                return compared;
+                return compared + headers.len();
             }
             Self::Choice(choice) => return choice.route(address, lot, found),
         }

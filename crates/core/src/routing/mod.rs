@@ -5,6 +5,7 @@ mod headers;
 mod index;
 mod topic;
 
+use std::cell::OnceCell;
 use std::convert::Infallible;
 use std::sync::Arc;
 
@@ -225,6 +226,7 @@ pub(crate) fn walk<E>(
     route.matches.clear();
     route.to_visit.clear();
     route.to_visit.push(start);
+    let sorted = OnceCell::new();
     while let Some(id) = route.to_visit.pop() {
         let exchange = router.exchanges.get_mut(&id).expect("bindings go with their exchange");
         if std::mem::replace(&mut exchange.last_walk, router.walks) == router.walks
@@ -244,8 +246,8 @@ pub(crate) fn walk<E>(
         }
         let lot = address.lot.unwrap_or(router.walks) ^ id.0.rotate_left(40);
         let compared = match Properties::have_envelope(address.properties) && !exchange.index.goes_by_key() {
-            true => address.converted(|address| exchange.index.route(address, lot, &mut route.found)),
-            false => exchange.index.route(address, lot, &mut route.found),
+            true => address.converted(|address| exchange.index.route(address, &OnceCell::new(), lot, &mut route.found)),
+            false => exchange.index.route(address, &sorted, lot, &mut route.found),
         };
         *work += (compared + route.found.len()) as u64 / 8;
         if route.found.is_empty() {

@@ -87,11 +87,11 @@ impl UserCommand for PublishLines {
 
 /// Whether the message that was exported under this handle is still there, without an id.
 fn is_still_held(core: &mut Core, caller: &Caller, line: Publication, handle: &str) -> Attempt<bool> {
-    let held = duemq_core::schedules::look_up(core, caller, line.exchange, handle).map_err(Halt::from);
+    let held = duemq_core::schedules::own_message(core, caller, line.exchange, handle).map_err(Halt::from);
     let Ok(Some(held)) = finished(held)? else { return Ok(false) };
-    let held = Message::decode(&held.stored);
+    let held = Message::decode(&held);
     // Another broker can have given the same handle to another message, which must not be lost.
-    if held.schedule.is_none() && (held.routing_key, held.body) != (line.routing_key, line.body) {
+    if (held.routing_key, held.body) != (line.routing_key, line.body) {
         invalid!(
             "'{handle}' stands for a pending message with another routing key or payload; \
              cancel that one first, or give this line another id"

@@ -185,8 +185,18 @@ fn the_channels_of_a_lost_client_share_one_slice() {
     assert_eq!(stage.ready("q"), 0);
     client.vanish(&mut stage.node);
     assert!(stage.ready("q") < MANY / 2);
-    stage.node.settle();
+    (0..12).for_each(|_| stage.node.turn());
     assert_eq!(stage.ready("q"), MANY);
+}
+
+#[test]
+fn a_length_limit_holds_while_a_backlog_of_deadlines_is_ahead_of_its_queues() {
+    let mut stage = Stage::of(Node::new(Config::default()));
+    stage.declare("short", &[("x-max-length", Value::I64(3))]);
+    let mut stage = behind_a_backlog(stage, Letter::to("short", b"expired"), 1);
+    (0..10).for_each(|_| stage.client.publish(&mut stage.node, &Letter::to("short", b"")));
+    stage.node.turn();
+    assert!(stage.ready("short") == 3 && stage.ready("q") < MANY);
 }
 
 #[test]

@@ -31,9 +31,13 @@ impl Position {
     /// Browsing after this one starts here. Higher priorities come first.
     pub fn before(self) -> Option<Self> {
         match self.sequence() {
-            0 => Some(Self::new(self.priority().checked_add(1)?, u64::MAX >> 8)),
+            0 => Some(Self::new(self.priority().checked_add(1)?, 0).last_of_priority()),
             _ => Some(Self(self.0 - 1)),
         }
+    }
+
+    pub fn last_of_priority(self) -> Self {
+        Self::new(self.priority(), u64::MAX >> 8)
     }
 
     #[inline]
