@@ -170,8 +170,11 @@ impl Memtable {
 
     /// Has the processor fetch these values side by side. One by one, each would cost the full wait for memory.
     fn warm(&self, bucket: &[(Key, u32)]) {
-        let lines = bucket.iter().flat_map(|(_, slot)| self.at(*slot).value.iter().step_by(CACHE_LINE).take(8));
-        black_box(lines.fold(0, |sum, byte| sum ^ byte));
+        let values: Vec<&[u8]> = bucket.iter().map(|(_, slot)| &self.at(*slot).value[..]).collect();
+        let longest = values.iter().map(|value| value.len()).max().unwrap_or(0);
+        for offset in (0..longest).step_by(CACHE_LINE).take(8) {
+            black_box(values.iter().filter_map(|value| value.get(offset)).fold(0, |sum, byte| sum ^ byte));
+        }
     }
 
     pub fn iter_from(&self, from: Key) -> impl Iterator<Item = &Entry> {
