@@ -13,7 +13,8 @@ use tokio::sync::Semaphore;
 
 use crate::answer::{Failed, failure};
 
-const BODY_TIME: Duration = Duration::from_secs(60);
+/// A client has this long to send a body.
+pub const BODY_TIME: Duration = Duration::from_secs(60);
 /// Each body may always have this much, so that others cannot use up its share.
 const FREE_BYTES: usize = 64 << 10;
 const SHARED_MIB: usize = 512;

@@ -134,7 +134,9 @@ async fn serve<Work: Future<Output = Result<Answer>>>(
     let vhost = named(query.get("vhost")).or(named("/")).or(vhosts.first()).cloned().unwrap_or_default();
     let rights = permissions::own(&console.api, &session.who, &vhost).await.unwrap_or_default();
     let (sent, unreadable) = match *request.method() {
-        Method::POST => read_form(request).await.map_or_else(|it| (Input::default(), Some(it)), |sent| (sent, None)),
+        Method::POST => read_form(request.map(duemq_api::rationed))
+            .await
+            .map_or_else(|it| (Input::default(), Some(it)), |sent| (sent, None)),
         _ if is_background => Default::default(),
         _ => (console.sessions().swap_draft(&session.id, None).unwrap_or_default(), None),
     };
@@ -184,6 +186,11 @@ async fn conclude(console: &Console, client: Client, session: &Session, Done { t
 }
 
 async fn read_form(request: Request) -> Result<Input> {
+    let too_slow = |_| Failure::new(StatusCode::REQUEST_TIMEOUT, "The form took more than a minute to send.");
+    tokio::time::timeout(duemq_api::BODY_TIME, read_fields(request)).await.map_err(too_slow)?
+}
+
+async fn read_fields(request: Request) -> Result<Input> {
     fn unreadable(error: impl IntoResponse + ToString) -> Failure {
         let text = format!(
             "The form cannot be read, or has more than {} MiB: {}.",
@@ -192,7 +199,6 @@ async fn read_form(request: Request) -> Result<Input> {
         );
         Failure::new(error.into_response().status(), text)
     }
-    let request = request.map(duemq_api::rationed);
     if !request.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"multipart/")) {
         return Ok(Input::parse(&Bytes::from_request(request, &()).await.map_err(unreadable)?));
     }

@@ -83,10 +83,15 @@ pub(crate) fn make_way(core: &mut Core, queues: &[QueueId], arrival: Arrival) ->
 
 /// Has a publish or a replay wait while a queue would refuse it and has expired messages that are still counted.
 #[inline]
-pub(crate) fn await_expiries(core: &mut Core, queues: &[QueueId], arrival: Arrival) -> Result<(), Wait> {
+pub(crate) fn await_expiries(
+    core: &mut Core,
+    queues: &[QueueId],
+    arrival: Arrival,
+    budget: &mut Budget,
+) -> Result<(), Wait> {
     for &id in queues {
         if core.queues.get(id).settings.overflow != Overflow::DropHead && is_full(core, id, arrival) {
-            expiry::await_overdue(core, id)?;
+            expiry::await_overdue(core, id, budget)?;
         }
     }
     Ok(())

@@ -81,9 +81,16 @@ fn shed(core: &mut Core, id: QueueId, budget: &mut Budget) -> Result<bool, Cold>
         let is_over_share = most_stored.is_some_and(|most| backlog.stored_bytes() > most);
         (queue.exceeds_limit(backlog.counts(), 0, 0) || is_over_share) && backlog.counts().ready.messages > 0
     };
+    if !is_over(core) {
+        return Ok(true);
+    }
     // Expired messages fill no limit. The queue is served again when they go.
-    if is_over(core) && !expiry::clear_overdue(core, id, budget)? {
+    if !expiry::clear_overdue(core, id, budget)? {
         return Ok(!budget.is_spent());
+    }
+    // One of them may have stood in the consumers' way.
+    if !dispatch(core, id, budget)? {
+        return Ok(false);
     }
     while is_over(core) {
         if budget.is_spent() {

@@ -1,7 +1,7 @@
 //! What time does to a queue: messages expire, back-offs end, dead letters are tried again, the lease runs out.
 
 use duemq_state::{DeathReason, DeliveryState, Due, Moment, QueueId, Record, Source, Span};
-use duemq_store::{Cold, Entry, Key};
+use duemq_store::{Cold, Entry, Key, Pressure};
 
 use crate::core::Core;
 use crate::dead_letter::{self, Death};
@@ -88,17 +88,19 @@ fn first_deadline(core: &mut Core, queue: QueueId) -> Result<Moment, Cold> {
 /// deadlines. Returns whether the queue's counts are now free of expired messages.
 pub(crate) fn clear_overdue(core: &mut Core, queue: QueueId, budget: &mut Budget) -> Result<bool, Cold> {
     let now = core.clock.now();
+    // One that is past its delivery limit is copied even so.
+    let has_room = core.state.store().pressure() != Pressure::Full;
     let next = match core.queues.get(queue).settings.dead_lettering {
-        Some(_) => first_deadline(core, queue)?,
-        None => expire(core, queue, now, &mut Moment::default(), budget)?,
+        None if has_room => expire(core, queue, now, &mut Moment::default(), budget)?,
+        _ => first_deadline(core, queue)?,
     };
     Ok(next > now)
 }
 
 /// For a request that must not meet expired messages. On a full disk it goes ahead, since it may be what makes room.
-pub(crate) fn await_overdue(core: &mut Core, queue: QueueId) -> Result<(), Wait> {
+pub(crate) fn await_overdue(core: &mut Core, queue: QueueId, budget: &mut Budget) -> Result<(), Wait> {
     let will_act = core.disk_state() != DiskState::Critical && !core.is_stopping();
-    if will_act && !clear_overdue(core, queue, &mut Budget::generous())? { Err(Wait::Turn) } else { Ok(()) }
+    if will_act && !clear_overdue(core, queue, budget)? { Err(Wait::Turn) } else { Ok(()) }
 }
 
 /// Counts a message whose TTL has ended.

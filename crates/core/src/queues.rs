@@ -232,7 +232,8 @@ pub fn set_paused(core: &mut Core, caller: &Caller, name: &[u8], is_paused: bool
 
 /// What has expired is dead-lettered first, also if it has to be read or takes several turns.
 fn prepare_to_empty(core: &mut Core, id: QueueId) -> Result<(), Wait> {
-    bring_up_to_date(core, id)?.map_or_else(|| expiry::await_overdue(core, id), |cold| Err(cold.into()))
+    bring_up_to_date(core, id)?
+        .map_or_else(|| expiry::await_overdue(core, id, &mut Budget::generous()), |cold| Err(cold.into()))
 }
 
 /// Gives the number of messages that it removed: all that no consumer has, stuck dead letters included.

@@ -11,6 +11,7 @@ use crate::dead_letter::{self, Onward};
 use crate::error::Error;
 use crate::release::Holders;
 use crate::routing::{self, Address, Route};
+use crate::work::Budget;
 use crate::{queues, undeliverable};
 
 /// Unless it was moved, the message is where it was.
@@ -84,7 +85,7 @@ pub fn replay(core: &mut Core, caller: &Caller, queue: &[u8], message: MessageRe
         Ok(onward) => onward,
         Err(obstacle) => return Ok(obstacle),
     };
-    arrival::await_expiries(core, &route.queues, arrival)?;
+    arrival::await_expiries(core, &route.queues, arrival, &mut Budget::generous())?;
     arrival::make_way(core, &route.queues, arrival)?;
     if route.queues.iter().any(|target| arrival::is_full(core, *target, arrival)) {
         return Ok(Replayed::TargetFull);

@@ -22,6 +22,7 @@ use crate::history::{self, Deed};
 use crate::routing::{self, Route};
 use crate::timing::{DELAY, Progress, When};
 use crate::undeliverable::{self, Undeliverable};
+use crate::work::Budget;
 use crate::{arrival, cancelling, connections, deadlines, exchanges, limits, release, series};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -113,7 +114,7 @@ fn plan_and_carry_out(core: &mut Core, caller: &Caller, request: &Request) -> Re
         plan.fill_in(core, caller, request, route, &mut Stored)?;
         if plan.goes_on() {
             limits::check_held(core, caller.vhost, plan.more_held())?;
-            arrival::await_expiries(core, &route.queues, request.arrival)?;
+            arrival::await_expiries(core, &route.queues, request.arrival, &mut Budget::generous())?;
             arrival::make_way(core, &route.queues, request.arrival)?;
         }
         Ok((carry_out(core, caller, request, &plan, route, editor, table), plan.decision))

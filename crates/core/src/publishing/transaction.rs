@@ -13,6 +13,7 @@ use crate::core::{Core, Scratch};
 use crate::error::{Error, Result, refuse};
 use crate::release::Holders;
 use crate::routing::Route;
+use crate::work::Budget;
 use crate::{arrival, limits};
 
 /// It must end with [`Self::end`], committed or not.
@@ -131,7 +132,7 @@ impl Transaction {
     /// Gives the outcome of each publication. After a refusal nothing has changed.
     pub fn commit(&mut self, core: &mut Core, caller: &Caller) -> Result<Vec<Published>, Error> {
         core.with_scratch(|core, Scratch { route, editor, table, .. }| {
-            let mut overlay = Overlay::new(&mut self.kept);
+            let (mut overlay, mut budget) = (Overlay::new(&mut self.kept), Budget::generous());
             let (mut planned, mut all_copies) = (Vec::with_capacity(self.publications.len()), 0);
             for (publication, routed) in self.publications.iter().zip(&self.routed) {
                 let (request, plan, route) = match routed.at_commit(core, caller, publication.borrow())? {
@@ -144,7 +145,7 @@ impl Transaction {
                 all_copies += copies(&plan, &route);
                 check_copies(core, all_copies)?;
                 if plan.goes_on() {
-                    arrival::await_expiries(core, &route.queues, request.arrival)?;
+                    arrival::await_expiries(core, &route.queues, request.arrival, &mut budget)?;
                 }
                 overlay.note(&request, &plan, &route);
                 planned.push((request, plan, route));

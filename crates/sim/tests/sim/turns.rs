@@ -200,6 +200,19 @@ fn a_length_limit_holds_while_a_backlog_of_deadlines_is_ahead_of_its_queues() {
 }
 
 #[test]
+fn a_limit_drops_nothing_that_an_expired_message_kept_from_a_consumer() {
+    let mut stage = Stage::of(Node::new(Config::default()));
+    stage.declare("short", &[("x-max-length", Value::I64(3))]);
+    stage.call(Method::BasicQos { prefetch_size: 0, prefetch_count: 10, global: false });
+    stage.call(subscription("short", false));
+    (0..10).for_each(|_| _ = stage.publish(&Letter::to("short", b"old")));
+    let mut stage = behind_a_backlog(stage, Letter::to("short", b"expired"), 1);
+    stage.client.send(&mut stage.node, Method::BasicAck { delivery_tag: 0, multiple: true });
+    (0..10).for_each(|_| stage.client.publish(&mut stage.node, &Letter::to("short", b"new")));
+    assert_eq!(stage.replies().iter().filter(|reply| reply.body == b"new").count(), 10);
+}
+
+#[test]
 fn rollbacks_with_many_deliveries_take_turns() {
     let mut stage = with_many_deliveries();
     stage.call(Method::TxSelect);
