@@ -183,8 +183,8 @@ fn release_until(
     while !is_paused && let Some((moment, timer, is_cancelled)) = first_timer(core, exchange)? {
         // What a pause has held back is not late. It lines up behind all that is due now, and gives way like a
         // publisher, so that it never fills the memory that other deadlines need. A start with a system clock that
-        // has gone back can be before `resumed`.
-        let was_held_back = resumed.is_some_and(|resumed| moment <= resumed.min(now));
+        // has gone back can be before `resumed`. A former replica may have tombstones from long before the pause.
+        let was_held_back = !is_cancelled && resumed.is_some_and(|resumed| moment <= resumed.min(now));
         let place = if was_held_back { (now, u64::MAX) } else { (moment, timer.key.minor) };
         if place > until || budget.is_spent() {
             return Ok(place);

@@ -120,6 +120,25 @@ fn what_a_pause_held_back_is_not_late_after_a_restart_either() {
 }
 
 #[test]
+fn a_timer_that_was_cancelled_before_a_resume_leaves_its_exchange_its_place_in_due_order() {
+    let mut stage = Stage::new();
+    let (caller, after) =
+        (stage.node.caller(), |letter: Letter<'static>, delay| letter.with("x-opt-delivery-delay", millis(delay)));
+    stage.bind_to_fanout("q");
+    exchanges::set_paused(stage.node.core_mut(), &caller, b"", true).unwrap();
+    stage.publish(&after(Letter::to("q", b"cancelled").with("x-schedule-id", text("id")), 60 * SECOND));
+    stage.publish(&after(Letter::to("q", b"first"), HOUR));
+    stage.publish(&after(Letter { exchange: "amq.fanout", ..Letter::to("", b"second") }, 2 * HOUR));
+    stage.node.run_for(10 * SECOND);
+    stage.publish(&Letter::to("q", b"").with("x-schedule-cancel", text("id")));
+    stage.pass(120 * SECOND);
+    exchanges::set_paused(stage.node.core_mut(), &caller, b"", false).unwrap();
+    stage.node.write_batch();
+
+    assert_eq!(stage.restart(|time| time.system += 3 * HOUR).take_all("q"), ["first", "second"]);
+}
+
+#[test]
 fn a_start_at_a_time_before_a_resume_releases_nothing_early() {
     let mut stage = Stage::new();
     let caller = stage.node.caller();
