@@ -19,6 +19,27 @@ pub(crate) fn size_for(keys: u64) -> usize {
     ((keys * bits_per_key / 8) as usize + 1).next_multiple_of(LINE)
 }
 
+/// A size from which a filter can be halved a few times.
+pub(crate) fn foldable(size: usize) -> usize {
+    size.next_multiple_of(16 * LINE)
+}
+
+/// The size to which a filter with only so many keys can be folded.
+pub(crate) fn folded_size(mut size: usize, keys: u64) -> usize {
+    while size.is_multiple_of(2 * LINE) && size / 2 >= size_for(keys) {
+        size /= 2;
+    }
+    size
+}
+
+/// Gives an empty filter of a [`folded_size`] the same keys. Neighbouring lines become one.
+pub(crate) fn fold(filter: &[u8], into: &mut [u8]) {
+    let lines = filter.len() / into.len();
+    for (at, line) in filter.chunks(LINE).enumerate() {
+        into[at / lines * LINE..][..LINE].iter_mut().zip(line).for_each(|(into, byte)| *into |= byte);
+    }
+}
+
 /// What a filter of [`Keys::Prefixed`](crate::Keys::Prefixed) has for all keys with this major part.
 #[inline]
 pub(crate) fn key_of_prefix(key: Key) -> Key {

@@ -20,12 +20,23 @@ fn prefix_of(key: Key) -> u32 {
     (key.major >> 32) as u32
 }
 
+type Bits = Box<dyn DerefMut<Target = [u8]> + Send>;
+
+fn empty_filter(len: usize) -> Bits {
+    match len {
+        ..LEAST_MAPPED_BYTES => Box::new(vec![0; len]),
+        _ => Box::new(MmapMut::map_anon(len).expect("there is memory for a filter")),
+    }
+}
+
 pub(crate) struct LookupWriter {
-    filter: Box<dyn DerefMut<Target = [u8]> + Send>,
+    filter: Bits,
+    /// How many different keys it has, and the latest.
+    keys: (u64, Option<Key>),
     fences: Vec<u8>,
 }
 
-struct Finished(Box<dyn DerefMut<Target = [u8]> + Send>);
+struct Finished(Bits);
 
 impl AsRef<[u8]> for Finished {
     fn as_ref(&self) -> &[u8] {
@@ -35,16 +46,15 @@ impl AsRef<[u8]> for Finished {
 
 impl LookupWriter {
     pub fn new(filter_len: usize) -> Self {
-        let filter: Box<dyn DerefMut<Target = [u8]> + Send> = match filter_len {
-            ..LEAST_MAPPED_BYTES => Box::new(vec![0; filter_len]),
-            _ => Box::new(MmapMut::map_anon(filter_len).expect("there is memory for a filter")),
-        };
-        Self { filter, fences: Vec::new() }
+        Self { filter: empty_filter(filter::foldable(filter_len)), keys: (0, None), fences: Vec::new() }
     }
 
     #[inline]
     pub fn add_key(&mut self, key: Key) {
-        filter::add(&mut self.filter, key);
+        if self.keys.1.replace(key) != Some(key) {
+            self.keys.0 += 1;
+            filter::add(&mut self.filter, key);
+        }
     }
 
     pub fn add_leaf(&mut self, last: Key, leaf: BlockRef) {
@@ -53,7 +63,13 @@ impl LookupWriter {
         self.fences.put_u64_le(leaf.offset);
     }
 
+    /// The filter shrinks if it has got far fewer keys than it was made for, as when entries share their prefixes.
     pub fn finish(mut self) -> Lookup {
+        let size = filter::folded_size(self.filter.len(), self.keys.0);
+        if size < self.filter.len() {
+            let whole = std::mem::replace(&mut self.filter, empty_filter(size));
+            filter::fold(&whole, &mut self.filter);
+        }
         self.fences.shrink_to_fit();
         Lookup { filter: Bytes::from_owner(Finished(self.filter)), fences: self.fences.into() }
     }
@@ -116,5 +132,16 @@ mod tests {
         let lookup = Lookup::new(writer.finish().write(|parts| parts.concat()).into());
         let leaves = [0, 3, 5, 9, 10, (1 << 31) + 1, u32::MAX].map(|it| lookup.leaf_of(key(it)).map(|it| it.offset));
         assert_eq!(leaves, [Some(0), None, Some(2), None, Some(4), Some(5), None]);
+    }
+
+    #[test]
+    fn a_filter_with_repeated_keys_shrinks_and_keeps_them_all() {
+        let key = |number: u64| filter::key_of_prefix(Key::new(number.wrapping_mul(0xd6e8_feb8_6659_fd93), 0));
+        let mut writer = LookupWriter::new(filter::size_for(50_000));
+        (0..50_000).for_each(|number| writer.add_key(key(number / 5)));
+        let lookup = writer.finish();
+        assert!(lookup.filter.len() < filter::size_for(50_000) / 3);
+        assert!((0..10_000).all(|number| lookup.may_contain(key(number))));
+        assert!((10_000..20_000).filter(|number| lookup.may_contain(key(*number))).count() < 100);
     }
 }
