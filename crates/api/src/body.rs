@@ -37,6 +37,12 @@ pub fn rationed(body: Body) -> Body {
     }))
 }
 
+/// The refusal, if that limit is why a body could not be read.
+pub fn lack_of_room(error: &(dyn Error + 'static)) -> Option<duemq_management::Error> {
+    let lack = std::iter::successors(Some(error), |it| (*it).source()).find(|it| it.is::<NoRoom>())?;
+    Some(duemq_management::Error::Unavailable(lack.to_string()))
+}
+
 pub(crate) async fn read_body(body: Body, most: usize) -> Result<Bytes, Box<Response>> {
     let too_large = || {
         let reason = format!("the body is cut short, or has more than the {most} bytes that this request may have");
@@ -45,15 +51,9 @@ pub(crate) async fn read_body(body: Body, most: usize) -> Result<Bytes, Box<Resp
     if body.size_hint().lower() > most as u64 {
         return Err(too_large().into());
     }
-    let lacks_room = |error: &(dyn Error + 'static)| {
-        std::iter::successors(Some(error), |it| (*it).source()).any(|it| it.is::<NoRoom>())
-    };
     Err(Box::new(match tokio::time::timeout(BODY_TIME, axum::body::to_bytes(rationed(body), most)).await {
         Ok(Ok(bytes)) => return Ok(bytes),
-        Ok(Err(error)) if lacks_room(&error) => {
-            Failed(duemq_management::Error::Unavailable(NoRoom.to_string())).into_response()
-        }
-        Ok(Err(_)) => too_large(),
+        Ok(Err(error)) => lack_of_room(&error).map_or_else(too_large, |lack| Failed(lack).into_response()),
         Err(_) => failure(StatusCode::REQUEST_TIMEOUT, "timeout", "the body took more than a minute"),
     }))
 }

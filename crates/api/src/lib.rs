@@ -17,7 +17,7 @@ use axum::{Extension, Router};
 
 pub use crate::access::{guard, is_from_operator};
 pub use crate::answer::{Answer, Json, Shape};
-pub use crate::body::{BODY_TIME, rationed};
+pub use crate::body::{BODY_TIME, lack_of_room, rationed};
 pub use crate::call::{Body, Call, Input, Parameters, PathValues};
 pub use crate::routes::{Routes, Schemas};
 

@@ -191,12 +191,11 @@ async fn read_form(request: Request) -> Result<Input> {
 }
 
 async fn read_fields(request: Request) -> Result<Input> {
-    fn unreadable(error: impl IntoResponse + ToString) -> Failure {
-        let text = format!(
-            "The form cannot be read, or has more than {} MiB: {}.",
-            crate::MOST_FORM_BYTES >> 20,
-            error.to_string()
-        );
+    fn unreadable(error: impl IntoResponse + std::error::Error + 'static) -> Failure {
+        if let Some(lack) = duemq_api::lack_of_room(&error) {
+            return lack.into();
+        }
+        let text = format!("The form cannot be read, or has more than {} MiB: {error}.", crate::MOST_FORM_BYTES >> 20,);
         Failure::new(error.into_response().status(), text)
     }
     if !request.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"multipart/")) {
