@@ -32,7 +32,7 @@ impl Query for TakesClients {
     }
 
     fn answer(self, broker: &Broker) -> bool {
-        broker.sessions().len() < broker.core().config().limits.max_connections
+        !broker.sessions().is_full(broker.core())
     }
 }
 

@@ -66,6 +66,11 @@ fn refuse_if_leaving(folder: &dyn Folder) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Whether a data folder has a cluster's log beside its checkpoint.
+pub fn has_cluster_log(data_dir: &Path) -> bool {
+    data_dir.join(FOLDER).is_dir()
+}
+
 /// A member that served alone would confirm messages that its cluster knows nothing of.
 pub fn refuse_if_member(data_dir: &Path) -> anyhow::Result<()> {
     let path = data_dir.join(FOLDER);

@@ -51,7 +51,7 @@ use std::sync::{Mutex, MutexGuard};
 
 pub use cluster::Cluster;
 pub use forwarding::{ForwardedConnection, LeaderConnection};
-pub use identity::refuse_if_member;
+pub use identity::{has_cluster_log, refuse_if_member};
 pub use ids::NodeId;
 pub use leadership::Prepare;
 pub use leaving::{Departure, leave};

@@ -79,7 +79,7 @@ impl Restore {
         };
         ensure!(self.backup.join(MANIFEST).exists(), "{source} is not a finished backup: it has no {MANIFEST}");
         ensure!(
-            !self.backup.join("cluster").is_dir(),
+            !duemq_cluster::has_cluster_log(&self.backup),
             "{source} is the folder of a cluster's node, and its latest messages are only in that cluster's log; \
              copy it whole, and see `duemq leave-cluster --help`"
         );

@@ -86,7 +86,7 @@ fn examine(path: &Path) -> anyhow::Result<(DiskFolder, Remains, Findings)> {
     crate::open_files::raise_limit();
     let folder = DiskFolder::lock_for_reading(path)?;
     ensure!(
-        !path.join("cluster").is_dir(),
+        !duemq_cluster::has_cluster_log(path),
         "{} belongs to a cluster node, whose log this command cannot read. If it is damaged, replace the node: \
          it gets everything back from the others",
         path.display()

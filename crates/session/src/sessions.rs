@@ -90,10 +90,14 @@ impl<P: Protocol> Sessions<P> {
         Some(result)
     }
 
+    pub fn is_full(&self, core: &Core) -> bool {
+        self.all.len() >= core.config().limits.max_connections
+    }
+
     /// Takes on a new socket, unless the broker is stopping or has all the connections that it may have.
     pub fn connect(&mut self, core: &mut Core, visitor: Visitor) -> Option<ConnectionId> {
         let (limits, clock) = (core.config().limits, core.clock());
-        if core.is_stopping() || self.all.len() >= limits.max_connections {
+        if core.is_stopping() || self.is_full(core) {
             let (peer, most) = (visitor.endpoints.peer, limits.max_connections);
             tracing::warn!(%peer, "refused a connection: the limit is {most}, or the broker is stopping");
             return None;
