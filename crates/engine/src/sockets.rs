@@ -46,7 +46,9 @@ impl Socket {
             return (0, false);
         }
         let (core, kept) = (broker.core(), self.leftover.len());
-        let room = if core.is_behind() || !core.may_publish() { SMALL_READ_BYTES } else { READ_BYTES };
+        // The frames of a large body usually have this size, and a read that ends with one leaves nothing to be copied.
+        let room = READ_BYTES - kept % READ_BYTES;
+        let room = if core.is_behind() || !core.may_publish() { SMALL_READ_BYTES } else { room };
         buffer.resize(buffer.len().max(kept + room), 0);
         buffer[..kept].copy_from_slice(self.leftover.make_contiguous());
         // A read that does not block is never interrupted.
