@@ -22,6 +22,7 @@ from faults.traffic import (
     count,
     declare,
     delayed,
+    expiring,
     keyed,
     numbers,
     plain,
@@ -358,6 +359,27 @@ def test_timers_that_fired_from_a_lost_run_are_counted_as_lost(start, tmp_path):
 
     assert numbers(everything_in(broker, "delayed")) == [50]
     assert reported(report, "known to be lost") == 50
+
+
+@pytest.mark.parametrize("is_run_lost", [False, True])
+def test_dead_letters_whose_bodies_are_only_in_a_run_are_saved_or_counted_as_lost(start, tmp_path, is_run_lost):
+    folder, broker, size = tmp_path / "data", start(), 3000
+    declare(broker, expiring(2000))
+    publish(broker, expiring(2000), range(50), size)
+    broker.stop()
+
+    def let_them_expire(broker):
+        wait_until(lambda: count(broker, expiring(2000).queue) == 50, "the messages have expired")
+        publish(broker, plain(expiring(2000).queue), [50], size)
+
+    killed_with_a_log_tail(folder, let_them_expire)
+    for run in folder.glob("*.run") if is_run_lost else []:
+        run.unlink()
+
+    broker, report = repaired(start, folder)
+
+    assert numbers(everything_in(broker, expiring(2000).queue)) == ([50] if is_run_lost else list(range(51)))
+    assert not is_run_lost or reported(report, "known to be lost") == 50
 
 
 def test_a_folder_in_use_or_a_wrong_path_is_refused(start, folder):

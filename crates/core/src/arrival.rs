@@ -2,10 +2,11 @@
 
 use bytes::Bytes;
 use duemq_fields::Properties;
-use duemq_state::{DeathReason, Message, QueueId, Record, Source, Span, Target, Targets};
+use duemq_state::{DeathReason, Message, QueueId, Record, Source, Span, Tally, Target, Targets};
 use duemq_store::Cold;
 use smallvec::SmallVec;
 
+use crate::clients::BUFFER_BYTES;
 use crate::core::Core;
 use crate::error::{Result, Wait};
 use crate::live_queues::LiveQueue;
@@ -14,7 +15,7 @@ use crate::settings::Overflow;
 use crate::timers::Sleeper;
 use crate::timing::expiration;
 use crate::work::Budget;
-use crate::{deadlines, delivery, expiry};
+use crate::{deadlines, delivery, expiry, offers};
 
 /// A message that expires out of turn and is then dead-lettered would cost a random read. A small one is therefore
 /// stored a second time, in the order of expiry.
@@ -81,16 +82,18 @@ pub(crate) fn make_way(core: &mut Core, queues: &[QueueId], arrival: Arrival) ->
     Ok(())
 }
 
-/// Has a publish or a replay wait while a queue would refuse it and has expired messages that are still counted.
+/// Has a publish or a replay wait while a queue would refuse it and has expired messages that are still counted. As
+/// much as `ahead` may arrive first.
 #[inline]
 pub(crate) fn await_expiries(
     core: &mut Core,
     queues: &[QueueId],
     arrival: Arrival,
+    ahead: Tally,
     budget: &mut Budget,
 ) -> Result<(), Wait> {
     for &id in queues {
-        if core.queues.get(id).settings.overflow != Overflow::DropHead && is_full(core, id, arrival) {
+        if core.queues.get(id).settings.overflow != Overflow::DropHead && is_full_after(core, id, arrival, ahead) {
             expiry::await_overdue(core, id, budget)?;
         }
     }
@@ -99,10 +102,15 @@ pub(crate) fn await_expiries(
 
 /// Whether the queue refuses the message.
 pub(crate) fn is_full(core: &Core, id: QueueId, arrival: Arrival) -> bool {
+    is_full_after(core, id, arrival, Tally::default())
+}
+
+fn is_full_after(core: &Core, id: QueueId, arrival: Arrival, ahead: Tally) -> bool {
     let (queue, backlog) = (core.queue(id).expect("the queue exists"), core.state.backlog(id));
     let keeps_dead_letters = queue.settings.dead_lettering.as_ref().is_some_and(|it| it.at_least_once);
-    let messages = 1 + if keeps_dead_letters { backlog.pending_dead_letters() } else { 0 };
-    queue.settings.overflow != Overflow::DropHead && queue.exceeds_limit(backlog.counts(), messages, arrival.body_bytes)
+    let messages = 1 + ahead.messages + if keeps_dead_letters { backlog.pending_dead_letters() } else { 0 };
+    queue.settings.overflow != Overflow::DropHead
+        && queue.exceeds_limit(backlog.counts(), messages, ahead.bytes + arrival.body_bytes)
 }
 
 /// Moves a message into queues with one record. Without `stored`, it is the timer's in `from`.
@@ -144,8 +152,15 @@ pub(crate) fn enqueue(
         queue.traffic.published += 1;
         core.statistics.routed += 1;
     }
+    // With one of these in its output, a connection is given no other.
+    let large = (arrival.body_bytes >= BUFFER_BYTES as u64).then(|| to.to_vec());
     if !to.is_empty() || !matches!(from, Source::Outside) {
         core.append(Record::Move { from, message: stored.filter(|_| !to.is_empty()), to });
+    }
+    for target in large.into_iter().flatten() {
+        if let Target::Queue { queue, priority, .. } = target {
+            offers::anticipate(core, queue, priority);
+        }
     }
     if any_durable {
         core.upkeep.messages_in = core.state.store().journal.latest();
@@ -162,7 +177,7 @@ fn gate_transient(core: &mut Core, queues: &[QueueId], arrival: Arrival) {
     if arrival.leaving.is_none_or(|source| core.queues.get(source).survives_restart) {
         for id in queues {
             if let queue @ LiveQueue { survives_restart: false, .. } = core.queues.get(*id) {
-                queue.deliver_after = core.state.store().journal.latest();
+                queue.gate.latest = core.state.store().journal.latest();
             }
         }
     }

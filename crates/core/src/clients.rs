@@ -15,7 +15,7 @@ use crate::principal::Principal;
 ids!(ConnectionId, ConsumerId);
 
 /// A connection gets no more deliveries while it has this much to send.
-const BUFFER_BYTES: usize = 1 << 20;
+pub(crate) const BUFFER_BYTES: usize = 1 << 20;
 /// What each gets once all connections together have used up their budget.
 const SMALL_BUFFER_BYTES: usize = 4 << 10;
 /// About what a protocol puts around a message.

@@ -13,13 +13,9 @@ use crate::consuming::{self, Outcome, Receipt};
 use crate::core::Core;
 use crate::dead_letter::{self, Death};
 use crate::settings::Overflow;
-use crate::upkeep::Role;
 use crate::work::{Budget, TURN_STEPS};
-use crate::{deadlines, death, expiry, undeliverable};
+use crate::{deadlines, death, expiry, offers, undeliverable};
 
-/// An offer runs this far ahead of the deliveries at most, so that they seldom wait for a sync.
-/// After a crash, as many messages may be marked redelivered without having been delivered.
-const OFFER_AHEAD: u64 = 8192;
 const DELIVERY_COUNT: &str = "x-delivery-count";
 
 /// A queue that is not finished goes to the back of the list.
@@ -123,22 +119,15 @@ pub(crate) fn take(core: &mut Core, id: QueueId, acknowledges: bool) -> Result<O
     else {
         return Ok(None);
     };
-    let (position, level) = (next.position, *reader.backlog().counters(next.position.priority()));
+    let (position, offered) = (next.position, reader.backlog().counters(next.position.priority()).offered);
     queue.high_streak = if position.priority() > 0 { queue.high_streak.saturating_add(1) } else { 0 };
     if let Some(rate) = queue.settings.delivery_rate {
         queue.pace.use_slot(rate, &core.clock);
     }
     queue.traffic.redelivered += u64::from(next.redelivered);
     core.statistics.redelivered += u64::from(next.redelivered);
-    // A leader that was replaced without knowing it must not deliver a timer that its successor has cancelled.
-    if position.sequence() >= level.offered && (queue.survives_restart || core.upkeep.role == Role::Leader) {
-        // This says, durably, that the message exists and may have been delivered.
-        let ahead = OFFER_AHEAD.min(queue.traffic.delivered.total() / 8);
-        let below = level.position(level.tail.min(position.sequence() + 1 + ahead));
-        core.state.append(Record::Offer { queue: id, below });
-        queue.deliver_after = core.state.store().journal.latest();
-    }
-    let (after, timeout, is_quorum) = (queue.deliver_after, queue.settings.consumer_timeout, queue.is_quorum);
+    let (timeout, is_quorum) = (queue.settings.consumer_timeout, queue.is_quorum);
+    let after = offers::cover(core, id, position, offered);
     core.state.demand(after);
     core.append(match next.attempts {
         _ if !acknowledges => Record::discard(next.source(id)),

@@ -46,13 +46,26 @@ pub(crate) fn since(core: &Core) -> u64 {
 #[inline]
 pub(crate) fn note(core: &mut Core, exchange: ExchangeId, id: Key, deed: Deed, at: u64, due: u64) {
     if is_on(core) {
-        let definition = &core.router.get(exchange).definition;
-        let key_decides_access = definition.name.is_empty() || definition.kind == ExchangeKind::Topic;
-        let routing_key = deed.routing_key.filter(|_| key_decides_access);
+        let routing_key = deed.routing_key.filter(|_| key_decides_access(core, exchange));
         let event = Event { kind: deed.kind, at, due, user: deed.user, routing_key };
         core.work += 1;
         core.state.append_event(Subject::new(exchange, id), event);
     }
+}
+
+/// For the schedule that has just fired. Its routing key lies in `stored`.
+#[inline]
+pub(crate) fn note_due(core: &mut Core, exchange: ExchangeId, kind: EventKind, due: u64, stored: &Bytes, key: &[u8]) {
+    if is_on(core) {
+        let routing_key = key_decides_access(core, exchange).then(|| stored.slice_ref(key));
+        core.append(Record::DueEvent { kind, at: core.clock.epoch_ms(), due, routing_key });
+    }
+}
+
+#[inline]
+fn key_decides_access(core: &mut Core, exchange: ExchangeId) -> bool {
+    let definition = &core.router.get(exchange).definition;
+    definition.name.is_empty() || definition.kind == ExchangeKind::Topic
 }
 
 /// For a held message that leaves before its time.

@@ -44,6 +44,7 @@ mod group_page;
 mod lifecycle;
 mod live_queues;
 mod login_rules;
+mod offers;
 mod pacing;
 mod policies;
 mod policy_changes;

@@ -4,11 +4,12 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use duemq_state::{Catalog, Counts, IdMap, Moment, Policy, QueueDefinition, QueueId, QueueKind, Span, Vhost};
-use duemq_store::{BatchIndex, Cold, Key, ReadId};
+use duemq_store::{Cold, Key, ReadId};
 
 use crate::clients::ConnectionId;
 use crate::clock::Clock;
 use crate::consumer_set::ConsumerSet;
+use crate::offers::Gate;
 use crate::policies::{Policies, Subject};
 use crate::rate::Pace;
 use crate::settings::QueueSettings;
@@ -53,9 +54,7 @@ pub struct LiveQueue {
     pub last_used: Moment,
     /// Its entry in the timer queue.
     pub(crate) wake: Moment,
-    /// No delivery goes out before this batch is committed. It has the latest offer, or, in a transient queue, the
-    /// latest message that came from a durable place.
-    pub(crate) deliver_after: BatchIndex,
+    pub(crate) gate: Gate,
     /// Deliveries that are on their way back. It delivers nothing meanwhile, so that they keep their places.
     pub(crate) returning: u64,
     pub(crate) retry: DeadLetterRetry,
@@ -177,7 +176,7 @@ impl LiveQueues {
             owner: None,
             last_used: Moment::default(),
             wake: Moment::NEVER,
-            deliver_after: BatchIndex::default(),
+            gate: Gate::default(),
             returning: 0,
             retry: DeadLetterRetry::default(),
             high_streak: 0,

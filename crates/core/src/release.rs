@@ -263,9 +263,15 @@ pub(crate) fn release(
     core.statistics.released += 1;
     let Some(schedule) = held.schedule else { return Ok(()) };
     let kind = if is_delivered { EventKind::Released } else { EventKind::Undeliverable };
-    let (id, deed) =
-        (core.state.secret_hash(schedule.id.as_bytes()), Deed { kind, user, routing_key: Some(held.routing_key) });
-    history::note(core, exchange, id, deed, core.clock.epoch_ms(), due);
+    match from {
+        Source::Due { .. } => history::note_due(core, exchange, kind, due, stored, held.routing_key),
+        _ => history::note_removal(
+            core,
+            from,
+            Deed { kind, user, routing_key: Some(held.routing_key) },
+            core.clock.epoch_ms(),
+        ),
+    }
     if let Some((next, schedule)) = series::next_occurrence(core, exchange, from, timer, schedule) {
         start_timers(core, Source::Outside, &[(exchange, next)], &Message { schedule: Some(schedule), ..held }, false);
     }

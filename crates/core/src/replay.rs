@@ -1,7 +1,7 @@
 //! Sends a dead letter or an undeliverable message back to where it came from.
 
 use duemq_fields::{Properties, Table, Value};
-use duemq_state::{Editor, Message};
+use duemq_state::{Editor, Message, Tally};
 
 use crate::access::{Caller, Resource, Right};
 use crate::arrival::{self, Arrival};
@@ -85,7 +85,7 @@ pub fn replay(core: &mut Core, caller: &Caller, queue: &[u8], message: MessageRe
         Ok(onward) => onward,
         Err(obstacle) => return Ok(obstacle),
     };
-    arrival::await_expiries(core, &route.queues, arrival, &mut Budget::generous())?;
+    arrival::await_expiries(core, &route.queues, arrival, Tally::default(), &mut Budget::generous())?;
     arrival::make_way(core, &route.queues, arrival)?;
     if route.queues.iter().any(|target| arrival::is_full(core, *target, arrival)) {
         return Ok(Replayed::TargetFull);

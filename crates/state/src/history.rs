@@ -50,19 +50,26 @@ impl<'a> Event<'a> {
     }
 }
 
-/// An event, and the half of its subject that is not in its key.
-fn with_hash(stored: &[u8]) -> Option<(Event<'_>, u64)> {
+/// An event, and the part of its subject that is not in its key.
+fn with_hash(stored: &[u8]) -> Option<(Event<'_>, [u8; 4])> {
     Stored::decode(stored)
 }
 
-/// Stands for one id of one exchange.
+/// Stands for one id of one exchange, with 96 bits of its keyed hash. Among a billion ids, one look-up in 10²⁰ meets
+/// another's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Subject(Key);
+pub struct Subject {
+    prefix: u64,
+    rest: [u8; 4],
+}
 
 impl Subject {
     #[inline]
     pub fn new(exchange: ExchangeId, id: Key) -> Self {
-        Self(Key::new(id.major ^ exchange.0.wrapping_mul(0x9e37_79b9_7f4a_7c15), id.minor))
+        Self {
+            prefix: id.major ^ exchange.0.wrapping_mul(0x9e37_79b9_7f4a_7c15),
+            rest: (id.minor as u32).to_le_bytes(),
+        }
     }
 }
 
@@ -96,6 +103,8 @@ pub(crate) struct History {
     pub is_changed: bool,
     /// For those who will ask again and cannot wait then: how many they are, and whether the id is spent.
     pinned: foldhash::HashMap<Subject, (u32, bool)>,
+    /// The schedule that has just fired, for a [`Record::DueEvent`].
+    pub last_due: Option<Subject>,
     /// Its own, so that an event keeps no message in memory.
     arena: Arena,
 }
@@ -106,8 +115,8 @@ impl History {
     }
 
     #[inline]
-    pub fn record(&mut self, Subject(hash): Subject, event: Event) -> Record {
-        Record::Event { prefix: hash.major, event: self.arena.encode(&(event, hash.minor)) }
+    pub fn record(&mut self, Subject { prefix, rest }: Subject, event: Event) -> Record {
+        Record::Event { prefix, event: self.arena.encode(&(event, rest)) }
     }
 
     /// For an event that would keep a whole batch in memory.
@@ -123,7 +132,19 @@ impl History {
     }
 
     pub fn add(&mut self, lanes: &mut Lanes, prefix: u64, stored: Bytes) {
-        let (kind, at): (EventKind, u64) = Stored::decode_start(&stored).expect("a logged event is whole");
+        let (kind, at) = Stored::decode_start(&stored).expect("a logged event is whole");
+        self.insert(lanes, prefix, kind, at, stored);
+    }
+
+    #[inline]
+    pub fn add_due(&mut self, lanes: &mut Lanes, event: Event) {
+        let Subject { prefix, rest } = self.last_due.take().expect("a schedule has just fired");
+        let stored = self.arena.encode(&(event, rest));
+        self.insert(lanes, prefix, event.kind, event.at, stored);
+    }
+
+    #[inline]
+    fn insert(&mut self, lanes: &mut Lanes, prefix: u64, kind: EventKind, at: u64, stored: Bytes) {
         if !std::mem::replace(&mut self.periods.is_open, true) {
             let lane = lanes.create(Keys::Prefixed { most: EVENTS_OF_AN_ID as u64 });
             self.periods.all.push_back(Period { lane, events: 0, earliest: at, latest: at });
@@ -138,8 +159,8 @@ impl History {
         self.periods.events += 1;
         self.is_changed = true;
         if !self.pinned.is_empty()
-            && let Some((_, hash)) = with_hash(&stored)
-            && let Some((_, is_spent)) = self.pinned.get_mut(&Subject(Key::new(prefix, hash)))
+            && let Some((_, rest)) = with_hash(&stored)
+            && let Some((_, is_spent)) = self.pinned.get_mut(&Subject { prefix, rest })
         {
             *is_spent |= kind.spends_the_id();
         }
@@ -171,10 +192,10 @@ impl HistoryReader<'_> {
         self.read(subject, since, false)
     }
 
-    fn read(&mut self, Subject(hash): Subject, since: u64, is_frequent: bool) -> Result<Vec<Bytes>, Cold> {
+    fn read(&mut self, Subject { prefix, rest }: Subject, since: u64, is_frequent: bool) -> Result<Vec<Bytes>, Cold> {
         let (mut events, mut cold) = (Vec::new(), None);
         for period in self.history.periods.all.iter().rev().filter(|period| period.latest >= since) {
-            let cursor = &mut RangeCursor::new(Key::new(hash.major, 0), Key::new(hash.major, u64::MAX), is_frequent);
+            let cursor = &mut RangeCursor::new(Key::new(prefix, 0), Key::new(prefix, u64::MAX), is_frequent);
             while cursor.next_key().is_some() && events.len() < EVENTS_OF_AN_ID {
                 match self.lanes.read_range(period.lane, cursor, EVENTS_OF_AN_ID - events.len()) {
                     Ok(page) => events.extend(page.into_iter().map(|entry| entry.value)),
@@ -186,7 +207,7 @@ impl HistoryReader<'_> {
                 }
             }
         }
-        events.retain(|it| with_hash(it).is_some_and(|(event, own)| own == hash.minor && event.at >= since));
+        events.retain(|it| with_hash(it).is_some_and(|(event, own)| own == rest && event.at >= since));
         cold.map_or(Ok(events), Err)
     }
 

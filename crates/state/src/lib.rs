@@ -9,6 +9,7 @@ mod backlog;
 mod catalog;
 mod definition;
 mod format;
+mod forwarding;
 mod held;
 mod history;
 mod ids;

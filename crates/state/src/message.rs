@@ -1,6 +1,7 @@
 //! A message, and its stored form. Properties stay raw bytes unless they have to change.
 
 use std::num::NonZeroU64;
+use std::ops::Range;
 
 use bytes::{Bytes, BytesMut};
 use duemq_fields::{Properties, Table, TableBuf};
@@ -105,6 +106,12 @@ impl<'a> Message<'a> {
         [&self.head(body_len), self.exchange, self.routing_key, self.properties].concat()
     }
 
+    /// Where the body lies in the stored form.
+    pub(crate) fn body_range(&self) -> Range<usize> {
+        let start = HEAD_LEN + self.exchange.len() + self.routing_key.len() + self.properties.len();
+        start..start + self.body.len()
+    }
+
     pub fn without_bcc(self, editor: &'a mut Editor) -> Self {
         if !self.has_bcc {
             return self;
@@ -144,9 +151,7 @@ impl Served {
         if stored[0] & HAS_SERVED == 0 {
             return Self::default();
         }
-        let Message { exchange, routing_key, properties, body, .. } = Message::decode(stored);
-        let end = HEAD_LEN + exchange.len() + routing_key.len() + properties.len() + body.len();
-        Self(Stored::decode(&stored[end..]).unwrap_or_default())
+        Self(Stored::decode(&stored[Message::decode(stored).body_range().end..]).unwrap_or_default())
     }
 
     #[inline]

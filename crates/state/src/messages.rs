@@ -6,7 +6,7 @@ use duemq_store::{LaneId, Lanes, StoreError};
 use crate::backlog::Backlog;
 use crate::format::Image;
 use crate::held::{Held, Secret};
-use crate::history::History;
+use crate::history::{History, Subject};
 use crate::ids::{ExchangeId, IdMap, QueueId};
 use crate::message::{Arena, Size};
 use crate::record::{Source, Target};
@@ -78,7 +78,9 @@ impl Messages {
             }
             Source::Due { exchange, timer } => {
                 let (held, arena) = self.change_held(lanes, exchange);
-                return Some(held.fire(lanes, arena, secret, timer));
+                let (message, id) = held.fire(lanes, arena, secret, timer);
+                self.history.last_due = id.map(|id| Subject::new(exchange, id));
+                return Some(message);
             }
             Source::Held { exchange, timer, stored, names } => {
                 self.change_held(lanes, exchange).0.cancel(lanes, timer, stored, names);

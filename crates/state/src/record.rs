@@ -6,7 +6,9 @@ use smallvec::SmallVec;
 
 use crate::backlog::{Attempts, DeathReason, DeliveryState, Position};
 use crate::definition::Definition;
+use crate::forwarding::Wrapping;
 use crate::held::{Cancellation, CancellationId, Names, Timer};
+use crate::history::EventKind;
 use crate::ids::{ExchangeId, QueueId};
 use crate::message::Size;
 use crate::time::{Moment, StoredClock};
@@ -15,11 +17,17 @@ pub type Targets = SmallVec<[Target; 1]>;
 
 #[derive(Debug)]
 pub enum Record {
-    /// A message leaves one place and enters any number of others. A timer that fires unchanged has no
-    /// `message`, because its bytes are stored already.
+    /// A message leaves one place and enters any number of others. It keeps its body. A timer that fires unchanged has
+    /// no `message`, because its bytes are stored already.
     Move {
         from: Source,
         message: Option<Bytes>,
+        to: Targets,
+    },
+    /// How the log has a move whose body is stored at its source. It is applied as that move.
+    Forward {
+        from: Source,
+        wrapping: Wrapping,
         to: Targets,
     },
     /// The first fresh message of a priority was delivered and awaits its acknowledgement.
@@ -81,6 +89,13 @@ pub enum Record {
     Event {
         prefix: u64,
         event: Bytes,
+    },
+    /// The same for the schedule that was the last to leave [`Source::Due`] in this batch, without repeating its hash.
+    DueEvent {
+        kind: EventKind,
+        at: u64,
+        due: u64,
+        routing_key: Option<Bytes>,
     },
     /// The next event begins a new period of the history.
     ClosePeriod,

@@ -6,11 +6,12 @@ use duemq_store::{BatchIndex, Census, Cold, Entry, Key, Lanes, Object, Scan, Sto
 use crate::backlog::{Backlog, BacklogReader, BacklogScan, ForecastPart, Position};
 use crate::catalog::{Catalog, Change};
 use crate::definition::Definition;
-use crate::format::{self, Globals, Image};
+use crate::format::{self, Globals, Image, Stored};
+use crate::forwarding;
 use crate::held::{Held, HeldReader, Member, Secret, Timer, TimerClock, Track};
 use crate::history::{Event, HistoryReader, Periods, Subject};
 use crate::ids::{ExchangeId, QueueId};
-use crate::message::Size;
+use crate::message::{LEAST_LONE_BYTES, Size};
 use crate::messages::Messages;
 use crate::record::{Record, Source, Target};
 use crate::time::{Moment, StoredClock};
@@ -84,6 +85,7 @@ impl Contents {
         let messages = &mut self.messages;
         match record {
             Record::Move { from, message, to } => return self.move_message(lanes, from, message, &to),
+            Record::Forward { .. } => unreachable!("it is made into a move first"),
             Record::Take { queue, position, size, deadline } => {
                 messages.change_backlog(queue).take(lanes, position, size, deadline);
             }
@@ -104,6 +106,11 @@ impl Contents {
             }
             Record::EndCancellation { exchange, id } => messages.change_held(lanes, exchange).0.end_cancellation(&id),
             Record::Event { prefix, event } => messages.history.add(lanes, prefix, event),
+            Record::DueEvent { kind, at, due, routing_key } => {
+                messages
+                    .history
+                    .add_due(lanes, Event { kind, at, due, user: None, routing_key: routing_key.as_deref() });
+            }
             Record::ClosePeriod => messages.history.close_period(),
             Record::ForgetPeriod => messages.history.forget_period(lanes),
             Record::PassExpiry { queue, key } => {
@@ -156,7 +163,7 @@ impl Contents {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Replication {
     Applied,
-    /// A timer that fires has to be read first.
+    /// A message that the log does not repeat has to be read first.
     Waiting(Cold),
 }
 
@@ -176,7 +183,12 @@ impl State {
     /// Logs a record and applies it. It is durable once its batch is committed.
     #[inline(always)]
     pub fn append(&mut self, record: Record) {
-        format::log(&record, &mut self.store.journal);
+        match &record {
+            Record::Move { from, message: Some(message), to } if message.len() >= LEAST_LONE_BYTES => {
+                forwarding::log_large(&self.contents.messages, &mut self.store, *from, message, to);
+            }
+            _ => record.put(self.store.journal.records()),
+        }
         let unlogged = self.contents.apply(&mut self.store.lanes, record);
         self.store.journal.add_unlogged(unlogged);
     }
@@ -205,12 +217,7 @@ impl State {
         let Some((batch, mut offset)) = self.incoming.take() else { return Ok(Replication::Applied) };
         while offset < batch.len() {
             let (mut record, next) = format::record_at(&batch, offset, share)?;
-            if let Record::Event { event, .. } = &mut record {
-                self.contents.messages.history.detach(event);
-            }
-            if let Record::Move { from: Source::Due { exchange, timer }, .. } = record
-                && let Some(Err(cold)) = self.read_held(exchange).map(|mut held| held.first_message(timer))
-            {
+            if let Err(cold) = self.prepare(&mut record) {
                 self.incoming = Some((batch, offset));
                 return Ok(Replication::Waiting(cold));
             }
@@ -219,6 +226,25 @@ impl State {
             offset = next;
         }
         Ok(Replication::Applied)
+    }
+
+    /// Makes a record from a batch ready to be applied.
+    #[inline]
+    fn prepare(&mut self, record: &mut Record) -> Result<(), Cold> {
+        let Self { contents: Contents { messages, .. }, store, .. } = self;
+        match record {
+            Record::Event { event, .. } => messages.history.detach(event),
+            Record::Move { from: from @ Source::Due { .. }, .. } => {
+                _ = forwarding::read(messages, &mut store.lanes, *from)?
+            }
+            Record::Forward { from, wrapping, to } => {
+                let stored = forwarding::read(messages, &mut store.lanes, *from)?;
+                store.journal.add_unlogged(stored.len());
+                *record = Record::Move { from: *from, message: Some(wrapping.around(&stored)), to: std::mem::take(to) };
+            }
+            _ => {}
+        }
+        Ok(())
     }
 
     /// The next change of a definition, for whoever keeps something that is derived from them.

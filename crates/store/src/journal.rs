@@ -91,8 +91,24 @@ impl Journal {
     /// Appends a large value of a record without copying it.
     #[inline]
     pub fn share(&mut self, value: Bytes) {
-        self.bulk_bytes += if self.speed.is_slow() { 0 } else { value.len() as u64 };
+        self.add_bulk(value.len());
         self.open.share(value);
+    }
+
+    /// Counts a large value that a record refers to, and that a recovery must read from a run.
+    pub fn leave_out(&mut self, bytes: usize) {
+        self.add_bulk(bytes);
+        self.add_unlogged(bytes);
+    }
+
+    #[inline]
+    fn add_bulk(&mut self, bytes: usize) {
+        self.bulk_bytes += if self.speed.is_slow() { 0 } else { bytes as u64 };
+    }
+
+    /// Whether the log is on a disk of this node that answers as soon as a local SSD does.
+    pub fn has_quick_disk(&self) -> bool {
+        self.speed.is_quick()
     }
 
     #[inline]

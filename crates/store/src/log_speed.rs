@@ -8,6 +8,8 @@ const BATCH_TIME: Duration = Duration::from_millis(5);
 const LEAST_BATCH_BYTES: usize = 128 << 10;
 /// A disk is slow if it took longer than this for each KiB, of so many batches in a row of at least this size.
 const SLOW: (Duration, u32, usize) = (Duration::from_micros(3), 4, 64 << 10);
+/// A disk is quick if it has synced a batch in this time.
+const QUICK: Duration = Duration::from_micros(300);
 /// Only a batch that is not compressed tells the speed, so one in so many is left as it is.
 const PROBE_INTERVAL: u32 = 16;
 
@@ -47,6 +49,10 @@ impl LogSpeed {
     /// Whether compressing a batch takes less time than it saves.
     pub fn is_slow(&self) -> bool {
         self.slow_in_a_row == SLOW.1
+    }
+
+    pub fn is_quick(&self) -> bool {
+        self.quickest <= QUICK
     }
 
     pub fn compresses_next(&self) -> bool {

@@ -21,9 +21,20 @@ use crate::sizes::Sizes;
 /// A merge holds the filters of its input and its output at once, so an extent with this many hashed keys is final.
 const MOST_MERGED_KEYS: u64 = 8_000_000;
 
+/// What a choice depends on beside the lane.
+pub(crate) struct Conditions {
+    /// Files that are mostly dead.
+    pub sparse_runs: BTreeSet<u64>,
+    pub second: u64,
+    /// The bytes that merges may write.
+    pub room: u64,
+    /// Whether much is being written for clients and timers.
+    pub is_busy: bool,
+}
+
 pub(crate) enum Choice {
     Nothing,
-    /// Something is worth merging once there is room, or once it has stayed so for a while.
+    /// Something is worth merging once there is room or bandwidth, or once it has stayed so for a while.
     Later,
     Merge(Group),
 }
@@ -43,15 +54,9 @@ pub(crate) struct Group {
 }
 
 impl Group {
-    /// What is worth merging in this lane and fits in `room`. `sparse_runs` are files that are mostly dead.
-    pub fn choose(
-        id: LaneId,
-        lane: &mut Lane,
-        sizes: &Sizes,
-        sparse_runs: &BTreeSet<u64>,
-        second: u64,
-        room: u64,
-    ) -> Choice {
+    /// What is worth merging in this lane and fits.
+    pub fn choose(id: LaneId, lane: &mut Lane, sizes: &Sizes, conditions: &Conditions) -> Choice {
+        let &Conditions { ref sparse_runs, second, room, is_busy } = conditions;
         let Some(retention) = &lane.retention else { return Choice::Nothing };
         let wasteful = is_wasteful(&lane.extents, retention, sizes);
         // A lane that is being drained frees its extents by itself, and a rewrite would take the disk from its readers.
@@ -61,9 +66,16 @@ impl Group {
         let is_overdue = wasteful && second > since.0 + sizes.delay_seconds;
         let all = is_overdue.then_some(0..lane.extents.len());
         let sparse = (0..lane.extents.len()).filter(|at| sparse_runs.contains(&lane.extents[*at].layout.file));
-        let ranges = all.into_iter().chain(full_tier(lane, sizes)).chain(sparse.map(|at| at..at + 1));
+        // Look-ups by hash visit every extent, so those merge sooner, at the price of more rewrites.
+        let gives_way = is_busy && lane.keys.is_seldom_read();
+        let fan_in = match lane.keys {
+            Keys::Unique => sizes.fan_in,
+            _ if gives_way => 2 * sizes.fan_in,
+            _ => sizes.fan_in.min(4),
+        };
+        let ranges = all.into_iter().chain(full_tier(lane, sizes, fan_in)).chain(sparse.map(|at| at..at + 1));
         let mut groups = ranges.filter_map(|range| Self::of(id, lane, range)).peekable();
-        if groups.peek().is_none() && !wasteful {
+        if groups.peek().is_none() && !wasteful && !gives_way {
             return Choice::Nothing;
         }
         groups.find(|group| group.output_bytes() <= room).map_or(Choice::Later, Choice::Merge)
@@ -138,9 +150,8 @@ fn is_wasteful(extents: &[Arc<Extent>], retention: &Retention, sizes: &Sizes) ->
             || sum(|extent| extent.layout.value_bytes) / 2 > retention.value_bytes)
 }
 
-/// Enough neighbours of one tier. Lookups by hash visit every extent, so those merge sooner and for longer.
-fn full_tier(lane: &Lane, sizes: &Sizes) -> Option<Range<usize>> {
-    let fan_in = if lane.keys == Keys::Unique { sizes.fan_in } else { sizes.fan_in.min(4) };
+/// `fan_in` neighbours of one tier, or as many as one filter can hold.
+fn full_tier(lane: &Lane, sizes: &Sizes, fan_in: usize) -> Option<Range<usize>> {
     let mut start = 0;
     for (at, extent) in lane.extents.iter().map(|extent| &extent.layout).enumerate() {
         let follows_in_order = at > 0 && lane.extents[at - 1].layout.last < extent.first;
@@ -152,11 +163,12 @@ fn full_tier(lane: &Lane, sizes: &Sizes) -> Option<Range<usize>> {
             Keys::Hashed => extent.entries >= MOST_MERGED_KEYS,
             Keys::Prefixed { .. } => extent.entries >= MOST_MERGED_KEYS / 4,
         };
+        let entries = || lane.extents[start..=at].iter().map(|it| it.layout.entries).sum::<u64>();
         if is_final {
             start = at + 1;
         } else if extent.tier < lane.extents[start].layout.tier {
             start = at;
-        } else if at + 1 - start == fan_in {
+        } else if at + 1 - start == fan_in || (lane.keys.is_seldom_read() && entries() >= MOST_MERGED_KEYS) {
             return Some(start..at + 1);
         }
     }

@@ -255,8 +255,10 @@ impl ExtentWriter<'_, '_> {
 
     fn write_block(&mut self, height: usize) -> Result<BlockRef> {
         let Level { block, count, .. } = &self.levels[height];
+        // A look-up would have to unpack a whole leaf for one entry.
+        let may_pack = self.keys == Keys::Unique || self.keys.is_seldom_read();
         match height {
-            0 if self.keys == Keys::Unique && block.len() <= count * MOST_PACKED_ENTRY => self.run.put_packed(block),
+            0 if may_pack && block.len() <= count * MOST_PACKED_ENTRY => self.run.put_packed(block),
             0 => self.run.put_block(BlockKind::Leaf, &[block]),
             _ => self.run.put_block(BlockKind::Index, &[block]),
         }

@@ -12,7 +12,7 @@ use crate::journal::{Batch, BatchIndex, Journal};
 use crate::lanes::{LaneId, Lanes};
 use crate::log::{self, LogWriter};
 use crate::manifest::Manifest;
-use crate::merge::{Choice, Group, Merge};
+use crate::merge::{Choice, Conditions, Group, Merge};
 use crate::run::NewRun;
 use crate::run_file::RunFile;
 use crate::runs::Runs;
@@ -20,6 +20,7 @@ use crate::sizes::Sizes;
 
 /// Empty entries take room in a cluster's log too, which only a checkpoint gives back.
 const ENTRIES_PER_CHECKPOINT: u64 = 1024;
+const BUSY_SECONDS: u64 = 3;
 
 /// How far the disk is behind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,6 +63,8 @@ pub struct Store {
     /// The latest argument of [`Self::set_second`].
     last_told: Option<u64>,
     frozen_at: u64,
+    /// Until this second, checkpoints count as following each other because of their size.
+    busy_until: u64,
     /// A checkpoint is wanted at once.
     is_urgent: bool,
     /// A checkpoint is owed without any new record: to delete files, or to shorten the log.
@@ -92,6 +95,7 @@ impl Store {
             second: 0,
             last_told: None,
             frozen_at: 0,
+            busy_until: 0,
             is_urgent: false,
             is_owed: true,
             entries: 0,
@@ -177,6 +181,9 @@ impl Store {
     /// Starts a checkpoint of all that has changed. The open batch must be empty.
     pub fn begin_checkpoint(&mut self, changed_objects: ChangedObjects) {
         let is_busy = self.journal.recovery_bytes() >= self.sizes.log / 8;
+        if is_busy {
+            self.busy_until = self.second + BUSY_SECONDS;
+        }
         self.manifest.next_batch = self.journal.begin_checkpoint();
         let dirty = self.lanes.take_dirty();
         let freeze = |id| {
@@ -247,18 +254,20 @@ impl Store {
         }
         let (sparse_runs, mut candidates) = self.runs.sparse();
         candidates.append(&mut self.to_review);
-        let (mut groups, mut input, mut room) = (Vec::new(), 0, free_bytes);
+        let is_busy = self.second < self.busy_until;
+        let mut conditions = Conditions { sparse_runs, second: self.second, room: free_bytes, is_busy };
+        let (mut groups, mut input) = (Vec::new(), 0);
         for id in candidates {
             if input >= self.sizes.large_extent {
                 self.to_review.insert(id);
                 continue;
             }
-            match self.choose_in(id, &sparse_runs, room) {
+            match self.choose_in(id, &conditions) {
                 Choice::Nothing => {}
                 Choice::Later => _ = self.to_review.insert(id),
                 Choice::Merge(group) => {
                     input += group.input_bytes();
-                    room -= group.output_bytes();
+                    conditions.room -= group.output_bytes();
                     groups.push(group);
                 }
             }
@@ -271,7 +280,7 @@ impl Store {
         Some(Job(Work::Merge(Merge { groups, target: self.target.take_number(), abandoned })))
     }
 
-    fn choose_in(&mut self, id: LaneId, sparse_runs: &BTreeSet<u64>, room: u64) -> Choice {
+    fn choose_in(&mut self, id: LaneId, conditions: &Conditions) -> Choice {
         if self.lanes.extents_of(id).is_empty() {
             return Choice::Nothing;
         }
@@ -280,7 +289,7 @@ impl Store {
             if has_shrunk {
                 lane.parts_changed();
             }
-            (has_shrunk, Group::choose(id, lane, &self.sizes, sparse_runs, self.second, room))
+            (has_shrunk, Group::choose(id, lane, &self.sizes, conditions))
         });
         if has_shrunk {
             self.note_new_extents(id);

@@ -7,7 +7,7 @@ mod request;
 mod transaction;
 
 use duemq_fields::{Properties, TableBuf, Value};
-use duemq_state::{Editor, EventKind, ExchangeId, Message, QueueId, Selection, Source, Span};
+use duemq_state::{Editor, EventKind, ExchangeId, Message, QueueId, Selection, Source, Span, Tally};
 use duemq_store::BatchIndex;
 
 use self::plan::{Decision, Namesake, Plan, Stored};
@@ -114,7 +114,7 @@ fn plan_and_carry_out(core: &mut Core, caller: &Caller, request: &Request) -> Re
         plan.fill_in(core, caller, request, route, &mut Stored)?;
         if plan.goes_on() {
             limits::check_held(core, caller.vhost, plan.more_held())?;
-            arrival::await_expiries(core, &route.queues, request.arrival, &mut Budget::generous())?;
+            arrival::await_expiries(core, &route.queues, request.arrival, Tally::default(), &mut Budget::generous())?;
             arrival::make_way(core, &route.queues, request.arrival)?;
         }
         Ok((carry_out(core, caller, request, &plan, route, editor, table), plan.decision))

@@ -4,6 +4,8 @@
 
 use std::collections::BTreeSet;
 
+use duemq_state::Tally;
+
 use super::overlay::{Kept, Overlay, Pinning};
 use super::plan::{Decision, Plan, authorize_removal};
 use super::request::{OwnedPublication, Publication, Request};
@@ -134,6 +136,7 @@ impl Transaction {
         core.with_scratch(|core, Scratch { route, editor, table, .. }| {
             let (mut overlay, mut budget) = (Overlay::new(&mut self.kept), Budget::generous());
             let (mut planned, mut all_copies) = (Vec::with_capacity(self.publications.len()), 0);
+            let mut ahead = Tally::default();
             for (publication, routed) in self.publications.iter().zip(&self.routed) {
                 let (request, plan, route) = match routed.at_commit(core, caller, publication.borrow())? {
                     (request, Some((plan, route))) => (request, plan, route),
@@ -145,7 +148,9 @@ impl Transaction {
                 all_copies += copies(&plan, &route);
                 check_copies(core, all_copies)?;
                 if plan.goes_on() {
-                    arrival::await_expiries(core, &route.queues, request.arrival, &mut budget)?;
+                    arrival::await_expiries(core, &route.queues, request.arrival, ahead, &mut budget)?;
+                    ahead =
+                        Tally { messages: ahead.messages + 1, bytes: ahead.bytes + request.message.body.len() as u64 };
                 }
                 overlay.note(&request, &plan, &route);
                 planned.push((request, plan, route));

@@ -120,3 +120,49 @@ fn the_disk_alarm_blocks_publishers_lets_consumers_and_timers_go_on_and_ends_by_
     assert_eq!(names(&stage.replies()), ["connection.unblocked", "basic.ack"]);
     assert_eq!(stage.take_all("q"), ["after"]);
 }
+
+#[test]
+fn a_large_body_that_expires_or_is_released_is_not_logged_again() {
+    let mut stage = Stage::of(Node::new(Config::default()));
+    stage.declare("waiting", &[("x-dead-letter-exchange", text("")), ("x-dead-letter-routing-key", text("q"))]);
+    let bodies = ["copied in its timer", "looked up", "at the head", "scheduled"].map(|name| format!("{name:>20000}"));
+    for (body, ttl) in [(2, 3000), (0, 2000), (1, 1000)] {
+        stage.publish(&Letter { ttl: Some(ttl), ..Letter::to("waiting", bodies[body].as_bytes()) });
+    }
+    let schedule = Letter::to("q", bodies[3].as_bytes()).with("x-schedule-id", text("id"));
+    stage.publish(&schedule.with("x-opt-delivery-delay", millis(3500 * MS)));
+    stage.node.core_mut().request_checkpoint();
+    stage.node.settle();
+
+    let in_log = |stage: &Stage| {
+        let spaces = |log| stage.node.disk.edit(log, |bytes| bytes.iter().filter(|byte| **byte == b' ').count());
+        spaces("log-a") + spaces("log-b")
+    };
+    let (before, runs) = (in_log(&stage), stage.node.disk.files());
+    stage.pass(3501 * MS);
+    assert_eq!(stage.ready("q"), 4);
+    assert!(in_log(&stage) < before + 1000, "a body is in the log again");
+    assert!(stage.node.disk.files().keys().eq(runs.keys()), "a checkpoint has come between");
+
+    let mut stage = Stage::of(Node::open(stage.node.disk.copy(), Config::default(), stage.node.time).unwrap());
+    assert!(stage.take_all("q") == [1, 0, 2, 3].map(|body| bodies[body].clone()), "a body has changed");
+}
+
+#[test]
+fn a_large_message_whose_consumer_was_busy_waits_for_no_batch_after_its_own() {
+    let (mut stage, body) = (Stage::of(Node::new(Config::default())), vec![7; 2 << 20]);
+    let consumer = Client::connect(&mut stage.node);
+    consumer.send(&mut stage.node, subscription("q", true));
+    (0..40).for_each(|_| _ = stage.publish(&Letter::to("q", b"makes the queue a busy one")));
+    consumer.read(&mut stage.node);
+    consumer.set_deaf(&mut stage.node, true);
+    (0..2).for_each(|_| _ = stage.publish(&Letter::to("q", &body)));
+    assert_eq!(stage.ready("q"), 1);
+
+    stage.client.publish(&mut stage.node, &Letter::to("q", &body));
+    let committed = stage.node.core().state().store().journal.committed();
+    consumer.set_deaf(&mut stage.node, false);
+    (0..3).for_each(|_| stage.node.turn());
+    assert_eq!(stage.node.core().state().store().journal.committed(), committed);
+    assert_eq!(consumer.read(&mut stage.node).len(), 2, "the third is not on disk yet");
+}

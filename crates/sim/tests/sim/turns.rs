@@ -158,6 +158,21 @@ fn expired_messages_that_wait_for_their_turn_fill_no_limit() {
 }
 
 #[test]
+fn they_fill_none_for_the_later_messages_of_a_transaction() {
+    let mut stage = Stage::of(Node::new(Config::default()));
+    stage.declare("short", &[("x-max-length", Value::I64(3)), ("x-overflow", text("reject-publish"))]);
+    let committer = Client::connect(&mut stage.node);
+    committer.send(&mut stage.node, Method::TxSelect);
+    let mut stage = behind_a_backlog(stage, Letter::to("short", b"expired"), 2);
+    let mut commit = Vec::new();
+    [&b"first"[..], b"second"].iter().for_each(|body| Letter::to("short", body).write(1, &mut commit));
+    Method::TxCommit.write_frame(1, &mut commit);
+    committer.write(&mut stage.node, &commit);
+    stage.node.settle();
+    assert_eq!(stage.take_all("short"), ["first", "second"]);
+}
+
+#[test]
 fn a_purge_or_a_delete_waits_until_all_that_has_expired_is_dead_lettered() {
     let (queue, if_unused, if_empty, no_wait) = (b"expiring", false, false, false);
     for method in [Method::QueuePurge { queue, no_wait }, Method::QueueDelete { queue, if_unused, if_empty, no_wait }] {

@@ -29,7 +29,7 @@ use crate::time::Moment;
 
 /// In the place of an expiry timer's own deadline, it says that the timer's value is the whole message. Any other
 /// has the message's two sizes, and in format 1 perhaps the message after them.
-const WHOLE_MESSAGE: u64 = 0;
+pub(crate) const WHOLE_MESSAGE: u64 = 0;
 
 /// Of a queue's pending dead letters: those that it refused on arrival, and those whose at-least-once target has not
 /// taken them yet. Keeping them on disk bounds both memory and recursion. Their keys are a sequence number and the reason.
@@ -153,7 +153,7 @@ impl Backlog {
     }
 
     #[inline]
-    fn level(&self, priority: u8) -> &Level {
+    pub(crate) fn level(&self, priority: u8) -> &Level {
         &self.levels[self.find_level(priority).expect("the priority has had a message")]
     }
 

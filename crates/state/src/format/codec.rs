@@ -215,13 +215,14 @@ impl Stored<'_> for TableBuf {
     }
 }
 
-impl Stored<'_> for [u8; 16] {
+impl<const LEN: usize> Stored<'_> for [u8; LEN] {
+    #[inline]
     fn put(&self, out: &mut Vec<u8>) {
         out.extend_from_slice(self);
     }
 
     fn take(input: &mut Input) -> Option<Self> {
-        input.rest.split_off(..16)?.try_into().ok()
+        input.rest.split_off(..LEN)?.try_into().ok()
     }
 }
 

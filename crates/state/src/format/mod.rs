@@ -18,9 +18,10 @@ pub(crate) use self::objects::{BacklogImage, Globals, Image, PAGE_LEN};
 pub(crate) use self::schedules::HeldImage;
 pub(crate) use self::v1::upgrade_state;
 use crate::backlog::{Attempts, Counts, DeathReason, DeliveryState, LevelCounters, Position, Tally, Unsettled};
+use crate::forwarding::Wrapping;
 use crate::ids::{ExchangeId, QueueId, VhostId};
-use crate::message::{LEAST_LONE_BYTES, Size};
-use crate::record::{Record, Source, Target};
+use crate::message::Size;
+use crate::record::{Record, Source, Target, Targets};
 use crate::time::{Moment, Span, StoredClock};
 
 stored_enum!(Record {
@@ -46,6 +47,8 @@ stored_enum!(Record {
     21 => ClosePeriod {},
     22 => ForgetPeriod {},
     23 => Annotate { queue, position, annotations },
+    24 => Forward { from, wrapping, to },
+    25 => DueEvent { kind, at, due, routing_key },
 } earlier v1::record);
 
 stored_enum!(Source {
@@ -83,6 +86,7 @@ stored_struct!(Moment { 0 });
 stored_struct!(Span { 0 });
 stored_struct!(Key { major, minor });
 stored_struct!(Size { body, stored });
+stored_struct!(Wrapping { before, after });
 stored_struct!(Attempts { returns, failures });
 stored_struct!(StoredClock { latest, offset_micros });
 stored_struct!(Unsettled { size, deadline, state, attempts });
@@ -101,17 +105,11 @@ stored_struct!(LevelCounters {
     any_picked
 });
 
-/// Appends a record to the open batch.
-#[inline(always)]
-pub(crate) fn log(record: &Record, journal: &mut Journal) {
-    match record {
-        Record::Move { from, message: Some(message), to } if message.len() >= LEAST_LONE_BYTES => {
-            ((0u8, *from), Some(message.len() as u64)).put(journal.records());
-            journal.share(message.clone());
-            to.put(journal.records());
-        }
-        _ => record.put(journal.records()),
-    }
+/// Appends a [`Record::Move`] to the open batch, without copying its message.
+pub(crate) fn log_shared(from: Source, message: &Bytes, to: &Targets, journal: &mut Journal) {
+    ((0u8, from), Some(message.len() as u64)).put(journal.records());
+    journal.share(message.clone());
+    to.put(journal.records());
 }
 
 /// The first record of a batch's rest, which starts at `offset`, and the offset of the next. Messages are copied,

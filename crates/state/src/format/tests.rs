@@ -35,11 +35,9 @@ fn a_message_that_is_logged_without_a_copy_has_the_same_bytes() {
         Source::Unsettled { queue: QUEUE, position: AT },
         smallvec![Target::Held { exchange: EXCHANGE, timer: TIMER, id: None }],
     );
-    let (record, mut journal) = (
-        Record::Move { from, message: Some(vec![7; LEAST_LONE_BYTES].into()), to },
-        Journal::new(BatchIndex(1), usize::MAX),
-    );
-    log(&record, &mut journal);
+    let (message, mut journal) = (Bytes::from(vec![7; 300]), Journal::new(BatchIndex(1), usize::MAX));
+    log_shared(from, &message, &to, &mut journal);
+    let record = Record::Move { from, message: Some(message), to };
     journal.demand(journal.latest());
     assert_eq!(journal.poll_batch().unwrap().records(), record.encode());
 }
@@ -64,6 +62,11 @@ fn records_keep_their_bytes() {
     assert_stored(Record::SkipIds { last: 7 }, &[16, 7]);
     assert_stored(Record::PauseQueue { queue, is_paused: true }, &[17, 1, 1]);
     assert_stored(Record::Annotate { queue, position, annotations: Bytes::from_static(&[7]) }, &[23, 1, 3, 1, 7]);
+    let (from, wrapping) = (Source::Due { exchange, timer: TIMER }, Wrapping { before: "b".into(), after: "a".into() });
+    assert_stored(
+        Record::Forward { from, wrapping, to: Targets::new() },
+        &[24, 6, 2, 1, 6, 172, 2, 1, b'b', 1, b'a', 0],
+    );
     assert!(record_at(&Bytes::from_static(&[99, 1]), 0, true).is_err());
 }
 
@@ -107,6 +110,8 @@ fn groups_pauses_and_history_keep_their_bytes() {
     assert_stored(begin, &[18, 2, 1, 8, 9, 1, 2, 3, 4, 5, 6, 1, b'u', 7]);
     assert_stored(Record::EndCancellation { exchange, id }, &[19, 2, 1, 8, 9, 1, 2, 3, 4, 5]);
     assert_stored(Record::Event { prefix: 3, event: "e".into() }, &[20, 3, 1, b'e']);
+    let due = Record::DueEvent { kind: EventKind::Undeliverable, at: 1, due: 2, routing_key: Some("k".into()) };
+    assert_stored(due, &[25, 4, 1, 2, 1, 1, b'k']);
     assert_stored(Record::ClosePeriod, &[21]);
     assert_stored(Record::ForgetPeriod, &[22]);
     let event = Event { kind: EventKind::Moved, at: 1, due: 2, user: Some("u"), routing_key: None };

@@ -169,9 +169,15 @@ impl Held {
         self.note_in_surveys(timer, group, 1);
     }
 
-    /// Takes out the first timer on its clock, whose message was read.
+    /// Takes out the first timer on its clock, whose message was read. Gives that, and the hash of any id.
     #[inline]
-    pub(crate) fn fire(&mut self, lanes: &mut Lanes, arena: &mut Arena, secret: &Secret, timer: Timer) -> Bytes {
+    pub(crate) fn fire(
+        &mut self,
+        lanes: &mut Lanes,
+        arena: &mut Arena,
+        secret: &Secret,
+        timer: Timer,
+    ) -> (Bytes, Option<Key>) {
         let lane = self.lane(timer.track());
         let entry = lanes.seek(lane, timer.key, 0).expect("a timer is read before it fires");
         let entry = entry.filter(|entry| entry.key == timer.key && !entry.is_tombstone());
@@ -179,9 +185,9 @@ impl Held {
         // It must not keep its whole block in memory for as long as it stays in a queue.
         let message = if lanes.has_extents(lane) { arena.copy_if_small(message) } else { message };
         lanes.trim(lane, timer.key.next());
-        let schedule = self.has_ids().then(|| Message::decode(&message).schedule).flatten();
-        self.forget(lanes, timer, message.len() as u32, schedule.is_some(), secret.group_of(schedule));
-        message
+        let names = self.has_ids().then(|| secret.names_of(Message::decode(&message).schedule)).flatten();
+        self.forget(lanes, timer, message.len() as u32, names.is_some(), names.and_then(|names| names.group));
+        (message, names.map(|names| names.id))
     }
 
     pub(crate) fn cancel(&mut self, lanes: &mut Lanes, timer: Timer, stored: u32, names: Option<Names>) {

@@ -7,17 +7,18 @@ use super::Remains;
 use super::ledger::{Ledger, Part};
 use crate::backlog::{Attempts, DeliveryState, Position};
 use crate::format;
-use crate::held::Timer;
+use crate::history::{Event, Subject};
 use crate::ids::{ExchangeId, QueueId};
-use crate::record::{Record, Source, Target};
+use crate::message::Message;
+use crate::record::{Record, Source, Target, Targets};
 
 /// What is known of a message that a record moves.
 #[derive(Clone)]
 enum Moved {
     Whole(Bytes),
-    /// It is a timer that fired, and its bytes are lost.
+    /// The log does not repeat its bytes, and they are lost.
     Lost,
-    /// It is a timer that fired and cannot be found. It stays where it is, and fires again.
+    /// The log does not repeat its bytes, and it cannot be found. It stays where it is, and moves again.
     Unmatched,
 }
 
@@ -44,9 +45,16 @@ impl Remains {
     fn note(&mut self, record: Record) {
         match record {
             Record::Move { from, message, to } => {
-                let fired = self.leave(from);
-                let moved = message.map_or(fired, Moved::Whole);
-                to.into_iter().for_each(|target| self.enter(target, moved.clone()));
+                let moved =
+                    message.map_or_else(|| if to.is_empty() { Moved::Lost } else { self.find(from) }, Moved::Whole);
+                self.move_message(from, moved, to);
+            }
+            Record::Forward { from, wrapping, to } => {
+                let moved = match self.find(from) {
+                    Moved::Whole(stored) => Moved::Whole(wrapping.around(&stored)),
+                    missing => missing,
+                };
+                self.move_message(from, moved, to);
             }
             Record::Take { queue, position, .. } => {
                 self.set_state(queue, position, DeliveryState::Unacknowledged, Attempts::default());
@@ -88,6 +96,11 @@ impl Remains {
                 }
             }
             Record::Event { .. } | Record::ClosePeriod => self.history.push(record),
+            Record::DueEvent { kind, at, due, routing_key } => {
+                let event = Event { kind, at, due, user: None, routing_key: routing_key.as_deref() };
+                let history = &mut self.contents.messages.history;
+                self.history.extend(history.last_due.take().map(|subject| history.record(subject, event)));
+            }
             // A broker forgets it again.
             Record::ForgetPeriod => {}
             // No message comes or goes.
@@ -119,38 +132,55 @@ impl Remains {
         }
     }
 
-    fn leave(&mut self, from: Source) -> Moved {
-        let (owner, part, number) = match from {
-            Source::Outside => return Moved::Lost,
-            Source::Head { queue, position, .. }
-            | Source::Expired { queue, position, .. }
-            | Source::Picked { queue, position, .. }
-            | Source::Unsettled { queue, position } => (queue, Part::Level(position.priority()), position.sequence()),
-            Source::DeadLetters { queue, key, .. } => (queue, Part::DeadLetters, key.major),
-            Source::Due { exchange, timer } => return self.fire(exchange, timer),
-            Source::Held { exchange, timer, names, .. } => {
-                let id = names.map(|names| names.id);
-                self.ledger(exchange.0, Part::Held).into_iter().for_each(|ledger| ledger.cancel(timer.key, id));
-                return Moved::Lost;
+    fn move_message(&mut self, from: Source, moved: Moved, to: Targets) {
+        if let Source::Due { exchange, timer } = from {
+            let id = self.stored_at(exchange.0, Part::Held, timer.key.minor, from).and_then(|stored| {
+                Message::decode(&stored).schedule.map(|schedule| self.contents.secret.hash(schedule.id.as_bytes()))
+            });
+            self.contents.messages.history.last_due = id.map(|id| Subject::new(exchange, id));
+        }
+        if let Some((owner, part, number)) = place_of(from)
+            && let Some(ledger) = self.ledger(owner, part)
+        {
+            match from {
+                Source::Held { timer, names, .. } => ledger.cancel(timer.key, names.map(|names| names.id)),
+                _ => ledger.remove(number),
             }
-        };
-        self.ledger(owner.0, part).into_iter().for_each(|ledger| ledger.remove(number));
-        Moved::Lost
+        }
+        to.into_iter().for_each(|target| self.enter(target, moved.clone()));
     }
 
-    fn fire(&mut self, exchange: ExchangeId, timer: Timer) -> Moved {
-        let number = timer.key.minor;
-        let Some(ledger) = self.ledger(exchange.0, Part::Held).filter(|ledger| ledger.knows(number)) else {
+    /// The message that is about to leave this place.
+    fn find(&mut self, from: Source) -> Moved {
+        let Some((owner, part, number)) = place_of(from) else { return Moved::Lost };
+        if !self.ledger(owner, part).is_some_and(|ledger| ledger.knows(number)) {
             return Moved::Unmatched;
+        }
+        self.stored_at(owner, part, number, from).map_or(Moved::Lost, Moved::Whole)
+    }
+
+    fn stored_at(&mut self, owner: u64, part: Part, number: u64, from: Source) -> Option<Bytes> {
+        let logged = self.ledger(owner, part)?.logged.get(&number).and_then(|(_, message)| message.clone());
+        logged.or_else(|| self.in_checkpoint(from))
+    }
+
+    fn in_checkpoint(&mut self, from: Source) -> Option<Bytes> {
+        let (messages, lanes) = (&self.contents.messages, &mut self.salvage.lanes);
+        let entry = match from {
+            Source::Due { exchange, timer } => {
+                let lane = messages.held.get(&exchange)?.lane(timer.track());
+                lanes
+                    .wait_for(|lanes| lanes.seek(lane, timer.key, 0))
+                    .filter(|it| it.key == timer.key && !it.is_tombstone())
+            }
+            Source::Head { queue, position, .. } | Source::Expired { queue, position, .. } => {
+                let backlog = messages.backlogs.get(&queue)?;
+                let lane = backlog.levels[backlog.find_level(position.priority()).ok()?].lane;
+                lanes.wait_for(|lanes| lanes.get(lane, position.key()))
+            }
+            _ => None,
         };
-        let logged = ledger.logged.get(&number).and_then(|(_, message)| message.clone());
-        ledger.remove(number);
-        let stored = || {
-            let lane = self.contents.messages.held.get(&exchange)?.lane(timer.track());
-            let entry = self.salvage.lanes.wait_for(|lanes| lanes.seek(lane, timer.key, 0))?;
-            (entry.key == timer.key && !entry.is_tombstone()).then(|| entry.value.clone())
-        };
-        logged.or_else(stored).map_or(Moved::Lost, Moved::Whole)
+        entry.map(|entry| entry.value)
     }
 
     fn enter(&mut self, target: Target, moved: Moved) {
@@ -164,6 +194,23 @@ impl Remains {
             (Some(ledger), Moved::Lost) => ledger.add(target, None),
             (Some(ledger), Moved::Unmatched) => ledger.skip(),
             (None, _) => self.homeless += 1,
+        }
+    }
+}
+
+/// The queue or exchange, its ledger and the message's number there.
+fn place_of(from: Source) -> Option<(u64, Part, u64)> {
+    match from {
+        Source::Outside => None,
+        Source::Head { queue, position, .. }
+        | Source::Expired { queue, position, .. }
+        | Source::Picked { queue, position, .. }
+        | Source::Unsettled { queue, position } => {
+            Some((queue.0, Part::Level(position.priority()), position.sequence()))
+        }
+        Source::DeadLetters { queue, key, .. } => Some((queue.0, Part::DeadLetters, key.major)),
+        Source::Due { exchange, timer } | Source::Held { exchange, timer, .. } => {
+            Some((exchange.0, Part::Held, timer.key.minor))
         }
     }
 }

@@ -45,6 +45,13 @@ pub enum Keys {
     Prefixed { most: u64 },
 }
 
+impl Keys {
+    /// A lane that lets entries go unread is written far more than it is read.
+    pub(crate) fn is_seldom_read(self) -> bool {
+        matches!(self, Self::Prefixed { most } if most < u64::MAX)
+    }
+}
+
 /// The value of a lane's object.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct StoredLane {

@@ -1,7 +1,7 @@
-//! A merge that is out when the store is about to be dropped.
+//! Merges that give up or give way.
 
 use bytes::Bytes;
-use duemq_store::{Entry, Key, Keys, Retention};
+use duemq_store::{Entry, Key, Keys, Retention, Sizes, Store};
 
 use crate::fixture::{checkpoint, open};
 
@@ -26,4 +26,24 @@ fn an_abandoned_merge_gives_up_and_loses_nothing() {
     drop((merge, store));
     let mut store = open(folder.path()).unwrap().store;
     assert!(keys.into_iter().all(|key| store.lanes.wait_for(|lanes| lanes.get(lane, key)).is_some()));
+}
+
+#[test]
+fn a_lane_that_is_seldom_read_merges_later_while_the_store_is_busy_and_catches_up_afterwards() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut store = open(folder.path()).unwrap().store;
+    let (lane, mut events) = (store.lanes.create(Keys::Prefixed { most: 10 }), 0u64);
+    let mut write_while_busy = |store: &mut Store| {
+        events += 1;
+        store.lanes.put(lane, Entry::new(Key::new(7, !events), Bytes::from_static(b"event")));
+        store.lanes.retain(lane, || Retention::all(events, u64::MAX));
+        store.journal.add_unlogged(Sizes::default().log as usize);
+        checkpoint(store, Vec::new());
+        store.plan_merge(u64::MAX).map(|merge| store.finish(merge.run().unwrap())).is_some()
+    };
+    let merged = [(); 6].map(|()| write_while_busy(&mut store));
+    assert_eq!(merged, [false, false, false, true, false, false]);
+
+    [1, 10].into_iter().for_each(|second| store.set_second(second));
+    assert!(store.plan_merge(u64::MAX).is_some());
 }

@@ -1,0 +1,80 @@
+//! A message that expires or is released gets new headers and keeps its body. The log does not repeat a large one, so a
+//! recovery or a replica reads it where the message was.
+
+use bytes::Bytes;
+use duemq_store::{Cold, Entry, Key, LaneId, Lanes, Store};
+
+use crate::backlog::WHOLE_MESSAGE;
+use crate::format::{self, Stored};
+use crate::message::{LEAST_LONE_BYTES, Message};
+use crate::messages::Messages;
+use crate::record::{Record, Source, Targets};
+
+/// A stored message without its body.
+#[derive(Debug)]
+pub struct Wrapping {
+    pub(crate) before: Bytes,
+    pub(crate) after: Bytes,
+}
+
+impl Wrapping {
+    fn of(stored: &Bytes) -> Self {
+        let body = Message::decode(stored).body_range();
+        Self { before: stored.slice(..body.start), after: stored.slice(body.end..) }
+    }
+
+    /// With the body of another stored message.
+    pub(crate) fn around(&self, stored: &[u8]) -> Bytes {
+        [&self.before, Message::decode(stored).body, &self.after].concat().into()
+    }
+}
+
+/// Appends the move of a large message to the open batch.
+pub(crate) fn log_large(messages: &Messages, store: &mut Store, from: Source, message: &Bytes, to: &Targets) {
+    let body_len = if is_quick_to_read(messages, store, from) { Message::decode(message).body.len() } else { 0 };
+    if body_len < LEAST_LONE_BYTES {
+        return format::log_shared(from, message, to, &mut store.journal);
+    }
+    Record::Forward { from, wrapping: Wrapping::of(message), to: to.clone() }.put(store.journal.records());
+    store.journal.leave_out(body_len);
+}
+
+/// A recovery reads one message after the other, which on a slow disk is quick only if they lie in that order.
+fn is_quick_to_read(messages: &Messages, store: &mut Store, from: Source) -> bool {
+    match from {
+        Source::Due { .. } | Source::Head { .. } => true,
+        Source::Expired { .. } => {
+            store.journal.has_quick_disk()
+                || copy_in_timer(messages, &mut store.lanes, from).is_ok_and(|it| it.is_some())
+        }
+        _ => false,
+    }
+}
+
+/// For the next entry in a lane's order. Unlike a look-up, it reads ahead.
+#[inline]
+fn seek(lanes: &mut Lanes, lane: LaneId, key: Key) -> Result<Option<Entry>, Cold> {
+    Ok(lanes.seek(lane, key, 0)?.filter(|entry| entry.key == key))
+}
+
+fn copy_in_timer(messages: &Messages, lanes: &mut Lanes, from: Source) -> Result<Option<Entry>, Cold> {
+    let Source::Expired { queue, position, deadline, .. } = from else { return Ok(None) };
+    let (lane, key) = (messages.backlogs[&queue].expiries.expect("it has a timer"), position.expiry_key(deadline));
+    Ok(seek(lanes, lane, key)?.filter(|timer| timer.deadline == WHOLE_MESSAGE))
+}
+
+/// The message that is about to leave this place, which is one for which the log may leave out a body.
+#[inline]
+pub(crate) fn read(messages: &Messages, lanes: &mut Lanes, from: Source) -> Result<Bytes, Cold> {
+    let lane_of = |queue, priority| messages.backlogs[&queue].level(priority).lane;
+    let entry = match from {
+        Source::Due { exchange, timer } => seek(lanes, messages.held[&exchange].lane(timer.track()), timer.key)?,
+        Source::Head { queue, position, .. } => seek(lanes, lane_of(queue, position.priority()), position.key())?,
+        Source::Expired { queue, position, .. } => match copy_in_timer(messages, lanes, from)? {
+            None => lanes.get_once(lane_of(queue, position.priority()), position.key())?,
+            copy => copy,
+        },
+        _ => None,
+    };
+    Ok(entry.expect("a message is stored at its source").value)
+}
