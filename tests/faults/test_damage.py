@@ -382,6 +382,29 @@ def test_dead_letters_whose_bodies_are_only_in_a_run_are_saved_or_counted_as_los
     assert not is_run_lost or reported(report, "known to be lost") == 50
 
 
+def test_large_bodies_that_moved_after_a_lost_batch_are_saved_or_counted_as_lost(start, tmp_path):
+    folder, broker, route = tmp_path / "data", start(), expiring(1)
+    declare(broker, plain(), route, keyed(1))
+    broker.stop()
+
+    def move_them(broker):
+        publish(broker, plain(), [7777])
+        publish(broker, route, range(5), 3000)
+        publish(broker, keyed(1), [5], 3000)
+        wait_until(lambda: (count(broker, route.queue), count(broker, "keyed")) == (5, 1), "the messages have moved")
+        publish(broker, keyed(HOUR), [5], 3000)
+        with channel_to(broker) as channel:
+            channel.queue_delete(route.key)
+
+    killed_with_a_log_tail(folder, move_them)
+    flip(*place_of(folder, "log-*", 7777))
+
+    broker, report = repaired(start, folder, "--doubtful", "keep")
+
+    assert numbers(everything_in(broker, "keyed")) == [5]
+    assert reported(report, "known to be lost") == 5
+
+
 def test_a_folder_in_use_or_a_wrong_path_is_refused(start, folder):
     assert "exists already" in run_duemq("repair", "--data-dir", folder, "--into", folder).stdout
     assert "No such file" in run_duemq("check", "--data-dir", folder / "typo").stdout and not (folder / "typo").exists()

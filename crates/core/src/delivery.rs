@@ -13,20 +13,33 @@ use crate::consuming::{self, Outcome, Receipt};
 use crate::core::Core;
 use crate::dead_letter::{self, Death};
 use crate::settings::Overflow;
-use crate::work::{Budget, TURN_STEPS};
+use crate::work::{Budget, TURN_STEPS, steps};
 use crate::{deadlines, death, expiry, offers, undeliverable};
 
+/// What a turn has for deliveries. Queues that go ahead of the others get half of it at most.
+const SERVING_STEPS: u32 = 8 * TURN_STEPS;
 const DELIVERY_COUNT: &str = "x-delivery-count";
 
 /// A queue that is not finished goes to the back of the list.
 pub(crate) fn serve_ready(core: &mut Core) {
     core.queues.wake_paced(core.clock.now());
-    let mut budget = Budget(8 * TURN_STEPS);
+    let mut budget = Budget(SERVING_STEPS);
+    while budget.0 > SERVING_STEPS / 2
+        && let Some((id, count)) = core.queues.next_ahead()
+    {
+        let mut slice = Budget((SERVING_STEPS / 2 / count as u32).max(1));
+        let (share, unsent) = (slice.0, core.clients.unsent);
+        serve(core, id, &mut slice);
+        // One message may be larger than the share.
+        budget.0 = budget.0.saturating_sub((share - slice.0).max(steps(core.clients.unsent.saturating_sub(unsent))));
+    }
+    budget.0 = budget.0.max(SERVING_STEPS / 2);
     while !budget.is_spent()
         && let Some(id) = core.queues.next_ready()
     {
         serve(core, id, &mut budget);
     }
+    core.queues.end_turn();
 }
 
 /// Delivers what consumers can take, then drops what is over the limits.
@@ -35,6 +48,9 @@ pub(crate) fn serve(core: &mut Core, id: QueueId, budget: &mut Budget) {
         Ok(true) => consuming::finish_drains(core, id),
         Ok(false) => core.queues.mark_ready(id),
         Err(cold) => core.queues.park(id, cold),
+    }
+    if let Some(queue) = core.queues.find_mut(id) {
+        queue.keeps_up = core.state.backlog(id).counts().ready.messages == 0;
     }
 }
 

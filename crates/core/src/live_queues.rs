@@ -62,6 +62,8 @@ pub struct LiveQueue {
     pub(crate) high_streak: u8,
     /// How often it is on the list of ready queues. It is served at its last place.
     marks: u32,
+    /// It had no ready message left when it was last served, and has not gone ahead of the others since.
+    pub(crate) keeps_up: bool,
     is_parked: bool,
 }
 
@@ -106,7 +108,13 @@ impl LiveQueue {
 
 /// The queues that may have something to deliver or to drop.
 #[derive(Default)]
-pub(crate) struct ReadyList(VecDeque<QueueId>);
+pub(crate) struct ReadyList {
+    all: VecDeque<QueueId>,
+    /// Whether the last turn did not get through them.
+    is_behind: bool,
+    /// Meanwhile, those that keep up also get a slice ahead of those with a backlog.
+    ahead: VecDeque<QueueId>,
+}
 
 impl ReadyList {
     /// Has the queue served before the turn ends.
@@ -114,7 +122,10 @@ impl ReadyList {
     pub fn mark(&mut self, id: QueueId, queue: &mut LiveQueue) {
         if queue.marks == 0 {
             queue.marks = 1;
-            self.0.push_back(id);
+            self.all.push_back(id);
+        }
+        if self.is_behind && std::mem::take(&mut queue.keeps_up) {
+            self.ahead.push_back(id);
         }
     }
 }
@@ -181,6 +192,7 @@ impl LiveQueues {
             retry: DeadLetterRetry::default(),
             high_streak: 0,
             marks: 0,
+            keeps_up: false,
             is_parked: false,
         };
         self.all.insert(queue.definition.id, Box::new(queue));
@@ -217,7 +229,7 @@ impl LiveQueues {
     /// Has the queue served after all that are ready.
     pub fn mark_ready_last(&mut self, id: QueueId) {
         self.get(id).marks += 1;
-        self.ready.0.push_back(id);
+        self.ready.all.push_back(id);
     }
 
     /// For a queue that has a consumer and a message, and may not deliver: has it served when its rate allows.
@@ -247,13 +259,29 @@ impl LiveQueues {
     }
 
     pub fn has_ready(&self) -> bool {
-        !self.ready.0.is_empty()
+        !self.ready.all.is_empty()
+    }
+
+    /// To be called when a turn has served what it can.
+    #[inline]
+    pub fn end_turn(&mut self) {
+        self.ready.is_behind = self.has_ready();
+        if !self.ready.is_behind {
+            self.ready.ahead.clear();
+        }
+    }
+
+    /// The next of the queues that go ahead, and how many those are.
+    #[inline]
+    pub fn next_ahead(&mut self) -> Option<(QueueId, usize)> {
+        let count = self.ready.ahead.len();
+        std::iter::from_fn(|| self.ready.ahead.pop_front()).find(|id| self.all.contains_key(id)).map(|id| (id, count))
     }
 
     #[inline]
     pub fn next_ready(&mut self) -> Option<QueueId> {
         loop {
-            let id = self.ready.0.pop_front()?;
+            let id = self.ready.all.pop_front()?;
             if let Some(queue) = self.all.get_mut(&id) {
                 queue.marks -= 1;
                 if queue.marks == 0 {

@@ -263,14 +263,11 @@ pub(crate) fn release(
     core.statistics.released += 1;
     let Some(schedule) = held.schedule else { return Ok(()) };
     let kind = if is_delivered { EventKind::Released } else { EventKind::Undeliverable };
-    match from {
-        Source::Due { .. } => history::note_due(core, exchange, kind, due, stored, held.routing_key),
-        _ => history::note_removal(
-            core,
-            from,
-            Deed { kind, user, routing_key: Some(held.routing_key) },
-            core.clock.epoch_ms(),
-        ),
+    if let Source::Held { names: Some(names), .. } = from {
+        let deed = Deed { kind, user, routing_key: Some(held.routing_key) };
+        history::note(core, exchange, names.id, deed, core.clock.epoch_ms(), due);
+    } else {
+        history::note_due(core, exchange, kind, due, stored, held.routing_key);
     }
     if let Some((next, schedule)) = series::next_occurrence(core, exchange, from, timer, schedule) {
         start_timers(core, Source::Outside, &[(exchange, next)], &Message { schedule: Some(schedule), ..held }, false);

@@ -6,6 +6,7 @@
 
 pub mod clock;
 mod handle;
+mod lines;
 mod reactor;
 mod readers;
 mod replica;

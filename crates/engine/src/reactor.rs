@@ -21,12 +21,13 @@ use self::replication::Replication;
 use self::tasks::Tasks;
 use crate::clock;
 use crate::handle::{Handle, Mail};
+use crate::lines::Line;
 use crate::readers::Readers;
 use crate::sockets::Sockets;
 use crate::workers::{Room, Volume, Workers};
 
 const WAKER: Token = Token(usize::MAX);
-/// A turn reads this much at most, from this many connections and for this much work, before timers get theirs.
+/// From each line, a turn reads this much at most, from this many connections and for this much work.
 const TURN_BYTES: usize = 256 << 10;
 const TURN_READS: usize = 128;
 const TURN_WORK: u64 = 8000;
@@ -101,7 +102,7 @@ impl Reactor {
             }
             self.poll_batch().into_iter().for_each(|batch| self.workers.write_later(batch));
             self.pass_on_events();
-            self.read_sockets();
+            [Line::Express, Line::Main].into_iter().for_each(|line| self.read_sockets(line));
             self.broker.advance();
             let Some(batch) = self.poll_batch() else { continue };
             match self.broker.core().log().filter(|_| !self.has_input() && self.inline.suits(batch.size())) {
@@ -119,7 +120,7 @@ impl Reactor {
     }
 
     fn has_input(&self) -> bool {
-        self.has_more_mail || self.tasks.has_ready() || self.sockets.waiting() > 0
+        self.has_more_mail || self.tasks.has_ready() || !self.sockets.to_read.is_empty()
     }
 
     fn wait_for_input(&mut self) -> std::io::Result<()> {
@@ -200,10 +201,10 @@ impl Reactor {
         self.broker.core_mut().committed(batch, took);
     }
 
-    fn read_sockets(&mut self) {
+    fn read_sockets(&mut self, line: Line) {
         let (mut bytes, most_work) = (0, self.broker.core().work() + TURN_WORK);
-        for _ in 0..self.sockets.waiting().min(TURN_READS) {
-            bytes += self.sockets.read_next(&mut self.broker);
+        for _ in 0..self.sockets.to_read.len(line).min(TURN_READS) {
+            bytes += self.sockets.read_next(&mut self.broker, line);
             if bytes >= TURN_BYTES || self.broker.core().work() >= most_work {
                 break;
             }

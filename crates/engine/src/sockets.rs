@@ -13,9 +13,10 @@ use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
 
 use super::clock;
+use crate::lines::{Line, Lines, is_light};
 
 const READ_BYTES: usize = 128 << 10;
-/// The size of a read while timers or the disk are behind.
+/// The size of a read while timers or the disk are behind, and in the express line.
 const SMALL_READ_BYTES: usize = 16 << 10;
 const WRITE_PIECES: usize = 64;
 
@@ -31,6 +32,7 @@ struct Socket {
     is_writable: bool,
     is_paused: bool,
     is_waiting_for_turn: bool,
+    was_light: bool,
 }
 
 impl Socket {
@@ -41,14 +43,15 @@ impl Socket {
     }
 
     /// Fills `buffer` with the leftover and new input. Gives the number of new bytes, and whether the stream has ended.
-    fn read(&mut self, broker: &Broker, buffer: &mut Vec<u8>) -> (usize, bool) {
+    fn read(&mut self, broker: &Broker, line: Line, buffer: &mut Vec<u8>) -> (usize, bool) {
         if !self.may_have_input {
             return (0, false);
         }
         let (core, kept) = (broker.core(), self.leftover.len());
         // The frames of a large body usually have this size, and a read that ends with one leaves nothing to be copied.
         let room = READ_BYTES - kept % READ_BYTES;
-        let room = if core.is_behind() || !core.may_publish() { SMALL_READ_BYTES } else { room };
+        let room =
+            if line == Line::Express || core.is_behind() || !core.may_publish() { SMALL_READ_BYTES } else { room };
         buffer.resize(buffer.len().max(kept + room), 0);
         buffer[..kept].copy_from_slice(self.leftover.make_contiguous());
         // A read that does not block is never interrupted.
@@ -65,7 +68,7 @@ impl Socket {
 #[derive(Default)]
 pub(super) struct Sockets {
     open: HashMap<ConnectionId, Socket>,
-    to_read: VecDeque<ConnectionId>,
+    pub to_read: Lines,
     /// All connections share it, so an idle one costs no buffer.
     buffer: Vec<u8>,
     /// In a cluster, the steady time from which on another node may lead. Nothing is written after it.
@@ -93,6 +96,7 @@ impl Sockets {
             is_writable: true,
             is_paused: false,
             is_waiting_for_turn: false,
+            was_light: true,
         };
         self.open.insert(id, socket);
     }
@@ -133,25 +137,22 @@ impl Sockets {
     fn give_turn(&mut self, id: ConnectionId) {
         if let Some(socket) = self.open.get_mut(&id).filter(|socket| !socket.is_paused && !socket.is_waiting_for_turn) {
             socket.is_waiting_for_turn = true;
-            self.to_read.push_back(id);
+            self.to_read.join(id, socket.was_light);
         }
     }
 
-    /// How many connections have input.
-    pub fn waiting(&self) -> usize {
-        self.to_read.len()
-    }
-
     /// Reads once from the connection whose turn it is, and gives the number of bytes.
-    pub fn read_next(&mut self, broker: &mut Broker) -> usize {
-        let Some((id, socket)) = self.to_read.pop_front().and_then(|id| Some((id, self.open.get_mut(&id)?))) else {
+    pub fn read_next(&mut self, broker: &mut Broker, line: Line) -> usize {
+        let Some((id, socket)) = self.to_read.next(line).and_then(|id| Some((id, self.open.get_mut(&id)?))) else {
             return 0;
         };
         socket.is_waiting_for_turn = false;
-        let (count, is_at_end) = if socket.has_backlog { (0, false) } else { socket.read(broker, &mut self.buffer) };
+        let (count, is_at_end) =
+            if socket.has_backlog { (0, false) } else { socket.read(broker, line, &mut self.buffer) };
         broker.core_mut().set_time(clock::read());
+        let (bytes, work) = (socket.leftover.len() + count, broker.core().work());
         let received = if count > 0 {
-            let input = &self.buffer[..socket.leftover.len() + count];
+            let input = &self.buffer[..bytes];
             let received = broker.receive(id, input);
             socket.leftover = input[received.consumed..].to_vec().into();
             received
@@ -165,6 +166,7 @@ impl Sockets {
         };
         broker.core_mut().set_time(clock::read());
         socket.has_backlog = received.paused;
+        socket.was_light = is_light(bytes, broker.core().work() - work);
         socket.is_paused = broker.pace(id) || received.paused;
         if (is_at_end && !received.paused) || socket.is_abandoned(broker, id) {
             self.lose(broker, id);

@@ -6,9 +6,14 @@ use duemq_store::{Cold, Entry, Key, LaneId, Lanes, Store};
 
 use crate::backlog::WHOLE_MESSAGE;
 use crate::format::{self, Stored};
+use crate::ids::{IdMap, QueueId};
 use crate::message::{LEAST_LONE_BYTES, Message};
 use crate::messages::Messages;
 use crate::record::{Record, Source, Targets};
+use crate::state::Contents;
+
+/// After so many, the random read that starts on a queue no longer matters.
+const MANY_IN_ORDER: u32 = 64;
 
 /// A stored message without its body.
 #[derive(Debug)]
@@ -29,25 +34,39 @@ impl Wrapping {
     }
 }
 
-/// Appends the move of a large message to the open batch.
-pub(crate) fn log_large(messages: &Messages, store: &mut Store, from: Source, message: &Bytes, to: &Targets) {
-    let body_len = if is_quick_to_read(messages, store, from) { Message::decode(message).body.len() } else { 0 };
-    if body_len < LEAST_LONE_BYTES {
-        return format::log_shared(from, message, to, &mut store.journal);
-    }
-    Record::Forward { from, wrapping: Wrapping::of(message), to: to.clone() }.put(store.journal.records());
-    store.journal.leave_out(body_len);
+/// Decides which bodies the log leaves out.
+#[derive(Default)]
+pub(crate) struct Forwarding {
+    /// How many large messages have left each queue in their stored order since the last checkpoint.
+    in_order: IdMap<QueueId, u32>,
 }
 
-/// A recovery reads one message after the other, which on a slow disk is quick only if they lie in that order.
-fn is_quick_to_read(messages: &Messages, store: &mut Store, from: Source) -> bool {
-    match from {
-        Source::Due { .. } | Source::Head { .. } => true,
-        Source::Expired { .. } => {
-            store.journal.has_quick_disk()
-                || copy_in_timer(messages, &mut store.lanes, from).is_ok_and(|it| it.is_some())
+impl Forwarding {
+    /// Appends the move of a large message to the open batch.
+    pub fn log(&mut self, contents: &Contents, store: &mut Store, from: Source, message: &Bytes, to: &Targets) {
+        let body_len = if self.may_refer_to(contents, store, from) { Message::decode(message).body.len() } else { 0 };
+        if body_len < LEAST_LONE_BYTES {
+            return format::log_shared(from, message, to, &mut store.journal);
         }
-        _ => false,
+        Record::Forward { from, wrapping: Wrapping::of(message), to: to.clone() }.put(store.journal.records());
+        store.journal.leave_out(body_len);
+    }
+
+    /// A recovery or a replica reads one message after the other, so a slow disk must have them in that order. A
+    /// salvage keeps nothing of a transient queue.
+    fn may_refer_to(&mut self, Contents { catalog, messages, .. }: &Contents, store: &mut Store, from: Source) -> bool {
+        let (Source::Head { queue, .. } | Source::Expired { queue, .. }) = from else {
+            return matches!(from, Source::Due { .. });
+        };
+        let mut is_one_of_many = |lanes| {
+            let is_in_order =
+                matches!(from, Source::Head { .. }) || matches!(copy_in_timer(messages, lanes, from), Ok(Some(_)));
+            let count = self.in_order.entry(queue).or_default();
+            *count += u32::from(is_in_order);
+            is_in_order && *count > MANY_IN_ORDER
+        };
+        catalog.queues()[&queue].definition.survives_restart()
+            && (store.journal.has_quick_disk() || is_one_of_many(&mut store.lanes))
     }
 }
 

@@ -7,7 +7,7 @@ use crate::backlog::{Backlog, BacklogReader, BacklogScan, ForecastPart, Position
 use crate::catalog::{Catalog, Change};
 use crate::definition::Definition;
 use crate::format::{self, Globals, Image, Stored};
-use crate::forwarding;
+use crate::forwarding::{self, Forwarding};
 use crate::held::{Held, HeldReader, Member, Secret, Timer, TimerClock, Track};
 use crate::history::{Event, HistoryReader, Periods, Subject};
 use crate::ids::{ExchangeId, QueueId};
@@ -173,6 +173,7 @@ pub type GroupScan = Box<dyn Iterator<Item = Result<(Timer, Bytes), StoreError>>
 pub struct State {
     pub(crate) contents: Contents,
     pub(crate) store: Store,
+    pub(crate) forwarding: Forwarding,
     /// How many of the changes of definitions were handed out.
     pub(crate) changes_told: usize,
     /// A batch that is durable and not yet wholly applied, and the offset of its next record.
@@ -185,7 +186,7 @@ impl State {
     pub fn append(&mut self, record: Record) {
         match &record {
             Record::Move { from, message: Some(message), to } if message.len() >= LEAST_LONE_BYTES => {
-                forwarding::log_large(&self.contents.messages, &mut self.store, *from, message, to);
+                self.forwarding.log(&self.contents, &mut self.store, *from, message, to);
             }
             _ => record.put(self.store.journal.records()),
         }

@@ -9,6 +9,7 @@ use duemq_store::{
 
 use crate::catalog::Change;
 use crate::format::{Image, upgrade_state};
+use crate::forwarding::Forwarding;
 use crate::state::{Contents, Replication, State};
 
 impl State {
@@ -23,7 +24,7 @@ impl State {
         let Recovery { mut store, objects, checkpoint, mut replay } =
             Recovery::open(folder, sizes, salt, owner, upgrade_state)?;
         let contents = Contents::restore(&objects, &mut store.lanes)?;
-        let mut state = Self { contents, store, changes_told: 0, incoming: None };
+        let mut state = Self { contents, store, forwarding: Forwarding::default(), changes_told: 0, incoming: None };
         while let Some((index, records)) = replay.next_batch()? {
             state.receive_batch(index, records.into())?;
             // A log of large messages can be larger than the memory.
@@ -71,6 +72,7 @@ impl State {
         let image = |Change { definition, is_removed }| Image::Definition { definition, is_removed };
         let mut images: Vec<_> = std::mem::take(changes).into_iter().map(image).collect();
         images.push(Image::Globals(*globals));
+        self.forwarding = Forwarding::default();
         messages.save(&mut self.store.lanes, &mut images);
         self.store.begin_checkpoint(Box::new(move || images.iter().map(Image::object).collect()));
     }

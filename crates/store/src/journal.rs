@@ -45,6 +45,8 @@ impl Batch {
 
 pub struct Journal {
     open: Rope,
+    /// The bytes of values that its records refer to.
+    left_out: usize,
     spare: Rope,
     /// The largest batch since the buffers were last trimmed.
     largest_lately: usize,
@@ -68,6 +70,7 @@ impl Journal {
         let committed = BatchIndex(next.0 - 1);
         Self {
             open: Rope::default(),
+            left_out: 0,
             spare: Rope::default(),
             largest_lately: 0,
             next,
@@ -97,6 +100,7 @@ impl Journal {
 
     /// Counts a large value that a record refers to, and that a recovery must read from a run.
     pub fn leave_out(&mut self, bytes: usize) {
+        self.left_out += bytes;
         self.add_bulk(bytes);
         self.add_unlogged(bytes);
     }
@@ -114,6 +118,12 @@ impl Journal {
     #[inline]
     pub fn open_bytes(&self) -> usize {
         self.open.len()
+    }
+
+    /// What counts against the size of a batch. A value that is left out costs no write, but a replica's memory.
+    #[inline]
+    pub(crate) fn open_cost(&self) -> usize {
+        self.open.len() + self.left_out / 4
     }
 
     /// The batch that holds the latest record.
@@ -185,6 +195,7 @@ impl Journal {
         let records = std::mem::replace(&mut self.open, std::mem::take(&mut self.spare));
         let follows_checkpoint = std::mem::take(&mut self.follows_checkpoint);
         self.in_flight.push_back(records.len());
+        self.left_out = 0;
         let is_worth_compressing = self.speed.compresses_next();
         Some(Batch { index: self.pass(records.len()), records, is_worth_compressing, follows_checkpoint })
     }

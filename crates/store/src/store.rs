@@ -117,7 +117,7 @@ impl Store {
 
     #[inline]
     pub fn pressure(&self) -> Pressure {
-        let (charged, logged, open) = (self.lanes.unwritten_bytes(), self.logged(), self.journal.open_bytes());
+        let (charged, logged, open) = (self.lanes.unwritten_bytes(), self.logged(), self.journal.open_cost());
         let Sizes { memtable, log, batch, .. } = self.sizes;
         let share = self.share_for_publishers();
         if 1000 * (charged as u64) < share * memtable as u64

@@ -240,3 +240,23 @@ fn rollbacks_with_many_deliveries_take_turns() {
     assert!(stage.client.unread_by_broker(&mut stage.node) > input.len() / 2);
     assert_eq!(stage.replies().len(), 10);
 }
+
+#[test]
+fn a_queue_that_keeps_up_does_not_wait_for_all_that_are_being_drained() {
+    let (mut stage, body) = (Stage::of(Node::new(Config::default())), [7; 10_000]);
+    for name in (0..200).map(|number| format!("deep-{number}")) {
+        stage.declare(&name, &[]);
+        stage.bind_to_fanout(&name);
+        Client::connect(&mut stage.node).send(&mut stage.node, subscription(&name, true));
+    }
+    stage.client.send(&mut stage.node, subscription("q", true));
+    stage.node.settle();
+    let to_all = Letter { exchange: "amq.fanout", ..Letter::to("", &body) };
+    (0..15).for_each(|_| stage.client.publish(&mut stage.node, &to_all));
+    stage.node.turn();
+
+    stage.client.publish(&mut stage.node, &Letter::to("q", b"prompt"));
+    stage.node.turn();
+    assert_eq!(stage.ready("q"), 0);
+    assert!(stage.ready("deep-199") > 0, "the others are drained already");
+}

@@ -78,6 +78,8 @@ pub struct Remains {
     ledgers: BTreeMap<u64, BTreeMap<Part, Ledger>>,
     /// What the log adds to the history.
     history: Vec<Record>,
+    /// The targets of dead letters that a gap has left in their queue. They are lost if that is emptied.
+    stayed_in: BTreeMap<QueueId, Vec<Target>>,
     /// The highest id when the latest gap in the log was met.
     last_id_at_gap: Option<u64>,
     homeless: u64,
@@ -96,6 +98,7 @@ impl Remains {
             salvage,
             ledgers,
             history: Vec::new(),
+            stayed_in: BTreeMap::new(),
             last_id_at_gap: None,
             homeless: 0,
             dropped_definitions: 0,

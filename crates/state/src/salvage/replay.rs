@@ -6,6 +6,7 @@ use duemq_store::{LogPiece, StoreError};
 use super::Remains;
 use super::ledger::{Ledger, Part};
 use crate::backlog::{Attempts, DeliveryState, Position};
+use crate::definition::Definition;
 use crate::format;
 use crate::history::{Event, Subject};
 use crate::ids::{ExchangeId, QueueId};
@@ -43,6 +44,14 @@ impl Remains {
     }
 
     fn note(&mut self, record: Record) {
+        let emptied = match &record {
+            Record::PurgeQueue { queue } | Record::DiscardReady { queue } => Some(*queue),
+            Record::Remove { definition: Definition::Queue(queue) } => Some(queue.id),
+            _ => None,
+        };
+        for target in emptied.and_then(|queue| self.stayed_in.remove(&queue)).into_iter().flatten() {
+            self.enter(target, Moved::Lost);
+        }
         match record {
             Record::Move { from, message, to } => {
                 let moved =
@@ -50,9 +59,17 @@ impl Remains {
                 self.move_message(from, moved, to);
             }
             Record::Forward { from, wrapping, to } => {
-                let moved = match self.find(from) {
-                    Moved::Whole(stored) => Moved::Whole(wrapping.around(&stored)),
-                    missing => missing,
+                let moved = match (self.find(from), from) {
+                    (Moved::Whole(stored), _) => Moved::Whole(wrapping.around(&stored)),
+                    // The next occurrence of a schedule would take its place.
+                    (Moved::Unmatched, Source::Due { .. }) => {
+                        self.stored_at(from).map_or(Moved::Lost, |stored| Moved::Whole(wrapping.around(&stored)))
+                    }
+                    (Moved::Unmatched, Source::Head { queue, .. } | Source::Expired { queue, .. }) => {
+                        self.stayed_in.entry(queue).or_default().extend(&to);
+                        Moved::Unmatched
+                    }
+                    (missing, _) => missing,
                 };
                 self.move_message(from, moved, to);
             }
@@ -133,8 +150,8 @@ impl Remains {
     }
 
     fn move_message(&mut self, from: Source, moved: Moved, to: Targets) {
-        if let Source::Due { exchange, timer } = from {
-            let id = self.stored_at(exchange.0, Part::Held, timer.key.minor, from).and_then(|stored| {
+        if let Source::Due { exchange, .. } = from {
+            let id = self.stored_at(from).and_then(|stored| {
                 Message::decode(&stored).schedule.map(|schedule| self.contents.secret.hash(schedule.id.as_bytes()))
             });
             self.contents.messages.history.last_due = id.map(|id| Subject::new(exchange, id));
@@ -156,10 +173,12 @@ impl Remains {
         if !self.ledger(owner, part).is_some_and(|ledger| ledger.knows(number)) {
             return Moved::Unmatched;
         }
-        self.stored_at(owner, part, number, from).map_or(Moved::Lost, Moved::Whole)
+        self.stored_at(from).map_or(Moved::Lost, Moved::Whole)
     }
 
-    fn stored_at(&mut self, owner: u64, part: Part, number: u64, from: Source) -> Option<Bytes> {
+    /// After a gap it is right only for a timer, whose number is in its record.
+    fn stored_at(&mut self, from: Source) -> Option<Bytes> {
+        let (owner, part, number) = place_of(from)?;
         let logged = self.ledger(owner, part)?.logged.get(&number).and_then(|(_, message)| message.clone());
         logged.or_else(|| self.in_checkpoint(from))
     }
