@@ -62,8 +62,9 @@ pub struct LiveQueue {
     pub(crate) high_streak: u8,
     /// How often it is on the list of ready queues. It is served at its last place.
     marks: u32,
-    /// It had no ready message left when it was last served, and has not gone ahead of the others since.
+    /// It had no ready message left when it was last served.
     pub(crate) keeps_up: bool,
+    is_ahead: bool,
     is_parked: bool,
 }
 
@@ -124,7 +125,7 @@ impl ReadyList {
             queue.marks = 1;
             self.all.push_back(id);
         }
-        if self.is_behind && std::mem::take(&mut queue.keeps_up) {
+        if self.is_behind && std::mem::take(&mut queue.keeps_up) && !std::mem::replace(&mut queue.is_ahead, true) {
             self.ahead.push_back(id);
         }
     }
@@ -193,6 +194,7 @@ impl LiveQueues {
             high_streak: 0,
             marks: 0,
             keeps_up: false,
+            is_ahead: false,
             is_parked: false,
         };
         self.all.insert(queue.definition.id, Box::new(queue));
@@ -228,7 +230,8 @@ impl LiveQueues {
 
     /// Has the queue served after all that are ready.
     pub fn mark_ready_last(&mut self, id: QueueId) {
-        self.get(id).marks += 1;
+        let queue = self.get(id);
+        (queue.marks, queue.keeps_up, queue.is_ahead) = (queue.marks + 1, false, false);
         self.ready.all.push_back(id);
     }
 
@@ -266,16 +269,15 @@ impl LiveQueues {
     #[inline]
     pub fn end_turn(&mut self) {
         self.ready.is_behind = self.has_ready();
-        if !self.ready.is_behind {
-            self.ready.ahead.clear();
-        }
+        while !self.ready.is_behind && self.next_ahead().is_some() {}
     }
 
     /// The next of the queues that go ahead, and how many those are.
     #[inline]
     pub fn next_ahead(&mut self) -> Option<(QueueId, usize)> {
         let count = self.ready.ahead.len();
-        std::iter::from_fn(|| self.ready.ahead.pop_front()).find(|id| self.all.contains_key(id)).map(|id| (id, count))
+        let is_still_ahead = |id: &QueueId| self.all.get_mut(id).is_some_and(|it| std::mem::take(&mut it.is_ahead));
+        std::iter::from_fn(|| self.ready.ahead.pop_front()).find(is_still_ahead).map(|id| (id, count))
     }
 
     #[inline]

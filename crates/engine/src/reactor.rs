@@ -102,7 +102,7 @@ impl Reactor {
             }
             self.poll_batch().into_iter().for_each(|batch| self.workers.write_later(batch));
             self.pass_on_events();
-            [Line::Express, Line::Main].into_iter().for_each(|line| self.read_sockets(line));
+            self.read_sockets();
             self.broker.advance();
             let Some(batch) = self.poll_batch() else { continue };
             match self.broker.core().log().filter(|_| !self.has_input() && self.inline.suits(batch.size())) {
@@ -201,11 +201,20 @@ impl Reactor {
         self.broker.core_mut().committed(batch, took);
     }
 
-    fn read_sockets(&mut self, line: Line) {
+    fn read_sockets(&mut self) {
+        let had_room = self.broker.core().may_publish();
+        self.sockets.to_read.order().into_iter().for_each(|line| self.read_line(line));
+        if had_room && !self.broker.core().may_publish() {
+            self.sockets.to_read.swap_order();
+        }
+    }
+
+    fn read_line(&mut self, line: Line) {
         let (mut bytes, most_work) = (0, self.broker.core().work() + TURN_WORK);
+        let most_bytes = if self.broker.core().is_behind() { TURN_BYTES / 4 } else { TURN_BYTES };
         for _ in 0..self.sockets.to_read.len(line).min(TURN_READS) {
             bytes += self.sockets.read_next(&mut self.broker, line);
-            if bytes >= TURN_BYTES || self.broker.core().work() >= most_work {
+            if bytes >= most_bytes || self.broker.core().work() >= most_work {
                 break;
             }
         }

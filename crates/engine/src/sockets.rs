@@ -13,11 +13,9 @@ use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
 
 use super::clock;
-use crate::lines::{Line, Lines, is_light};
+use crate::lines::{Line, Lines, SMALL_READ_BYTES, is_light};
 
 const READ_BYTES: usize = 128 << 10;
-/// The size of a read while timers or the disk are behind, and in the express line.
-const SMALL_READ_BYTES: usize = 16 << 10;
 const WRITE_PIECES: usize = 64;
 
 struct Socket {
@@ -137,7 +135,7 @@ impl Sockets {
     fn give_turn(&mut self, id: ConnectionId) {
         if let Some(socket) = self.open.get_mut(&id).filter(|socket| !socket.is_paused && !socket.is_waiting_for_turn) {
             socket.is_waiting_for_turn = true;
-            self.to_read.join(id, socket.was_light);
+            self.to_read.join(id, socket.was_light, socket.has_backlog);
         }
     }
 
@@ -166,7 +164,9 @@ impl Sockets {
         };
         broker.core_mut().set_time(clock::read());
         socket.has_backlog = received.paused;
-        socket.was_light = is_light(bytes, broker.core().work() - work);
+        if received.consumed > 0 {
+            socket.was_light = is_light(bytes, broker.core().work() - work);
+        }
         socket.is_paused = broker.pace(id) || received.paused;
         if (is_at_end && !received.paused) || socket.is_abandoned(broker, id) {
             self.lose(broker, id);

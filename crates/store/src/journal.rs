@@ -188,7 +188,7 @@ impl Journal {
     /// Closes the open batch if the log can take it and the batch is large or awaited.
     /// Call it only between whole operations.
     pub fn poll_batch(&mut self) -> Option<Batch> {
-        let is_wanted = self.demanded >= self.next || self.open.len() >= LAZY_BYTES;
+        let is_wanted = self.demanded >= self.next || self.open_cost() >= LAZY_BYTES;
         if !self.may_close() || !is_wanted {
             return None;
         }

@@ -10,6 +10,7 @@ use duemq_store::Key;
 
 use crate::backlog::{Attempts, DeliveryState, Level};
 use crate::held::Cancellations;
+use crate::ids::QueueId;
 use crate::messages::Messages;
 use crate::record::Target;
 
@@ -35,6 +36,9 @@ pub(super) struct Ledger {
     pub offered: u64,
     /// Those of the checkpoint and all since. None has to end, since what it covers stays cancelled.
     pub cancellations: Cancellations,
+    /// Arrivals that a gap has left in the queue that they came from, and those whose queue was then emptied.
+    expected: BTreeMap<QueueId, u64>,
+    pub given_up: u64,
     first_logged: u64,
     next: u64,
     /// Messages of the checkpoint that have left.
@@ -96,6 +100,16 @@ impl Ledger {
         self.next += 1;
     }
 
+    /// The same for one that will come again from this queue.
+    pub fn expect_from(&mut self, queue: QueueId) {
+        *self.expected.entry(queue).or_default() += 1;
+        self.skip();
+    }
+
+    pub fn give_up_on(&mut self, queue: QueueId) {
+        self.given_up += self.expected.remove(&queue).unwrap_or(0);
+    }
+
     pub fn remove(&mut self, number: u64) {
         if !self.knows(number) {
             return;
@@ -130,7 +144,7 @@ impl Ledger {
         self.unsettled.retain(|_, (state, _)| keep(*state));
         self.logged.retain(|number, _| self.unsettled.contains_key(number));
         self.stored = self.unsettled.range(..self.first_logged).count() as u64;
-        self.is_purged = true;
+        (self.is_purged, self.expected, self.given_up) = (true, BTreeMap::new(), 0);
     }
 
     pub fn still_has_stored(&self, number: u64) -> bool {

@@ -78,8 +78,6 @@ pub struct Remains {
     ledgers: BTreeMap<u64, BTreeMap<Part, Ledger>>,
     /// What the log adds to the history.
     history: Vec<Record>,
-    /// The targets of dead letters that a gap has left in their queue. They are lost if that is emptied.
-    stayed_in: BTreeMap<QueueId, Vec<Target>>,
     /// The highest id when the latest gap in the log was met.
     last_id_at_gap: Option<u64>,
     homeless: u64,
@@ -98,7 +96,6 @@ impl Remains {
             salvage,
             ledgers,
             history: Vec::new(),
-            stayed_in: BTreeMap::new(),
             last_id_at_gap: None,
             homeless: 0,
             dropped_definitions: 0,
@@ -218,7 +215,7 @@ impl Remains {
                     offer(number, target, entry.value, self.salvage.is_in_doubt(lane, entry.key))?;
                 }
             }
-            lost += ledger.stored.saturating_sub(found);
+            lost += ledger.stored.saturating_sub(found) + ledger.given_up;
             for (number, (target, message)) in &ledger.logged {
                 match message {
                     Some(message) => offer(*number, *target, message.clone(), false)?,

@@ -21,6 +21,8 @@ enum Moved {
     Lost,
     /// The log does not repeat its bytes, and it cannot be found. It stays where it is, and moves again.
     Unmatched,
+    /// The same for one in a queue, where a purge may yet reach it.
+    LeftIn(QueueId),
 }
 
 impl Remains {
@@ -49,8 +51,8 @@ impl Remains {
             Record::Remove { definition: Definition::Queue(queue) } => Some(queue.id),
             _ => None,
         };
-        for target in emptied.and_then(|queue| self.stayed_in.remove(&queue)).into_iter().flatten() {
-            self.enter(target, Moved::Lost);
+        if let Some(queue) = emptied.filter(|_| self.last_id_at_gap.is_some()) {
+            self.ledgers.values_mut().flat_map(|parts| parts.values_mut()).for_each(|it| it.give_up_on(queue));
         }
         match record {
             Record::Move { from, message, to } => {
@@ -65,9 +67,10 @@ impl Remains {
                     (Moved::Unmatched, Source::Due { .. }) => {
                         self.stored_at(from).map_or(Moved::Lost, |stored| Moved::Whole(wrapping.around(&stored)))
                     }
-                    (Moved::Unmatched, Source::Head { queue, .. } | Source::Expired { queue, .. }) => {
-                        self.stayed_in.entry(queue).or_default().extend(&to);
-                        Moved::Unmatched
+                    (Moved::Unmatched, Source::Head { queue, .. } | Source::Expired { queue, .. })
+                        if self.ledgers.contains_key(&queue.0) =>
+                    {
+                        Moved::LeftIn(queue)
                     }
                     (missing, _) => missing,
                 };
@@ -212,6 +215,7 @@ impl Remains {
             (Some(ledger), Moved::Whole(message)) => ledger.add(target, Some(message)),
             (Some(ledger), Moved::Lost) => ledger.add(target, None),
             (Some(ledger), Moved::Unmatched) => ledger.skip(),
+            (Some(ledger), Moved::LeftIn(queue)) => ledger.expect_from(queue),
             (None, _) => self.homeless += 1,
         }
     }
