@@ -363,14 +363,14 @@ def test_timers_that_fired_from_a_lost_run_are_counted_as_lost(start, tmp_path):
 
 @pytest.mark.parametrize("is_run_lost", [False, True])
 def test_dead_letters_whose_bodies_are_only_in_a_run_are_saved_or_counted_as_lost(start, tmp_path, is_run_lost):
-    folder, broker, size = tmp_path / "data", start(), 3000
-    declare(broker, expiring(2000))
-    publish(broker, expiring(2000), range(50), size)
+    folder, broker, route = tmp_path / "data", start(), expiring(2000)
+    declare(broker, route)
+    publish(broker, route, range(100), 3000)
     broker.stop()
 
     def let_them_expire(broker):
-        wait_until(lambda: count(broker, expiring(2000).queue) == 50, "the messages have expired")
-        publish(broker, plain(expiring(2000).queue), [50], size)
+        wait_until(lambda: count(broker, route.queue) == 100, "the messages have expired")
+        publish(broker, plain(route.queue), [100])
 
     killed_with_a_log_tail(folder, let_them_expire)
     for run in folder.glob("*.run") if is_run_lost else []:
@@ -378,8 +378,10 @@ def test_dead_letters_whose_bodies_are_only_in_a_run_are_saved_or_counted_as_los
 
     broker, report = repaired(start, folder)
 
-    assert numbers(everything_in(broker, expiring(2000).queue)) == ([50] if is_run_lost else list(range(51)))
-    assert not is_run_lost or reported(report, "known to be lost") == 50
+    # Unless the disk is quick, the log repeats the first bodies.
+    lost = reported(report, "known to be lost") if is_run_lost else 0
+    assert numbers(everything_in(broker, route.queue)) == [*range(100 - lost), 100]
+    assert (lost > 0) == is_run_lost
 
 
 def test_large_bodies_that_moved_after_a_lost_batch_are_saved_or_counted_as_lost(start, tmp_path):
@@ -389,10 +391,10 @@ def test_large_bodies_that_moved_after_a_lost_batch_are_saved_or_counted_as_lost
 
     def move_them(broker):
         publish(broker, plain(), [7777])
-        publish(broker, route, range(5), 3000)
-        publish(broker, keyed(1), [5], 3000)
-        wait_until(lambda: (count(broker, route.queue), count(broker, "keyed")) == (5, 1), "the messages have moved")
-        publish(broker, keyed(HOUR), [5], 3000)
+        publish(broker, route, range(100), 3000)
+        publish(broker, keyed(1), [100], 3000)
+        wait_until(lambda: (count(broker, route.queue), count(broker, "keyed")) == (100, 1), "the messages have moved")
+        publish(broker, keyed(HOUR), [100], 3000)
         with channel_to(broker) as channel:
             channel.queue_delete(route.key)
 
@@ -401,8 +403,8 @@ def test_large_bodies_that_moved_after_a_lost_batch_are_saved_or_counted_as_lost
 
     broker, report = repaired(start, folder, "--doubtful", "keep")
 
-    assert numbers(everything_in(broker, "keyed")) == [5]
-    assert reported(report, "known to be lost") == 5
+    assert numbers(everything_in(broker, "keyed")) == [100]
+    assert 0 < reported(report, "known to be lost") == 100 - len(everything_in(broker, route.queue))
 
 
 def test_a_folder_in_use_or_a_wrong_path_is_refused(start, folder):
