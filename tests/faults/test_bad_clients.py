@@ -8,9 +8,11 @@ import random
 import socket
 import struct
 import time
+from pathlib import Path
 
 import pika.frame
 import pytest
+import requests
 from pika import spec
 
 from faults.traffic import assert_none_early, channel_to, count, declare, delayed, numbers, plain, publish, take
@@ -215,9 +217,16 @@ def test_a_connection_with_very_many_consumers_can_hang_up(broker, connect):
     wait_until(lambda: consumers() == 0, "all are gone")
 
 
+def unread_bytes(port):
+    """What is in the buffers of the TCP connections from and to this port."""
+    rows = (line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:])
+    own = (row[4] for row in rows if f"{port:04X}" in (row[1][-4:], row[2][-4:]))
+    return sum(int(size, 16) for queues in own for size in queues.split(":"))
+
+
 def test_http_bodies_that_never_end_are_refused_past_their_common_limit(start, cleanup):
     broker, head = start(), f"POST /api/definitions HTTP/1.1\r\nHost: localhost\r\nContent-Length: {64 * MIB}\r\n"
-    unfinished = f"{head}Authorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\n\r\n".encode() + bytes(63 * MIB)
+    unfinished = f"{head}Authorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\n\r\n".encode() + bytes(64 * MIB - 1)
     for _ in range(8):
         client = cleanup.enter_context(socket.create_connection(("127.0.0.1", broker.http_port)))
         client.sendall(unfinished)
@@ -228,5 +237,11 @@ def test_http_bodies_that_never_end_are_refused_past_their_common_limit(start, c
                 late.sendall(unfinished)
             return late.recv(100).startswith(b"HTTP/1.1 503")
 
+    # Whoever asks too soon takes the room of the eighth.
+    wait_until(lambda: unread_bytes(broker.http_port) == 0, "the eight bodies are read")
     wait_until(is_refused, "a ninth body is refused")
+    with requests.Session() as browser:
+        browser.post(f"{broker.http_url}/sign-in", {"user": "guest", "password": "guest"}, timeout=PATIENCE)
+        page = browser.post(f"{broker.http_url}/queues/new", {"name": "q" * 600_000}, timeout=PATIENCE)
+    assert page.status_code == 503 and "512 MiB" in page.text
     assert broker.request("PUT", "vhosts", "small", body={}).status_code == 201

@@ -195,7 +195,7 @@ async fn read_fields(request: Request) -> Result<Input> {
         if let Some(lack) = duemq_api::lack_of_room(&error) {
             return lack.into();
         }
-        let text = format!("The form cannot be read, or has more than {} MiB: {error}.", crate::MOST_FORM_BYTES >> 20,);
+        let text = format!("The form cannot be read, or has more than {} MiB: {error}.", crate::MOST_FORM_BYTES >> 20);
         Failure::new(error.into_response().status(), text)
     }
     if !request.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"multipart/")) {
