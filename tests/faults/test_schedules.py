@@ -112,7 +112,7 @@ def test_without_a_history_once_is_refused(cleanup, tmp_path):
 def test_the_history_keeps_within_a_twentieth_of_the_volume_and_says_so(mount, start):
     broker = start(mount(48 * MIB).folder)
     set_up(broker)
-    for part in range(6):
+    for part in range(14):
         fill(broker, [f"{part}-{number}" for number in range(10_000)], delay=HOUR)
         broker.api("DELETE", *EVERY)
     wait_until(lambda: "reaches back only" in broker.log(), "the history is cut short")
