@@ -21,7 +21,7 @@ pub(crate) fn begin(
     without_content: Publication,
     after: &[u8],
 ) -> Result<usize> {
-    if !context.core.may_publish() {
+    if !context.may_publish() {
         return Err(Halt::Throttle);
     }
     // Nearly always the content follows at once, and then it is used where it lies.
@@ -45,7 +45,7 @@ pub(crate) fn add_content(connection: &mut Connection, context: &mut Context, ca
     };
     channel.release_pending(context, before);
     context.core.set_gathered(Some(stored.clone()));
-    let result = match context.core.may_publish() {
+    let result = match context.may_publish() {
         true => accept(connection, context, caller, number, incoming.publication(&stored)),
         false => Err(Halt::Throttle),
     };

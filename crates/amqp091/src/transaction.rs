@@ -46,10 +46,12 @@ pub(crate) fn handle(
             connection.say(context, number, Method::TxSelectOk);
         }
         (Mode::Transaction(_), Method::TxCommit) => commit(connection, context, caller, number)?,
-        (Mode::Transaction(_), _) => {
-            roll_back(channel, context);
+        (Mode::Transaction(uncommitted), _) => {
             // The last look for overdue deliveries did not see those that are back now.
-            context.writer.check_timeouts_by(context.now());
+            if !uncommitted.outcomes.is_empty() {
+                context.writer.check_timeouts_by(context.now());
+            }
+            roll_back(channel, context);
             connection.say(context, number, Method::TxRollbackOk);
         }
         _ => fail!(PreconditionFailed, "channel is not transactional"),
@@ -61,7 +63,7 @@ fn commit(connection: &mut Connection, context: &mut Context, caller: &Caller, n
     let channel = connection.channel(number);
     let Mode::Transaction(uncommitted) = &mut channel.mode else { return Ok(()) };
     // A commit of acknowledgements alone frees the disk, so it is never held back.
-    if uncommitted.counts().0 > 0 && !context.core.may_publish() {
+    if uncommitted.counts().0 > 0 && !context.may_publish() {
         return Err(Halt::Throttle);
     }
     while let Some((_, delivery, outcome)) = uncommitted.outcomes.get(uncommitted.prepared) {

@@ -76,7 +76,7 @@ pub(crate) fn publish(connection: &mut Connection, context: &mut Context) {
         && context.may_go_on()
         && let Some(caller) = connection.caller.clone()
     {
-        match context.core.may_publish() {
+        match context.may_publish() {
             true => publish_first(connection, context, &caller),
             false => context.throttle(),
         }

@@ -88,7 +88,7 @@ fn admit<'a>(link: &Link, context: &Context, transfer: &Transfer, bytes: &'a [u8
     let (partial, most) = (link.partial.as_deref(), link.max_message_size);
     let is_welcome = match context.is_disk_full() {
         true => partial.is_some() || context.has_pending_to_spare(bytes.len() as u64),
-        false => (partial.is_some() && transfer.more) || context.core.may_publish(),
+        false => (partial.is_some() && transfer.more) || context.may_publish(),
     };
     if !is_welcome && !matches!(link.node, Node::Requests) {
         return Err(Halt::Throttle);

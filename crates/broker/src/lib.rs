@@ -10,6 +10,6 @@ mod request;
 
 pub use broker::Broker;
 pub use connection::Connection;
-pub use duemq_session::{Endpoints, Event, Flow, Login, PeerCertificate, Received, Verdict, Visitor};
+pub use duemq_session::{Endpoints, Event, Flow, LIGHT_BYTES, Login, PeerCertificate, Received, Verdict, Visitor};
 pub use lifecycle::{DismissClients, IsNew, Stop, TakesClients};
 pub use request::{Command, Query};

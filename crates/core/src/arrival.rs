@@ -144,8 +144,9 @@ pub(crate) fn enqueue(
         if let Some(deadline) = deadline {
             core.timers.queue.no_later_than(Sleeper::Queue(id), &mut queue.wake, deadline);
             if queue.consumers.is_empty() && dead_letters {
-                let is_lone = !copies && arrival.ttl.is_some();
-                core.pacing.promise(if is_lone { LaterWork::LoneDeadLetter } else { LaterWork::DeadLetter }, deadline);
+                let is_large = arrival.body_bytes > ALWAYS_COPIED_BYTES;
+                core.pacing
+                    .promise(if is_large { LaterWork::LargeDeadLetter } else { LaterWork::DeadLetter }, deadline);
             }
         }
         ready.mark(id, queue);

@@ -84,7 +84,8 @@ pub fn stop_consuming(core: &mut Core, id: ConnectionId) {
 
 /// Deletes its exclusive queues and forgets it. It must have given back all that it had.
 pub fn close(core: &mut Core, id: ConnectionId) {
-    while let Some(queue) = core.clients.get(id).exclusive_queues.pop_first() {
+    // The newest first, as an exchange's index looks for them.
+    while let Some(queue) = core.clients.get(id).exclusive_queues.pop_last() {
         queues::remove(core, queue);
     }
     let client = core.clients.all.remove(&id).expect("the connection is open");
@@ -187,7 +188,8 @@ pub(crate) fn reply(core: &mut Core, Requester { connection, group }: Requester,
     }
 }
 
-fn chosen(core: &Core, which: impl Fn(&Client) -> bool) -> Vec<ConnectionId> {
+fn chosen(core: &mut Core, which: impl Fn(&Client) -> bool) -> Vec<ConnectionId> {
+    core.charge(core.clients.all.len() / 32);
     core.clients.all.iter().filter(|(_, client)| which(client)).map(|(id, _)| *id).collect()
 }
 
@@ -243,5 +245,5 @@ pub fn begin_read(core: &mut Core) {
 /// To be called after that read, with the time set again. Says until when the connection is to pause.
 #[inline]
 pub fn end_read(core: &mut Core) -> Option<duemq_state::Moment> {
-    core.pacing.end(&core.clock, core.statistics.published)
+    core.pacing.end(&core.clock, core.statistics.published, core.clients.all.len())
 }

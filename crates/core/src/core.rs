@@ -6,6 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use duemq_fields::{ArrayBuf, TableBuf};
 use duemq_state::{Arena, Catalog, Editor, ExchangeId, Moment, QueueId, Record, State};
+use duemq_store::Pressure;
 
 use crate::access::{Access, Caller};
 use crate::cancelling::Cancelling;
@@ -198,7 +199,12 @@ impl Core {
     /// Whether new messages are welcome. If not, that is for a moment, unless the disk is nearly full.
     #[inline]
     pub fn may_publish(&self) -> bool {
-        self.upkeep.disk == DiskState::Roomy && self.state.store().pressure() == duemq_store::Pressure::None
+        self.upkeep.disk == DiskState::Roomy && self.state.store().pressure() == Pressure::None
+    }
+
+    /// The same for a client that brings few, so that it does not wait for those who bring many.
+    pub fn may_publish_a_little(&self) -> bool {
+        self.upkeep.disk == DiskState::Roomy && self.state.store().pressure() <= Pressure::Slight
     }
 
     #[inline]

@@ -5,7 +5,7 @@ use duemq_store::{Cold, ReadId};
 
 use crate::core::Core;
 use crate::timers::{Sleeper, Until, until};
-use crate::work::{Budget, TURN_STEPS};
+use crate::work::{Budget, TURN_STEPS, steps};
 use crate::{expiry, release};
 
 /// While behind, this many of the sleepers that fell due last still get a small slice in each turn.
@@ -77,12 +77,14 @@ pub(crate) fn sweep(core: &mut Core) -> bool {
     budget.is_spent()
 }
 
-/// Pays for a step that has read so many bytes. Every copy counts, since one message may fan out to thousands of queues.
+/// Pays for a step that has read so many bytes. Every copy counts, and so does routing, since one message may meet
+/// thousands of bindings.
 #[inline]
 pub(crate) fn charged<T>(core: &mut Core, budget: &mut Budget, read: usize, step: impl FnOnce(&mut Core) -> T) -> T {
-    let before = core.state.store().lanes.unwritten_bytes();
+    let (bytes, work) = (core.state.store().lanes.unwritten_bytes(), core.work);
     let result = step(core);
-    budget.spend(read.max(core.state.store().lanes.unwritten_bytes() - before));
+    let bytes = read.max(core.state.store().lanes.unwritten_bytes() - bytes);
+    budget.spend_steps(steps(bytes).max(((core.work - work) / 4) as u32));
     result
 }
 

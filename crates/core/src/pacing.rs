@@ -21,8 +21,8 @@ const ACCOUNTS: usize = 10;
 pub(crate) enum LaterWork {
     Release = 2,
     DeadLetter = 3,
-    /// A dead letter that is looked up and read on its own.
-    LoneDeadLetter = 4,
+    /// Its body is likely to be written out and read back.
+    LargeDeadLetter = 4,
 }
 
 #[derive(Default)]
@@ -57,15 +57,44 @@ impl Pacing {
         }
     }
 
-    /// Books what the read has promised, and says until when its publisher is to wait.
-    pub fn end(&mut self, clock: &Clock, published: u64) -> Option<Moment> {
+    /// Books what the read has promised, and says until when its publisher is to wait. One of so many `clients` that
+    /// books less than its share waits only for its own bookings.
+    pub fn end(&mut self, clock: &Clock, published: u64, clients: usize) -> Option<Moment> {
         let read = self.read.take().filter(|read| read.cost > 0)?;
         let published = (published - read.published_before).max(1);
         let took = (clock.micros() - read.started_micros).min(published * MOST_MICROS_EACH);
         let spread = read.latest.0 - read.earliest.0;
         let booked = &mut self.booked_until[((spread / 8 + 1).ilog(8) as usize).min(ACCOUNTS - 1)];
-        *booked = read.started_micros.max(*booked) + took + took * read.cost / published;
-        let resume = Moment(booked.saturating_sub(SLACK_MICROS + spread.saturating_mul(1000) / 8) / 1000);
+        let own = took + took * read.cost / published;
+        *booked = read.started_micros.max(*booked) + own;
+        let for_all = booked.saturating_sub(SLACK_MICROS + spread.saturating_mul(1000) / 8);
+        let resume = Moment((for_all / 1000).min((read.started_micros + 2 * own * clients as u64).div_ceil(1000)));
         (resume > clock.now()).then(|| resume.min(clock.now().after(Span::SECOND)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::clock::ClockReading;
+
+    /// Each read takes 10 µs for each of its messages, and gives how many milliseconds its publisher is to wait.
+    fn waits(reads: &[u64]) -> Vec<u64> {
+        let at = |micros| ClockReading { steady: Duration::from_micros(micros), system: Duration::ZERO };
+        let (mut pacing, mut clock) = (Pacing::default(), Clock::carry_on(0, Moment(0), at(0)));
+        let read = |&messages: &u64| {
+            pacing.begin(&clock, 0);
+            (0..messages).for_each(|_| pacing.promise(LaterWork::DeadLetter, Moment(5000)));
+            clock.set(at(clock.micros() + 10 * messages));
+            pacing.end(&clock, messages, 4).map_or(0, |resume| resume.0 - clock.now().0)
+        };
+        reads.iter().map(read).collect()
+    }
+
+    #[test]
+    fn publishers_wait_for_what_is_booked_unless_their_part_in_it_is_small() {
+        assert_eq!(waits(&[1000, 1000, 1000, 1]), [20, 50, 80, 1]);
     }
 }

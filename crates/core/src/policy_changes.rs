@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use duemq_state::{Destination, Policy};
+use duemq_state::{Catalog, Destination, Policy, VhostId};
 
 use crate::core::Core;
 use crate::upkeep::Role;
@@ -21,6 +21,11 @@ pub(crate) struct PolicyChange {
     /// Whatever is declared later chooses its policies then.
     left: Vec<Destination>,
     has_new_timeout: bool,
+}
+
+/// The work of matching one name against all policies of a vhost.
+pub(crate) fn steps_of_choosing(catalog: &Catalog, vhost: VhostId) -> usize {
+    catalog.vhosts().get(&vhost).map_or(0, |vhost| vhost.policies.len() / 16)
 }
 
 /// In a vhost of ordinary size, the policy is in effect when this returns.
@@ -40,9 +45,11 @@ pub(crate) fn finish(core: &mut Core) {
 
 pub(crate) fn go_on(core: &mut Core) {
     let Some(mut change) = core.policy_changes.pop_front() else { return };
-    let mut slice = change.left.split_off(change.left.len().saturating_sub(SLICE));
+    // Whatever loses its policy chooses anew.
+    let steps = 1 + steps_of_choosing(core.catalog(), change.policy.vhost);
+    let mut slice = change.left.split_off(change.left.len().saturating_sub(SLICE.div_ceil(steps)));
     slice.sort_unstable();
-    core.work += slice.len() as u64;
+    core.charge(steps * slice.len());
     slice.into_iter().for_each(|subject| change.apply(core, subject));
     if !change.left.is_empty() {
         core.policy_changes.push_front(change);

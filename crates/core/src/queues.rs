@@ -241,6 +241,8 @@ pub fn purge(core: &mut Core, caller: &Caller, name: &[u8]) -> Result<u64, Error
     let queue = readable(core, caller, name)?;
     prepare_to_empty(core, queue)?;
     let (count, is_durable) = (core.state.backlog(queue).waiting_count(), core.queues.get(queue).survives_restart);
+    // It goes through the deliveries that stay.
+    core.work += core.state.backlog(queue).unsettled_count() / 16;
     topology::change(core, Record::PurgeQueue { queue }, is_durable);
     Ok(count)
 }

@@ -29,7 +29,12 @@ impl Budget {
     /// Pays for one message.
     #[inline]
     pub fn spend(&mut self, bytes: usize) {
-        self.0 = self.0.saturating_sub(steps(bytes));
+        self.spend_steps(steps(bytes));
+    }
+
+    #[inline]
+    pub fn spend_steps(&mut self, steps: u32) {
+        self.0 = self.0.saturating_sub(steps);
     }
 }
 

@@ -5,15 +5,16 @@ use std::io::{ErrorKind, IoSlice, Read, Write};
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use duemq_broker::{Broker, Flow, Visitor};
+use duemq_broker::{Broker, Flow, LIGHT_BYTES, Visitor};
 use duemq_core::{ConnectionId, DiskState};
 use foldhash::{HashMap, HashSet};
 use mio::event::Event;
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
+use rustix::io::ioctl_fionread;
 
 use super::clock;
-use crate::lines::{Line, Lines, SMALL_READ_BYTES, is_light};
+use crate::lines::{Line, Lines};
 
 const READ_BYTES: usize = 128 << 10;
 const WRITE_PIECES: usize = 64;
@@ -48,8 +49,7 @@ impl Socket {
         let (core, kept) = (broker.core(), self.leftover.len());
         // The frames of a large body usually have this size, and a read that ends with one leaves nothing to be copied.
         let room = READ_BYTES - kept % READ_BYTES;
-        let room =
-            if line == Line::Express || core.is_behind() || !core.may_publish() { SMALL_READ_BYTES } else { room };
+        let room = if line == Line::Express || core.is_behind() || !core.may_publish() { LIGHT_BYTES } else { room };
         buffer.resize(buffer.len().max(kept + room), 0);
         buffer[..kept].copy_from_slice(self.leftover.make_contiguous());
         // A read that does not block is never interrupted.
@@ -135,7 +135,8 @@ impl Sockets {
     fn give_turn(&mut self, id: ConnectionId) {
         if let Some(socket) = self.open.get_mut(&id).filter(|socket| !socket.is_paused && !socket.is_waiting_for_turn) {
             socket.is_waiting_for_turn = true;
-            self.to_read.join(id, socket.was_light, socket.has_backlog);
+            let brings_little = || ioctl_fionread(&socket.stream).is_ok_and(|bytes| bytes < LIGHT_BYTES as u64);
+            self.to_read.join(id, socket.was_light, socket.has_backlog, brings_little);
         }
     }
 
@@ -148,9 +149,8 @@ impl Sockets {
         let (count, is_at_end) =
             if socket.has_backlog { (0, false) } else { socket.read(broker, line, &mut self.buffer) };
         broker.core_mut().set_time(clock::read());
-        let (bytes, work) = (socket.leftover.len() + count, broker.core().work());
         let received = if count > 0 {
-            let input = &self.buffer[..bytes];
+            let input = &self.buffer[..socket.leftover.len() + count];
             let received = broker.receive(id, input);
             socket.leftover = input[received.consumed..].to_vec().into();
             received
@@ -163,10 +163,7 @@ impl Sockets {
             received
         };
         broker.core_mut().set_time(clock::read());
-        socket.has_backlog = received.paused;
-        if received.consumed > 0 {
-            socket.was_light = is_light(bytes, broker.core().work() - work);
-        }
+        (socket.has_backlog, socket.was_light) = (received.paused, received.is_light);
         socket.is_paused = broker.pace(id) || received.paused;
         if (is_at_end && !received.paused) || socket.is_abandoned(broker, id) {
             self.lose(broker, id);

@@ -136,6 +136,12 @@ impl<'a> Context<'a> {
         self.writer.hub.is_disk_full
     }
 
+    /// Whether this connection's messages are welcome.
+    #[inline]
+    pub fn may_publish(&self) -> bool {
+        self.core.may_publish() || (self.transport().is_light && self.core.may_publish_a_little())
+    }
+
     /// Stops reading from the connection until messages are welcome again.
     pub fn throttle(&mut self) {
         self.writer.hub.throttled.push_back(self.writer.transport.id);

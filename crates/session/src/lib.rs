@@ -25,6 +25,6 @@ pub use link_counts::LinkCounts;
 pub use login::Login;
 pub use look_ahead::LookAhead;
 pub use protocol::Protocol;
-pub use sessions::{Received, Session, Sessions};
+pub use sessions::{LIGHT_BYTES, Received, Session, Sessions};
 pub use transport::{Ending, Flow, Transport};
 pub use visitor::{PeerCertificate, Visitor};

@@ -20,6 +20,9 @@ const MOST_OVERSIZED: usize = 16;
 const THROTTLE_REVIEW: Span = Span(2);
 /// The connections' timers that one turn acts on.
 const TURN_WAKES: usize = 512;
+/// Input is light if it is smaller than this, and causes less work than that.
+pub const LIGHT_BYTES: usize = 16 << 10;
+const LIGHT_WORK: u64 = 512;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Received {
@@ -27,6 +30,8 @@ pub struct Received {
     pub consumed: usize,
     /// If so, read nothing until [`Event::Resume`].
     pub paused: bool,
+    /// Whether the connection brings little to do.
+    pub is_light: bool,
 }
 
 pub struct Session<P> {
@@ -131,12 +136,17 @@ impl<P: Protocol> Sessions<P> {
         connections::begin_read(core);
         let received = self.with(core, id, |protocol, context| {
             context.writer.transport.silent_ticks = 0;
-            let consumed = protocol.receive(context, input);
-            context.writer.transport.bytes_received += consumed as u64;
-            context.writer.transport.reads += 1;
-            Received { consumed, paused: context.transport().pause.is_some() }
+            let (is_small, work) = (input.len() < LIGHT_BYTES, context.core.work());
+            context.writer.transport.is_light &= is_small;
+            let (consumed, transport) = (protocol.receive(context, input), &mut *context.writer.transport);
+            if consumed > 0 {
+                transport.is_light = is_small && context.core.work() - work < LIGHT_WORK;
+            }
+            transport.bytes_received += consumed as u64;
+            transport.reads += 1;
+            Received { consumed, paused: transport.pause.is_some(), is_light: transport.is_light }
         });
-        received.unwrap_or(Received { consumed: input.len(), paused: false })
+        received.unwrap_or(Received { consumed: input.len(), paused: false, is_light: false })
     }
 
     /// To be called after [`Self::receive`], with the time set again. Returns whether the connection is now paused

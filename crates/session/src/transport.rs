@@ -78,6 +78,8 @@ pub struct Transport {
     /// How often bytes were passed in, and how often some were written.
     pub reads: u64,
     pub writes: u64,
+    /// Whether its latest input was small, and the last that was handled caused little work.
+    pub(crate) is_light: bool,
     pub(crate) stage: Stage,
     pub(crate) pause: Option<Pause>,
     pub(crate) output: Output,
@@ -114,6 +116,7 @@ impl Transport {
             token_ends: Moment::NEVER,
             reads: 0,
             writes: 0,
+            is_light: true,
             stage: Stage::Handshake,
             pause: None,
             output: Output::default(),

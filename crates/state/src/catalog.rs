@@ -177,7 +177,9 @@ impl Catalog {
             Definition::TopicPermission(it) => {
                 let by_user = &mut self.vhost(it.vhost).topic_permissions;
                 by_user.get_mut(&it.user).map(|by_exchange| by_exchange.remove(&it.exchange));
-                by_user.retain(|_, by_exchange| !by_exchange.is_empty());
+                if by_user.get(&it.user).is_some_and(BTreeMap::is_empty) {
+                    by_user.remove(&it.user);
+                }
             }
             Definition::Parameter(it) => _ = self.parameters(it).remove(&(it.component.clone(), it.name.clone())),
         }

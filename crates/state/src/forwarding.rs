@@ -2,7 +2,7 @@
 //! recovery or a replica reads it where the message was.
 
 use bytes::Bytes;
-use duemq_store::{Cold, Entry, Key, LaneId, Lanes, Store};
+use duemq_store::{Cold, Entry, Lanes, Store};
 
 use crate::backlog::WHOLE_MESSAGE;
 use crate::format::{self, Stored};
@@ -70,16 +70,10 @@ impl Forwarding {
     }
 }
 
-/// For the next entry in a lane's order. Unlike a look-up, it reads ahead.
-#[inline]
-fn seek(lanes: &mut Lanes, lane: LaneId, key: Key) -> Result<Option<Entry>, Cold> {
-    Ok(lanes.seek(lane, key, 0)?.filter(|entry| entry.key == key))
-}
-
 fn copy_in_timer(messages: &Messages, lanes: &mut Lanes, from: Source) -> Result<Option<Entry>, Cold> {
     let Source::Expired { queue, position, deadline, .. } = from else { return Ok(None) };
     let (lane, key) = (messages.backlogs[&queue].expiries.expect("it has a timer"), position.expiry_key(deadline));
-    Ok(seek(lanes, lane, key)?.filter(|timer| timer.deadline == WHOLE_MESSAGE))
+    Ok(lanes.get_next(lane, key)?.filter(|timer| timer.deadline == WHOLE_MESSAGE))
 }
 
 /// The message that is about to leave this place, which is one for which the log may leave out a body.
@@ -87,8 +81,8 @@ fn copy_in_timer(messages: &Messages, lanes: &mut Lanes, from: Source) -> Result
 pub(crate) fn read(messages: &Messages, lanes: &mut Lanes, from: Source) -> Result<Bytes, Cold> {
     let lane_of = |queue, priority| messages.backlogs[&queue].level(priority).lane;
     let entry = match from {
-        Source::Due { exchange, timer } => seek(lanes, messages.held[&exchange].lane(timer.track()), timer.key)?,
-        Source::Head { queue, position, .. } => seek(lanes, lane_of(queue, position.priority()), position.key())?,
+        Source::Due { exchange, timer } => lanes.get_next(messages.held[&exchange].lane(timer.track()), timer.key)?,
+        Source::Head { queue, position, .. } => lanes.get_next(lane_of(queue, position.priority()), position.key())?,
         Source::Expired { queue, position, .. } => match copy_in_timer(messages, lanes, from)? {
             None => lanes.get_once(lane_of(queue, position.priority()), position.key())?,
             copy => copy,

@@ -4,11 +4,11 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use foldhash::HashMap;
 use quick_cache::Weighter;
 
-use crate::block::Slot;
+use crate::block::{LARGE_LEAF, Slot};
 use crate::error::{Result, StoreError, stop};
 use crate::format::BlockRef;
 use crate::run_file::RunFile;
@@ -151,6 +151,8 @@ pub(crate) struct BlockCache {
     waited_since: [u64; 2],
     to_start: VecDeque<Read>,
     inline_bytes: usize,
+    /// For leaves that are let go at once. Used again and again, it stays in the processor's cache.
+    scratch: BytesMut,
     turn: u64,
 }
 
@@ -166,6 +168,7 @@ impl BlockCache {
             waited_since: [u64::MAX; 2],
             to_start: VecDeque::new(),
             inline_bytes: 0,
+            scratch: BytesMut::new(),
             turn: 0,
         }
     }
@@ -227,15 +230,24 @@ impl BlockCache {
             return Err(Cold(id));
         }
         let is_inline = block.len <= MOST_INLINE_BLOCK && self.inline_bytes < INLINE_BYTES_PER_TURN;
-        let Some(bytes) = is_inline.then(|| file.read_if_cached(block).unwrap_or_else(stop)).flatten() else {
+        let buffer = |len| match purpose {
+            Purpose::NeighboursIfAny if len <= LARGE_LEAF => {
+                self.scratch.resize(len, 0);
+                self.scratch.split()
+            }
+            _ => BytesMut::zeroed(len),
+        };
+        let Some(bytes) = is_inline.then(|| file.read_if_cached(block, buffer).unwrap_or_else(stop)).flatten() else {
             self.under_way.insert(id, self.turn);
             self.to_start.push_back(Read { file: file.clone(), wanted: Wanted::Block(block) });
             return Err(Cold(id));
         };
         self.inline_bytes += bytes.len();
         let has_neighbours = || Slot::at(&bytes, 0).is_some_and(|first| first.value.end < bytes.len());
-        if purpose != Purpose::Once && (purpose != Purpose::NeighboursIfAny || has_neighbours()) {
-            self.keep(id, bytes.clone());
+        match purpose {
+            Purpose::Index | Purpose::Neighbours => self.keep(id, bytes.clone()),
+            Purpose::NeighboursIfAny if has_neighbours() => self.keep(id, Bytes::copy_from_slice(&bytes)),
+            _ => {}
         }
         Ok(bytes)
     }

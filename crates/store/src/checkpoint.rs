@@ -16,8 +16,9 @@ use crate::manifest::{self, Manifest};
 use crate::memtable::Memtable;
 use crate::objects::Object;
 use crate::retention::Retention;
-use crate::run::{MakeRoom, NewRun, Run, RunWriter};
+use crate::run::{NewRun, Run, RunWriter};
 use crate::run_file::RunFile;
+use crate::run_output::MakeRoom;
 
 /// Gives the owner's objects that have changed. It is called on the checkpoint's thread.
 pub type ChangedObjects = Box<dyn Fn() -> Vec<Object> + Send>;

@@ -99,12 +99,12 @@ impl Folder for DiskFolder {
         self.open_with(name, OpenOptions::new().create(true).truncate(true))
     }
 
-    fn create_in_background(&self, name: &str) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(Paced::new(self.open_file(name, OpenOptions::new().create(true).truncate(true))?)))
-    }
-
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
         self.open_with(name, &mut OpenOptions::new())
+    }
+
+    fn open_paced(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        Ok(Arc::new(Paced::new(self.open_file(name, &mut OpenOptions::new())?)))
     }
 
     #[cfg(target_os = "linux")]

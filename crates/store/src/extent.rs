@@ -9,6 +9,7 @@ use crate::blocks::{Blocks, Purpose};
 use crate::entry::{Entry, Key};
 use crate::error::Result;
 use crate::format::{BlockRef, Layout};
+use crate::leaf_map::LeafMap;
 use crate::lookup::Lookup;
 use crate::run_file::RunFile;
 
@@ -42,12 +43,13 @@ pub(crate) struct Extent {
     pub layout: Layout,
     pub file: Arc<RunFile>,
     lookup: OnceLock<Lookup>,
+    leaf_map: OnceLock<LeafMap>,
     filters: Arc<FilterMemory>,
 }
 
 impl Extent {
     pub fn new(layout: Layout, file: Arc<RunFile>, filters: &Arc<FilterMemory>) -> Arc<Self> {
-        Arc::new(Self { layout, file, lookup: OnceLock::new(), filters: filters.clone() })
+        Arc::new(Self { layout, file, lookup: OnceLock::new(), leaf_map: OnceLock::new(), filters: filters.clone() })
     }
 
     /// The first entry at or after `from` whose deadline is not before `alive_at`.
@@ -93,7 +95,8 @@ impl Extent {
             return Ok(None);
         }
         let purpose = if self.layout.lookup.is_some() { Purpose::Once } else { purpose };
-        let mut leaf = match lookup.and_then(|lookup| lookup.leaf_of(key)) {
+        let mapped = || Some(self.leaf_map.get()?.leaf_of(key));
+        let mut leaf = match lookup.map_or_else(mapped, |lookup| lookup.leaf_of(key)) {
             Some(leaf) => Block::new(blocks.read(&self.file, leaf, purpose)?),
             None => self.leaf_of(key, purpose, blocks)?.0,
         };
@@ -168,6 +171,14 @@ impl Extent {
             self.filters.used.fetch_add(block.len.into(), Relaxed);
         }
     }
+
+    /// Keeps it while filters and maps take little memory, since it saves no read from the disk.
+    pub fn keep_leaf_map(&self, map: LeafMap) {
+        let bytes = map.memory();
+        if self.filters.used() + bytes <= self.filters.most / 32 && self.leaf_map.set(map).is_ok() {
+            self.filters.used.fetch_add(bytes, Relaxed);
+        }
+    }
 }
 
 impl Drop for Extent {
@@ -175,5 +186,6 @@ impl Drop for Extent {
         if let (Some(_), Some(block)) = (self.lookup.get(), self.layout.lookup) {
             self.filters.used.fetch_sub(block.len.into(), Relaxed);
         }
+        self.filters.used.fetch_sub(self.leaf_map.get().map_or(0, LeafMap::memory), Relaxed);
     }
 }

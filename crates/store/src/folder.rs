@@ -10,11 +10,11 @@ pub(crate) const PAGE: usize = 4096;
 pub trait Folder: Send + Sync {
     /// Creates an empty file, in place of any that has the name.
     fn create(&self, name: &str) -> io::Result<Arc<dyn File>>;
-    /// Like [`Self::create`], for a long stream of writes that must not hold up the log.
-    fn create_in_background(&self, name: &str) -> io::Result<Arc<dyn File>> {
-        self.create(name)
-    }
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>>;
+    /// Opens a file for a long stream of writes that must not hold up the log.
+    fn open_paced(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        self.open(name)
+    }
     /// Opens a file for page-aligned writes that nobody will read soon.
     fn open_unbuffered(&self, name: &str) -> io::Result<Arc<dyn File>> {
         self.open(name)

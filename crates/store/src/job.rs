@@ -3,7 +3,8 @@
 use crate::checkpoint::{Checkpoint, Checkpointed};
 use crate::error::Result;
 use crate::merge::{Group, Merge};
-use crate::run::{MakeRoom, Run};
+use crate::run::Run;
+use crate::run_output::MakeRoom;
 
 pub(crate) enum Work {
     Checkpoint(Box<Checkpoint>),

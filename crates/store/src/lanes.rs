@@ -207,6 +207,13 @@ impl Lanes {
         })
     }
 
+    /// Like [`Self::get`], for the entry that is next in the lane's order, so that it reads ahead. The key may never
+    /// go down.
+    #[inline]
+    pub fn get_next(&mut self, id: LaneId, key: Key) -> Result<Option<Entry>, Cold> {
+        Ok(self.seek(id, key, 0)?.filter(|entry| entry.key == key && !entry.is_tombstone()))
+    }
+
     /// If not, it may still have nothing above its floor.
     pub fn is_empty(&self, id: LaneId) -> bool {
         self.lane(id).is_empty()

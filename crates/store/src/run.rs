@@ -5,17 +5,18 @@ use std::sync::Arc;
 use crate::FORMAT_VERSION;
 use crate::block::{Child, put_head};
 use crate::entry::{Entry, Key};
-use crate::error::{During, Result};
+use crate::error::Result;
 use crate::extent::{Extent, FilterMemory};
 use crate::filter;
-use crate::folder::{File, Folder};
+use crate::folder::Folder;
 use crate::format::{BlockRef, Keys, Layout, StoredRun};
+use crate::leaf_map::LeafMap;
 use crate::lookup::{Lookup, LookupWriter};
 use crate::packing::pack;
 use crate::run_file::{BlockKind, FRAME_HEAD_LEN, RunFile};
+use crate::run_output::{MakeRoom, RunOutput, WRITE_BYTES};
 use crate::sizes::Sizes;
 
-const WRITE_BYTES: usize = 256 << 10;
 /// A leaf whose entries are larger than this on average gains little by packing.
 const MOST_PACKED_ENTRY: usize = 400;
 /// A larger entry may get a leaf of its own.
@@ -28,11 +29,13 @@ pub(crate) struct NewRun {
     pub filters: Arc<FilterMemory>,
     pub sizes: Sizes,
     pub number: u64,
+    /// The name of a run that no manifest has and nobody reads any more, whose file it may take over.
+    pub spare: Option<String>,
 }
 
 impl NewRun {
     pub fn new(folder: Arc<dyn Folder>, sizes: Sizes, number: u64) -> Self {
-        Self { folder, filters: FilterMemory::new(sizes.filters), sizes, number }
+        Self { folder, filters: FilterMemory::new(sizes.filters), sizes, number, spare: None }
     }
 
     /// Gives this run, and goes on to the next number.
@@ -49,35 +52,22 @@ pub(crate) struct Run {
     pub extents: Vec<Option<Arc<Extent>>>,
 }
 
-/// Is called when a write finds the disk full, and says whether to try it again.
-pub type MakeRoom<'a> = &'a dyn Fn() -> bool;
-
 pub(crate) struct RunWriter<'a> {
     target: &'a NewRun,
-    make_room: MakeRoom<'a>,
-    name: String,
-    /// Created at the first write, since most checkpoints of a busy broker find nothing alive.
-    handle: Option<Arc<dyn File>>,
-    buffer: Vec<u8>,
-    written: u64,
+    output: RunOutput<'a>,
     packed: Vec<u8>,
-    extents: Vec<Option<(Layout, Option<Lookup>)>>,
+    extents: Vec<Option<(Layout, Option<Lookup>, Option<LeafMap>)>>,
 }
 
 impl<'a> RunWriter<'a> {
     /// Runs `fill` and makes the file durable. After a failure no file is left.
-    pub fn write(
-        target: &'a NewRun,
-        make_room: MakeRoom<'a>,
-        fill: impl FnOnce(&mut Self) -> Result<()>,
-    ) -> Result<Run> {
+    pub fn write(target: &NewRun, make_room: MakeRoom, fill: impl FnOnce(&mut RunWriter) -> Result<()>) -> Result<Run> {
         let name = RunFile::name_of(target.number);
-        let (buffer, packed, extents) = Default::default();
-        let mut writer = Self { target, make_room, name, handle: None, buffer, written: 0, packed, extents };
+        let output = RunOutput::new(&*target.folder, &name, target.spare.as_deref(), make_room);
+        let mut writer = RunWriter { target, output, packed: Vec::new(), extents: Vec::new() };
         let run = fill(&mut writer).and_then(|()| writer.finish());
         if run.is_err() {
-            // If this fails too, the next start removes the file.
-            let _ = target.folder.remove(&writer.name);
+            writer.output.discard();
         }
         run
     }
@@ -97,6 +87,8 @@ impl<'a> RunWriter<'a> {
             leaf_bytes: self.target.sizes.leaf / parts_of_a_leaf,
             keys,
             lookup: (hashed && filter_size as u64 <= self.target.filters.most).then(|| LookupWriter::new(filter_size)),
+            leaf_map: (tier == 0 && !hashed).then(LeafMap::default),
+            has_lone_entries: false,
             start: self.offset(),
             levels: vec![Level::default()],
             first: None,
@@ -111,7 +103,7 @@ impl<'a> RunWriter<'a> {
     }
 
     fn offset(&self) -> u64 {
-        self.written + self.buffer.len() as u64
+        self.output.len()
     }
 
     fn put_block(&mut self, kind: BlockKind, content: &[&[u8]]) -> Result<BlockRef> {
@@ -120,13 +112,10 @@ impl<'a> RunWriter<'a> {
         head[1..].copy_from_slice(&(content.iter().map(|part| part.len()).sum::<usize>() as u32).to_le_bytes());
         let mut hasher = RunFile::hasher(self.target.number, offset);
         for part in [&head[..]].into_iter().chain(content.iter().flat_map(|part| part.chunks(WRITE_BYTES))) {
-            if self.buffer.len() >= WRITE_BYTES {
-                self.flush()?;
-            }
-            self.buffer.extend_from_slice(part);
             hasher.update(part);
+            self.output.put(part)?;
         }
-        self.buffer.extend_from_slice(&hasher.finalize().to_le_bytes());
+        self.output.put(&hasher.finalize().to_le_bytes())?;
         Ok(BlockRef { offset, len: (self.offset() - offset) as u32 })
     }
 
@@ -139,36 +128,19 @@ impl<'a> RunWriter<'a> {
         block
     }
 
-    fn flush(&mut self) -> Result<Arc<dyn File>> {
-        let create = || self.target.folder.create_in_background(&self.name).during("create", &self.name);
-        let handle = match &self.handle {
-            Some(handle) => handle,
-            None => self.handle.insert(create()?),
-        };
-        // To start again would hand all that is written so far to whatever has filled the disk.
-        while let Err(error) = handle.write_at(&self.buffer, self.written).during("write", &self.name) {
-            if !error.is_disk_full() || !(self.make_room)() {
-                return Err(error);
-            }
-        }
-        self.written += self.buffer.len() as u64;
-        self.buffer.clear();
-        Ok(handle.clone())
-    }
-
     fn finish(&mut self) -> Result<Run> {
         if self.offset() == 0 {
             return Ok(Run { file: None, extents: vec![None; self.extents.len()] });
         }
-        let handle = self.flush()?;
-        handle.sync().during("sync", &self.name)?;
-        self.target.folder.sync().during("sync", "the data folder")?;
-        let file =
-            RunFile::new(StoredRun { number: self.target.number, size: self.written, version: FORMAT_VERSION }, handle);
-        let extent = |(layout, lookup): (Layout, Option<Lookup>)| {
+        let stored = StoredRun { number: self.target.number, size: self.offset(), version: FORMAT_VERSION };
+        let file = RunFile::new(stored, self.output.finish()?);
+        let extent = |(layout, lookup, leaf_map): (Layout, Option<Lookup>, Option<LeafMap>)| {
             let extent = Extent::new(layout, file.clone(), &self.target.filters);
             if let Some(lookup) = lookup {
                 extent.keep_lookup(lookup);
+            }
+            if let Some(map) = leaf_map {
+                extent.keep_leaf_map(map);
             }
             extent
         };
@@ -192,6 +164,8 @@ pub(crate) struct ExtentWriter<'r, 'a> {
     leaf_bytes: usize,
     keys: Keys,
     lookup: Option<LookupWriter>,
+    leaf_map: Option<LeafMap>,
+    has_lone_entries: bool,
     start: u64,
     levels: Vec<Level>,
     first: Option<Key>,
@@ -227,6 +201,7 @@ impl ExtentWriter<'_, '_> {
         self.latest_deadline = self.latest_deadline.max(entry.deadline);
         // It will be looked up when it expires, without its neighbours.
         if is_out_of_turn && entry.value.len() > LEAST_LONE_ENTRY && self.levels[0].count > 0 {
+            self.has_lone_entries = true;
             self.close(0)?;
         }
         self.add(0, entry.key, entry.deadline, &entry.value, Entry::weight(&entry.value))
@@ -276,6 +251,9 @@ impl ExtentWriter<'_, '_> {
         if let Some(lookup) = self.lookup.as_mut().filter(|_| height == 0) {
             lookup.add_leaf(last, child.block);
         }
+        if let Some(map) = self.leaf_map.as_mut().filter(|_| height == 0) {
+            map.add(last, child.block);
+        }
         block.clear();
         self.levels[height].block = block;
         if height + 1 == self.levels.len() {
@@ -314,7 +292,8 @@ impl ExtentWriter<'_, '_> {
             tier: self.tier,
         };
         // Prefixed keys may never be looked up, so their filter is read when they are.
-        self.run.extents.push(Some((layout, lookup.filter(|_| self.keys == Keys::Hashed))));
+        let lookup = lookup.filter(|_| self.keys == Keys::Hashed);
+        self.run.extents.push(Some((layout, lookup, self.leaf_map.filter(|_| self.has_lone_entries))));
         Ok(())
     }
 }

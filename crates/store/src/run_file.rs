@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 
 use crate::error::{During, Result, StoreError};
 use crate::folder::{File, Folder};
@@ -76,25 +76,25 @@ impl RunFile {
 
     /// The plain content of a block. It waits for the disk.
     pub fn read(&self, block: BlockRef) -> Result<Bytes> {
-        let mut bytes = self.buffer_for(block)?;
+        let mut bytes = BytesMut::zeroed(self.len_of(block)?);
         self.handle.read_at(&mut bytes, block.offset).or_else(|error| Err(error).during("read", &self.name()))?;
         self.content(block, bytes)
     }
 
-    /// Like [`Self::read`], but `None` if that would have to wait.
-    pub fn read_if_cached(&self, block: BlockRef) -> Result<Option<Bytes>> {
-        let mut bytes = self.buffer_for(block)?;
+    /// Like [`Self::read`], but `None` if that would have to wait. `buffer` gives so many bytes to read into.
+    pub fn read_if_cached(&self, block: BlockRef, buffer: impl FnOnce(usize) -> BytesMut) -> Result<Option<Bytes>> {
+        let mut bytes = buffer(self.len_of(block)?);
         self.handle.read_if_cached(&mut bytes, block.offset).then(|| self.content(block, bytes)).transpose()
     }
 
-    fn buffer_for(&self, block: BlockRef) -> Result<Vec<u8>> {
+    fn len_of(&self, block: BlockRef) -> Result<usize> {
         if u64::from(block.len) > self.stored.size {
             return Err(self.damaged("a length beyond the file's", block));
         }
-        Ok(vec![0; block.len as usize])
+        Ok(block.len as usize)
     }
 
-    fn content(&self, block: BlockRef, bytes: Vec<u8>) -> Result<Bytes> {
+    fn content(&self, block: BlockRef, bytes: BytesMut) -> Result<Bytes> {
         let is_whole = bytes.split_last_chunk().is_some_and(|(framed, sum)| {
             let mut hasher = Self::hasher(self.stored.number, block.offset);
             hasher.update(framed);
@@ -105,9 +105,9 @@ impl RunFile {
         }
         let end = bytes.len() - 4;
         let content = match BlockKind::of(bytes[0]).filter(|_| end >= FRAME_HEAD_LEN) {
-            _ if self.stored.version == 1 => Some(Bytes::from(bytes).slice(..end)),
+            _ if self.stored.version == 1 => Some(bytes.freeze().slice(..end)),
             Some(BlockKind::PackedLeaf) => unpack(&bytes[FRAME_HEAD_LEN..end]).map(Bytes::from),
-            kind => kind.map(|_| Bytes::from(bytes).slice(FRAME_HEAD_LEN..end)),
+            kind => kind.map(|_| bytes.freeze().slice(FRAME_HEAD_LEN..end)),
         };
         content.ok_or_else(|| self.damaged("unknown content", block))
     }

@@ -13,6 +13,8 @@ pub struct Sizes {
     /// On a quick disk, so many bytes of large values count as one of those. Otherwise checkpoints would follow each
     /// other closely, and write again what is on its way to a consumer.
     pub bulk_discount: u64,
+    /// While checkpoints follow each other closely, files of this size in all are kept for them to overwrite.
+    pub spare_runs: u64,
     /// A log file grows by this much at a time. A multiple of 4,096.
     pub log_step: u64,
     /// An open batch of this size makes publishers wait. On a slow disk, a smaller one does.
@@ -46,6 +48,7 @@ impl Sizes {
             filters: share(144).max(bytes.saturating_sub(512 << 20)),
             log: share(64).min(256 << 20),
             bulk_discount: 4,
+            spare_runs: share(160).min(640 << 20),
             log_step: 1 << 20,
             batch: 2 << 20,
             leaf: 16 << 10,
@@ -61,6 +64,7 @@ impl Sizes {
     pub fn within(self, volume_bytes: u64) -> Self {
         let memtable = self.memtable.min((volume_bytes / 48).max(self.log_step) as usize);
         let log = self.log.min((volume_bytes / 32).max(self.log_step));
-        Self { memtable, log, bulk_discount: (volume_bytes / 128 / log).clamp(1, self.bulk_discount), ..self }
+        let bulk_discount = (volume_bytes / 128 / log).clamp(1, self.bulk_discount);
+        Self { memtable, log, bulk_discount, spare_runs: self.spare_runs.min(volume_bytes / 128), ..self }
     }
 }

@@ -15,17 +15,21 @@ use crate::manifest::Manifest;
 use crate::merge::{Choice, Conditions, Group, Merge};
 use crate::run::NewRun;
 use crate::run_file::RunFile;
-use crate::runs::Runs;
+use crate::runs::{Runs, Unused};
 use crate::sizes::Sizes;
 
 /// Empty entries take room in a cluster's log too, which only a checkpoint gives back.
 const ENTRIES_PER_CHECKPOINT: u64 = 1024;
 const BUSY_SECONDS: u64 = 3;
+/// How far [`Pressure::Slight`] reaches, in thousandths.
+const HEADROOM: u64 = 125;
 
 /// How far the disk is behind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Pressure {
     None,
+    /// Take new entries only from those who bring few.
+    Slight,
     /// Take no new entries from outside.
     High,
     /// Make no new entries at all.
@@ -67,6 +71,8 @@ pub struct Store {
     busy_until: u64,
     /// A checkpoint is wanted at once.
     is_urgent: bool,
+    /// The owner wants it, to stop or to make room, so it keeps no spare file.
+    is_requested: bool,
     /// A checkpoint is owed without any new record: to delete files, or to shorten the log.
     is_owed: bool,
     /// Of a cluster's log, since the last checkpoint began.
@@ -75,7 +81,7 @@ pub struct Store {
 
 impl Store {
     pub(crate) fn new(checkpoint: &Backup, lanes: Lanes, target: NewRun, log: Option<LogWriter>) -> Self {
-        let mut runs = Runs::default();
+        let mut runs = Runs::new(target.number);
         runs.extend(checkpoint.runs.iter().cloned());
         lanes.ids().for_each(|id| runs.count(&lanes, id));
         let gives_up_log = checkpoint.manifest.has_log && log.is_none();
@@ -97,6 +103,7 @@ impl Store {
             frozen_at: 0,
             busy_until: 0,
             is_urgent: false,
+            is_requested: false,
             is_owed: true,
             entries: 0,
         }
@@ -119,16 +126,16 @@ impl Store {
     pub fn pressure(&self) -> Pressure {
         let (charged, logged, open) = (self.lanes.unwritten_bytes(), self.logged(), self.journal.open_cost());
         let Sizes { memtable, log, batch, .. } = self.sizes;
-        let share = self.share_for_publishers();
-        if 1000 * (charged as u64) < share * memtable as u64
-            && 1000 * logged < share * log
-            && open < self.journal.speed.batch_bytes
-        {
-            Pressure::None
-        } else if 2 * charged < 3 * memtable && 2 * logged < 3 * log && 2 * open < 3 * batch {
-            Pressure::High
-        } else {
-            Pressure::Full
+        let is_within = |share: u64, batch_share: u64| {
+            1000 * (charged as u64) < share * memtable as u64
+                && 1000 * logged < share * log
+                && 1000 * (open as u64) < batch_share * self.journal.speed.batch_bytes as u64
+        };
+        match self.share_for_publishers() {
+            share if is_within(share, 1000) => Pressure::None,
+            share if is_within(share + HEADROOM, 1000 + HEADROOM) => Pressure::Slight,
+            _ if 2 * charged < 3 * memtable && 2 * logged < 3 * log && 2 * open < 3 * batch => Pressure::High,
+            _ => Pressure::Full,
         }
     }
 
@@ -151,7 +158,7 @@ impl Store {
     }
 
     pub fn request_checkpoint(&mut self) {
-        self.is_urgent = true;
+        (self.is_urgent, self.is_requested) = (true, true);
     }
 
     /// Whether a checkpoint was requested or is under way.
@@ -193,7 +200,9 @@ impl Store {
             frozen
         };
         let lanes = dirty.into_iter().map(freeze).collect();
-        let (unused_runs, target) = (self.runs.take_unused(), self.target.take_number());
+        let spare_bytes = if !std::mem::take(&mut self.is_requested) && is_busy { self.sizes.spare_runs } else { 0 };
+        let Unused { files: unused_runs, spare } = self.runs.take_unused(spare_bytes);
+        let target = NewRun { spare, ..self.target.take_number() };
         self.litter.extend(unused_runs.iter().map(|file| file.name()));
         self.manifest.next_run = self.target.number;
         let checkpoint = Checkpoint {

@@ -5,6 +5,7 @@ use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use bytes::{Buf, Bytes};
 use duemq_wire::{
     ClientHandshake, ClientLogin, Frame, FrameKind, HEARTBEAT, Method, ReplyCode, TableBuf, Tuning, Value, printable,
 };
@@ -26,6 +27,8 @@ pub struct Connection {
     pub(super) inbox: Inbox,
     /// Whether it speaks AMQP 1.0, with one session in the place of the channel.
     has_session: bool,
+    /// What the socket has not taken of a message. It goes before the outbox.
+    pub rest: Bytes,
     /// Bytes to write, of which the first `flushed` are out.
     pub outbox: Vec<u8>,
     flushed: usize,
@@ -55,6 +58,7 @@ impl Connection {
                 socket: Socket::connect(&broker.address, broker.tls.as_ref(), timeout)?,
                 inbox: Inbox::new(),
                 has_session,
+                rest: Bytes::new(),
                 outbox: Vec::new(),
                 flushed: 0,
                 frame_max: FRAME_MAX,
@@ -132,6 +136,7 @@ impl Connection {
     }
 
     pub(super) fn write_all(&mut self) -> Result<()> {
+        self.socket.write_all(&std::mem::take(&mut self.rest)).map_err(name_timeout)?;
         self.socket.write_all(&self.outbox[self.flushed..]).and_then(|()| self.socket.flush()).map_err(name_timeout)?;
         self.outbox.clear();
         self.flushed = 0;
@@ -192,7 +197,7 @@ impl Connection {
 
     /// Whether `write_direct` may be called.
     pub fn is_clear(&self) -> bool {
-        self.writable && self.outbox.is_empty()
+        self.writable && self.rest.is_empty() && self.outbox.is_empty()
     }
 
     /// Reads once, and returns whether that brought anything.
@@ -230,6 +235,10 @@ impl Connection {
 
     /// Writes as much of the outbox as the socket takes.
     pub fn flush(&mut self) -> Result<()> {
+        if self.writable && !self.rest.is_empty() {
+            self.rest.advance(ready(self.socket.write(&self.rest))?.unwrap_or(0));
+            self.writable = self.rest.is_empty();
+        }
         if self.writable && !self.outbox.is_empty() {
             self.flushed += ready(self.socket.write(&self.outbox[self.flushed..]))?.unwrap_or(0);
             self.writable = self.flushed == self.outbox.len();

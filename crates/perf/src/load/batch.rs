@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use bytes::Bytes;
 use duemq_sections::{Binary, Encoder, Header, MessageProperties, Symbol, Text, code};
 use duemq_wire::{Frame, FrameKind, Method, Properties, Table, TableBuf, Value, write_content};
 use duemq_wire10::{Transfer, begin_frame, end_frame};
@@ -236,6 +237,8 @@ struct Slot {
 
 pub struct Batch {
     bytes: Vec<u8>,
+    /// Those before any patch.
+    blank: Bytes,
     slots: Vec<Slot>,
     /// The slot that the next write starts with.
     next: usize,
@@ -261,7 +264,8 @@ impl Batch {
             slots.push(Slot { bytes: start..bytes.len(), fresh });
         }
         let (offsets, expiration_digits) = (template.offsets(template.body_len(0)), template.expiration_digits());
-        Self { bytes, slots, next: 0, rotates, offsets, expiration_digits, random: fastrand::Rng::new() }
+        let blank = Bytes::copy_from_slice(&bytes);
+        Self { bytes, blank, slots, next: 0, rotates, offsets, expiration_digits, random: fastrand::Rng::new() }
     }
 
     /// The most messages of the next write.
@@ -270,15 +274,25 @@ impl Batch {
     }
 
     /// Books a write of `written` bytes. Returns how many messages it began, and what it left of the last one.
-    pub fn take(&mut self, written: usize) -> (u64, &[u8]) {
+    pub fn take(&mut self, written: usize) -> (u64, Bytes) {
         let slots = &self.slots[self.next..];
         let end = slots[0].bytes.start + written;
         let begun = slots.partition_point(|slot| slot.bytes.start < end);
-        let unwritten = end..slots[..begun].last().map_or(end, |slot| slot.bytes.end);
+        // The stamp is the last field of a message with a body. What follows it needs no copy.
+        let stamp_end = self.offsets.stamp.map_or(0, |at| at + Stamp::LEN);
+        let unwritten = match slots[..begun].last() {
+            None => Bytes::new(),
+            Some(Slot { bytes, fresh })
+                if bytes.len() > MAX_BYTES && fresh.is_empty() && end >= bytes.start + stamp_end =>
+            {
+                self.blank.slice(end..bytes.end)
+            }
+            Some(slot) => Bytes::copy_from_slice(&self.bytes[end..slot.bytes.end]),
+        };
         if self.rotates {
             self.next = (self.next + begun) % self.slots.len();
         }
-        (begun as u64, &self.bytes[unwritten])
+        (begun as u64, unwritten)
     }
 
     /// Patches the next `count` messages, at least one, and returns them ready to write.
@@ -413,6 +427,15 @@ mod tests {
     }
 
     #[test]
+    fn the_rest_of_a_large_message_is_as_it_was_patched_wherever_a_write_ends() {
+        let shape = Shape { timing: Timing::Delay(SPAN), size: 2 * MAX_BYTES, queues: 50, ..Shape::default() };
+        let mut batch =
+            Batch::new(&shape, &Topology::new(&shape), Cargo::Messages, Framing::Content { frame_max: 16_384 }, 1);
+        let message = batch.fill(1, patch).to_vec();
+        assert!((1..300).chain([message.len()]).all(|written| batch.take(written).1 == message[written..]));
+    }
+
+    #[test]
     fn single_writes_cover_a_range_of_sizes() {
         let shape = Shape { size: 1_000, size_spread: 7_000, ..Shape::default() };
         let mut batch =
@@ -421,7 +444,7 @@ mod tests {
         for _ in 0..20 {
             let message = batch.fill(1, patch).to_vec();
             thousands.insert(body_ranges(&message, 0, Framing::Content { frame_max: 16_384 })[0].len() / 1_000);
-            assert_eq!(batch.take(10), (1, &message[10..]));
+            assert_eq!(batch.take(10), (1, Bytes::copy_from_slice(&message[10..])));
         }
         assert!(thousands.into_iter().eq(1..8));
     }

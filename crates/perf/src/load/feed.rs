@@ -145,7 +145,7 @@ impl Feed {
         });
         let written = connection.write_direct(bytes)?;
         let (begun, unwritten) = self.batch.take(written);
-        connection.outbox.extend_from_slice(unwritten);
+        connection.rest = unwritten;
 
         self.quota.issued += begun;
         if !matches!(self.cargo, Cargo::Cancels(_)) {

@@ -169,3 +169,23 @@ fn publishes_that_were_begun_on_many_channels_are_taken_in_at_the_pace_of_the_di
     stage.node.run_for(SECOND);
     assert_eq!(stage.ready("q"), 100);
 }
+
+#[test]
+fn a_publisher_that_brings_little_goes_on_for_a_while_after_one_that_brings_much_has_to_wait() {
+    let (mut stage, mut flood) = (Stage::new(), Vec::new());
+    stage.declare("other", &[]);
+    (0..5000).for_each(|_| Letter::to("other", &[0; 100]).write(1, &mut flood));
+    Client::connect(&mut stage.node).write(&mut stage.node, &flood);
+    stage.node.turn();
+    let taken = stage.ready("other");
+    assert!(!stage.node.core().may_publish() && taken < 5000);
+
+    for _ in 0..1000 {
+        stage.client.publish(&mut stage.node, &Letter::to("q", b"little"));
+        stage.node.turn();
+    }
+    assert_eq!(stage.ready("other"), taken);
+    assert!((1..taken).contains(&stage.ready("q")), "{} beside {taken}", stage.ready("q"));
+    stage.node.run_for(SECOND);
+    assert_eq!([stage.ready("q"), stage.ready("other")], [1000, 5000]);
+}

@@ -73,10 +73,10 @@ fn with_many_queues() -> Stage {
     stage
 }
 
-/// Its name and its length limit are its priority.
+/// Its name is its priority, and so is its length limit unless that is negative.
 fn set_policy(node: &mut Node, priority: i64) {
     let (vhost, name, pattern) = (node.caller().vhost, priority.to_string(), String::from("q").try_into().unwrap());
-    let definition = TableBuf::default().with("max-length", Value::I64(priority));
+    let definition = TableBuf::default().with("max-length", Value::I64(priority.max(0)));
     let policy = Policy { vhost, name, operator: false, pattern, apply_to: ApplyTo::Queues, priority, definition };
     admin::set_policy(node.core_mut(), policy).unwrap();
 }
@@ -259,4 +259,43 @@ fn a_queue_that_keeps_up_does_not_wait_for_all_that_are_being_drained() {
     stage.node.turn();
     assert_eq!(stage.ready("q"), 0);
     assert!(stage.ready("deep-199") > 0, "the others are drained already");
+}
+
+#[test]
+fn dead_letters_that_are_costly_to_route_go_a_few_in_each_turn() {
+    let mut stage = Stage::of(Node::new(Config::default()));
+    stage.declare("short", &[("x-message-ttl", millis(SECOND)), ("x-dead-letter-exchange", text("amq.headers"))]);
+    for number in 0..1000 {
+        let arguments = TableBuf::default().with("number", Value::I64(number));
+        let (queue, exchange, arguments) = (b"q", b"amq.headers", arguments.as_table());
+        stage
+            .client
+            .send(&mut stage.node, Method::QueueBind { queue, exchange, routing_key: b"", no_wait: true, arguments });
+    }
+    (0..300)
+        .for_each(|_| stage.client.publish(&mut stage.node, &Letter::to("short", b"").with("number", Value::I64(7))));
+    stage.replies();
+    stage.node.jump(2 * SECOND);
+    stage.node.broker.advance();
+    assert!((1..30).contains(&stage.ready("q")), "{}", stage.ready("q"));
+    stage.node.settle();
+    assert_eq!(stage.ready("q"), 300);
+}
+
+#[test]
+fn purges_beside_many_deliveries_take_several_turns() {
+    let (mut stage, mut purges) = (with_many_deliveries(), Vec::new());
+    (0..20).for_each(|_| Method::QueuePurge { queue: b"q", no_wait: false }.write_frame(1, &mut purges));
+    stage.client.write(&mut stage.node, &purges);
+    assert!(stage.client.unread_by_broker(&mut stage.node) > purges.len() / 2);
+    assert_eq!(stage.replies().len(), 20);
+}
+
+#[test]
+fn among_many_policies_a_slice_has_fewer_queues() {
+    let mut stage = with_many_queues();
+    (-160..0).for_each(|priority| set_policy(&mut stage.node, priority));
+    stage.replies();
+    set_policy(&mut stage.node, 1);
+    assert!((1..100).contains(&under_first_policy(&stage.node)));
 }

@@ -135,7 +135,7 @@ impl BacklogReader<'_> {
         {
             return Ok(Due::Stale { key });
         }
-        let timer = self.lanes.seek(self.backlog.expiries.expect("it has a timer"), key, 0)?;
+        let timer = self.lanes.get_next(self.backlog.expiries.expect("it has a timer"), key)?;
         let Entry { deadline: flag, mut value, .. } = timer.expect("it has a timer");
         let size = match flag {
             WHOLE_MESSAGE => Size::of(&value),

@@ -179,8 +179,7 @@ impl Held {
         timer: Timer,
     ) -> (Bytes, Option<Key>) {
         let lane = self.lane(timer.track());
-        let entry = lanes.seek(lane, timer.key, 0).expect("a timer is read before it fires");
-        let entry = entry.filter(|entry| entry.key == timer.key && !entry.is_tombstone());
+        let entry = lanes.get_next(lane, timer.key).expect("a timer is read before it fires");
         let message = entry.expect("the timer is pending").value;
         // It must not keep its whole block in memory for as long as it stays in a queue.
         let message = if lanes.has_extents(lane) { arena.copy_if_small(message) } else { message };
@@ -305,7 +304,7 @@ impl HeldReader<'_> {
     /// The message of the timer that [`Self::first`] has found.
     #[inline]
     pub fn first_message(&mut self, timer: Timer) -> Result<Bytes, Cold> {
-        Ok(self.lanes.seek(self.held.lane(timer.track()), timer.key, 0)?.expect("the timer is pending").value)
+        Ok(self.lanes.get_next(self.held.lane(timer.track()), timer.key)?.expect("the timer is pending").value)
     }
 
     /// The message of any timer, if that is still there.

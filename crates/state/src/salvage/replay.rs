@@ -154,10 +154,9 @@ impl Remains {
 
     fn move_message(&mut self, from: Source, moved: Moved, to: Targets) {
         if let Source::Due { exchange, .. } = from {
-            let id = self.stored_at(from).and_then(|stored| {
-                Message::decode(&stored).schedule.map(|schedule| self.contents.secret.hash(schedule.id.as_bytes()))
-            });
-            self.contents.messages.history.last_due = id.map(|id| Subject::new(exchange, id));
+            let names =
+                self.stored_at(from).and_then(|it| self.contents.secret.names_of(Message::decode(&it).schedule));
+            self.contents.messages.history.last_due = names.map(|names| Subject::new(exchange, names.id));
         }
         if let Some((owner, part, number)) = place_of(from)
             && let Some(ledger) = self.ledger(owner, part)
@@ -191,9 +190,7 @@ impl Remains {
         let entry = match from {
             Source::Due { exchange, timer } => {
                 let lane = messages.held.get(&exchange)?.lane(timer.track());
-                lanes
-                    .wait_for(|lanes| lanes.seek(lane, timer.key, 0))
-                    .filter(|it| it.key == timer.key && !it.is_tombstone())
+                lanes.wait_for(|lanes| lanes.get_next(lane, timer.key))
             }
             Source::Head { queue, position, .. } | Source::Expired { queue, position, .. } => {
                 let backlog = messages.backlogs.get(&queue)?;

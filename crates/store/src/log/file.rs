@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::compression::expanded;
+use super::form::Form;
 use super::header::{HEADER_LEN, Header, checksum, framed_len};
+use super::pages::{Pages, Staging};
 use crate::FORMAT_VERSION;
 use crate::error::{During, Result, StoreError};
 use crate::folder::{File, PAGE};
 
-const STAGING_BYTES: usize = 1 << 20;
 /// Zeros behind a batch make the next syncs quicker. Where batches are larger, they would only halve the bandwidth.
 const MOST_PADDED_BYTES: u64 = 512 << 10;
 
@@ -23,7 +23,7 @@ pub struct LogEntry<'a> {
 pub(super) struct Content<'a> {
     pub term: u64,
     pub pieces: Vec<&'a [u8]>,
-    pub is_compressed: bool,
+    pub form: Form,
 }
 
 impl Content<'_> {
@@ -39,13 +39,12 @@ pub(super) struct Framing {
     pub step: u64,
     /// Whether each header vouches for the size of its file, so that a cut does not pass for a lost last write.
     pub notes_size: bool,
-    /// Direct I/O needs memory that is aligned to pages.
-    staging: Vec<u8>,
+    staging: Staging,
 }
 
 impl Framing {
     pub fn new(salt: u32, step: u64, notes_size: bool) -> Self {
-        Self { salt, step, notes_size, staging: vec![0; STAGING_BYTES + PAGE] }
+        Self { salt, step, notes_size, staging: Staging::new() }
     }
 }
 
@@ -105,9 +104,7 @@ impl LogFile {
         let is_padded = end >= self.filled && end - self.end < MOST_PADDED_BYTES;
         let padded_end = if is_padded { (end + 1).next_multiple_of(framing.step) } else { end };
         let padded_end = if framing.notes_size { padded_end.min(self.size) } else { padded_end };
-        let aligned = framing.staging.as_ptr().align_offset(PAGE);
-        let buffer = &mut framing.staging[aligned..][..STAGING_BYTES];
-        let mut pages = Pages { file: &*self.writer, name: &self.name, buffer, len: 0, offset: self.end };
+        let mut pages = Pages::new(&*self.writer, &self.name, self.end, &mut framing.staging);
         for (shared_with, entry) in (0..).zip(entries) {
             let header = Header {
                 version: FORMAT_VERSION,
@@ -116,7 +113,7 @@ impl LogFile {
                 file_size: if framing.notes_size { self.size } else { 0 },
                 records_len: entry.len().try_into().expect("limits keep a batch below 4 GiB"),
                 shared_with,
-                is_compressed: entry.is_compressed,
+                form: entry.form,
                 records_sum: checksum(framing.salt, &entry.pieces),
             };
             pages.put(&header.encode(framing.salt))?;
@@ -139,7 +136,7 @@ impl LogFile {
         let mut records = vec![0; header.records_len as usize];
         self.reader.read_at(&mut records, start + HEADER_LEN as u64).during("read", &self.name)?;
         let whole = (checksum(salt, &[&records]) == header.records_sum).then_some(records);
-        whole.and_then(|records| expanded(records, header.is_compressed)).ok_or_else(unreadable)
+        whole.and_then(|records| header.form.records(records)).ok_or_else(unreadable)
     }
 
     /// Removes this batch and those after it.
@@ -163,52 +160,5 @@ impl LogFile {
     pub fn erase_header(&self, offset: u64) -> Result<()> {
         self.reader.write_at(&[0; HEADER_LEN], offset).during("write", &self.name)?;
         self.reader.sync().during("sync", &self.name)
-    }
-}
-
-/// Writes a stream of bytes in whole, aligned pages.
-struct Pages<'a> {
-    file: &'a dyn File,
-    name: &'a str,
-    buffer: &'a mut [u8],
-    len: usize,
-    offset: u64,
-}
-
-impl Pages<'_> {
-    fn position(&self) -> u64 {
-        self.offset + self.len as u64
-    }
-
-    fn room(&mut self, most: usize) -> Result<&mut [u8]> {
-        if self.len == self.buffer.len() {
-            self.flush()?;
-        }
-        let start = self.len;
-        self.len = self.buffer.len().min(start + most);
-        Ok(&mut self.buffer[start..self.len])
-    }
-
-    fn put(&mut self, mut bytes: &[u8]) -> Result<()> {
-        while !bytes.is_empty() {
-            let room = self.room(bytes.len())?;
-            let (piece, rest) = bytes.split_at(room.len());
-            room.copy_from_slice(piece);
-            bytes = rest;
-        }
-        Ok(())
-    }
-
-    fn pad_to(&mut self, position: u64) -> Result<()> {
-        while self.position() < position {
-            self.room((position - self.position()) as usize)?.fill(0);
-        }
-        Ok(())
-    }
-
-    fn flush(&mut self) -> Result<()> {
-        self.file.write_at(&self.buffer[..self.len], self.offset).during("write", self.name)?;
-        self.offset += std::mem::take(&mut self.len) as u64;
-        Ok(())
     }
 }

@@ -2,13 +2,15 @@
 
 use bytes::{Buf, BufMut};
 
+use super::form::Form;
 use crate::FORMAT_VERSION;
 use crate::error::{Result, StoreError};
 use crate::folder::PAGE;
 
 pub(crate) const HEADER_LEN: usize = 44;
-/// In the field that counts the batches of a sync.
+/// These two are in the field that counts the batches of a sync.
 const IS_COMPRESSED: u32 = 1 << 31;
+const IS_INDENTED: u32 = 1 << 30;
 
 /// The bytes that a batch takes in its file.
 pub(crate) fn framed_len(records_len: usize) -> u64 {
@@ -33,8 +35,8 @@ pub(super) struct Header {
     pub records_len: u32,
     /// How many batches before it share its sync.
     pub shared_with: u32,
-    /// The length and the checksum are then those of the compressed bytes.
-    pub is_compressed: bool,
+    /// The length and the checksum are those of the records in this form.
+    pub form: Form,
     pub records_sum: u32,
 }
 
@@ -47,7 +49,12 @@ impl Header {
         fields.put_u64_le(self.index);
         fields.put_u64_le(self.file_size);
         fields.put_u32_le(self.records_len);
-        fields.put_u32_le(self.shared_with | if self.is_compressed { IS_COMPRESSED } else { 0 });
+        let flag = match self.form {
+            Form::Plain => 0,
+            Form::Compressed => IS_COMPRESSED,
+            Form::Indented => IS_INDENTED,
+        };
+        fields.put_u32_le(self.shared_with | flag);
         fields.put_u32_le(self.records_sum);
         let sum = checksum(salt, &[&header[4..]]);
         header[..4].copy_from_slice(&sum.to_le_bytes());
@@ -66,8 +73,12 @@ impl Header {
         }
         let [term, index, file_size] = [(); 3].map(|()| fields.get_u64_le());
         let [records_len, flagged, records_sum] = [(); 3].map(|()| fields.get_u32_le());
-        let (shared_with, is_compressed) = (flagged & !IS_COMPRESSED, flagged & IS_COMPRESSED != 0);
-        Ok(Some(Self { version, term, index, file_size, records_len, shared_with, is_compressed, records_sum }))
+        let (shared_with, form) = match flagged {
+            IS_COMPRESSED.. => (flagged - IS_COMPRESSED, Form::Compressed),
+            IS_INDENTED.. => (flagged - IS_INDENTED, Form::Indented),
+            _ => (flagged, Form::Plain),
+        };
+        Ok(Some(Self { version, term, index, file_size, records_len, shared_with, form, records_sum }))
     }
 }
 
@@ -82,7 +93,7 @@ mod tests {
         file_size: 5,
         records_len: 6,
         shared_with: 7,
-        is_compressed: true,
+        form: Form::Compressed,
         records_sum: 8,
     };
 

@@ -4,9 +4,10 @@
 //! were durable before it. So only the last write can be torn, and a later header that vouches for an unreadable
 //! batch proves damage.
 
-mod compression;
 mod file;
+mod form;
 mod header;
+mod pages;
 mod search;
 
 use std::collections::VecDeque;
@@ -15,6 +16,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 pub use self::file::LogEntry;
 use self::file::{Content, Framing, LogFile};
+use self::form::Form;
 pub(crate) use self::header::framed_len;
 pub(crate) use self::search::Search;
 use crate::error::{During, Result, StoreError};
@@ -105,7 +107,7 @@ impl Log {
     pub fn append(&mut self, first: u64, entries: &[LogEntry]) -> Result<()> {
         let plain = |it: &_| {
             let LogEntry { term, records } = *it;
-            Content { term, pieces: vec![records], is_compressed: false }
+            Content { term, pieces: vec![records], form: Form::Plain }
         };
         self.write(first, &Vec::from_iter(entries.iter().map(plain)))
     }
@@ -222,13 +224,16 @@ impl LogWriter {
 
     /// Returns once the batch is durable. It may be called again only if the error says that the disk is full.
     pub fn write(&self, batch: &Batch) -> Result<()> {
-        let compressed = batch.is_worth_compressing.then(|| compression::compressed(&batch.records)).flatten();
-        let pieces = compressed.as_deref().map_or_else(|| batch.records.pieces().collect(), |bytes| vec![bytes]);
+        let (form, first) = Form::choose(&batch.records, batch.is_worth_compressing);
+        let mut pieces = vec![&first[..]];
+        if form != Form::Compressed {
+            pieces.extend(batch.records.pieces());
+        }
         let mut log = self.log();
         if batch.follows_checkpoint {
             log.change_file(batch.index().0);
         }
-        log.write(batch.index().0, &[Content { term: 0, pieces, is_compressed: compressed.is_some() }])
+        log.write(batch.index().0, &[Content { term: 0, pieces, form }])
     }
 
     /// Gives back the space of the files that hold nothing. Batches are written meanwhile.

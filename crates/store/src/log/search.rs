@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::compression::expanded;
+use super::form::Form;
 use super::header::{HEADER_LEN, Header, framed_len};
 use crate::error::{During, Result, StoreError};
 use crate::folder::{File, PAGE};
@@ -15,7 +15,7 @@ pub(crate) struct Found {
     pub file: usize,
     pub offset: u64,
     pub records_len: usize,
-    is_compressed: bool,
+    form: Form,
     pub is_whole: bool,
     /// Every batch with a lower index was durable before this one was written.
     pub durable_below: u64,
@@ -30,7 +30,7 @@ impl Found {
         let mut records = vec![0; self.records_len];
         file.read_at(&mut records, self.offset + HEADER_LEN as u64).during("read", name)?;
         let unreadable = || StoreError::damaged(name, format!("the batch at byte {} cannot be read", self.offset));
-        expanded(records, self.is_compressed).ok_or_else(unreadable)
+        self.form.records(records).ok_or_else(unreadable)
     }
 }
 
@@ -56,7 +56,7 @@ impl Search {
             let Some(header) = Header::decode(self.salt, window.get(offset, HEADER_LEN).unwrap_or_default())? else {
                 continue;
             };
-            let (records_len, is_compressed) = (header.records_len as usize, header.is_compressed);
+            let (records_len, form) = (header.records_len as usize, header.form);
             let durable_below = match first_in_name.filter(|_| header.version == 1) {
                 Some(first) => durable_below_in_format_1(first, &ends, header.file_size),
                 None => header.index.saturating_sub(header.shared_with.into()),
@@ -72,7 +72,7 @@ impl Search {
             let is_whole = window.checksum(hasher, offset + HEADER_LEN as u64, records_len) == Some(header.records_sum);
             // A batch that was torn in one file may have been written anew in another.
             if is_whole || !self.batches.contains_key(&header.index) {
-                let found = Found { file: number, offset, records_len, is_compressed, is_whole, durable_below };
+                let found = Found { file: number, offset, records_len, form, is_whole, durable_below };
                 self.batches.insert(header.index, found);
             }
         }

@@ -6,3 +6,4 @@ mod lanes;
 mod manifest;
 mod merges;
 mod own_log;
+mod spare_runs;

@@ -2,10 +2,11 @@
 
 use std::cell::Cell;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use duemq_store::{Batch, Entry, Key, Keys, Retention, Store, StoreError};
+use duemq_store::{Batch, DiskFolder, Entry, Key, Keys, LogOwner, Recovery, Retention, Sizes, Store, StoreError};
 use tempfile::TempDir;
 
 use crate::fixture::{DISK_IS_FULL, PAGE, assert_refused_as_newer, open, raise_version_of_batch};
@@ -98,6 +99,33 @@ fn a_slow_disk_gets_compressed_batches_that_come_back_whole() {
     let mut replay = open(folder.path()).unwrap().replay;
     let batches = Vec::from_iter(std::iter::from_fn(|| replay.next_batch().unwrap()).map(|(_, records)| records));
     assert!(batches == vec![vec![1; size]; 7]);
+}
+
+#[test]
+fn large_bodies_that_go_to_the_disk_without_a_copy_come_back_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    // The fixture's folder has no direct I/O, which refuses what is not aligned.
+    let open = || {
+        let folder = Arc::new(DiskFolder::lock(folder.path()).unwrap());
+        Recovery::open(folder, Sizes::default(), 1, LogOwner::Store, |_| unreachable!()).unwrap()
+    };
+    let (mut store, memory) = (open().store, Bytes::from_iter((0..5 << 20).map(|at: u32| (at % 251) as u8)));
+    let mut write = |start: usize| {
+        for body in [memory.slice(start..), memory.slice(..3 << 20)] {
+            store.journal.records().extend(&memory[..start % 7]);
+            store.journal.share(body);
+        }
+        let batch = store.journal.poll_batch().unwrap();
+        let records = batch.records().into_owned();
+        store.log().unwrap().write(&batch).unwrap();
+        store.commit(batch, Duration::ZERO);
+        records
+    };
+    let to_page = memory.as_ptr().align_offset(PAGE as usize);
+    let written = [to_page, to_page + 1, to_page + 4095].map(&mut write);
+    drop(store);
+    let mut replay = open().replay;
+    assert!(std::iter::from_fn(|| replay.next_batch().unwrap()).map(|(_, records)| records).eq(written));
 }
 
 #[test]
