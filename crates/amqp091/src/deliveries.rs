@@ -12,17 +12,26 @@ use crate::connection::{Connection, Phase};
 
 /// A smaller body lies beside others, and would keep them all in memory until a slow client has read it.
 const LEAST_SHARED_BYTES: usize = 12 << 10;
+/// While clients keep up, that costs little.
+const LEAST_BRIEFLY_SHARED_BYTES: usize = 2 << 10;
 
 struct Framer<'a, 'b> {
     connection: &'a mut Connection,
     writer: &'a mut Writer<'b>,
     now: Moment,
+    least_shared_bytes: usize,
 }
 
 #[inline]
 pub(crate) fn take(connection: &mut Connection, context: &mut Context) {
     let (id, now) = (context.transport().id, context.now());
-    connections::drain(context.core, id, &mut Framer { connection, writer: &mut context.writer, now });
+    let least_shared_bytes =
+        if connections::have_little_unsent(context.core) { LEAST_BRIEFLY_SHARED_BYTES } else { LEAST_SHARED_BYTES };
+    connections::drain(
+        context.core,
+        id,
+        &mut Framer { connection, writer: &mut context.writer, now, least_shared_bytes },
+    );
 }
 
 /// Remembers a delivery that the client has to settle.
@@ -62,9 +71,9 @@ impl Sink for Framer<'_, '_> {
         if !keeps_envelopes && Properties::have_envelope(properties) {
             return write_message(out.end(), number, properties, body, frame_max);
         }
-        let append = |out: &mut Rope, payload: &[u8]| match payload.len() {
-            ..LEAST_SHARED_BYTES => out.end().extend_from_slice(payload),
-            _ => out.share(delivery.stored.slice_ref(payload)),
+        let append = |out: &mut Rope, payload: &[u8]| match payload.len() < self.least_shared_bytes {
+            true => out.end().extend_from_slice(payload),
+            false => out.share(delivery.stored.slice_ref(payload)),
         };
         write_content_with(out, Rope::end, append, number, properties, body, frame_max);
     }

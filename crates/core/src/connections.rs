@@ -97,6 +97,12 @@ pub fn close(core: &mut Core, id: ConnectionId) {
     core.usage.remove_connection(client.vhost, client.who.name().map(|name| &**name));
 }
 
+/// Whether all connections together use no more than an eighth of their budget for output.
+#[inline]
+pub fn have_little_unsent(core: &Core) -> bool {
+    core.clients.unsent <= core.clients.output_budget / 8
+}
+
 /// The next connection for which [`drain`] may have something.
 #[inline]
 pub fn poll_notified(core: &mut Core) -> Option<ConnectionId> {

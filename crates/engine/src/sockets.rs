@@ -17,7 +17,7 @@ use super::clock;
 use crate::lines::{Line, Lines};
 
 const READ_BYTES: usize = 128 << 10;
-const WRITE_PIECES: usize = 64;
+const WRITE_PIECES: usize = 256;
 
 struct Socket {
     stream: TcpStream,

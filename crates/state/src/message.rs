@@ -220,8 +220,13 @@ impl Arena {
     }
 
     #[inline]
+    pub(crate) fn copy(&mut self, bytes: &[u8]) -> Bytes {
+        join(&mut self.chunk, &[bytes])
+    }
+
+    #[inline]
     pub(crate) fn copy_if_small(&mut self, bytes: Bytes) -> Bytes {
-        if bytes.len() <= MOST_COPIED_BYTES { join(&mut self.chunk, &[&bytes]) } else { bytes }
+        if bytes.len() <= MOST_COPIED_BYTES { self.copy(&bytes) } else { bytes }
     }
 }
 

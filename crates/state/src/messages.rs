@@ -34,11 +34,16 @@ impl Messages {
     /// A backlog that is about to change.
     #[inline]
     pub fn change_backlog(&mut self, queue: QueueId) -> &mut Backlog {
+        self.change_with_arena(queue).0
+    }
+
+    #[inline]
+    fn change_with_arena(&mut self, queue: QueueId) -> (&mut Backlog, &mut Arena) {
         let backlog = self.backlogs.get_mut(&queue).expect("the queue exists");
         if !std::mem::replace(&mut backlog.is_changed, true) {
             self.changed_queues.push(queue);
         }
-        backlog
+        (backlog, &mut self.arena)
     }
 
     /// For a change by which a backlog may gain or lose annotations.
@@ -93,8 +98,8 @@ impl Messages {
     pub fn enter(&mut self, lanes: &mut Lanes, secret: &Secret, target: Target, message: Bytes, size: Size) {
         match target {
             Target::Queue { queue, priority, deadline, copies } => {
-                let backlog = self.change_backlog(queue);
-                backlog.push(lanes, message, size, priority, deadline.unwrap_or(Moment::NEVER), copies);
+                let (backlog, arena) = self.change_with_arena(queue);
+                backlog.push(lanes, arena, (message, size), priority, deadline.unwrap_or(Moment::NEVER), copies);
                 if !std::mem::replace(&mut backlog.has_new_arrivals, true) {
                     self.unmarked_queues.push(queue);
                 }

@@ -7,7 +7,7 @@ use super::{
     Attempts, Backlog, DeadLetterCounters, DeadLetters, DeathReason, DeliveryState, Level, LevelCounters, Position,
     Tally, Unsettled, WHOLE_MESSAGE,
 };
-use crate::message::Size;
+use crate::message::{Arena, Size};
 use crate::time::Moment;
 
 impl Backlog {
@@ -15,8 +15,8 @@ impl Backlog {
     pub(crate) fn push(
         &mut self,
         lanes: &mut Lanes,
-        stored: Bytes,
-        size: Size,
+        arena: &mut Arena,
+        (stored, size): (Bytes, Size),
         priority: u8,
         deadline: Moment,
         copies: bool,
@@ -32,7 +32,7 @@ impl Backlog {
         if deadline < counters.latest_deadline {
             let (flag, value) = match copies {
                 true => (WHOLE_MESSAGE, stored.clone()),
-                false => (NEVER, [size.body, size.stored].map(u32::to_le_bytes).concat().into()),
+                false => (NEVER, arena.copy([size.body, size.stored].map(u32::to_le_bytes).as_flattened())),
             };
             let expiries = *self.expiries.get_or_insert_with(|| lanes.create(Keys::Unique));
             lanes.push(expiries, Entry { key: position.expiry_key(deadline), deadline: flag, value });
