@@ -69,12 +69,13 @@ impl State {
     fn begin_checkpoint(&mut self) {
         let Contents { globals, messages, changes, .. } = &mut self.contents;
         assert_eq!(std::mem::take(&mut self.changes_told), changes.len(), "each change is polled at once");
-        let image = |Change { definition, is_removed }| Image::Definition { definition, is_removed };
-        let mut images: Vec<_> = std::mem::take(changes).into_iter().map(image).collect();
-        images.push(Image::Globals(*globals));
+        let (changes, mut images) = (std::mem::take(changes), vec![Image::Globals(*globals)]);
         self.forwarding = Forwarding::default();
         messages.save(&mut self.store.lanes, &mut images);
-        self.store.begin_checkpoint(Box::new(move || images.iter().map(Image::object).collect()));
+        // An import makes very many changes, so they are left to the checkpoint's thread as they are.
+        let object = |Change { definition, is_removed }| Image::Definition { definition, is_removed }.object();
+        let objects = move || changes.iter().cloned().map(object).chain(images.iter().map(Image::object)).collect();
+        self.store.begin_checkpoint(Box::new(objects));
     }
 
     /// Takes back a batch that is durable, and the time that took.
