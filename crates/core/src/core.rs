@@ -202,9 +202,9 @@ impl Core {
         self.upkeep.disk == DiskState::Roomy && self.state.store().pressure() == Pressure::None
     }
 
-    /// The same for a client that brings few, so that it does not wait for those who bring many.
+    /// Whether there is room for a few even so.
     pub fn may_publish_a_little(&self) -> bool {
-        self.upkeep.disk == DiskState::Roomy && self.state.store().pressure() <= Pressure::Slight
+        self.upkeep.disk == DiskState::Roomy && self.state.store().pressure() != Pressure::Full
     }
 
     #[inline]

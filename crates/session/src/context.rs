@@ -139,7 +139,7 @@ impl<'a> Context<'a> {
     /// Whether this connection's messages are welcome.
     #[inline]
     pub fn may_publish(&self) -> bool {
-        self.core.may_publish() || (self.transport().is_light && self.core.may_publish_a_little())
+        self.core.may_publish() || (self.transport().is_light && self.writer.hub.allowance.is_left(self.core))
     }
 
     /// Stops reading from the connection until messages are welcome again.

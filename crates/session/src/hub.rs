@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use duemq_core::{ConnectionId, Parked, TimerQueue};
 
+use crate::allowance::Allowance;
 use crate::login::{Login, Outcome};
 
 /// What the owner of the sockets is to do.
@@ -44,6 +45,7 @@ pub(crate) struct Hub {
     pub throttled: VecDeque<ConnectionId>,
     /// Whether the disk is nearly full, as the protocols were last told.
     pub is_disk_full: bool,
+    pub allowance: Allowance,
     /// Connections that go on in the next turn.
     pub yielded: Vec<ConnectionId>,
     /// Logins that took no check, and whose protocols have yet to hear of them.

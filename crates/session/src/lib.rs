@@ -5,6 +5,7 @@
 
 pub mod login;
 
+mod allowance;
 mod context;
 mod endpoints;
 mod hub;

@@ -136,12 +136,7 @@ impl<P: Protocol> Sessions<P> {
         connections::begin_read(core);
         let received = self.with(core, id, |protocol, context| {
             context.writer.transport.silent_ticks = 0;
-            let (is_small, work) = (input.len() < LIGHT_BYTES, context.core.work());
-            context.writer.transport.is_light &= is_small;
-            let (consumed, transport) = (protocol.receive(context, input), &mut *context.writer.transport);
-            if consumed > 0 {
-                transport.is_light = is_small && context.core.work() - work < LIGHT_WORK;
-            }
+            let (consumed, transport) = (receive_and_weigh(protocol, context, input), &mut *context.writer.transport);
             transport.bytes_received += consumed as u64;
             transport.reads += 1;
             Received { consumed, paused: transport.pause.is_some(), is_light: transport.is_light }
@@ -286,6 +281,23 @@ impl<P: Protocol> Sessions<P> {
     pub fn sent(&mut self, core: &mut Core, id: ConnectionId, count: usize) {
         self.with(core, id, |_, context| note_sent(context, count));
     }
+}
+
+/// Notes whether the connection is light, and what it has used of the allowance of those that are.
+#[inline]
+fn receive_and_weigh(protocol: &mut impl Protocol, context: &mut Context, input: &[u8]) -> usize {
+    let unwritten = |core: &Core| core.state().store().lanes.unwritten_bytes();
+    let (is_small, work, bytes) = (input.len() < LIGHT_BYTES, context.core.work(), unwritten(context.core));
+    context.writer.transport.is_light &= is_small;
+    let consumed = protocol.receive(context, input);
+    let Context { core, writer, .. } = context;
+    if writer.transport.is_light && !core.may_publish() {
+        writer.hub.allowance.spend(core.clock().now(), unwritten(core) - bytes);
+    }
+    if consumed > 0 {
+        writer.transport.is_light = is_small && core.work() - work < LIGHT_WORK;
+    }
+    consumed
 }
 
 fn note_sent(context: &mut Context, count: usize) {

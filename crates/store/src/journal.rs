@@ -47,6 +47,8 @@ pub struct Journal {
     open: Rope,
     /// The bytes of values that its records refer to.
     left_out: usize,
+    /// The size of the largest value that it has.
+    pub(crate) largest_value: usize,
     spare: Rope,
     /// The largest batch since the buffers were last trimmed.
     largest_lately: usize,
@@ -71,6 +73,7 @@ impl Journal {
         Self {
             open: Rope::default(),
             left_out: 0,
+            largest_value: 0,
             spare: Rope::default(),
             largest_lately: 0,
             next,
@@ -95,6 +98,7 @@ impl Journal {
     #[inline]
     pub fn share(&mut self, value: Bytes) {
         self.add_bulk(value.len());
+        self.largest_value = self.largest_value.max(value.len());
         self.open.share(value);
     }
 
@@ -195,7 +199,7 @@ impl Journal {
         let records = std::mem::replace(&mut self.open, std::mem::take(&mut self.spare));
         let follows_checkpoint = std::mem::take(&mut self.follows_checkpoint);
         self.in_flight.push_back(records.len());
-        self.left_out = 0;
+        (self.left_out, self.largest_value) = (0, 0);
         let is_worth_compressing = self.speed.compresses_next();
         Some(Batch { index: self.pass(records.len()), records, is_worth_compressing, follows_checkpoint })
     }

@@ -52,11 +52,18 @@ pub(crate) struct Run {
     pub extents: Vec<Option<Arc<Extent>>>,
 }
 
+/// An extent whose file is not finished, and what it may keep in memory.
+struct WrittenExtent {
+    layout: Layout,
+    lookup: Option<Lookup>,
+    leaf_map: Option<LeafMap>,
+}
+
 pub(crate) struct RunWriter<'a> {
     target: &'a NewRun,
     output: RunOutput<'a>,
     packed: Vec<u8>,
-    extents: Vec<Option<(Layout, Option<Lookup>, Option<LeafMap>)>>,
+    extents: Vec<Option<WrittenExtent>>,
 }
 
 impl<'a> RunWriter<'a> {
@@ -134,7 +141,7 @@ impl<'a> RunWriter<'a> {
         }
         let stored = StoredRun { number: self.target.number, size: self.offset(), version: FORMAT_VERSION };
         let file = RunFile::new(stored, self.output.finish()?);
-        let extent = |(layout, lookup, leaf_map): (Layout, Option<Lookup>, Option<LeafMap>)| {
+        let extent = |WrittenExtent { layout, lookup, leaf_map }| {
             let extent = Extent::new(layout, file.clone(), &self.target.filters);
             if let Some(lookup) = lookup {
                 extent.keep_lookup(lookup);
@@ -293,7 +300,8 @@ impl ExtentWriter<'_, '_> {
         };
         // Prefixed keys may never be looked up, so their filter is read when they are.
         let lookup = lookup.filter(|_| self.keys == Keys::Hashed);
-        self.run.extents.push(Some((layout, lookup, self.leaf_map.filter(|_| self.has_lone_entries))));
+        let leaf_map = self.leaf_map.filter(|_| self.has_lone_entries);
+        self.run.extents.push(Some(WrittenExtent { layout, lookup, leaf_map }));
         Ok(())
     }
 }

@@ -21,16 +21,12 @@ use crate::sizes::Sizes;
 /// Empty entries take room in a cluster's log too, which only a checkpoint gives back.
 const ENTRIES_PER_CHECKPOINT: u64 = 1024;
 const BUSY_SECONDS: u64 = 3;
-/// How far [`Pressure::Slight`] reaches, in thousandths.
-const HEADROOM: u64 = 125;
 
 /// How far the disk is behind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Pressure {
     None,
-    /// Take new entries only from those who bring few.
-    Slight,
-    /// Take no new entries from outside.
+    /// Take next to no new entries from outside.
     High,
     /// Make no new entries at all.
     Full,
@@ -126,16 +122,17 @@ impl Store {
     pub fn pressure(&self) -> Pressure {
         let (charged, logged, open) = (self.lanes.unwritten_bytes(), self.logged(), self.journal.open_cost());
         let Sizes { memtable, log, batch, .. } = self.sizes;
-        let is_within = |share: u64, batch_share: u64| {
-            1000 * (charged as u64) < share * memtable as u64
-                && 1000 * logged < share * log
-                && 1000 * (open as u64) < batch_share * self.journal.speed.batch_bytes as u64
-        };
-        match self.share_for_publishers() {
-            share if is_within(share, 1000) => Pressure::None,
-            share if is_within(share + HEADROOM, 1000 + HEADROOM) => Pressure::Slight,
-            _ if 2 * charged < 3 * memtable && 2 * logged < 3 * log && 2 * open < 3 * batch => Pressure::High,
-            _ => Pressure::Full,
+        // Timers need not wait for the next batch because this one has a huge message.
+        let (share, open_beside) = (self.share_for_publishers(), open - self.journal.largest_value);
+        if 1000 * (charged as u64) < share * memtable as u64
+            && 1000 * logged < share * log
+            && open < self.journal.speed.batch_bytes
+        {
+            Pressure::None
+        } else if 2 * charged < 3 * memtable && 2 * logged < 3 * log && 2 * open_beside < 3 * batch {
+            Pressure::High
+        } else {
+            Pressure::Full
         }
     }
 

@@ -171,7 +171,7 @@ fn publishes_that_were_begun_on_many_channels_are_taken_in_at_the_pace_of_the_di
 }
 
 #[test]
-fn a_publisher_that_brings_little_goes_on_for_a_while_after_one_that_brings_much_has_to_wait() {
+fn a_publisher_that_brings_little_has_an_allowance_while_one_that_brings_much_has_to_wait() {
     let (mut stage, mut flood) = (Stage::new(), Vec::new());
     stage.declare("other", &[]);
     (0..5000).for_each(|_| Letter::to("other", &[0; 100]).write(1, &mut flood));
@@ -185,7 +185,23 @@ fn a_publisher_that_brings_little_goes_on_for_a_while_after_one_that_brings_much
         stage.node.turn();
     }
     assert_eq!(stage.ready("other"), taken);
-    assert!((1..taken).contains(&stage.ready("q")), "{} beside {taken}", stage.ready("q"));
+    assert!((2..20).contains(&stage.ready("q")), "{} are in memory", stage.ready("q"));
     stage.node.run_for(SECOND);
     assert_eq!([stage.ready("q"), stage.ready("other")], [1000, 5000]);
+}
+
+#[test]
+fn a_huge_message_that_waits_for_the_log_holds_up_no_timer() {
+    let mut stage = Stage::of(Node::new(Config::default()));
+    let to_q =
+        [("x-message-ttl", millis(MS)), ("x-dead-letter-exchange", text("")), ("x-dead-letter-routing-key", text("q"))];
+    stage.declare("short", &to_q);
+    stage.declare("other", &[]);
+    for (queue, bytes) in [("short", 1), ("other", 16 << 20)] {
+        stage.client.publish(&mut stage.node, &Letter::to(queue, &vec![0; bytes]));
+    }
+    stage.node.jump(5 * MS);
+    stage.node.broker.advance();
+    assert!(!stage.node.core().may_publish());
+    assert_eq!([stage.ready("q"), stage.ready("other")], [1, 1]);
 }
