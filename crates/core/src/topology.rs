@@ -48,14 +48,14 @@ fn index(core: &mut Core, Change { definition, is_removed }: Change) {
     let catalog = core.state.catalog();
     match (definition, is_removed) {
         (Definition::Queue(queue), false) => {
-            core.work += policy_changes::steps_of_choosing(catalog, queue.vhost) as u64;
+            core.work += policy_changes::steps_of_choosing(catalog, queue.vhost);
             core.queues.define(queue, catalog);
         }
         (Definition::Queue(queue), true) => {
             core.timers.queue.set(Sleeper::Queue(queue.id), &mut core.queues.remove(queue.id).wake, Moment::NEVER);
         }
         (Definition::Exchange(exchange), false) => {
-            core.work += policy_changes::steps_of_choosing(catalog, exchange.vhost) as u64;
+            core.work += policy_changes::steps_of_choosing(catalog, exchange.vhost);
             core.router.define(exchange, catalog);
         }
         (Definition::Exchange(exchange), true) => {

@@ -216,6 +216,13 @@ impl<P: Protocol> Sessions<P> {
             while let Some(id) = self.hub.throttled.pop_front() {
                 self.with(core, id, watch::unthrottle);
             }
+        } else if self.hub.allowance.is_due_for_review(core) {
+            for id in std::mem::take(&mut self.hub.throttled) {
+                match self.all.get(&id).is_some_and(|it| it.transport.is_light) {
+                    true => _ = self.with(core, id, watch::unthrottle),
+                    false => self.hub.throttled.push_back(id),
+                }
+            }
         } else if core.disk_state() != DiskState::Roomy {
             // Those who were told are at the front.
             for at in (0..self.hub.throttled.len()).rev() {
@@ -287,7 +294,9 @@ impl<P: Protocol> Sessions<P> {
 #[inline]
 fn receive_and_weigh(protocol: &mut impl Protocol, context: &mut Context, input: &[u8]) -> usize {
     let unwritten = |core: &Core| core.state().store().lanes.unwritten_bytes();
-    let (is_small, work, bytes) = (input.len() < LIGHT_BYTES, context.core.work(), unwritten(context.core));
+    // A last frame or a commit brings all that is pending.
+    let is_small = input.len() as u64 + context.transport().pending_bytes < LIGHT_BYTES as u64;
+    let (work, bytes) = (context.core.work(), unwritten(context.core));
     context.writer.transport.is_light &= is_small;
     let consumed = protocol.receive(context, input);
     let Context { core, writer, .. } = context;

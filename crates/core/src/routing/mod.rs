@@ -93,13 +93,15 @@ impl Router {
         self.exchanges.remove(&id);
     }
 
-    pub fn apply_policy(&mut self, id: ExchangeId, vhost: &Vhost, policy: &Arc<Policy>, is_set: bool) {
-        if let Some(LiveExchange { definition, policies, alternate, .. }) =
-            self.exchanges.get_mut(&id).map(|it| &mut **it)
-            && policies.choose_again(vhost, Subject::Exchange(definition), policy, is_set)
-        {
+    /// Returns whether the exchange is affected.
+    pub fn apply_policy(&mut self, id: ExchangeId, vhost: &Vhost, policy: &Arc<Policy>, is_set: bool) -> bool {
+        let Some(exchange) = self.exchanges.get_mut(&id) else { return false };
+        let LiveExchange { definition, policies, alternate, .. } = &mut **exchange;
+        let is_affected = policies.choose_again(vhost, Subject::Exchange(definition), policy, is_set);
+        if is_affected {
             *alternate = alternate_of(definition, policies);
         }
+        is_affected
     }
 
     /// Whether the routing key alone decided at every exchange on the route.

@@ -170,24 +170,46 @@ fn publishes_that_were_begun_on_many_channels_are_taken_in_at_the_pace_of_the_di
     assert_eq!(stage.ready("q"), 100);
 }
 
+/// Another client has sent 5,000 messages to the queue `other`, and waits for the disk. Gives how many are in.
+fn flood(stage: &mut Stage) -> u64 {
+    let mut publishes = Vec::new();
+    stage.declare("other", &[]);
+    (0..5000).for_each(|_| Letter::to("other", &[0; 100]).write(1, &mut publishes));
+    Client::connect(&mut stage.node).write(&mut stage.node, &publishes);
+    stage.node.turn();
+    assert!(!stage.node.core().may_publish() && stage.ready("other") < 5000);
+    stage.ready("other")
+}
+
 #[test]
 fn a_publisher_that_brings_little_has_an_allowance_while_one_that_brings_much_has_to_wait() {
-    let (mut stage, mut flood) = (Stage::new(), Vec::new());
-    stage.declare("other", &[]);
-    (0..5000).for_each(|_| Letter::to("other", &[0; 100]).write(1, &mut flood));
-    Client::connect(&mut stage.node).write(&mut stage.node, &flood);
-    stage.node.turn();
-    let taken = stage.ready("other");
-    assert!(!stage.node.core().may_publish() && taken < 5000);
-
-    for _ in 0..1000 {
+    let mut stage = Stage::new();
+    let flooded = flood(&mut stage);
+    for _ in 0..100 {
         stage.client.publish(&mut stage.node, &Letter::to("q", b"little"));
         stage.node.turn();
     }
-    assert_eq!(stage.ready("other"), taken);
-    assert!((2..20).contains(&stage.ready("q")), "{} are in memory", stage.ready("q"));
+    let allowed = stage.ready("q");
+    assert!((2..20).contains(&allowed), "{allowed} are in memory");
+
+    stage.node.jump(100 * MS);
+    (0..3).for_each(|_| stage.node.turn());
+    assert!(stage.ready("q") > allowed && stage.ready("other") == flooded);
     stage.node.run_for(SECOND);
-    assert_eq!([stage.ready("q"), stage.ready("other")], [1000, 5000]);
+    assert_eq!([stage.ready("q"), stage.ready("other")], [100, 5000]);
+}
+
+#[test]
+fn a_large_transaction_is_not_little_because_its_commit_is() {
+    let mut stage = Stage::new();
+    stage.call(Method::TxSelect);
+    (0..200).for_each(|_| stage.client.publish(&mut stage.node, &Letter::to("q", &[0; 100])));
+    flood(&mut stage);
+    stage.client.send(&mut stage.node, Method::TxCommit);
+    stage.node.turn();
+    assert_eq!(stage.ready("q"), 0);
+    stage.node.run_for(SECOND);
+    assert_eq!(stage.ready("q"), 200);
 }
 
 #[test]

@@ -292,10 +292,12 @@ fn purges_beside_many_deliveries_take_several_turns() {
 }
 
 #[test]
-fn among_many_policies_a_slice_has_fewer_queues() {
+fn among_many_policies_a_slice_has_fewer_queues_that_choose_anew() {
     let mut stage = with_many_queues();
     (-160..0).for_each(|priority| set_policy(&mut stage.node, priority));
+    [1, 2].into_iter().for_each(|priority| set_policy(&mut stage.node, priority));
     stage.replies();
-    set_policy(&mut stage.node, 1);
+    let vhost = stage.node.caller().vhost;
+    assert!(admin::clear_policy(stage.node.core_mut(), vhost, false, "2"));
     assert!((1..100).contains(&under_first_policy(&stage.node)));
 }

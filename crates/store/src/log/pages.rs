@@ -3,17 +3,18 @@
 use crate::error::{During, Result};
 use crate::folder::{File, PAGE};
 
-/// The most that one write takes, so that reads get their turn on a slow disk.
-const WRITE_BYTES: usize = 1 << 20;
+const STAGING_BYTES: usize = 1 << 20;
 /// Copying anything smaller takes less time than the writes that it would add.
-pub(super) const LEAST_DIRECT_BYTES: usize = 2 * WRITE_BYTES;
+pub(super) const LEAST_DIRECT_BYTES: usize = 2 << 20;
+/// The most that one write takes, so that reads get their turn.
+const MOST_DIRECT_BYTES: usize = 8 << 20;
 
 /// Room to gather pages in.
 pub(super) struct Staging(Vec<u8>);
 
 impl Staging {
     pub fn new() -> Self {
-        Self(vec![0; WRITE_BYTES + PAGE])
+        Self(vec![0; STAGING_BYTES + PAGE])
     }
 }
 
@@ -28,7 +29,7 @@ pub(super) struct Pages<'a> {
 impl<'a> Pages<'a> {
     pub fn new(file: &'a dyn File, name: &'a str, offset: u64, Staging(staging): &'a mut Staging) -> Self {
         let aligned = staging.as_ptr().align_offset(PAGE);
-        Self { file, name, buffer: &mut staging[aligned..][..WRITE_BYTES], len: 0, offset }
+        Self { file, name, buffer: &mut staging[aligned..][..STAGING_BYTES], len: 0, offset }
     }
 
     pub fn position(&self) -> u64 {
@@ -52,7 +53,7 @@ impl<'a> Pages<'a> {
         let (pages, end) = rest.split_at(rest.len() / PAGE * PAGE);
         self.copy(start)?;
         self.flush()?;
-        for chunk in pages.chunks(LEAST_DIRECT_BYTES) {
+        for chunk in pages.chunks(MOST_DIRECT_BYTES) {
             self.file.write_at(chunk, self.offset).during("write", self.name)?;
             self.offset += chunk.len() as u64;
         }
