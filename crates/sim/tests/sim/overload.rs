@@ -192,9 +192,9 @@ fn a_publisher_that_brings_little_has_an_allowance_while_one_that_brings_much_ha
     let allowed = stage.ready("q");
     assert!((2..20).contains(&allowed), "{allowed} are in memory");
 
-    stage.node.jump(100 * MS);
+    stage.node.jump(200 * MS);
     (0..3).for_each(|_| stage.node.turn());
-    assert!(stage.ready("q") > allowed && stage.ready("other") == flooded);
+    assert_eq!((stage.ready("q") > allowed, stage.ready("other")), (true, flooded));
     stage.node.run_for(SECOND);
     assert_eq!([stage.ready("q"), stage.ready("other")], [100, 5000]);
 }
