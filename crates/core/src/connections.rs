@@ -86,7 +86,7 @@ pub fn stop_consuming(core: &mut Core, id: ConnectionId) {
 pub fn close(core: &mut Core, id: ConnectionId) {
     // The newest first, as an exchange's index looks for them.
     while let Some(queue) = core.clients.get(id).exclusive_queues.pop_last() {
-        queues::remove(core, queue);
+        queues::retire(core, queue);
     }
     let client = core.clients.all.remove(&id).expect("the connection is open");
     assert!(client.consumers.is_empty(), "a connection ends its consumers before it closes");

@@ -137,7 +137,7 @@ pub fn unsubscribe(core: &mut Core, id: ConsumerId) {
     match live.consumers.is_empty() {
         false if was_chosen => choose_single(core, queue),
         false => core.queues.mark_ready(queue),
-        true if live.definition.auto_delete && !core.upkeep.is_stopping => queues::remove(core, queue),
+        true if live.definition.auto_delete && !core.upkeep.is_stopping => queues::retire(core, queue),
         true => queues::renew_lease(core, queue),
     }
 }

@@ -97,10 +97,23 @@ pub(crate) fn clear_overdue(core: &mut Core, queue: QueueId, budget: &mut Budget
     Ok(next > now)
 }
 
-/// For a request that must not meet expired messages. On a full disk it goes ahead, since it may be what makes room.
+/// On a full disk a request does not wait for timers, since it may be what makes room.
+fn will_act(core: &Core) -> bool {
+    core.disk_state() != DiskState::Critical && !core.is_stopping()
+}
+
+/// For a request that must not meet expired messages.
 pub(crate) fn await_overdue(core: &mut Core, queue: QueueId, budget: &mut Budget) -> Result<(), Wait> {
-    let will_act = core.disk_state() != DiskState::Critical && !core.is_stopping();
-    if will_act && !clear_overdue(core, queue, budget)? { Err(Wait::Turn) } else { Ok(()) }
+    if will_act(core) && !clear_overdue(core, queue, budget)? { Err(Wait::Turn) } else { Ok(()) }
+}
+
+/// For a request that must meet no dead letters but stuck ones.
+pub(crate) fn await_dead_letters(core: &mut Core, queue: QueueId) -> Result<(), Wait> {
+    let mut budget = if core.timers_may_run() { Budget::generous() } else { Budget(0) };
+    if will_act(core) && retry_dead_letters(core, queue, &mut budget)? <= core.clock.now() {
+        return Err(Wait::Turn);
+    }
+    Ok(())
 }
 
 /// Counts a message whose TTL has ended.

@@ -120,7 +120,7 @@ pub fn declare_temporary(core: &mut Core, caller: &Caller) -> Result<QueueId> {
 /// It may be gone already.
 pub fn delete_temporary(core: &mut Core, id: QueueId) {
     if core.queue(id).is_some() {
-        remove(core, id);
+        retire(core, id);
     }
 }
 
@@ -230,10 +230,13 @@ pub fn set_paused(core: &mut Core, caller: &Caller, name: &[u8], is_paused: bool
     Ok(is_change)
 }
 
-/// What has expired is dead-lettered first, also if it has to be read or takes several turns.
+/// What has expired or was turned away is dead-lettered first, also if it has to be read or takes several turns.
 fn prepare_to_empty(core: &mut Core, id: QueueId) -> Result<(), Wait> {
-    bring_up_to_date(core, id)?
-        .map_or_else(|| expiry::await_overdue(core, id, &mut Budget::generous()), |cold| Err(cold.into()))
+    if let Some(cold) = bring_up_to_date(core, id)? {
+        return Err(cold.into());
+    }
+    expiry::await_overdue(core, id, &mut Budget::generous())?;
+    expiry::await_dead_letters(core, id)
 }
 
 /// Gives the number of messages that it removed: all that no consumer has, stuck dead letters included.
@@ -267,6 +270,15 @@ pub fn delete(core: &mut Core, caller: &Caller, name: &[u8], only: DeleteOnly) -
     }
     remove(core, id);
     Ok(Some(count))
+}
+
+/// Deletes a queue whose user is gone, which cannot wait. The dead letters that this turn has caused are sent first.
+pub(crate) fn retire(core: &mut Core, id: QueueId) {
+    if core.queues.get(id).settings.dead_lettering.is_some() {
+        delivery::serve(core, id, &mut Budget::generous());
+        let _ = expiry::await_dead_letters(core, id);
+    }
+    remove(core, id);
 }
 
 pub(crate) fn remove(core: &mut Core, id: QueueId) {

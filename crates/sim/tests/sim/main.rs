@@ -3,6 +3,7 @@
 mod bad_input;
 mod cluster_log;
 mod disk;
+mod last_letters;
 mod leader;
 mod limits;
 mod links;
